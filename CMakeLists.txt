@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.22)
+project(Errand VERSION 0.1.0 LANGUAGES CXX)
+
+option(ERRAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ERRAND_WERROR "Treat warnings in Errand's own code as errors" OFF)
+set(ERRAND_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  find_program(ERRAND_CCACHE ccache)
+  if(ERRAND_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${ERRAND_CCACHE})
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+
+# These are scoped to this directory, so a parent project sees none of them.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+add_compile_options(-Wall -Wextra $<$<BOOL:${ERRAND_WERROR}>:-Werror>)
+if(ERRAND_SANITIZE)
+  add_compile_options(-fsanitize=${ERRAND_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ERRAND_SANITIZE})
+endif()
+
+# Headers sit beside their sources; these links let the tree include them as they install.
+set(ERRAND_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${ERRAND_INCLUDE_DIR}/errand)
+foreach(layer transport protocols rpc)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${layer} ${ERRAND_INCLUDE_DIR}/errand/${layer} SYMBOLIC)
+endforeach()
+
+if(ERRAND_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
