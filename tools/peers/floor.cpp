@@ -1,0 +1,182 @@
+// The limits of the machine itself: bare sockets, a bare cache line, bare copies.
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include <atomic>
+#include <new>
+
+#include "harness.h"
+
+namespace peers {
+namespace {
+
+constexpr size_t kPageBytes = 4096;
+
+enum class Waiting { Spin, Sleep };
+
+// Page-aligned: on Zen 3 the kernel's copy is several times slower into malloc's 16-byte offset.
+// Kept until the process ends, so that every figure is taken on fresh pages.
+char* filledPages(size_t sizeBytes, int fill) {
+  void* pages = aligned_alloc(kPageBytes, (sizeBytes + kPageBytes - 1) / kPageBytes * kPageBytes);
+  if (pages == nullptr) fail("aligned_alloc", strerror(errno));
+  return static_cast<char*>(memset(pages, fill, sizeBytes));
+}
+
+/// One end of a TCP connection.
+class Stream {
+ public:
+  Stream(int socket, Waiting waiting) : socket_(socket) {
+    const int on = 1;
+    checked(setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "setsockopt");
+    if (waiting == Waiting::Spin) return;
+    poller_ = checked(epoll_create1(0), "epoll_create1");
+    epoll_event event{EPOLLIN, {}};
+    checked(epoll_ctl(poller_, EPOLL_CTL_ADD, socket_, &event), "epoll_ctl");
+  }
+
+  void write(const char* from, size_t sizeBytes) const {
+    checkMoved(send(socket_, from, sizeBytes, 0), sizeBytes, "send");
+  }
+
+  void read(char* into, size_t sizeBytes) const {
+    for (size_t doneBytes = 0; doneBytes < sizeBytes;) {
+      epoll_event event;
+      if (poller_ >= 0) checked(epoll_wait(poller_, &event, 1, -1), "epoll_wait");
+      const ssize_t result = recv(socket_, into + doneBytes, sizeBytes - doneBytes, MSG_DONTWAIT);
+      if (result < 0 && errno == EAGAIN) continue;
+      if (result == 0) fail("recv", "the other side closed the connection");
+      doneBytes += checked(result, "recv");
+    }
+  }
+
+ private:
+  int socket_;
+  int poller_ = -1;
+};
+
+struct SocketPair {
+  int client;
+  int server;
+};
+
+SocketPair connectOverLoopback() {
+  sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t length = sizeof address;
+  const int listener = checked(socket(AF_INET, SOCK_STREAM, 0), "socket");
+  checked(bind(listener, generic, length), "bind");
+  checked(listen(listener, 1), "listen");
+  checked(getsockname(listener, generic, &length), "getsockname");
+  const int client = checked(socket(AF_INET, SOCK_STREAM, 0), "socket");
+  checked(connect(client, generic, length), "connect");
+  const int server = checked(accept(listener, nullptr, nullptr), "accept");
+  checked(close(listener), "close");
+  return {client, server};
+}
+
+/// Gives `measure` a call that sends a request to a server process and reads its reply.
+template <class Measure>
+void overTcp(Waiting waiting, size_t requestBytes, size_t replyBytes, Measure measure) {
+  const SocketPair sockets = connectOverLoopback();
+  char* buffer = filledPages(requestBytes, 1);
+  const Server server([&](Server::Ready ready) {
+    const Stream stream(sockets.server, waiting);
+    ready();
+    for (;;) {
+      stream.read(buffer, requestBytes);
+      stream.write(buffer, replyBytes);
+    }
+  });
+  checked(close(sockets.server), "close");
+  const Stream stream(sockets.client, waiting);
+  measure([&] {
+    stream.write(buffer, requestBytes);
+    stream.read(buffer, replyBytes);
+  });
+}
+
+void measureTcp() {
+  overTcp(Waiting::Spin, kSmallBytes, kSmallBytes, [](auto call) { measureLatency("floor-tcp-spin", call); });
+  overTcp(Waiting::Sleep, kSmallBytes, kSmallBytes,
+          [](auto call) { measureLatency("floor-tcp-sleep", call); });
+  overTcp(Waiting::Sleep, kBulkBytes, kSmallBytes, [](auto call) { measureBandwidth("floor-tcp", call); });
+
+  // All the calls in flight are echoed as one batch, each in a frame with room for headers.
+  constexpr size_t kBatchBytes = kCallsInFlight * 128;
+  overTcp(Waiting::Sleep, kBatchBytes, kBatchBytes,
+          [](auto batch) { report("floor-tcp", "calls_per_s", stepsPerSecond(batch) * kCallsInFlight); });
+}
+
+/// A flag's cache line followed by a payload's.
+struct alignas(128) Slot {
+  std::atomic<long> sequence;
+  alignas(64) char payload[kSmallBytes];
+
+  void put(const char* from, long number) {
+    memcpy(payload, from, kSmallBytes);
+    sequence.store(number, std::memory_order_release);
+  }
+
+  void take(char* into, long number) const {
+    while (sequence.load(std::memory_order_acquire) != number) {
+    }
+    memcpy(into, payload, kSmallBytes);
+  }
+};
+
+void measureSharedMemory() {
+  struct Slots {
+    Slot request;
+    Slot reply;
+  };
+  void* page = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) fail("mmap", strerror(errno));
+  auto* slots = new (page) Slots{};
+  static char message[kSmallBytes];
+
+  const Server server([&](Server::Ready ready) {
+    ready();
+    for (long number = 1;; ++number) {
+      slots->request.take(message, number);
+      slots->reply.put(message, number);
+    }
+  });
+  long number = 0;
+  const auto call = [&] {
+    slots->request.put(message, ++number);
+    slots->reply.take(message, number);
+  };
+  measureLatency("floor-shm", call, 16);
+}
+
+void measureCopies() {
+  char* from = filledPages(kBulkBytes, 1);
+  char* to = filledPages(kBulkBytes, 2);
+  measureBandwidth("floor-memcpy", [&] {
+    memcpy(to, from, kBulkBytes);
+    asm volatile("" ::: "memory");  // Nothing reads the copy, so the compiler could drop it.
+  });
+
+  const Server owner([&](Server::Ready ready) {
+    memset(from, 3, kBulkBytes);  // Gives the child pages of its own.
+    ready();
+    pause();
+  });
+  const iovec local{to, kBulkBytes};
+  const iovec remote{from, kBulkBytes};
+  measureBandwidth("floor-cma", [&] {
+    checkMoved(process_vm_readv(owner.pid(), &local, 1, &remote, 1, 0), kBulkBytes, "process_vm_readv");
+  });
+}
+
+}  // namespace
+}  // namespace peers
+
+int main() {
+  peers::measureTcp();
+  peers::measureSharedMemory();
+  peers::measureCopies();
+}
