@@ -10,12 +10,15 @@ def without_dots:
 def in_checkout:
   select(startswith("/") | not) | without_dots | ltrimstr("build/release/include/errand/");
 
+# CMake quotes a path only if it needs to.
+def portable: split($root[:-1]) | join(".") | gsub("\""; "");
+
 $ARGS.positional as $named
 | (.["translation-units"] | group_by(.["input-file"]) | map(
     .[0]["input-file"] as $path
     | {
         file: ($path | ltrimstr($root)),
-        commands: [$database[0][] | select(.file == $path) | .command | split($root[:-1]) | join(".")],
+        commands: [$database[0][] | select(.file == $path) | .command | portable],
         reads: ([.[]["file-deps"][] | ltrimstr($root)] | unique)
       }
     | .covers = [.reads[] | in_checkout]
