@@ -1,0 +1,295 @@
+#include "context.h"
+
+#include <rdma/mlx5-abi.h>
+
+#include <bit>
+
+#include "command.h"
+#include "device.h"
+
+namespace nic {
+namespace {
+
+constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
+
+template <typename Table>
+const typename Table::mapped_type& find(const Table& table, uint32_t handle) {
+  auto found = table.find(handle);
+  require(found != table.end(), EINVAL, "no such object");
+  return found->second;
+}
+
+// The object is destroyed when the caller has finished with it.
+template <typename Table>
+typename Table::mapped_type removeUnused(Table& table, uint32_t handle) {
+  require(find(table, handle).use_count() == 1, EBUSY, "the object is in use");
+  return std::move(table.extract(handle).mapped());
+}
+
+QueuePair::Type typeOf(const ib_uverbs_create_qp& request, uint32_t flags, const Settings& settings) {
+  if (request.qp_type == IBV_QPT_RC) return QueuePair::Type::kRc;
+  require(request.qp_type == IBV_QPT_DRIVER, EOPNOTSUPP, "only RC and DC are modelled");
+  require(settings.dc != 0, EOPNOTSUPP, "DC is off");
+  if ((flags & MLX5_QP_FLAG_TYPE_DCT) == 0) return QueuePair::Type::kDcInitiator;
+  require(request.is_srq != 0, EINVAL, "a DC target needs a shared receive queue");
+  return QueuePair::Type::kDcTarget;
+}
+
+}  // namespace
+
+Context::Context(Device& device, int fd)
+    : device_(device), settings_(defaultSettings()), doorbells_(fd, settings_) {}
+
+void Context::execute(Command& command) {
+  if (command.code() == IB_USER_VERBS_CMD_GET_CONTEXT) return open(command);
+  require(serial_ != 0, EINVAL, "the context is not open yet");
+  switch (command.code()) {
+    case IB_USER_VERBS_CMD_QUERY_DEVICE:
+    case IB_USER_VERBS_CMD_QUERY_DEVICE | kExtended:
+      return describeDevice(command, settings_);
+    case IB_USER_VERBS_CMD_QUERY_PORT:
+      return describePort(command, device_.port(), settings_);
+
+    case IB_USER_VERBS_CMD_ALLOC_PD:
+      return createDomain(command);
+    case IB_USER_VERBS_CMD_DEALLOC_PD:
+      removeUnused(domains_, command.request<ib_uverbs_dealloc_pd>().pd_handle);
+      return;
+    case IB_USER_VERBS_CMD_REG_MR:
+      return registerMemory(command);
+    case IB_USER_VERBS_CMD_DEREG_MR:
+      return deregisterMemory(command);
+    case IB_USER_VERBS_CMD_CREATE_AH:
+      return createAddress(command);
+    case IB_USER_VERBS_CMD_DESTROY_AH:
+      return require(addresses_.erase(command.request<ib_uverbs_destroy_ah>().ah_handle) != 0, EINVAL,
+                     "no such object");
+
+    case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
+      return command.reply<uint32_t>(device_.events().openEvents(EventQueue::Kind::kCompletion)->fd());
+    case IB_USER_VERBS_CMD_CREATE_CQ: {
+      auto plain = command.request<ib_uverbs_create_cq>();
+      return createCq(command,
+                      {plain.user_handle, plain.cqe, plain.comp_vector, plain.comp_channel, 0, 0, 0});
+    }
+    case IB_USER_VERBS_CMD_CREATE_CQ | kExtended:
+      return createCq(command, command.request<ib_uverbs_ex_create_cq>());
+    case IB_USER_VERBS_CMD_DESTROY_CQ:
+      return command.reply(
+          removeUnused(cqs_, command.request<ib_uverbs_destroy_cq>().cq_handle)->eventsReported());
+
+    case IB_USER_VERBS_CMD_CREATE_SRQ:
+      return createSrq(command);
+    case IB_USER_VERBS_CMD_MODIFY_SRQ:
+      return modifySrq(command);
+    case IB_USER_VERBS_CMD_QUERY_SRQ:
+      return command.reply(find(srqs_, command.request<ib_uverbs_query_srq>().srq_handle)->query());
+    case IB_USER_VERBS_CMD_DESTROY_SRQ:
+      return command.reply(
+          removeUnused(srqs_, command.request<ib_uverbs_destroy_srq>().srq_handle)->eventsReported());
+
+    case IB_USER_VERBS_CMD_CREATE_QP:
+      return createQp(command);
+    case IB_USER_VERBS_CMD_MODIFY_QP:
+    case IB_USER_VERBS_CMD_MODIFY_QP | kExtended:
+      return modifyQp(command);
+    case IB_USER_VERBS_CMD_QUERY_QP:
+      return command.reply(find(qps_, command.request<ib_uverbs_query_qp>().qp_handle)->query());
+    case IB_USER_VERBS_CMD_DESTROY_QP:
+      return command.reply(
+          removeUnused(qps_, command.request<ib_uverbs_destroy_qp>().qp_handle)->eventsReported());
+
+    default:
+      throw Refusal{EOPNOTSUPP, "the command is not modelled"};
+  }
+}
+
+void Context::open(Command& command) {
+  require(serial_ == 0, EINVAL, "the context is open already");
+  command.request<ib_uverbs_get_context>();
+  // libmlx5 asks for DEVX first, and again without when it is refused.
+  if (command.driverRequest<mlx5_ib_alloc_ucontext_req_v2>().flags != 0) throw Refusal{EOPNOTSUPP, nullptr};
+  asyncEvents_ = device_.events().openEvents(EventQueue::Kind::kAsync);
+  serial_ = ++counters.contextsOpened;
+  ib_uverbs_get_context_resp reply{};
+  reply.async_fd = asyncEvents_->fd();
+  reply.num_comp_vectors = 1;
+  command.reply(reply);
+  describeContext(command, doorbells_);
+}
+
+void Context::createDomain(Command& command) {
+  domains_[++lastHandle_] = std::make_shared<Domain>();
+  command.reply(lastHandle_);
+  command.driverReply(mlx5_ib_alloc_pd_resp{lastHandle_});
+}
+
+void Context::registerMemory(Command& command) {
+  auto request = command.request<ib_uverbs_reg_mr>();
+  const auto& domain = find(domains_, request.pd_handle);
+  uint32_t key = device_.newKey();
+  while (regions_.contains(key)) key = device_.newKey();
+  domain->add(key, {request.start, request.length, request.hca_va, request.access_flags},
+              settings_.pinLimitBytes);
+  regions_[key] = domain;
+  ib_uverbs_reg_mr_resp reply{};
+  reply.mr_handle = reply.lkey = reply.rkey = key;
+  command.reply(reply);
+}
+
+void Context::deregisterMemory(Command& command) {
+  uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
+  find(regions_, key)->remove(key);
+  regions_.erase(key);
+}
+
+void Context::createAddress(Command& command) {
+  auto request = command.request<ib_uverbs_create_ah>();
+  const ib_uverbs_ah_attr& address = request.attr;
+  device_.port().checkSource(address.port_num, address.is_global != 0, address.grh.sgid_index);
+  device_.port().resolve(address.grh.sgid_index, address.grh.dgid);
+  addresses_[++lastHandle_] = find(domains_, request.pd_handle);
+  command.reply(lastHandle_);
+  mlx5_ib_create_ah_resp reply{};
+  reply.response_length = sizeof(reply);
+  std::ranges::copy(Port::kMac, reply.dmac);
+  command.driverReply(reply);
+}
+
+void Context::createCq(Command& command, const ib_uverbs_ex_create_cq& request) {
+  auto driver = command.driverRequest<mlx5_ib_create_cq>();
+  require(request.cqe < kMaxCqEntries && request.comp_vector == 0, EINVAL, "bad size or vector");
+  require(driver.cqe_size == 64 || driver.cqe_size == 128, EINVAL, "bad entry size");
+  require(driver.cqe_comp_en == 0 && driver.flags == 0 &&
+              (request.flags & ~IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) == 0,
+          EOPNOTSUPP, "compression, padding and time stamps are not modelled");
+  std::shared_ptr<EventQueue> channel;
+  if (request.comp_channel >= 0) {
+    channel = device_.events().findEvents(request.comp_channel);
+    require(channel != nullptr, EBADF, "no such completion channel");
+  }
+  CompletionQueue::Layout layout{reinterpret_cast<uint8_t*>(driver.buf_addr),
+                                 reinterpret_cast<uint32_t*>(driver.db_addr), std::bit_ceil(request.cqe + 1),
+                                 driver.cqe_size, request.flags != 0};
+  uint32_t handle = ++lastHandle_;
+  cqs_[handle] = std::make_shared<CompletionQueue>(handle, request.user_handle, layout,
+                                                   settings_.counterStart, std::move(channel), *asyncEvents_);
+  ib_uverbs_ex_create_cq_resp reply{};
+  reply.base.cq_handle = handle;
+  reply.base.cqe = layout.entries - 1;
+  reply.response_length = sizeof(reply);
+  command.extended() ? command.reply(reply) : command.reply(reply.base);
+  command.driverReply(mlx5_ib_create_cq_resp{handle, 0});
+}
+
+void Context::createSrq(Command& command) {
+  auto request = command.request<ib_uverbs_create_srq>();
+  auto driver = command.driverRequest<mlx5_ib_create_srq>();
+  require(request.max_wr < kMaxQueueEntries && request.max_sge <= kMaxReceiveSegments, EINVAL, "too large");
+  require(driver.flags == 0, EOPNOTSUPP, "signatures are not modelled");
+  ReceiveQueue::Layout layout{reinterpret_cast<uint8_t*>(driver.buf_addr),
+                              reinterpret_cast<uint32_t*>(driver.db_addr), std::bit_ceil(request.max_wr + 1),
+                              std::max(32U, std::bit_ceil(16 * (request.max_sge + 1)))};
+  auto srq = std::make_shared<SharedReceiveQueue>(request.user_handle, find(domains_, request.pd_handle),
+                                                  layout, settings_, *asyncEvents_);
+  srqs_[++lastHandle_] = srq;
+  ib_uverbs_create_srq_resp reply{};
+  reply.srq_handle = reply.srqn = lastHandle_;
+  reply.max_wr = srq->query().max_wr;
+  reply.max_sge = srq->query().max_sge;
+  command.reply(reply);
+  command.driverReply(mlx5_ib_create_srq_resp{lastHandle_, 0});
+}
+
+void Context::modifySrq(Command& command) {
+  auto request = command.request<ib_uverbs_modify_srq>();
+  require(request.attr_mask == IBV_SRQ_LIMIT, EINVAL, "only the limit can change");
+  find(srqs_, request.srq_handle)->setLimit(request.srq_limit);
+}
+
+void Context::createQp(Command& command) {
+  constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
+                                   MLX5_QP_FLAG_BFREG_INDEX | MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI;
+  auto request = command.request<ib_uverbs_create_qp>();
+  auto driver = command.driverRequest<mlx5_ib_create_qp>();
+  QueuePair::Type type = typeOf(request, driver.flags, settings_);
+  require((driver.flags & ~kKnownFlags) == 0, EOPNOTSUPP, "a creation flag is not modelled");
+  require(driver.sq_wqe_count <= kMaxQueueEntries && driver.rq_wqe_count <= kMaxQueueEntries, EINVAL,
+          "too large");
+  require(qps_.size() < settings_.maxQps, ENOMEM, "past max_qps");
+  QueuePair::Resources resources{find(domains_, request.pd_handle), find(cqs_, request.send_cq_handle),
+                                 find(cqs_, request.recv_cq_handle),
+                                 request.is_srq != 0 ? find(srqs_, request.srq_handle) : nullptr};
+
+  mlx5_ib_create_qp_resp driverReply{};
+  SendRegister* doorbell = nullptr;
+  if ((driver.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0) {
+    doorbell = &doorbells_.dynamicRegister(driver.bfreg_index);
+  } else if (type != QueuePair::Type::kDcTarget) {
+    driverReply.bfreg_index = doorbells_.chooseStatic();
+    doorbell = &doorbells_.staticRegister(driverReply.bfreg_index);
+  }
+  auto qp = std::make_shared<QueuePair>(*this, type, std::move(resources), doorbell, request, driver);
+  qps_[++lastHandle_] = qp;
+
+  ib_uverbs_create_qp_resp reply{};
+  reply.qp_handle = lastHandle_;
+  reply.qpn = type == QueuePair::Type::kDcTarget ? 0 : qp->number();  // A target is told when it is ready.
+  reply.max_send_wr = request.max_send_wr;
+  reply.max_recv_wr = request.max_recv_wr;
+  reply.max_send_sge = request.max_send_sge;
+  reply.max_recv_sge = request.max_recv_sge;
+  reply.max_inline_data = request.max_inline_data;
+  command.reply(reply);
+  command.driverReply(driverReply);
+}
+
+void Context::modifyQp(Command& command) {
+  auto request = command.request<ib_uverbs_modify_qp>();
+  QueuePair& qp = *find(qps_, request.qp_handle);
+  qp.modify(request);
+  if (!command.extended()) return;
+  command.reply(ib_uverbs_ex_modify_qp_resp{0, sizeof(ib_uverbs_ex_modify_qp_resp)});
+  command.driverReply(mlx5_ib_modify_qp_resp{sizeof(mlx5_ib_modify_qp_resp), qp.number(), 0, 0});
+}
+
+bool Context::step(Time now, Time& wakeAt) {
+  doorbells_.poll(now, cqs_);
+  bool any = false;
+  for (auto& [handle, qp] : qps_) any = qp->step(now, wakeAt) || any;
+  return any;
+}
+
+void Context::publish() {
+  // An overflow flushes queue pairs into other CQs, which must not keep entries back either.
+  for (bool again = true; std::exchange(again, false);) {
+    for (auto& [cqHandle, cq] : cqs_) {
+      if (!cq->publish()) {
+        for (auto& [qpHandle, qp] : qps_) {
+          if (qp->uses(cq.get())) qp->fail(IBV_EVENT_QP_FATAL);
+        }
+        again = true;
+      }
+      cq->notify();
+    }
+  }
+}
+
+bool Context::set(std::string_view name, std::string_view value) {
+  uint64_t wasDown = settings_.portDown;
+  if (!settings_.set(name, value)) return false;
+  if (settings_.portDown != wasDown && asyncEvents_) {
+    asyncEvents_->push(1, wasDown != 0 ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, nullptr);
+  }
+  return true;
+}
+
+int Context::failQps(uint32_t number) {
+  int failed = 0;
+  for (auto& [handle, qp] : qps_) {
+    if ((number == 0 || number == qp->number()) && qp->fail(IBV_EVENT_QP_FATAL)) ++failed;
+  }
+  return failed;
+}
+
+}  // namespace nic

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "capabilities.h"
+#include "doorbell.h"
+#include "queue_pair.h"
+#include "settings.h"
+
+namespace nic {
+
+class Device;
+
+/// One opening of the device: the objects made through it, and the commands that make them.
+class Context {
+ public:
+  Context(Device& device, int fd);
+  Context(const Context&) = delete;
+
+  /// Throws Refusal where the kernel would fail the command.
+  void execute(Command& command);
+
+  /// Looks at the doorbells and runs the queue pairs. Says whether there was anything to do.
+  bool step(Time now, Time& wakeAt);
+
+  /// Shows the client its new completions, and raises the events that they call for.
+  void publish();
+
+  /// As Settings::set(), and tells the client when the port changes.
+  bool set(std::string_view name, std::string_view value);
+
+  /// See nicModelFailQp().
+  int failQps(uint32_t number);
+
+  Device& device() const { return device_; }
+  Settings& settings() { return settings_; }
+  EventQueue& asyncEvents() const { return *asyncEvents_; }
+
+  /// Counts from 1 in the order opened; 0 until the client has finished opening it.
+  uint64_t serial() const { return serial_; }
+
+ private:
+  template <typename T>
+  using Table = std::map<uint32_t, std::shared_ptr<T>>;  // By handle. A second owner makes an object busy.
+
+  void open(Command& command);
+  void createDomain(Command& command);
+  void registerMemory(Command& command);
+  void deregisterMemory(Command& command);
+  void createAddress(Command& command);
+  void createCq(Command& command, const ib_uverbs_ex_create_cq& request);
+  void createSrq(Command& command);
+  void modifySrq(Command& command);
+  void createQp(Command& command);
+  void modifyQp(Command& command);
+
+  Device& device_;
+  Settings settings_;
+  uint64_t serial_ = 0;
+  uint32_t lastHandle_ = 0;
+
+  // Each of these may refer to those above it.
+  Doorbells doorbells_;
+  std::shared_ptr<EventQueue> asyncEvents_;
+  Table<Domain> domains_;
+  Table<Domain> regions_;    // The domain of each. A region's handle is its key.
+  Table<Domain> addresses_;  // The domain of each.
+  Table<CompletionQueue> cqs_;
+  Table<SharedReceiveQueue> srqs_;
+  Table<QueuePair> qps_;
+};
+
+}  // namespace nic

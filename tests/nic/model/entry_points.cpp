@@ -1,0 +1,127 @@
+// What the library exports: the C library functions through which libibverbs reaches the kernel, and the
+// functions of control.h. ioctl is left alone. It fails with ENOTTY on the file behind the device, which
+// makes libibverbs write its commands instead.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <cstdarg>
+#include <cstdlib>
+#include <string_view>
+
+#include "../control.h"
+#include "process.h"
+
+using nic::Process;
+
+namespace {
+
+// The next definition of a function, which may be a sanitizer's.
+template <auto kFunction>
+auto next(const char* name) {
+  static constinit std::atomic<void*> cached = nullptr;
+  if (cached == nullptr) cached = dlsym(RTLD_NEXT, name);
+  return reinterpret_cast<decltype(kFunction)>(cached.load());
+}
+
+// These are called in signal handlers and after fork, where dlsym is not safe.
+[[gnu::constructor]] void resolveEarly() {
+  next<open>("open");
+  next<close>("close");
+  next<read>("read");
+  next<write>("write");
+}
+
+const char* instanceDirectory() { return std::getenv("NIC_MODEL_DIR"); }
+
+// Looks at the path only now: the C library declares it non-null, but callers expect EFAULT for null.
+[[gnu::noipa]] std::string_view viewOf(const char* path) { return path != nullptr ? path : ""; }
+
+bool isDevicePath(const char* path) {
+  return viewOf(path) == "/dev/infiniband/uverbs0" && instanceDirectory() != nullptr;
+}
+
+// The device passes for this one, whose numbers the sysfs tree gives.
+constexpr const char* kStandIn = "/dev/null";
+
+}  // namespace
+
+extern "C" {
+
+int open(const char* path, int flags, ...) {
+  if (isDevicePath(path)) return Process::instance().open(instanceDirectory());
+  mode_t mode = 0;
+  if ((flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE) {
+    va_list arguments;
+    va_start(arguments, flags);
+    mode = va_arg(arguments, mode_t);
+    va_end(arguments);
+  }
+  // UCX reads some attributes without regard to SYSFS_PATH.
+  if (viewOf(path).starts_with("/sys/class/infiniband/") && instanceDirectory() != nullptr) {
+    return next<open>("open")((std::string(instanceDirectory()) + path).c_str(), flags, mode);
+  }
+  return next<open>("open")(path, flags, mode);
+}
+
+int stat(const char* path, struct stat* status) noexcept {
+  return next<stat>("stat")(isDevicePath(path) ? kStandIn : path, status);
+}
+
+int access(const char* path, int mode) noexcept {
+  return next<access>("access")(isDevicePath(path) ? kStandIn : path, mode);
+}
+
+int fstat(int fd, struct stat* status) noexcept {
+  if (Process::mayOwn(fd) && Process::instance().isDevice(fd)) return stat(kStandIn, status);
+  return next<fstat>("fstat")(fd, status);
+}
+
+// libibverbs reads sysfs only if it cannot ask by netlink.
+int socket(int domain, int type, int protocol) noexcept {
+  if (domain == AF_NETLINK && protocol == NETLINK_RDMA && instanceDirectory() != nullptr) {
+    errno = EPROTONOSUPPORT;
+    return -1;
+  }
+  return next<socket>("socket")(domain, type, protocol);
+}
+
+ssize_t write(int fd, const void* from, size_t size) {
+  if (Process::mayOwn(fd) && Process::instance().isDevice(fd)) {
+    return Process::instance().write(fd, {static_cast<const uint8_t*>(from), size});
+  }
+  return next<write>("write")(fd, from, size);
+}
+
+ssize_t read(int fd, void* to, size_t size) {
+  if (Process::mayOwn(fd) && Process::instance().isEventQueue(fd)) {
+    return Process::instance().read(fd, {static_cast<uint8_t*>(to), size});
+  }
+  return next<read>("read")(fd, to, size);
+}
+
+int close(int fd) {
+  if (Process::mayOwn(fd)) Process::instance().release(fd);
+  return next<close>("close")(fd);
+}
+
+// ASan otherwise refuses to start behind a preloaded library.
+const char* __asan_default_options() { return "verify_asan_link_order=0"; }
+
+int nicModelSet(uint64_t context, const char* name, const char* value) {
+  return Process::instance().set(context, name, value) ? 0 : -1;
+}
+
+int nicModelCounter(const char* name, uint64_t* value) {
+  return Process::instance().counter(name, *value) ? 0 : -1;
+}
+
+int nicModelFailQp(uint64_t context, uint32_t qpNumber) {
+  return Process::instance().failQp(context, qpNumber);
+}
+
+int nicModelSettle() { return Process::instance().settle() ? 0 : -1; }
+}

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+
+namespace nic {
+
+/// Completion events or asynchronous events, behind a descriptor that is readable while any are queued.
+/// The client owns the descriptor, and its reads are diverted to pop().
+class EventQueue {
+ public:
+  enum class Kind { kCompletion, kAsync };
+
+  explicit EventQueue(Kind kind);
+
+  int fd() const { return fd_; }
+  size_t eventBytes() const;
+
+  /// Queues an event for the object that the client knows as `handle`. `reported`, if given, is incremented
+  /// when the client reads it: libibverbs waits for that many acknowledgements when it destroys the object.
+  void push(uint64_t handle, uint32_t type, uint32_t* reported);
+
+  /// Moves the oldest event to `to`, which has room for eventBytes(). False if there is none.
+  bool pop(void* to);
+
+  /// Drops the unread events of an object that is going away.
+  void forget(const uint32_t* reported);
+
+  /// The client has closed the descriptor.
+  void detach();
+
+ private:
+  struct Event {
+    uint64_t handle;
+    uint32_t type;
+    uint32_t* reported;
+  };
+
+  void clearReadiness() const;
+
+  Kind kind_;
+  int fd_;
+  std::deque<Event> events_;
+};
+
+}  // namespace nic

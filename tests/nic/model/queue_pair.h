@@ -1,0 +1,115 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "completion_queue.h"
+#include "receive_queue.h"
+#include "requester.h"
+#include "responder.h"
+
+struct mlx5_ib_create_qp;
+
+namespace nic {
+
+class Context;
+
+/// What ibv_modify_qp sets, under the names that it uses.
+struct QpAttributes {
+  ib_uverbs_qp_dest dest;
+  uint32_t rq_psn;
+  uint32_t sq_psn;
+  uint32_t dest_qp_num;
+  uint32_t qp_access_flags;
+  uint8_t qp_state;
+  uint8_t path_mtu;
+  uint8_t max_rd_atomic;
+  uint8_t max_dest_rd_atomic;
+  uint8_t min_rnr_timer;
+  uint8_t port_num;
+  uint8_t timeout;
+  uint8_t retry_cnt;
+  uint8_t rnr_retry;
+};
+
+/// The state and the attributes of a queue pair, which its two halves work by.
+class QueuePair {
+ public:
+  enum class Type { kRc, kDcInitiator, kDcTarget };
+
+  /// What a queue pair keeps alive.
+  struct Resources {
+    std::shared_ptr<Domain> domain;
+    std::shared_ptr<CompletionQueue> sendCq;
+    std::shared_ptr<CompletionQueue> receiveCq;
+    std::shared_ptr<SharedReceiveQueue> sharedQueue;
+  };
+
+  /// `doorbell` is null for a DC target.
+  QueuePair(Context& context, Type type, Resources resources, SendRegister* doorbell,
+            const ib_uverbs_create_qp& command, const mlx5_ib_create_qp& driver);
+  QueuePair(const QueuePair&) = delete;
+  ~QueuePair();
+
+  /// Refuses, and changes nothing, where the kernel would.
+  void modify(const ib_uverbs_modify_qp& command);
+  ib_uverbs_query_qp_resp query() const;
+
+  /// Enters the error state, which flushes both halves. False if the queue pair cannot, or already has.
+  bool fail(std::optional<ibv_event_type> event = {});
+  void raise(ibv_event_type event);
+
+  /// Does what is due, and says whether there was anything. Brings `wakeAt` forward to its next timer.
+  bool step(Time now, Time& wakeAt);
+
+  void completeSend(const Completion& completion) { resources_.sendCq->add(number_, userIndex_, completion); }
+  void completeReceive(const Completion& completion) {
+    resources_.receiveCq->add(number_, userIndex_, completion);
+  }
+
+  Context& context() const { return context_; }
+  const Domain& domain() const { return *resources_.domain; }
+  uint32_t number() const { return number_; }
+  bool dc() const { return type_ != Type::kRc; }
+  uint64_t dcKey() const { return dcKey_; }
+  ibv_qp_state state() const { return static_cast<ibv_qp_state>(attributes_.qp_state); }
+  const QpAttributes& attributes() const { return attributes_; }
+  const Destination& peer() const { return peer_; }
+  bool usesSharedQueue() const { return resources_.sharedQueue != nullptr; }
+  bool uses(const CompletionQueue* cq) const {
+    return resources_.sendCq.get() == cq || resources_.receiveCq.get() == cq;
+  }
+  uint32_t eventsReported() const { return eventsReported_; }
+
+  /// The longest message, and the longest read or atomic reply, that goes in a CQE.
+  uint32_t receiveScatterBytes() const { return receiveScatterBytes_; }
+  uint32_t replyScatterBytes() const { return replyScatterBytes_; }
+
+  /// Null where the queue pair lacks that half.
+  Requester* requester() { return requester_ ? &*requester_ : nullptr; }
+  Responder* responder() { return responder_ ? &*responder_ : nullptr; }
+
+ private:
+  void checkValues(const ib_uverbs_modify_qp& command) const;
+  void store(const ib_uverbs_modify_qp& command);
+  void enter(ibv_qp_state next);
+
+  Context& context_;
+  Type type_;
+  Resources resources_;
+  uint32_t number_;
+  uint64_t handle_;
+  uint32_t userIndex_;
+  uint64_t dcKey_;
+  uint32_t receiveScatterBytes_ = 0;
+  uint32_t replyScatterBytes_ = 0;
+  uint32_t eventsReported_ = 0;
+  bool signalsAll_;
+  QpAttributes attributes_{};
+  Destination peer_;
+  std::optional<OwnReceiveQueue> ownQueue_;
+  std::optional<Requester> requester_;
+  std::optional<Responder> responder_;
+};
+
+}  // namespace nic

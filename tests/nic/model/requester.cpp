@@ -1,0 +1,331 @@
+#include "requester.h"
+
+#include <algorithm>
+
+#include "context.h"
+#include "device.h"
+#include "queue_pair.h"
+#include "report.h"
+
+namespace nic {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::nanoseconds;
+
+constexpr uint32_t kPartBytes = 64 << 10;
+constexpr uint32_t kWindowBytes = 4 * kPartBytes;
+constexpr size_t kWindowParts = 256;
+constexpr uint8_t kEndlessRnrRetries = 7;
+
+// InfiniBand's encoding: 10, 20, 30, 40, 60, 80, 120 us and so on, with 0 as the longest.
+microseconds rnrDelay(uint8_t timer) {
+  if (timer == 1) return microseconds(10);
+  unsigned code = timer == 0 ? 32 : timer;
+  return microseconds((code % 2 == 0 ? 10 : 15) << (code / 2));
+}
+
+uint64_t newEpoch() {
+  static uint64_t last = 0;
+  return ++last;
+}
+
+void countSuccess(const SendWqe& wqe) {
+  if (wqe.operation == Operation::kSend) {
+    ++counters.sends;
+  } else if (wqe.operation == Operation::kWrite) {
+    ++counters.writes;
+  } else if (wqe.operation == Operation::kRead) {
+    ++counters.reads;
+  } else if (wqe.operation != Operation::kNop) {
+    ++counters.atomics;
+  }
+}
+
+}  // namespace
+
+Requester::Requester(QueuePair& qp, const SendRing& ring, SendRegister& doorbell, uint16_t firstIndex)
+    : qp_(qp), ring_(ring), doorbell_(doorbell), fetched_(firstIndex), reported_(firstIndex) {
+  ring_.rung = firstIndex;
+  *ring_.record = htobe32(firstIndex);
+}
+
+Requester::~Requester() { reset(); }
+
+void Requester::start() {
+  if (ring_.recorded() != fetched_) violation("QP %#x was rung before it was ready to send", qp_.number());
+  psn_ = qp_.attributes().sq_psn;
+  epoch_ = newEpoch();
+  doorbell_.attach(ring_);
+}
+
+void Requester::flush() {
+  abortMessage();
+  rewind();
+  while (!queue_.empty()) complete(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+  doorbell_.attach(ring_);
+}
+
+void Requester::reset() {
+  abortMessage();
+  doorbell_.detach(ring_);
+  queue_.clear();
+  rewind();
+  ring_.rung = fetched_ = reported_ = 0;
+  retries_ = rnrRetries_ = 0;
+  resumeAt_ = {};
+  broken_ = false;
+}
+
+bool Requester::step(Time now, Time& wakeAt) {
+  bool any = false;
+  while (fetched_ != ring_.rung && !broken_) any = fetch(now) || any;
+  if (qp_.state() == IBV_QPS_ERR && !queue_.empty()) flush();
+  while (next_ < queue_.size() && transmit(now, wakeAt)) any = true;
+  return any;
+}
+
+bool Requester::fetch(Time now) {
+  std::vector<uint8_t> bytes = ring_.copyWqe(fetched_);
+  size_t blocks = bytes.size() / MLX5_SEND_WQE_BB;
+  uint16_t available = ring_.rung - fetched_;
+  bool overrun = uint16_t(fetched_ - reported_) + uint32_t{available} > ring_.blockCount;
+  if (overrun || blocks > available) {
+    violation("QP %#x: the doorbell record, at %u, %s", qp_.number(), ring_.rung,
+              overrun ? "laps blocks that no CQE has freed" : "ends inside a WQE");
+    broken_ = true;
+    qp_.fail(IBV_EVENT_QP_FATAL);
+    return false;
+  }
+  Settings& settings = qp_.context().settings();
+  SendWqe wqe(std::move(bytes), qp_.dc() ? &qp_.context().device().port() : nullptr);
+  if (!qp_.dc()) wqe.destination = qp_.peer();
+  trace("QP %#x: WQE %u, opcode %#x, %zu bytes, to %#x", qp_.number(), fetched_, wqe.opcode,
+        size_t{wqe.length}, wqe.destination.qpNumber);
+  Work& work = queue_.emplace_back(Work{std::move(wqe), fetched_, now + microseconds(settings.delayUs)});
+  if (qp_.state() != IBV_QPS_ERR) {
+    work.syndrome = strikes(settings.failSend) ? settings.syndrome : inspect(work.wqe);
+    work.losesAck = strikes(settings.loseAck);
+  }
+  fetched_ += blocks;
+  return true;
+}
+
+// Returns the syndrome of what is wrong with the WQE at `fetched_`, or 0.
+uint8_t Requester::inspect(const SendWqe& wqe) {
+  if (wqe.index != fetched_ || wqe.qpNumber != qp_.number()) {
+    violation("QP %#x: WQE %u says that it is WQE %u of QP %#x", qp_.number(), fetched_, wqe.index,
+              wqe.qpNumber);
+    return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
+  }
+  const Settings& settings = qp_.context().settings();
+  bool atomic = fetches(wqe.operation) && wqe.operation != Operation::kRead;
+  if (wqe.malformed != nullptr || (atomic && settings.atomics == 0)) {
+    explain("QP %#x: WQE %u: %s", qp_.number(), fetched_, wqe.malformed ? wqe.malformed : "atomics are off");
+    return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
+  }
+  if (atomic ? wqe.length != sizeof(uint64_t) : wqe.length > settings.maxMessageBytes) {
+    return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
+  }
+  // The destination of a read is checked when the data comes, as on hardware.
+  bool readable = fetches(wqe.operation) || qp_.domain().allows(wqe.segments, 0, wqe.length, 0);
+  return readable ? 0 : MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+}
+
+// Whether earlier work has to be answered first.
+bool Requester::mustWait(const Work& work) const {
+  if (inFlight_.empty()) return false;
+  const SendWqe& wqe = work.wqe;
+  if (work.syndrome != 0 || wqe.operation == Operation::kNop) return true;
+  if (wqe.destination != destination_) return true;  // A DC initiator has one connection at a time.
+  if (qp_.context().settings().cutOff()) return true;
+  if (wqe.fenced && fetchesInFlight_ != 0) return true;
+  if (fetches(wqe.operation) && fetchesInFlight_ >= qp_.attributes().max_rd_atomic) return true;
+  return inFlightBytes_ >= kWindowBytes || inFlight_.size() >= kWindowParts;
+}
+
+bool Requester::transmit(Time now, Time& wakeAt) {
+  Work& work = queue_[next_];
+  if (qp_.context().settings().hold != 0 || mustWait(work)) return false;
+  if (Time due = std::max(resumeAt_, work.notBefore); due > now) {
+    wakeAt = std::min(wakeAt, due);
+    return false;
+  }
+  if (retries_ > qp_.attributes().retry_cnt) {
+    fail(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+  } else if (work.syndrome != 0) {
+    fail(work.syndrome);
+  } else if (work.wqe.operation == Operation::kNop) {
+    complete(0);
+  } else {
+    sendPart(work, now);
+  }
+  return true;
+}
+
+void Requester::sendPart(Work& work, Time now) {
+  const SendWqe& wqe = work.wqe;
+  const Settings& settings = qp_.context().settings();
+  Device& device = qp_.context().device();
+  destination_ = wqe.destination;
+  bool routed = destination_.reachable && !settings.cutOff();
+  Fabric::Link* link = routed ? device.fabric().linkTo(nodeOf(destination_.qpNumber)) : nullptr;
+  if (link == nullptr) return onDropped(now);
+
+  uint32_t size = std::min<uint64_t>(kPartBytes, wqe.length - nextOffset_);
+  std::span<uint8_t> payload = device.scratch(fetches(wqe.operation) ? 0 : size);
+  if (!qp_.domain().gather(wqe.segments, nextOffset_, payload)) {
+    work.syndrome = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+    return;
+  }
+  Packet packet{.source = qp_.number(),
+                .destination = destination_.qpNumber,
+                .epoch = epoch_,
+                .psn = psn_++ & kMask24,
+                .operation = wqe.operation,
+                .dc = qp_.dc(),
+                .alone = inFlight_.empty(),
+                .global = destination_.global,
+                .solicited = wqe.solicited,
+                .hasImmediate = wqe.hasImmediate,
+                .mtu = qp_.attributes().path_mtu,
+                .fetchesInFlight = static_cast<uint8_t>(fetchesInFlight_ + 1),
+                .immediate = wqe.immediate,
+                .messageBytes = static_cast<uint32_t>(wqe.length),
+                .offset = nextOffset_,
+                .partBytes = size,
+                .remoteKey = wqe.remoteKey,
+                .remoteAddress = wqe.remoteAddress,
+                .operand = wqe.operand,
+                .compare = wqe.compare,
+                .dcKey = destination_.dcKey};
+  link->send(packet, payload);
+  inFlight_.push_back(size);
+  inFlightBytes_ += size;
+  nextOffset_ += size;
+  if (packet.last()) {
+    ++next_;
+    nextOffset_ = 0;
+    if (fetches(wqe.operation)) ++fetchesInFlight_;
+  }
+  if (settings.bytesPerSecond != 0) {
+    resumeAt_ = now + nanoseconds(uint64_t{size} * 1'000'000'000 / settings.bytesPerSecond);
+  }
+}
+
+void Requester::onResponse(const Packet& response, Bytes payload, Time now) {
+  if (response.epoch != epoch_ || inFlight_.empty()) return;
+  switch (response.answer) {
+    case Answer::kAck:
+      return onAck(payload);
+    case Answer::kNotReady:
+      return onNotReady(response.rnrTimer, now);
+    case Answer::kDropped:
+      return onDropped(now);
+    case Answer::kInvalidRequest:
+      return fail(MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+    case Answer::kAccessError:
+      return fail(MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+    case Answer::kOperationError:
+      return fail(MLX5_CQE_SYNDROME_REMOTE_OP_ERR);
+  }
+}
+
+void Requester::onAck(Bytes payload) {
+  Work& work = queue_.front();
+  const SendWqe& wqe = work.wqe;
+  uint32_t size = inFlight_.front();
+  bool last = work.ackedBytes + size == wqe.length;
+  if (last && work.losesAck) return fail(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
+
+  bool inCqe = wqe.signalled && wqe.length <= qp_.replyScatterBytes();
+  bool placed = inCqe ? qp_.domain().allows(wqe.segments, 0, payload.size(), IBV_ACCESS_LOCAL_WRITE)
+                      : qp_.domain().scatter(wqe.segments, work.ackedBytes, payload);
+  if (!placed) return fail(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
+  if (wqe.operation == Operation::kRead) counters.readBytes += size;
+  inFlight_.pop_front();
+  inFlightBytes_ -= size;
+  work.ackedBytes += size;
+  retries_ = rnrRetries_ = 0;
+  if (!last) return;
+  --next_;
+  if (fetches(wqe.operation)) --fetchesInFlight_;
+  complete(0, inCqe ? payload : Bytes());
+}
+
+void Requester::onNotReady(uint8_t timer, Time now) {
+  ++counters.rnrNaks;
+  uint8_t allowed = qp_.attributes().rnr_retry;
+  if (allowed != kEndlessRnrRetries && rnrRetries_++ == allowed) {
+    return fail(MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR);
+  }
+  retries_ = 0;
+  rewind();
+  resumeAt_ = now + rnrDelay(timer);
+}
+
+void Requester::onDropped(Time now) {
+  ++counters.timeouts;
+  ++retries_;
+  rewind();
+  uint8_t exponent = qp_.attributes().timeout;
+  if (uint64_t override = qp_.context().settings().timeoutUs; override != 0) {
+    resumeAt_ = now + microseconds(override);
+  } else {
+    resumeAt_ = exponent == 0 ? Time::max() : now + nanoseconds(int64_t{4096} << exponent);
+  }
+}
+
+void Requester::onNodeLost(uint32_t node, Time now) {
+  if (!inFlight_.empty() && nodeOf(destination_.qpNumber) == node) onDropped(now);
+}
+
+void Requester::rewind() {
+  psn_ -= inFlight_.size();
+  epoch_ = newEpoch();
+  inFlight_.clear();
+  inFlightBytes_ = fetchesInFlight_ = 0;
+  next_ = 0;
+  nextOffset_ = queue_.empty() ? 0 : queue_.front().ackedBytes;
+}
+
+// Lets a DC target give back the buffer of a message that will never end.
+void Requester::abortMessage() {
+  if (!qp_.dc() || queue_.empty() || nextOffset_ == 0) return;
+  if (Fabric::Link* link = qp_.context().device().fabric().linkTo(nodeOf(destination_.qpNumber))) {
+    link->send({.kind = Packet::Kind::kAbort, .source = qp_.number(), .destination = destination_.qpNumber},
+               {});
+  }
+  nextOffset_ = 0;
+}
+
+void Requester::complete(uint8_t syndrome, Bytes scattered) {
+  const Work& work = queue_.front();
+  const SendWqe& wqe = work.wqe;
+  if (syndrome == 0) {
+    countSuccess(wqe);
+    // Hardware reads a WQE again when it retransmits.
+    if (!ring_.holds(work.index, wqe.bytes)) {
+      violation("QP %#x: WQE %u changed before it completed", qp_.number(), work.index);
+    }
+  }
+  if (syndrome != 0 || wqe.signalled) {
+    qp_.completeSend({.kind = static_cast<uint8_t>(syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR),
+                      .wqeOpcode = wqe.opcode,
+                      .syndrome = syndrome,
+                      .wqeIndex = work.index,
+                      .length = static_cast<uint32_t>(wqe.length),
+                      .scattered = scattered});
+    reported_ = work.index + wqe.bytes.size() / MLX5_SEND_WQE_BB;
+  }
+  queue_.pop_front();
+}
+
+void Requester::fail(uint8_t syndrome) {
+  explain("QP %#x: WQE %u failed with syndrome %#x", qp_.number(), queue_.front().index, syndrome);
+  abortMessage();
+  complete(syndrome);
+  qp_.fail();
+}
+
+}  // namespace nic

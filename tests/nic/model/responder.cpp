@@ -1,0 +1,198 @@
+#include "responder.h"
+
+#include <algorithm>
+
+#include "context.h"
+#include "device.h"
+#include "queue_pair.h"
+#include "report.h"
+
+namespace nic {
+namespace {
+
+uint32_t rightFor(Operation operation) {
+  if (operation == Operation::kWrite) return IBV_ACCESS_REMOTE_WRITE;
+  return operation == Operation::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+// Values are in host order, as on a device that reports IBV_ATOMIC_HCA.
+uint64_t applyAtomic(const Packet& request, uint64_t* target) {
+  if (request.operation == Operation::kFetchAdd) {
+    return __atomic_fetch_add(target, request.operand, __ATOMIC_SEQ_CST);
+  }
+  uint64_t old = request.compare;
+  __atomic_compare_exchange_n(target, &old, request.operand, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  return old;
+}
+
+}  // namespace
+
+void Responder::start() {
+  if (!qp_.dc()) streams_[qp_.attributes().dest_qp_num].psn = qp_.attributes().rq_psn;
+}
+
+void Responder::flush() {
+  for (auto& [source, stream] : streams_) failBuffer(stream, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+  if (queue_ == nullptr || qp_.usesSharedQueue()) return;
+  for (Stream unused; (unused.buffer = queue_->take());) failBuffer(unused, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
+}
+
+void Responder::reset() {
+  for (auto& [source, stream] : streams_) {
+    if (stream.buffer) queue_->release(*stream.buffer);
+  }
+  streams_.clear();
+  established_ = false;
+}
+
+void Responder::onAbort(uint32_t source) {
+  auto found = streams_.find(source);
+  if (!qp_.dc() || found == streams_.end()) return;
+  failBuffer(found->second, MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR);
+  streams_.erase(found);
+}
+
+void Responder::onNodeLost(uint32_t node) {
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    uint32_t source = (next++)->first;
+    if (nodeOf(source) == node) onAbort(source);
+  }
+}
+
+// Null if the request is out of sequence, or from a stranger.
+Responder::Stream* Responder::streamFor(const Packet& request) {
+  if (qp_.dc() && request.alone) {
+    Stream& stream = streams_[request.source];
+    stream.psn = request.psn;
+    stream.epoch = request.epoch;
+  }
+  auto found = streams_.find(request.source);
+  if (found == streams_.end() || found->second.psn != request.psn) return nullptr;
+  // An RC responder answers to the address that it was given, wherever the request came from.
+  bool connected = qp_.dc() ? found->second.epoch == request.epoch : qp_.peer().reachable;
+  return connected ? &found->second : nullptr;
+}
+
+Answer Responder::onRequest(const Packet& request, Bytes payload, Bytes& reply) {
+  bool ready = qp_.state() == IBV_QPS_RTR || qp_.state() == IBV_QPS_RTS;
+  if (!ready || request.dc != qp_.dc() || qp_.context().settings().cutOff()) return Answer::kDropped;
+  Stream* stream = streamFor(request);
+  if (stream == nullptr) return Answer::kDropped;
+  if (!std::exchange(established_, true) && !qp_.dc() && qp_.state() == IBV_QPS_RTR) {
+    qp_.raise(IBV_EVENT_COMM_EST);
+  }
+  Answer answer = execute(*stream, request, payload, reply);
+  if (answer == Answer::kAck) stream->psn = (stream->psn + 1) & kMask24;
+  return answer;
+}
+
+Answer Responder::execute(Stream& stream, const Packet& request, Bytes payload, Bytes& reply) {
+  if (qp_.dc() && request.dcKey != qp_.dcKey()) return refuse(Answer::kAccessError, "the DC key is wrong");
+  uint8_t mtu = qp_.attributes().path_mtu;
+  if (request.mtu != mtu && request.messageBytes > (128U << std::min(request.mtu, mtu))) {
+    return refuse(Answer::kInvalidRequest, "the two ends have different path MTUs");
+  }
+  if (request.offset == 0) failBuffer(stream, MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR);
+  return request.operation == Operation::kSend ? receive(stream, request, payload)
+                                               : accessMemory(stream, request, payload, reply);
+}
+
+Answer Responder::receive(Stream& stream, const Packet& request, Bytes payload) {
+  if (request.offset == 0) {
+    if (Answer answer = claimBuffer(stream); answer != Answer::kAck) return answer;
+  }
+  if (!stream.buffer) return refuse(Answer::kInvalidRequest, "the start of the message is missing");
+  const std::vector<Segment>& segments = stream.buffer->segments;
+  if (request.messageBytes > totalLength(segments)) {
+    return refuseBuffer(stream, MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR, Answer::kInvalidRequest);
+  }
+  bool inCqe = request.messageBytes <= qp_.receiveScatterBytes();
+  bool placed = inCqe ? queue_->domain().allows(segments, 0, payload.size(), IBV_ACCESS_LOCAL_WRITE)
+                      : queue_->domain().scatter(segments, request.offset, payload);
+  if (!placed) return refuseBuffer(stream, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, Answer::kOperationError);
+  if (request.last()) deliver(stream, request, inCqe ? payload : Bytes());
+  return Answer::kAck;
+}
+
+Answer Responder::accessMemory(Stream& stream, const Packet& request, Bytes payload, Bytes& reply) {
+  uint32_t right = rightFor(request.operation);
+  if ((qp_.attributes().qp_access_flags & right) == 0) {
+    return refuse(Answer::kInvalidRequest, "the queue pair's access flags forbid the operation");
+  }
+  if (fetches(request.operation) && !qp_.dc() &&
+      request.fetchesInFlight > qp_.attributes().max_dest_rd_atomic) {
+    return refuse(Answer::kInvalidRequest, "more reads and atomics are in flight than max_dest_rd_atomic");
+  }
+  if (right == IBV_ACCESS_REMOTE_ATOMIC && request.remoteAddress % sizeof(uint64_t) != 0) {
+    return refuse(Answer::kInvalidRequest, "the atomic is misaligned");
+  }
+  // The key is checked for every part, so that deregistration stops a transfer. An empty one needs none.
+  uint8_t* memory = nullptr;
+  if (request.messageBytes != 0) {
+    memory = qp_.domain().find({request.remoteAddress, request.messageBytes, request.remoteKey}, right);
+    if (memory == nullptr) return refuse(Answer::kAccessError, "the remote key does not allow the access");
+    memory += request.offset;
+  }
+
+  if (request.operation == Operation::kRead) {
+    reply = {memory, request.partBytes};
+  } else if (request.operation == Operation::kWrite) {
+    bool notifies = request.hasImmediate && request.last();
+    if (Answer answer = notifies ? claimBuffer(stream) : Answer::kAck; answer != Answer::kAck) return answer;
+    std::ranges::copy(payload, memory);
+    if (notifies) deliver(stream, request, {});
+  } else {
+    atomicReply_ = applyAtomic(request, reinterpret_cast<uint64_t*>(memory));
+    reply = {reinterpret_cast<const uint8_t*>(&atomicReply_), sizeof(atomicReply_)};
+  }
+  return Answer::kAck;
+}
+
+Answer Responder::claimBuffer(Stream& stream) {
+  if (queue_ == nullptr) return refuse(Answer::kInvalidRequest, "the queue pair has no receive queue");
+  stream.buffer = queue_->take();
+  if (!stream.buffer) return Answer::kNotReady;
+  if (strikes(qp_.context().settings().failReceive)) {
+    return refuseBuffer(stream, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR, Answer::kOperationError);
+  }
+  return Answer::kAck;
+}
+
+void Responder::deliver(Stream& stream, const Packet& request, Bytes scattered) {
+  uint8_t kind = request.hasImmediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND;
+  if (request.operation == Operation::kWrite) kind = MLX5_CQE_RESP_WR_IMM;
+  qp_.completeReceive({.kind = kind,
+                       .solicited = request.solicited,
+                       .global = request.global,
+                       .wqeIndex = stream.buffer->index,
+                       .sourceLid = qp_.context().device().port().roce() ? uint16_t{0} : Port::kLid,
+                       .sourceQp = request.source,
+                       .length = request.messageBytes,
+                       .immediate = request.immediate,
+                       .scattered = scattered});
+  queue_->release(*stream.buffer);
+  stream.buffer.reset();
+}
+
+void Responder::failBuffer(Stream& stream, uint8_t syndrome) {
+  if (!stream.buffer) return;
+  qp_.completeReceive({.kind = MLX5_CQE_RESP_ERR, .syndrome = syndrome, .wqeIndex = stream.buffer->index});
+  queue_->release(*stream.buffer);
+  stream.buffer.reset();
+}
+
+// A bad request ends an RC connection on both sides. A DC target carries on.
+Answer Responder::refuse(Answer answer, const char* why) {
+  explain("QP %#x refused a request: %s", qp_.number(), why);
+  if (!qp_.dc()) qp_.fail(answer == Answer::kAccessError ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+  return answer;
+}
+
+Answer Responder::refuseBuffer(Stream& stream, uint8_t syndrome, Answer answer) {
+  explain("QP %#x: receive WQE %u failed with syndrome %#x", qp_.number(), stream.buffer->index, syndrome);
+  failBuffer(stream, syndrome);
+  if (!qp_.dc()) qp_.fail();
+  return answer;
+}
+
+}  // namespace nic

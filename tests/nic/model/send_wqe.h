@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "domain.h"
+
+namespace nic {
+
+class Port;
+
+/// The ring of 64-byte blocks that a client writes send WQEs to. Indices count blocks, modulo 65536.
+struct SendRing {
+  const uint8_t* blocks;
+  uint32_t blockCount;
+  uint32_t* record;
+
+  /// How far the device may read. The doorbell advances it.
+  uint16_t rung = 0;
+
+  uint16_t recorded() const { return readRecord(record); }
+
+  /// The whole blocks of the WQE that starts at `index`, unwrapped.
+  std::vector<uint8_t> copyWqe(uint16_t index) const;
+
+  /// Whether the ring still holds what copyWqe() returned.
+  bool holds(uint16_t index, Bytes wqe) const;
+};
+
+/// The size that a WQE's control segment declares.
+inline size_t declaredBytes(Bytes wqe) { return (wqe[7] & 0x3f) * size_t{16}; }
+
+enum class Operation : uint8_t { kNop, kSend, kWrite, kRead, kCompareSwap, kFetchAdd };
+
+/// Whether the answer carries data.
+inline bool fetches(Operation operation) { return operation >= Operation::kRead; }
+
+struct Destination {
+  uint32_t qpNumber = 0;
+  uint64_t dcKey = 0;
+  bool reachable = false;
+  bool global = false;
+
+  bool operator==(const Destination&) const = default;
+};
+
+/// A send WQE, decoded. Its inline segments point into `bytes`.
+struct SendWqe {
+  /// `dcPort` is given for a DC initiator, whose WQEs carry an address.
+  SendWqe(std::vector<uint8_t> wqe, const Port* dcPort);
+  SendWqe(SendWqe&&) = default;
+
+  std::vector<uint8_t> bytes;
+  const char* malformed = nullptr;  // Why it cannot be executed, if so.
+
+  uint16_t index;
+  uint32_t qpNumber;
+  uint8_t opcode;
+  Operation operation = Operation::kNop;
+  bool signalled;
+  bool solicited;
+  bool fenced;
+  bool hasImmediate;
+  uint32_t immediate;  // Stays big-endian.
+
+  Destination destination;
+  uint64_t remoteAddress = 0;
+  uint32_t remoteKey = 0;
+  uint64_t operand = 0;
+  uint64_t compare = 0;
+  std::vector<Segment> segments;
+  uint64_t length = 0;
+
+ private:
+  const char* decodeBody(const Port* dcPort);
+  const char* decodeData(Bytes rest);
+};
+
+}  // namespace nic

@@ -1,0 +1,93 @@
+#include "settings.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <string>
+
+#include "report.h"
+
+namespace nic {
+namespace {
+
+struct Definition {
+  std::string_view name;
+  uint64_t Settings::*field;
+  uint64_t max;
+  std::array<std::string_view, 3> words = {};  // Names for the values from 0 up.
+};
+
+constexpr uint64_t kLarge = uint64_t{1} << 40;
+
+constexpr Definition kDefinitions[] = {
+    {"doorbell", &Settings::checkRegisters, 1, {"record", "register"}},
+    {"registers", &Settings::registers, 2, {"spread", "shared", "none"}},
+    {"grace_ms", &Settings::graceMs, kLarge},
+    {"dc", &Settings::dc, 1, {"off", "on"}},
+    {"atomics", &Settings::atomics, 1, {"off", "on"}},
+    {"max_qps", &Settings::maxQps, 8192},
+    {"max_message_bytes", &Settings::maxMessageBytes, 1 << 30},
+    {"pin_limit_bytes", &Settings::pinLimitBytes, kLarge},
+    {"delay_us", &Settings::delayUs, kLarge},
+    {"bytes_per_second", &Settings::bytesPerSecond, kLarge},
+    {"hold", &Settings::hold, 1, {"off", "on"}},
+    {"srq_reorder", &Settings::srqReorder, 32768},
+    {"seed", &Settings::seed, UINT64_MAX},
+    {"fail_send", &Settings::failSend, kLarge},
+    {"syndrome", &Settings::syndrome, 0xff},
+    {"lose_ack", &Settings::loseAck, kLarge},
+    {"fail_receive", &Settings::failReceive, kLarge},
+    {"dead", &Settings::dead, 1, {"off", "on"}},
+    {"port", &Settings::portDown, 1, {"up", "down"}},
+    {"timeout_us", &Settings::timeoutUs, kLarge},
+    {"counter_start", &Settings::counterStart, 0xffffff},
+    {"log", &Settings::log, 2, {"off", "errors", "all"}},
+    {"violations", &Settings::countViolations, 1, {"exit", "count"}},
+};
+
+bool parse(const Definition& definition, std::string_view text, uint64_t& value) {
+  if (text.empty()) return false;
+  for (value = 0; value < definition.words.size(); ++value) {
+    if (definition.words[value] == text) return true;
+  }
+  bool hex = text.starts_with("0x");
+  const char* end = text.data() + text.size();
+  auto result = std::from_chars(text.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
+  return result.ec == std::errc() && result.ptr == end && value <= definition.max;
+}
+
+Settings fromEnvironment() {
+  constexpr std::string_view kPrefix = "NIC_MODEL_";
+  Settings settings;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    std::string_view text = *entry;
+    size_t equals = text.find('=');
+    if (!text.starts_with(kPrefix) || equals == std::string_view::npos) continue;
+    std::string name(text.substr(kPrefix.size(), equals - kPrefix.size()));
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    if (name == "dir" || name == "link") continue;  // These belong to tests/nic/run.
+    if (!settings.set(name, text.substr(equals + 1))) fatal("unknown setting or bad value: %s", *entry);
+  }
+  return settings;
+}
+
+}  // namespace
+
+bool Settings::set(std::string_view name, std::string_view value) {
+  for (const Definition& definition : kDefinitions) {
+    uint64_t number = 0;
+    if (definition.name != name || !parse(definition, value, number)) continue;
+    this->*definition.field = number;
+    return true;
+  }
+  return false;
+}
+
+Settings& defaultSettings() {
+  static Settings settings = fromEnvironment();
+  return settings;
+}
+
+}  // namespace nic

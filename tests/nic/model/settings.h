@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace nic {
+
+/// Modes and faults, described in docs/nic-model.md. Each context has its own copy.
+struct Settings {
+  enum Registers : uint64_t { kSpread, kShared, kNone };
+
+  uint64_t checkRegisters = 0;
+  uint64_t registers = kSpread;
+  uint64_t graceMs = 2000;
+  uint64_t dc = 1;
+  uint64_t atomics = 1;
+  uint64_t maxQps = 8192;
+  uint64_t maxMessageBytes = 1 << 30;
+  uint64_t pinLimitBytes = 0;
+
+  uint64_t delayUs = 0;
+  uint64_t bytesPerSecond = 0;
+  uint64_t hold = 0;
+  uint64_t srqReorder = 0;
+  uint64_t seed = 1;
+  uint64_t failSend = 0;
+  uint64_t syndrome = 0x15;
+  uint64_t loseAck = 0;
+  uint64_t failReceive = 0;
+  uint64_t dead = 0;
+  uint64_t portDown = 0;
+  uint64_t timeoutUs = 0;
+  uint64_t counterStart = 0;
+
+  uint64_t log = 0;
+  uint64_t countViolations = 0;
+
+  /// Returns false, and changes nothing, for an unknown name or a value out of range.
+  bool set(std::string_view name, std::string_view value);
+
+  /// Whether the context neither sends nor answers.
+  bool cutOff() const { return dead != 0 || portDown != 0; }
+};
+
+/// What new contexts start with. The first call reads the environment, and exits if that is wrong.
+Settings& defaultSettings();
+
+/// Counts down a fault that strikes the Nth time, and says whether this is that time.
+inline bool strikes(uint64_t& countdown) { return countdown != 0 && --countdown == 0; }
+
+}  // namespace nic
