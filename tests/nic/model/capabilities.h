@@ -12,7 +12,7 @@ class Port;
 struct Settings;
 
 inline constexpr uint32_t kMaxQueueEntries = 32768;
-inline constexpr uint32_t kMaxCqEntries = 1 << 22;
+inline constexpr uint32_t kMaxCqEntries = 1 << 20;
 inline constexpr uint32_t kMaxReceiveSegments = 31;
 inline constexpr uint8_t kMaxFetches = 16;
 

@@ -26,6 +26,18 @@ typename Table::mapped_type removeUnused(Table& table, uint32_t handle) {
   return std::move(table.extract(handle).mapped());
 }
 
+// The extended command has the plain one's fields, less the reply address, and then options of its own.
+ib_uverbs_create_qp qpRequest(Command& command) {
+  if (!command.extended()) return command.request<ib_uverbs_create_qp>();
+  auto extended = command.request<ib_uverbs_ex_create_qp>();
+  require(extended.comp_mask == 0 && extended.create_flags == 0, EOPNOTSUPP,
+          "creation flags are not modelled");
+  ib_uverbs_create_qp plain{};
+  std::memcpy(reinterpret_cast<uint8_t*>(&plain) + sizeof(plain.response), &extended,
+              sizeof(plain) - sizeof(plain.response));
+  return plain;
+}
+
 QueuePair::Type typeOf(const ib_uverbs_create_qp& request, uint32_t flags, const Settings& settings) {
   if (request.qp_type == IBV_QPT_RC) return QueuePair::Type::kRc;
   require(request.qp_type == IBV_QPT_DRIVER, EOPNOTSUPP, "only RC and DC are modelled");
@@ -89,6 +101,7 @@ void Context::execute(Command& command) {
           removeUnused(srqs_, command.request<ib_uverbs_destroy_srq>().srq_handle)->eventsReported());
 
     case IB_USER_VERBS_CMD_CREATE_QP:
+    case IB_USER_VERBS_CMD_CREATE_QP | kExtended:
       return createQp(command);
     case IB_USER_VERBS_CMD_MODIFY_QP:
     case IB_USER_VERBS_CMD_MODIFY_QP | kExtended:
@@ -210,7 +223,7 @@ void Context::modifySrq(Command& command) {
 void Context::createQp(Command& command) {
   constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SCATTER_CQE | MLX5_QP_FLAG_ALLOW_SCATTER_CQE |
                                    MLX5_QP_FLAG_BFREG_INDEX | MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI;
-  auto request = command.request<ib_uverbs_create_qp>();
+  ib_uverbs_create_qp request = qpRequest(command);
   auto driver = command.driverRequest<mlx5_ib_create_qp>();
   QueuePair::Type type = typeOf(request, driver.flags, settings_);
   require((driver.flags & ~kKnownFlags) == 0, EOPNOTSUPP, "a creation flag is not modelled");

@@ -44,6 +44,7 @@ void SendRegister::detach(SendRing& ring) {
     // Its last writes may have hidden those of others, and cannot be explained once it has gone.
     while (!look()) {
     }
+    checkContent();
     accept();
     lastCopy_ = {};
   }
@@ -91,19 +92,13 @@ bool SendRegister::explains(size_t word, uint64_t value, const Wqe* except) cons
 
 // Whatever has changed past the first word of a half must come from a WQE.
 bool SendRegister::checkContent() const {
-  if (!blueFlame_) {
-    if (std::equal(current_[0].begin() + 1, current_[0].end(), accepted_[0].begin() + 1) &&
-        current_[1] == accepted_[1]) {
-      return true;
-    }
-    violation("more than a doorbell was written to a register without BlueFlame");
-    return false;
-  }
   for (size_t half = 0; half < 2; ++half) {
     for (size_t word = 1; word < current_[half].size(); ++word) {
       uint64_t value = current_[half][word];
-      if (value == accepted_[half][word] || explains(word, value, nullptr)) continue;
-      violation("byte %zu of a BlueFlame copy differs from the WQE in the ring", word * 8);
+      if (value == accepted_[half][word] || (blueFlame_ && explains(word, value, nullptr))) continue;
+      violation(
+          "byte %zu of a BlueFlame copy %s", word * 8,
+          blueFlame_ ? "differs from the WQE in the ring" : "went to a register that takes only doorbells");
       return false;
     }
   }

@@ -34,7 +34,8 @@ class SendRegister {
  public:
   static constexpr size_t kHalfBytes = 256;
 
-  /// `memory` is null where doorbell records are taken on trust. Without `blueFlame` it has eight bytes.
+  /// `memory` is null where doorbell records are taken on trust. Without `blueFlame`, each half takes
+  /// only eight bytes.
   SendRegister(const uint8_t* memory, bool blueFlame) : memory_(memory), blueFlame_(blueFlame) {}
 
   void attach(SendRing& ring);

@@ -121,7 +121,7 @@ bool Fabric::receive(Receiver& receiver) {
       eventfd_t ignored = 0;
       eventfd_read(fd, &ignored);
     } else if (fd == listener_.get()) {
-      while (Fd accepted{accept4(fd, nullptr, nullptr, kSocketFlags)}) addLink(std::move(accepted));
+      callersWaiting_ = true;
     } else if (Link& link = links_.at(fd); fill(link)) {
       deliver(link, receiver);
     } else {
@@ -130,6 +130,11 @@ bool Fabric::receive(Receiver& receiver) {
       receiver.onLinkLost(link);
       links_.erase(fd);
     }
+  }
+  if (callersWaiting_) {
+    while (Fd accepted{accept4(listener_.get(), nullptr, nullptr, kSocketFlags)})
+      addLink(std::move(accepted));
+    callersWaiting_ = errno != EAGAIN;  // Out of descriptors, perhaps.
   }
   return any;
 }

@@ -67,6 +67,7 @@ class Fabric {
   Fd poller_;
   Fd waker_;
   Fd listener_;
+  bool callersWaiting_ = false;
   Link self_;
   std::map<int, Link> links_;  // By descriptor.
   std::map<uint32_t, Link*> dialled_;

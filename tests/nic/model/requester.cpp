@@ -53,7 +53,11 @@ Requester::Requester(QueuePair& qp, const SendRing& ring, SendRegister& doorbell
 Requester::~Requester() { reset(); }
 
 void Requester::start() {
-  if (ring_.recorded() != fetched_) violation("QP %#x was rung before it was ready to send", qp_.number());
+  if (ring_.recorded() != fetched_) {
+    violation("QP %#x was rung before it was ready to send", qp_.number());
+    broken_ = true;
+    return;
+  }
   psn_ = qp_.attributes().sq_psn;
   epoch_ = newEpoch();
   doorbell_.attach(ring_);
@@ -62,6 +66,7 @@ void Requester::start() {
 void Requester::flush() {
   abortMessage();
   rewind();
+  nextOffset_ = 0;
   while (!queue_.empty()) complete(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
   doorbell_.attach(ring_);
 }
@@ -291,12 +296,11 @@ void Requester::rewind() {
 
 // Lets a DC target give back the buffer of a message that will never end.
 void Requester::abortMessage() {
-  if (!qp_.dc() || queue_.empty() || nextOffset_ == 0) return;
+  if (!qp_.dc() || (inFlight_.empty() && nextOffset_ == 0)) return;
   if (Fabric::Link* link = qp_.context().device().fabric().linkTo(nodeOf(destination_.qpNumber))) {
     link->send({.kind = Packet::Kind::kAbort, .source = qp_.number(), .destination = destination_.qpNumber},
                {});
   }
-  nextOffset_ = 0;
 }
 
 void Requester::complete(uint8_t syndrome, Bytes scattered) {
@@ -323,7 +327,6 @@ void Requester::complete(uint8_t syndrome, Bytes scattered) {
 
 void Requester::fail(uint8_t syndrome) {
   explain("QP %#x: WQE %u failed with syndrome %#x", qp_.number(), queue_.front().index, syndrome);
-  abortMessage();
   complete(syndrome);
   qp_.fail();
 }

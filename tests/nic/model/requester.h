@@ -57,9 +57,9 @@ class Requester {
   QueuePair& qp_;
   SendRing ring_;
   SendRegister& doorbell_;
-  uint16_t fetched_;   // The next block to read.
-  uint16_t reported_;  // Blocks before this are free again, since a CQE has covered them.
-  bool broken_ = false;
+  uint16_t fetched_;     // The next block to read.
+  uint16_t reported_;    // Blocks before this are free again, since a CQE has covered them.
+  bool broken_ = false;  // After a violation, nothing more is fetched.
 
   std::deque<Work> queue_;
   size_t next_ = 0;  // The next part is of this WQE, at this offset.
