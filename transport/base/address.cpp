@@ -1,0 +1,83 @@
+#include <errand/transport/base/address.h>
+
+#include <errand/transport/base/text.h>
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+
+namespace errand::detail {
+namespace {
+
+constexpr size_t kMaxUnixPathBytes = 107;
+
+Error bad(std::string_view text, std::string_view expected) {
+  return {ErrorCode::InvalidArgument, concat("bad address \"", printable(text), "\": expected ", expected)};
+}
+
+bool isHostName(std::string_view host) {
+  return host.size() <= 253 && host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") == host.npos;
+}
+
+bool isLiteral(int family, const std::string& host) {
+  in6_addr parsed{};
+  return host.find('\0') == host.npos && inet_pton(family, host.c_str(), &parsed) == 1;
+}
+
+Result<Address> parseUnix(std::string_view text, std::string_view path) {
+  if (path.empty() || path == "@" || path.size() > kMaxUnixPathBytes || path.find('\0') != path.npos) {
+    return bad(text, concat("a socket path of 1 to ", kMaxUnixPathBytes, " bytes"));
+  }
+  return Address{std::string(path), 0, true};
+}
+
+}  // namespace
+
+Result<Address> Address::parse(std::string_view text) {
+  std::string_view rest = trim(text);
+  if (lowerCase(rest.substr(0, 5)) == "unix:") return parseUnix(text, rest.substr(5));
+  if (rest.starts_with('/') || rest.starts_with("./")) return parseUnix(text, rest);
+
+  const size_t colon = rest.rfind(':');
+  if (colon == rest.npos || rest.ends_with(']') || rest.find("://") != rest.npos) {
+    return bad(text, "HOST:PORT, [IPV6]:PORT or unix:PATH");
+  }
+  Address address;
+  const std::string_view port = trim(rest.substr(colon + 1));
+  const auto [end, problem] = std::from_chars(port.data(), port.data() + port.size(), address.port);
+  if (problem != std::errc() || end != port.data() + port.size()) return bad(text, "a port from 0 to 65535");
+
+  const std::string_view host = trim(rest.substr(0, colon));
+  if (host.starts_with('[') && host.ends_with(']')) {
+    address.host = host.substr(1, host.size() - 2);
+    const size_t zone = std::min(address.host.find('%'), address.host.size());
+    if (!isLiteral(AF_INET6, address.host.substr(0, zone)))
+      return bad(text, "an IPv6 address in the brackets");
+    if (zone < address.host.size() && !isHostName(lowerCase(address.host.substr(zone + 1)))) {
+      return bad(text, "an interface name after the %");
+    }
+    return address;
+  }
+  if (host.find(':') != host.npos) return bad(text, "brackets around an IPv6 address, as in [::1]:7000");
+  if (host != "*") address.host = lowerCase(host);
+  if (!isHostName(address.host)) return bad(text, "a host name or an IP address before the port");
+  const bool numeric = !address.host.empty() && address.host.find_first_not_of("0123456789.") == host.npos;
+  if (numeric && !isLiteral(AF_INET, address.host)) return bad(text, "an IPv4 address such as 127.0.0.1");
+  return address;
+}
+
+Result<Address> Address::parsePeer(std::string_view text) {
+  auto address = parse(text);
+  if (!address || address->isUnix) return address;
+  if (address->host.empty()) return bad(text, "a host before the port");
+  if (address->port == 0) return bad(text, "a port from 1 to 65535");
+  return address;
+}
+
+std::string Address::toString() const {
+  if (isUnix) return concat("unix:", host);
+  return host.find(':') == host.npos ? concat(host, ":", port) : concat("[", host, "]:", port);
+}
+
+}  // namespace errand::detail

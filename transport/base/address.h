@@ -1,0 +1,24 @@
+#pragma once
+
+#include <errand/transport/base/error.h>
+
+#include <string>
+#include <string_view>
+
+namespace errand::detail {
+
+/// Where a node listens: `host:port`, `[v6]:port`, or `unix:PATH` (`unix:@NAME` is abstract).
+struct Address {
+  std::string host;  ///< A name or a literal, without brackets; or the path. Empty is every interface.
+  uint16_t port = 0;
+  bool isUnix = false;
+
+  /// The error quotes the text and says what was expected.
+  static Result<Address> parse(std::string_view text);
+  /// As `parse`, but for an address to connect to, which needs a host and a port other than 0.
+  static Result<Address> parsePeer(std::string_view text);
+
+  std::string toString() const;
+};
+
+}  // namespace errand::detail

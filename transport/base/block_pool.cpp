@@ -1,0 +1,15 @@
+#include <errand/transport/base/block_pool.h>
+
+namespace errand::detail {
+
+BlockPool::~BlockPool() {
+  for (size_t sizeBytes = kMinBytes; sizeBytes <= kMaxPooledBytes; sizeBytes *= 2) {
+    while (std::byte* block = tryTake(sizeBytes)) deallocate(block);
+  }
+}
+
+std::byte* BlockPool::allocate(size_t sizeBytes) {
+  return static_cast<std::byte*>(::operator new(capacityFor(sizeBytes)));
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <errand/transport/base/types.h>
+
+#include <bit>
+#include <new>
+#include <utility>
+
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace errand::detail {
+
+/// Keeps freed heap blocks, in powers of two, so that steady traffic allocates nothing. Blocks are
+/// interchangeable between pools, and with `allocate` and `deallocate`.
+class BlockPool : Immovable {
+ public:
+  static constexpr size_t kMaxPooledBytes = 128 << 10;
+
+  BlockPool() = default;
+  ~BlockPool();
+
+  /// The usable size of a block taken for `sizeBytes`.
+  static constexpr size_t capacityFor(size_t sizeBytes) {
+    return sizeBytes > kMaxPooledBytes ? sizeBytes : kMinBytes << classOf(sizeBytes);
+  }
+  static std::byte* allocate(size_t sizeBytes);
+  static void deallocate(void* block) { ::operator delete(block); }
+
+  /// A kept block, with its first word cleared and the rest as it was given back; or null.
+  std::byte* tryTake(size_t sizeBytes) {
+    if (sizeBytes > kMaxPooledBytes) return nullptr;
+    Shelf& shelf = shelves_[classOf(sizeBytes)];
+    Free* block = shelf.first;
+    if (block == nullptr) return nullptr;
+    guard(block, capacityFor(sizeBytes), false);
+    shelf.first = std::exchange(block->next, nullptr);
+    shelf.keptBytes -= capacityFor(sizeBytes);
+    return reinterpret_cast<std::byte*>(block);
+  }
+
+  std::byte* take(size_t sizeBytes) {
+    std::byte* block = tryTake(sizeBytes);
+    return block != nullptr ? block : allocate(sizeBytes);
+  }
+
+  /// `sizeBytes` is what the block was taken for, or its capacity.
+  void give(void* block, size_t sizeBytes) {
+    if (sizeBytes > kMaxPooledBytes) return deallocate(block);
+    Shelf& shelf = shelves_[classOf(sizeBytes)];
+    if (shelf.keptBytes >= kShelfBytes) return deallocate(block);
+    shelf.first = ::new (block) Free{shelf.first};
+    shelf.keptBytes += capacityFor(sizeBytes);
+    guard(block, capacityFor(sizeBytes), true);
+  }
+
+  template <class T, class... Args>
+  T* make(Args&&... args) {
+    return ::new (take(sizeof(T))) T(std::forward<Args>(args)...);
+  }
+  template <class T>
+  void destroy(T* object) {
+    object->~T();
+    give(object, sizeof(T));
+  }
+
+ private:
+  static constexpr size_t kMinBytes = 64;
+  static constexpr size_t kShelfBytes = 16 << 20;
+  struct Free {
+    Free* next;
+  };
+  struct Shelf {
+    Free* first = nullptr;
+    size_t keptBytes = 0;
+  };
+
+  static constexpr size_t classOf(size_t sizeBytes) {
+    return sizeBytes <= kMinBytes ? 0 : std::bit_width((sizeBytes - 1) / kMinBytes);
+  }
+
+  // Lets AddressSanitizer see use after free. The link stays readable for the leak checker.
+  static void guard([[maybe_unused]] void* block, [[maybe_unused]] size_t sizeBytes,
+                    [[maybe_unused]] bool on) {
+#if defined(__SANITIZE_ADDRESS__)
+    (on ? __asan_poison_memory_region : __asan_unpoison_memory_region)(static_cast<Free*>(block) + 1,
+                                                                       sizeBytes - sizeof(Free));
+#endif
+  }
+
+  Shelf shelves_[std::bit_width(kMaxPooledBytes / kMinBytes)];
+};
+
+/// Owns a block until it goes back to its pool, which must outlive it.
+class Block {
+ public:
+  Block() = default;
+  Block(BlockPool& pool, size_t sizeBytes)
+      : pool_(&pool), data_(pool.take(sizeBytes)), sizeBytes_(sizeBytes) {}
+  Block(Block&& other) noexcept { *this = std::move(other); }
+  Block& operator=(Block&& other) noexcept {
+    reset();
+    pool_ = other.pool_;
+    data_ = std::exchange(other.data_, nullptr);
+    sizeBytes_ = std::exchange(other.sizeBytes_, 0);
+    return *this;
+  }
+  ~Block() { reset(); }
+
+  void reset() {
+    if (data_ != nullptr) pool_->give(std::exchange(data_, nullptr), std::exchange(sizeBytes_, 0));
+  }
+  std::byte* data() const { return data_; }
+  size_t size() const { return sizeBytes_; }
+  MutableBytes bytes() const { return {data_, sizeBytes_}; }
+
+ private:
+  BlockPool* pool_ = nullptr;
+  std::byte* data_ = nullptr;
+  size_t sizeBytes_ = 0;
+};
+
+}  // namespace errand::detail

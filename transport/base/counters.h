@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+namespace errand {
+
+/// What a node or worker has done since it started. Later releases add fields.
+struct Counters {
+  /// Frames of every kind, the handshake apart.
+  uint64_t framesSent = 0;
+  uint64_t framesReceived = 0;
+
+  /// Messages sent, by protocol.
+  uint64_t shortMessages = 0;       ///< Eager, inline in the link's descriptor or ring.
+  uint64_t bcopyMessages = 0;       ///< Eager, packed into the link's buffer.
+  uint64_t zcopyMessages = 0;       ///< Eager, from the caller's memory.
+  uint64_t fragmentedMessages = 0;  ///< Those of the above that took more than one frame.
+  uint64_t rendezvousMessages = 0;  ///< With a payload or a bulk field that the receiver fetches.
+
+  /// Rendezvous bytes received, by how they came.
+  uint64_t bytesBorrowed = 0;     ///< Used in the peer's own Buffer, with no copy.
+  uint64_t bytesMapped = 0;       ///< One memcpy from the peer's Buffer.
+  uint64_t bytesProcessRead = 0;  ///< process_vm_readv.
+  uint64_t bytesPlaced = 0;       ///< Read from a socket straight into their destination.
+  uint64_t bytesStaged = 0;       ///< Copied out of a ring or a receive buffer.
+
+  /// System calls made to move frames or to wait for them.
+  uint64_t streamReads = 0;
+  uint64_t streamWrites = 0;
+  uint64_t kernelPolls = 0;
+  uint64_t wakeUpsSent = 0;
+  /// Times that the loop went to sleep, or told its host that it may.
+  uint64_t sleeps = 0;
+
+  /// Exceptions that escaped from callbacks. Each is also logged.
+  uint64_t callbackExceptions = 0;
+};
+
+}  // namespace errand

@@ -1,0 +1,93 @@
+#include <errand/transport/base/error.h>
+
+#include <errand/transport/base/text.h>
+
+#include <cerrno>
+#include <iterator>
+#include <system_error>
+
+namespace errand {
+namespace {
+
+constexpr std::string_view kCodeNames[] = {
+    "Failed",        "Cancelled",       "DeadlineExceeded", "Disconnected", "Overloaded", "TooLarge",
+    "Unimplemented", "NotFound",        "InvalidArgument",  "Deadlock",     "Declined",   "Protocol",
+    "Stale",         "PermissionDenied"};
+
+ErrorCode codeOf(int errnoValue) {
+  switch (errnoValue) {
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+    case ENOBUFS:
+    case ENOSPC:
+    case EAGAIN:
+      return ErrorCode::Overloaded;
+    case EPERM:
+    case EACCES:
+      return ErrorCode::PermissionDenied;
+    case ECONNREFUSED:
+    case ECONNRESET:
+    case EPIPE:
+    case ETIMEDOUT:
+    case EHOSTUNREACH:
+    case ENETUNREACH:
+    case ENOTCONN:
+      return ErrorCode::Disconnected;
+    default:
+      return ErrorCode::Failed;
+  }
+}
+
+}  // namespace
+
+std::string_view toString(ErrorCode code) {
+  return kCodeNames[static_cast<size_t>(detail::errorCodeFromWire(static_cast<uint8_t>(code))) - 1];
+}
+
+std::string_view toString(Delivery delivery) {
+  if (delivery == Delivery::NotDelivered) return "NotDelivered";
+  return delivery == Delivery::Delivered ? "Delivered" : "Unknown";
+}
+
+Error::Error(ErrorCode code, std::string message, Delivery delivery)
+    : facts_(std::make_shared<Facts>(Facts{code, delivery, std::move(message)})) {}
+
+Error Error::withDelivery(Delivery delivery) const {
+  return delivery == facts_->delivery ? *this : Error(code(), message(), delivery);
+}
+
+Error Error::withContext(std::string_view context) const {
+  return {code(), detail::concat(context, ": ", message()), delivery()};
+}
+
+namespace detail {
+
+void raise(const Error& error) { throw Exception(error); }
+
+void raiseMisuse(const char* message) { throw Exception(ErrorCode::InvalidArgument, message); }
+
+Error systemError(std::string_view action, int errnoValue) {
+  return {codeOf(errnoValue), concat(action, ": ", std::generic_category().message(errnoValue))};
+}
+
+Error currentExceptionAsError() {
+  try {
+    throw;
+  } catch (const Exception& exception) {
+    return exception.error();
+  } catch (const std::bad_alloc&) {
+    return {ErrorCode::Overloaded, "out of memory"};
+  } catch (const std::exception& exception) {
+    return {ErrorCode::Failed, exception.what()};
+  } catch (...) {
+    return {ErrorCode::Failed, "an exception of unknown type"};
+  }
+}
+
+ErrorCode errorCodeFromWire(uint8_t code) {
+  return code >= 1 && code <= std::size(kCodeNames) ? static_cast<ErrorCode>(code) : ErrorCode::Failed;
+}
+
+}  // namespace detail
+}  // namespace errand

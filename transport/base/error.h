@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace errand {
+
+/// Kinds of failure, chosen by what the caller should do next. The numbers go on the wire.
+enum class ErrorCode : uint8_t {
+  Failed = 1,             ///< The handler or the operation failed; the message says how.
+  Cancelled = 2,          ///< Somebody cancelled it.
+  DeadlineExceeded = 3,   ///< It ran out of time.
+  Disconnected = 4,       ///< The peer is unreachable, gone, frozen or shutting down.
+  Overloaded = 5,         ///< A queue is full or a resource is short; try again later.
+  TooLarge = 6,           ///< It exceeds a size limit, and would again.
+  Unimplemented = 7,      ///< The peer lacks the method or the feature.
+  NotFound = 8,           ///< Nothing has that name.
+  InvalidArgument = 9,    ///< A bad option, address or use of the API.
+  Deadlock = 10,          ///< It would wait for itself.
+  Declined = 11,          ///< The receiver did not want the data.
+  Protocol = 12,          ///< The peer broke the protocol or speaks no common version.
+  Stale = 13,             ///< The reference or key names something that no longer exists.
+  PermissionDenied = 14,  ///< The peer or the system does not allow it.
+};
+
+/// What is known about a failed call or message.
+enum class Delivery : uint8_t {
+  NotDelivered,  ///< Never sent, or explicitly refused: it is safe to send again.
+  Unknown,       ///< Sent, with no word back. It may have run.
+  Delivered,     ///< Admitted by the receiver, though perhaps not run.
+};
+
+std::string_view toString(ErrorCode code);
+std::string_view toString(Delivery delivery);
+
+template <class T>
+class Result;
+
+/// An immutable description of a failure. Cheap to copy.
+class Error {
+ public:
+  Error(ErrorCode code, std::string message, Delivery delivery = Delivery::NotDelivered);
+
+  ErrorCode code() const { return facts_->code; }
+  Delivery delivery() const { return facts_->delivery; }
+  const std::string& message() const { return facts_->message; }
+
+  Error withDelivery(Delivery delivery) const;
+  /// The same error, reading "`context`: message".
+  Error withContext(std::string_view context) const;
+
+ private:
+  template <class T>
+  friend class Result;
+  struct Facts {
+    ErrorCode code;
+    Delivery delivery;
+    std::string message;
+  };
+  Error() = default;
+
+  std::shared_ptr<const Facts> facts_;
+};
+
+/// Carries an Error. Thrown from a handler, it fails the call with the error's code.
+class Exception : public std::exception {
+ public:
+  explicit Exception(Error error) : error_(std::move(error)) {}
+  Exception(ErrorCode code, std::string message) : error_(code, std::move(message)) {}
+
+  const Error& error() const { return error_; }
+  const char* what() const noexcept override { return error_.message().c_str(); }
+
+ private:
+  Error error_;
+};
+
+namespace detail {
+[[noreturn]] void raise(const Error& error);
+[[noreturn]] void raiseMisuse(const char* message);
+/// "`action`: " and the text for `errnoValue`, with the code that suits it.
+Error systemError(std::string_view action, int errnoValue);
+/// What the exception that is being handled amounts to.
+Error currentExceptionAsError();
+/// Codes from a newer peer read as Failed.
+ErrorCode errorCodeFromWire(uint8_t code);
+}  // namespace detail
+
+/// Success, or an Error.
+template <>
+class [[nodiscard]] Result<void> {
+ public:
+  Result() = default;
+  Result(Error error) : error_(std::move(error)) {}
+
+  bool ok() const { return error_.facts_ == nullptr; }
+  explicit operator bool() const { return ok(); }
+  /// Throws the error, if there is one, as an Exception.
+  void value() const {
+    if (!ok()) detail::raise(error_);
+  }
+  const Error& error() const {
+    if (ok()) detail::raiseMisuse("error() was asked of a result that succeeded");
+    return error_;
+  }
+
+ private:
+  Error error_;
+};
+
+using Status = Result<void>;
+
+/// A value, or an Error. Reaching for the value of a failed result throws the error as an Exception.
+template <class T>
+class [[nodiscard]] Result {
+ public:
+  Result(T&& value) : value_(std::move(value)) {}
+  Result(const T& value) : value_(value) {}
+  Result(Error error) : status_(std::move(error)) {}
+  template <class... Args>
+  explicit Result(std::in_place_t, Args&&... args) : value_(std::in_place, std::forward<Args>(args)...) {}
+
+  bool ok() const { return value_.has_value(); }
+  explicit operator bool() const { return ok(); }
+  const Error& error() const { return status_.error(); }
+  const Status& status() const { return status_; }
+
+  T& value() & { return checked(*this); }
+  const T& value() const& { return checked(*this); }
+  T value() && { return std::move(checked(*this)); }
+  T& operator*() & { return value(); }
+  const T& operator*() const& { return value(); }
+  T operator*() && { return std::move(checked(*this)); }
+  T* operator->() { return &value(); }
+  const T* operator->() const { return &value(); }
+
+ private:
+  template <class Self>
+  static auto& checked(Self& self) {
+    if (!self.value_) detail::raise(self.status_.error());
+    return *self.value_;
+  }
+
+  std::optional<T> value_;
+  Status status_;
+};
+
+}  // namespace errand

@@ -1,0 +1,211 @@
+#include <errand/transport/base/options.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/base/transport_names.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <variant>
+
+namespace errand {
+namespace {
+
+using namespace detail;
+using namespace std::chrono_literals;
+
+// Each kind of option can `set` a field from text, `show` it, and `check` it.
+
+Error expected(std::string_view what, std::string_view got) {
+  return {ErrorCode::InvalidArgument, concat("expected ", what, ", got \"", printable(got), "\"")};
+}
+
+template <class T>
+Status assign(T& field, Result<T> parsed) {
+  if (parsed) field = *parsed;
+  return parsed.status();
+}
+
+struct Number {
+  uint64_t Options::*field;
+  uint64_t least, most;
+  bool inBytes = false;
+  bool powerOfTwo = false;
+
+  std::string text(uint64_t value) const {
+    for (auto [shift, unit] : {std::pair{40, "TiB"}, {30, "GiB"}, {20, "MiB"}, {10, "KiB"}}) {
+      if (inBytes && value != 0 && std::countr_zero(value) >= shift) return concat(value >> shift, unit);
+    }
+    return concat(value);
+  }
+  Status set(Options& options, std::string_view value) const {
+    return assign(options.*field, inBytes ? parseBytes(value) : parseCount(value));
+  }
+  std::string show(const Options& options) const { return text(options.*field); }
+  Status check(const Options& options) const {
+    const uint64_t value = options.*field;
+    if (value >= least && value <= most && (!powerOfTwo || std::has_single_bit(value))) return {};
+    return expected(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
+                    text(value));
+  }
+};
+
+struct Time {
+  Duration Options::*field;
+  Duration least;
+  bool mayBeForever = true;
+
+  Status set(Options& options, std::string_view value) const {
+    return assign(options.*field, parseDuration(value));
+  }
+  std::string show(const Options& options) const { return formatDuration(options.*field); }
+  Status check(const Options& options) const {
+    if (options.*field == kForever && !mayBeForever) return expected("a finite time", show(options));
+    return options.*field >= least ? Status()
+                                   : expected(concat("at least ", formatDuration(least)), show(options));
+  }
+};
+
+struct Switch {
+  bool Options::*field;
+
+  Status set(Options& options, std::string_view value) const {
+    return assign(options.*field, parseSwitch(value));
+  }
+  std::string show(const Options& options) const { return options.*field ? "on" : "off"; }
+  static Status check(const Options&) { return {}; }
+};
+
+/// An enum, whose values are named in order.
+template <class Enum>
+struct Choice {
+  Enum Options::*field;
+  std::string_view names;
+
+  Status set(Options& options, std::string_view value) const {
+    const auto list = splitList(names);
+    const auto found = std::find(list.begin(), list.end(), lowerCase(trim(value)));
+    if (found == list.end()) return expected(concat("one of ", names), value);
+    options.*field = static_cast<Enum>(found - list.begin());
+    return {};
+  }
+  std::string show(const Options& options) const {
+    return splitList(names).at(static_cast<size_t>(options.*field));
+  }
+  static Status check(const Options&) { return {}; }
+};
+
+struct TransportList {
+  static Status set(Options& options, std::string_view value) {
+    options.transports = lowerCase(trim(value));
+    return {};
+  }
+  static std::string show(const Options& options) { return options.transports; }
+  static Status check(const Options& options) {
+    const auto wanted = transportNames(options.transports);
+    const auto known = splitList(kTransportNames);
+    const auto isKnown = [&](const std::string& name) {
+      return std::count(known.begin(), known.end(), name) > 0;
+    };
+    if (!wanted.empty() && std::all_of(wanted.begin(), wanted.end(), isKnown)) return {};
+    return expected(concat("auto, or a list from ", kTransportNames), options.transports);
+  }
+};
+
+struct Option {
+  std::string_view name;
+  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList> kind;
+
+  Status check(const Options& options) const {
+    return std::visit([&](const auto& k) { return k.check(options); }, kind);
+  }
+  /// Changes nothing if the value is bad.
+  Status set(Options& options, std::string_view value) const {
+    Options changed = options;
+    Status status = std::visit([&](const auto& k) { return k.set(changed, value); }, kind);
+    if (status) status = check(changed);
+    if (status) options = std::move(changed);
+    return status;
+  }
+  std::string variable() const {
+    std::string text = "ERRAND_";
+    for (const char c : name) {
+      if (c >= 'A' && c <= 'Z') text += '_';
+      text += c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
+    }
+    return text;
+  }
+};
+
+constexpr uint64_t kKiB = 1ULL << 10, kMiB = 1ULL << 20, kGiB = 1ULL << 30, kTiB = 1ULL << 40;
+constexpr uint64_t kMany = 1ULL << 30;
+
+constexpr Option kOptions[] = {
+    {"transports", TransportList{}},
+    {"waiting", Choice<Waiting>{&Options::waiting, "adaptive, spin, sleep"}},
+    {"spinTime", Time{&Options::spinTime, 0ns, false}},
+    {"callTimeout", Time{&Options::callTimeout, 1us}},
+    {"connectTimeout", Time{&Options::connectTimeout, 1ms, false}},
+    {"peerTimeout", Time{&Options::peerTimeout, 4ms}},
+    {"progressTimeout", Time{&Options::progressTimeout, 1ms}},
+    {"graceTime", Time{&Options::graceTime, 1ms, false}},
+    {"rendezvousBytes", Number{&Options::rendezvousBytes, 0, kTiB, true}},
+    {"streamedRendezvousBytes", Number{&Options::streamedRendezvousBytes, 0, kTiB, true}},
+    {"zeroCopyBytes", Number{&Options::zeroCopyBytes, 0, kTiB, true}},
+    {"maxMessageBytes", Number{&Options::maxMessageBytes, kKiB, 4 * kGiB, true}},
+    {"maxBulkBytes", Number{&Options::maxBulkBytes, kKiB, 1024 * kTiB, true}},
+    {"windowCalls", Number{&Options::windowCalls, 1, kMiB}},
+    {"windowBytes", Number{&Options::windowBytes, kKiB, kTiB, true}},
+    {"maxQueuedCalls", Number{&Options::maxQueuedCalls, 1, kMany}},
+    {"maxQueuedBytes", Number{&Options::maxQueuedBytes, kKiB, kTiB, true}},
+    {"maxMailboxCalls", Number{&Options::maxMailboxCalls, 1, kMany}},
+    {"maxMailboxBytes", Number{&Options::maxMailboxBytes, kKiB, kTiB, true}},
+    {"maxActorsPerConnection", Number{&Options::maxActorsPerConnection, 1, 16 * kMiB}},
+    {"maxOpenReplies", Number{&Options::maxOpenReplies, 1, kMany}},
+    {"maxConnections", Number{&Options::maxConnections, 1, kMany}},
+    {"maxHandshakes", Number{&Options::maxHandshakes, 1, kMany}},
+    {"creditBytes", Number{&Options::creditBytes, 256 * kKiB, 16 * kGiB, true}},
+    {"streamWindowBytes", Number{&Options::streamWindowBytes, 4 * kKiB, 16 * kGiB, true}},
+    {"maxBufferBytes", Number{&Options::maxBufferBytes, kMiB, 16 * kTiB, true}},
+    {"bufferCacheBytes", Number{&Options::bufferCacheBytes, 0, kTiB, true}},
+    {"shmRingBytes", Number{&Options::shmRingBytes, 64 * kKiB, 64 * kMiB, true, true}},
+    {"shmAcrossUsers", Switch{&Options::shmAcrossUsers}},
+    {"shmProcessRead", Switch{&Options::shmProcessRead}},
+};
+
+}  // namespace
+
+Status Options::set(std::string_view name, std::string_view value) {
+  const std::string wanted = lowerCase(trim(name));
+  for (const Option& option : kOptions) {
+    if (lowerCase(option.name) != wanted && lowerCase(option.variable()) != wanted) continue;
+    const Status status = option.set(*this, value);
+    return status ? status : status.error().withContext(option.name);
+  }
+  return Error(ErrorCode::InvalidArgument, concat("there is no option named \"", printable(name), "\""));
+}
+
+Result<Options> Options::effective() const {
+  Options options = *this;
+  for (const Option& option : kOptions) {
+    const char* value = readEnvironment ? secure_getenv(option.variable().c_str()) : nullptr;
+    if (value != nullptr && !trim(value).empty()) {
+      if (Status status = option.set(options, value); !status)
+        return status.error().withContext(option.variable());
+    } else if (Status status = option.check(options); !status) {
+      return status.error().withContext(option.name);
+    }
+  }
+  return options;
+}
+
+std::vector<std::pair<std::string, std::string>> Options::describe() const {
+  std::vector<std::pair<std::string, std::string>> rows;
+  for (const Option& option : kOptions) {
+    rows.emplace_back(option.name,
+                      std::visit([&](const auto& kind) { return kind.show(*this); }, option.kind));
+  }
+  return rows;
+}
+
+}  // namespace errand

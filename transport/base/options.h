@@ -1,0 +1,100 @@
+#pragma once
+
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/types.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace errand {
+
+/// How `run()` and `wait()` pass the time when there is nothing to do.
+enum class Waiting : uint8_t {
+  Adaptive,  ///< Spins for up to `spinTime` while that pays off, then sleeps.
+  Spin,      ///< Never sleeps. Lowest latency, for a core of its own.
+  Sleep,     ///< Never spins.
+};
+
+enum class LogLevel : uint8_t { Debug, Info, Warning };
+
+/// Every setting and limit. Each, `log` apart, can be overridden by an environment variable: `callTimeout` by
+/// ERRAND_CALL_TIMEOUT, and so on. Later releases add fields, so set them by name.
+struct Options {
+  /// The transports that may carry traffic, best first, or "auto".
+  std::string transports = "auto";
+  Waiting waiting = Waiting::Adaptive;
+  Duration spinTime = std::chrono::microseconds(200);
+
+  /// The deadline of a call that sets none and inherits none.
+  Duration callTimeout = std::chrono::seconds(30);
+  /// For resolving, connecting and the handshake together.
+  Duration connectTimeout = std::chrono::seconds(10);
+  /// A peer that is awaited and stays silent this long is gone. kForever turns heartbeats off.
+  Duration peerTimeout = std::chrono::seconds(10);
+  /// A large transfer that moves no bytes for this long fails.
+  Duration progressTimeout = std::chrono::seconds(20);
+  /// How long closing, or taking back borrowed memory, waits for the peer's help.
+  Duration graceTime = std::chrono::seconds(2);
+
+  /// Payloads of this size or more go by rendezvous. 0 lets each link decide.
+  uint64_t rendezvousBytes = 0;
+  /// The same, for payloads that the receiver cannot read remotely and that move as messages.
+  uint64_t streamedRendezvousBytes = 0;
+  /// Eager payloads of this size or more are sent from the caller's memory. 0 lets each link decide.
+  uint64_t zeroCopyBytes = 0;
+
+  /// The largest Cap'n Proto message accepted.
+  uint64_t maxMessageBytes = 256ULL << 20;
+  /// The largest bulk field or messaging payload accepted.
+  uint64_t maxBulkBytes = 16ULL << 30;
+  /// Calls that one connection may have at one actor, and their bytes. Past these, the caller queues.
+  uint64_t windowCalls = 1024;
+  uint64_t windowBytes = 16ULL << 20;
+  /// What may queue in the caller for one actor, or in an endpoint. Past these, sends fail as Overloaded.
+  uint64_t maxQueuedCalls = 16384;
+  uint64_t maxQueuedBytes = 256ULL << 20;
+  /// What an actor may hold, waiting or running, from all its callers together.
+  uint64_t maxMailboxCalls = 65536;
+  uint64_t maxMailboxBytes = 1ULL << 30;
+  /// Actors that a peer may address at a time over one connection.
+  uint64_t maxActorsPerConnection = 65536;
+  /// Replies on one connection whose large parts the caller has not yet taken or dropped.
+  uint64_t maxOpenReplies = 4096;
+  uint64_t maxConnections = 16384;
+  /// Accepted connections that have not finished their handshake.
+  uint64_t maxHandshakes = 1024;
+  /// Bytes of messages that a peer may have sent and this side not yet admitted.
+  uint64_t creditBytes = 4ULL << 20;
+  /// Bytes of one streamed transfer that may be on their way, ahead of other traffic.
+  uint64_t streamWindowBytes = 4ULL << 20;
+
+  /// All of this node's Buffers together. Only address space is reserved in advance.
+  uint64_t maxBufferBytes = 64ULL << 30;
+  /// Freed Buffers that are kept for reuse.
+  uint64_t bufferCacheBytes = 256ULL << 20;
+
+  /// Each direction of a shared-memory link. A power of two.
+  uint64_t shmRingBytes = 256ULL << 10;
+  /// Lets shared memory join processes of different users. They share rings, but never map each other's
+  /// Buffers.
+  bool shmAcrossUsers = false;
+  /// Reads a peer's ordinary memory with process_vm_readv. When off, it is copied through the ring.
+  bool shmProcessRead = true;
+
+  /// Whether ERRAND_* variables override the fields above.
+  bool readEnvironment = true;
+  /// Receives diagnostics, on the node's thread. Without it nothing is printed.
+  std::function<void(LogLevel, std::string_view)> log = nullptr;
+
+  /// Sets one option from text, as its variable would: `set("callTimeout", "250ms")`.
+  Status set(std::string_view name, std::string_view value);
+  /// These options with the environment applied and every range checked: what a node would use.
+  Result<Options> effective() const;
+  /// Every option's name and value, as text that `set` accepts.
+  std::vector<std::pair<std::string, std::string>> describe() const;
+};
+
+}  // namespace errand

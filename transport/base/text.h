@@ -1,0 +1,55 @@
+// Turning values into text for people, and back.
+#pragma once
+
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/types.h>
+
+#include <concepts>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace errand::detail {
+
+inline void appendText(std::string& to, std::string_view text) { to += text; }
+void appendText(std::string& to, std::integral auto number) { to += std::to_string(number); }
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::string text;
+  (appendText(text, parts), ...);
+  return text;
+}
+
+inline Bytes textBytes(std::string_view text) { return std::as_bytes(std::span(text)); }
+inline std::string_view asText(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// "17 B", "3.0 GiB".
+std::string formatBytes(uint64_t sizeBytes);
+/// "250ms", "1.5s", "forever".
+std::string formatDuration(Duration duration);
+std::string formatHex(uint64_t value);
+/// "3.0 GiB exceeds the peer's maxBulkBytes (2.0 GiB)", in exact bytes if the two would read alike.
+Error tooLarge(uint64_t sizeBytes, std::string_view limitName, uint64_t limitBytes);
+
+/// Makes text from a peer safe for a terminal: control characters and broken UTF-8 become \xNN.
+std::string printable(std::string_view text, size_t maxBytes = 1024);
+
+std::string_view trim(std::string_view text);
+std::string lowerCase(std::string_view text);
+/// Splits at commas and spaces, in lower case.
+std::vector<std::string> splitList(std::string_view text);
+
+// These take any letter case and spaces. Their errors say what was expected.
+/// "4096", "64k", "1.5 GiB". Every unit is a power of 1024.
+Result<uint64_t> parseBytes(std::string_view text);
+/// "250ms", "2 s", "forever".
+Result<Duration> parseDuration(std::string_view text);
+/// "1000", "16k".
+Result<uint64_t> parseCount(std::string_view text);
+/// "on", "off", "true", "no", "1".
+Result<bool> parseSwitch(std::string_view text);
+
+}  // namespace errand::detail

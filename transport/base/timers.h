@@ -1,0 +1,87 @@
+#pragma once
+
+#include <errand/transport/base/list.h>
+#include <errand/transport/base/types.h>
+
+namespace errand::detail {
+
+/// Runs once, no earlier than the time it was started for. Destroying it stops it.
+class Timer : public Listed<Timer> {
+ public:
+  virtual void run() = 0;
+
+  bool running() const { return linked(); }
+  void stop() { unlink(); }
+
+ protected:
+  ~Timer() = default;
+
+ private:
+  friend class TimerWheel;
+  TimePoint due_;
+  bool floating_ = false;  // Then `due_` is only the wait, counted from the epoch.
+};
+
+/// A hierarchical wheel: starting and stopping take constant time, since every call has a deadline.
+class TimerWheel : Immovable {
+ public:
+  explicit TimerWheel(TimePoint now) : tick_(tickOf(now)) {}
+
+  /// Restarts a timer that is running. kNever stops it.
+  void start(Timer& timer, TimePoint due) {
+    timer.stop();
+    timer.due_ = due;
+    timer.floating_ = false;
+    if (due != kNever) place(timer);
+  }
+
+  /// As `start`, but the wait counts from the next `anchor`, so that many timers share one reading of the
+  /// clock.
+  void startFloating(Timer& timer, Duration wait) {
+    timer.stop();
+    timer.due_ = TimePoint(wait);
+    timer.floating_ = true;
+    if (wait != kForever) floating_.pushBack(timer);
+  }
+  bool hasFloating() const { return !floating_.empty(); }
+  void anchor(TimePoint now) {
+    while (Timer* timer = floating_.front()) start(*timer, after(now, timer->due_.time_since_epoch()));
+  }
+
+  /// Of a timer that is running.
+  static Duration remaining(const Timer& timer, TimePoint now) {
+    return timer.floating_ ? timer.due_.time_since_epoch() : timer.due_ - now;
+  }
+
+  /// Runs the timers that are due, in order of their ticks, and says whether there were any.
+  bool advance(TimePoint now);
+
+  /// When `advance` next has work, or kNever. This can be before the first timer is due.
+  TimePoint next();
+
+  /// A quick test that errs towards true.
+  bool maybeDue(TimePoint now) const { return tickOf(now) >= earliestTick_; }
+
+ private:
+  static constexpr int kTickShift = 16;  // 66 microseconds.
+  static constexpr int kLevels = 8;
+  struct Slot {
+    int level;
+    int index;
+    uint64_t tick;
+  };
+
+  static uint64_t tickOf(TimePoint time) {
+    return time < TimePoint() ? 0 : static_cast<uint64_t>(time.time_since_epoch().count()) >> kTickShift;
+  }
+  void place(Timer& timer);
+  Slot firstSlot();
+
+  uint64_t tick_;
+  uint64_t earliestTick_ = UINT64_MAX;
+  uint64_t occupied_[kLevels] = {};  // May include slots whose timers have all stopped.
+  List<Timer> floating_;
+  List<Timer> slots_[kLevels][64];
+};
+
+}  // namespace errand::detail

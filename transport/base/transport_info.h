@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+namespace errand {
+
+struct TransportInfo {
+  std::string name;
+  bool usable = false;
+  /// What it would use, or why it cannot be used.
+  std::string detail;
+};
+
+}  // namespace errand

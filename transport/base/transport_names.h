@@ -1,0 +1,17 @@
+#pragma once
+
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+/// Every transport, in the order that "auto" prefers them.
+inline constexpr std::string_view kTransportNames = "shm, tcp";
+/// The transport that stays on the stream that was dialled, whether that is TCP or a Unix socket.
+inline constexpr std::string_view kStreamTransportName = "tcp";
+
+/// The names that a value of `Options::transports` stands for.
+inline std::vector<std::string> transportNames(std::string_view option) {
+  return splitList(lowerCase(trim(option)) == "auto" ? kTransportNames : option);
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace errand {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+using Duration = std::chrono::nanoseconds;
+using TimePoint = std::chrono::steady_clock::time_point;
+
+/// A timeout that never expires.
+inline constexpr Duration kForever = Duration::max();
+
+namespace detail {
+
+inline constexpr TimePoint kNever = TimePoint::max();
+
+/// `from + wait`, saturating at kNever.
+inline TimePoint after(TimePoint from, Duration wait) { return wait >= kNever - from ? kNever : from + wait; }
+
+constexpr size_t roundUp(size_t size, size_t powerOfTwo) {
+  return (size + powerOfTwo - 1) & ~(powerOfTwo - 1);
+}
+
+template <class T>
+Bytes bytesOf(const T& value) {
+  return {reinterpret_cast<const std::byte*>(&value), sizeof value};
+}
+
+/// How to take memory back from a link that cannot do so harmlessly at any moment.
+enum class Urgency : uint8_t {
+  Agreed,  ///< With the peer's help, within the grace time.
+  Now,     ///< Before returning, even if the connection is lost by it.
+};
+
+/// Base of objects that others point at.
+class Immovable {
+ public:
+  Immovable(const Immovable&) = delete;
+  Immovable& operator=(const Immovable&) = delete;
+
+ protected:
+  Immovable() = default;
+  ~Immovable() = default;
+};
+
+}  // namespace detail
+}  // namespace errand

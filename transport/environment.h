@@ -1,0 +1,98 @@
+// Everything that a worker takes from the world, so that a simulation can stand in for it.
+#pragma once
+
+#include <errand/transport/base/address.h>
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/types.h>
+
+#include <sys/uio.h>
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace errand::detail {
+
+class Loop;
+class Transport;
+
+/// A connected, non-blocking stream of bytes. Destroying it closes it.
+class ByteStream : Immovable {
+ public:
+  /// Called from the loop for as long as the condition lasts. Either may destroy the stream.
+  class Handler {
+   public:
+    /// There are bytes, or the end, or an error.
+    virtual void onReadable() = 0;
+    virtual void onWritable() = 0;
+
+   protected:
+    ~Handler() = default;
+  };
+
+  virtual ~ByteStream() = default;
+
+  virtual Status start(Handler& handler) = 0;
+  /// The bytes moved, or 0 if that would block. The end of the stream is an error.
+  virtual Result<size_t> read(std::span<const iovec> into) = 0;
+  virtual Result<size_t> write(std::span<const iovec> from) = 0;
+  /// Whether `onWritable` is wanted. At first it is not.
+  virtual void wantWritable(bool wanted) = 0;
+
+  virtual Address localAddress() const = 0;
+  virtual Address peerAddress() const = 0;
+};
+
+/// Dialling in progress. Destroying it gives up.
+class Dial : Immovable {
+ public:
+  virtual ~Dial() = default;
+};
+
+/// Accepts streams until it is destroyed.
+class Acceptor : Immovable {
+ public:
+  virtual ~Acceptor() = default;
+  /// With the real port, if 0 was asked for.
+  virtual Address address() const = 0;
+};
+
+class Environment : Immovable {
+ public:
+  using StreamCallback = std::function<void(Result<std::unique_ptr<ByteStream>>)>;
+
+  virtual ~Environment() = default;
+
+  /// Called once, before anything but `now` and `random`. Returns the transports to which a stream can be
+  /// upgraded.
+  virtual std::vector<std::unique_ptr<Transport>> start(Loop& loop) = 0;
+
+  virtual TimePoint now() = 0;
+  /// Unguessable, in the real world.
+  virtual uint64_t random() = 0;
+
+  /// Calls back once, from the loop. The callback may destroy the Dial.
+  virtual std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) = 0;
+  /// Calls back, from the loop, with each stream. The callback must not destroy the Acceptor.
+  virtual Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) = 0;
+
+  /// Calls the handlers of what is ready, and says whether there were any.
+  virtual bool poll() = 0;
+  /// Blocks until `descriptor()` would be readable, or a signal comes.
+  virtual void sleep() = 0;
+  /// Readable when there is something to poll, when the time of `wakeAt` has come, and after `wake`.
+  virtual int descriptor() = 0;
+  /// Waking earlier is allowed.
+  virtual void wakeAt(TimePoint time) = 0;
+  /// Safe from any thread and from a signal handler.
+  virtual void wake() = 0;
+
+  /// Whether time passes while the loop spins. If not, it always sleeps.
+  virtual bool realTime() const { return true; }
+};
+
+/// The operating system: sockets, epoll, the monotonic clock and the real transports. Throws if it is refused
+/// the descriptors that it needs.
+std::unique_ptr<Environment> makeSystemEnvironment();
+
+}  // namespace errand::detail

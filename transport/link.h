@@ -1,0 +1,156 @@
+// The message-shaped interface between transports and protocols.
+#pragma once
+
+#include <errand/transport/base/codec.h>
+#include <errand/transport/base/error.h>
+#include <errand/transport/memory/buffer.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace errand::detail {
+
+/// Travels with a frame. A link looks at no bit but kChunkBit.
+using FrameTag = uint32_t;
+
+/// Marks a frame that is a head of kChunkHeadBytes and then bulk bytes, which a link may hand over in pieces.
+inline constexpr FrameTag kChunkBit = 0x80;
+inline constexpr size_t kChunkHeadBytes = 16;
+/// Every link takes frames of this size, and none takes more than the other, chunks apart.
+inline constexpr size_t kMinFrameLimitBytes = 8000;
+inline constexpr size_t kMaxFrameLimitBytes = 65528;
+
+struct LinkLimits {
+  /// Frames up to this size travel inline.
+  size_t maxShortBytes = 0;
+  /// For `claim`, and for `sendZcopy` without kChunkBit. A multiple of 8.
+  size_t maxFrameBytes = kMinFrameLimitBytes;
+  /// The body of `sendZcopy` with kChunkBit, or 0 if the link has no `sendZcopy`.
+  size_t maxChunkBytes = 0;
+  /// For one `read`, or 0 if the link has none.
+  size_t maxReadBytes = 0;
+  /// Whether destroying an Exposure and `abandon` are harmless while the peer is at work. If not, they may
+  /// fail the link, so protocols first try to agree with the peer.
+  bool revokesFreely = true;
+
+  /// Where this link finds that each protocol starts to pay.
+  size_t zeroCopyBytes = SIZE_MAX;
+  size_t rendezvousBytes = SIZE_MAX;
+  size_t streamedRendezvousBytes = 256 << 10;
+};
+
+/// Lets a peer reach exposed memory. Only the link knows what the words mean.
+struct RemoteKey {
+  uint64_t address;
+  uint64_t token;
+  uint64_t detail;
+};
+
+/// The peer's right to some memory, which ends when this is destroyed. That happens before the link goes.
+class Exposure : Immovable {
+ public:
+  virtual ~Exposure() = default;
+  RemoteKey key{};
+};
+
+/// Hears the end of an operation that a link answered with Started, once for each, never within a call to the
+/// link, and in the order of the operations of one kind.
+class Completion {
+ public:
+  virtual void onComplete(const Status& status) = 0;
+
+ protected:
+  ~Completion() = default;
+};
+
+/// The user of a link. These calls come only from the loop, never from within a call to the link. They may
+/// close the link but not destroy it.
+class LinkSink {
+ public:
+  /// `frame` is 8-byte aligned, lent for this call, and may be in memory that the peer can still write.
+  virtual void onFrame(FrameTag tag, Bytes frame) = 0;
+  /// A link that can choose where bytes land uses these two for chunks, in place of `onFrame`. The first says
+  /// where the body goes from `offset` on, if there is such a place. `piece` is in that place or else lent.
+  virtual MutableBytes destinationOf(Bytes head, size_t offset) = 0;
+  virtual void onChunk(Bytes head, size_t offset, Bytes piece) = 0;
+  /// A send that found no room is worth trying again.
+  virtual void onRoom() = 0;
+  /// Once. The sink answers with `close()`.
+  virtual void onLinkFailed(const Error& error) = 0;
+
+ protected:
+  ~LinkSink() = default;
+};
+
+/// A reliable, ordered channel of frames to one peer. What is sent in a turn of the loop leaves by the end of
+/// that turn. A link that has failed has no room.
+class Link : Immovable {
+ public:
+  enum class Outcome : uint8_t { Done, Started, NoRoom };
+
+  virtual ~Link() = default;
+
+  const LinkLimits& limits() const { return limits_; }
+  void setSink(LinkSink& sink) { sink_ = &sink; }
+
+  /// Wire-up. The dialler sends its `address()`; the acceptor connects to it and answers with its own, to
+  /// which the dialler connects. The dialler then sends the first frame.
+  virtual ByteVector address() { return {}; }
+  virtual Status connect(Bytes /*peerAddress*/) { return {}; }
+
+  /// The handshake has chosen this link to carry the connection's traffic.
+  virtual void activate() {}
+
+  /// Short and bcopy sends: 8-byte aligned room for a frame, or null. `commit` sends it, with the same size.
+  /// A claim that is not committed lapses at the next call.
+  virtual std::byte* claim(size_t sizeBytes) = 0;
+  virtual void commit(FrameTag tag, size_t sizeBytes) = 0;
+
+  /// Copies a frame into the link, unless there is no room.
+  bool send(FrameTag tag, Bytes frame) {
+    std::byte* room = claim(frame.size());
+    if (room == nullptr) return false;
+    copyBytes(room, frame);
+    commit(tag, frame.size());
+    return true;
+  }
+
+  /// Sends one frame of `head`, which is copied, and `body`, which is in use until the completion.
+  virtual Outcome sendZcopy(FrameTag /*tag*/, Bytes /*head*/, Bytes /*body*/, Completion&) {
+    return Outcome::NoRoom;
+  }
+
+  /// Lets the peer `read` exactly `bytes`, or returns null if it cannot just now. Given `owner`, which holds
+  /// the bytes, the peer may also `borrow` them.
+  virtual std::unique_ptr<Exposure> expose(Bytes /*bytes*/, const SharedBuffer* /*owner*/) { return nullptr; }
+
+  /// Starts to fill `into` from `offset` within what the peer exposed. It waits for room by itself. It ends
+  /// as Unimplemented if the bytes should be asked for as messages instead.
+  virtual void read(const RemoteKey&, uint64_t /*offset*/, MutableBytes /*into*/, Completion&) {}
+
+  /// What the peer exposed, in place, if it allows that.
+  virtual std::optional<SharedBuffer> borrow(const RemoteKey&, size_t /*sizeBytes*/) { return std::nullopt; }
+
+  /// From now on the link touches neither the completion nor the memory of its operations. Frames that were
+  /// sent still arrive intact, or else the link fails.
+  virtual void abandon(Completion&) {}
+
+  /// Says whether chunks are due, for a link that must avoid reading ahead to place them.
+  virtual void expectChunks(bool /*expected*/) {}
+
+  /// Hands over the frames that have already arrived, since the peer is known to be gone.
+  virtual void drain() {}
+
+  /// Abandons every operation and calls the sink no more. Needs no help from the peer.
+  virtual void close() = 0;
+
+  /// What an operator should know of how the link works now, such as a fallback in use. Often empty.
+  virtual std::string remark() const { return {}; }
+
+ protected:
+  LinkLimits limits_;
+  LinkSink* sink_ = nullptr;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,173 @@
+#include <errand/transport/loop.h>
+
+#include <errand/transport/environment.h>
+#include <errand/transport/memory/buffer_pool.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A loop that is busy or spinning on memory makes one system call this often: for new connections and deaths,
+// or sooner if frames may come that way.
+constexpr Duration kHousekeepingInterval = 1ms;
+constexpr Duration kTrafficInterval = 20us;
+constexpr int kJobsPerTurn = 512;
+constexpr int kPollsPerSpin = 64;
+constexpr uint32_t kBusyTurnsPerClock = 16;
+
+}  // namespace
+
+Loop::Loop(Options options, std::unique_ptr<Environment> environment)
+    : options_(std::move(options)),
+      environment_(std::move(environment)),
+      mark_(environment_->random() | 1),
+      buffers_(std::make_shared<BufferPool>(options_)),
+      now_(environment_->now()),
+      descriptorsPolledAt_(now_),
+      waiting_(environment_->realTime() ? options_.waiting : Waiting::Sleep),
+      timers_(now_) {}
+
+Loop::~Loop() = default;
+
+void Loop::log(LogLevel level, std::string_view message) const {
+  if (options_.log) options_.log(level, message);
+}
+
+TimePoint Loop::now() { return now_ = environment_->now(); }
+
+void Loop::rouse() {
+  armed_ = false;
+  if (rouser_) {
+    rouser_();
+  } else {
+    environment_->wake();
+  }
+}
+
+bool Loop::pollAll() {
+  bool worked = false;
+  for (Polled* polled = polled_.front(); polled != nullptr;) {
+    Polled* next = polled_.next(*polled);
+    worked |= polled->poll();
+    // A callback can close another link. The rest then wait for the next turn.
+    polled = next != nullptr && next->linked() ? next : nullptr;
+  }
+  return worked;
+}
+
+bool Loop::pollDescriptors() {
+  descriptorsDue_ = false;
+  ++counters_.kernelPolls;
+  // The time comes first, so that whatever arrived before it is read before a timer judges its sender.
+  descriptorsPolledAt_ = now();
+  turnsSinceClock_ = 0;
+  bool worked = environment_->poll();
+  if (timers_.maybeDue(descriptorsPolledAt_)) {
+    worked |= pollAll();
+    worked |= timers_.advance(descriptorsPolledAt_);
+  }
+  return worked;
+}
+
+bool Loop::runJobs() {
+  int count = 0;
+  for (; count < kJobsPerTurn && !jobs_.empty(); ++count) jobs_.popFront()->run();
+  return count > 0;
+}
+
+void Loop::flush() {
+  while (Job* job = turnEnd_.popFront()) job->run();
+}
+
+void Loop::requireOwnProcess() const {
+  if (mark_.inForkedChild()) [[unlikely]]
+    raiseMisuse("a forked child needs a node of its own");
+}
+
+bool Loop::turn(int polls) {
+  requireOwnProcess();
+  if (inTurn_) [[unlikely]]
+    raiseMisuse("the loop cannot be run from one of its own callbacks or handlers");
+  struct Scope {
+    Loop& loop;
+    ~Scope() {
+      loop.inTurn_ = false;
+      if (loop.timers_.hasFloating()) loop.timers_.anchor(loop.now());
+    }
+  } scope{*this};
+  inTurn_ = true;
+  armed_ = false;
+
+  // What the host sent since the last turn leaves before anything is waited for.
+  flush();
+  bool worked = pollAll();
+  while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) worked = pollAll();
+  if (descriptorsDue_) worked |= pollDescriptors();
+  worked |= runJobs();
+  flush();
+  return worked;
+}
+
+bool Loop::checkClock() {
+  turnsSinceClock_ = 0;
+  now();
+  const Duration interval = linksOnDescriptors_ > 0 ? kTrafficInterval : kHousekeepingInterval;
+  if (now_ - descriptorsPolledAt_ >= interval || timers_.maybeDue(now_)) descriptorsDue_ = true;
+  return descriptorsDue_;
+}
+
+bool Loop::progress() {
+  // A simulated clock stands still, so it cannot say when to look.
+  if (!environment_->realTime()) descriptorsDue_ = true;
+  const bool thorough = descriptorsDue_;
+  const bool worked = turn(1);
+  return !thorough && checkClock() ? turn(1) || worked : worked;
+}
+
+bool Loop::arm() {
+  requireOwnProcess();
+  if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
+  descriptorsDue_ = true;
+  while (Polled* polled = polled_.front()) {
+    if (!polled->arm()) return false;
+    polled->unlink();
+  }
+  if (!jobs_.empty() || !turnEnd_.empty()) return false;
+  environment_->wakeAt(timers_.next());
+  ++counters_.sleeps;
+  return armed_ = true;
+}
+
+void Loop::step(Patience& patience) {
+  if (waiting_ == Waiting::Sleep || std::exchange(patience.exhausted, false)) {
+    if (arm()) environment_->sleep();
+    descriptorsDue_ = true;
+  } else if (++turnsSinceClock_ >= kBusyTurnsPerClock) {
+    checkClock();
+  }
+  if (turn(kPollsPerSpin)) {
+    if (patience.spinUntil) fruitlessSpins_ = 0;
+    patience.spinUntil.reset();
+  } else if (waiting_ != Waiting::Sleep && !keepSpinning(patience)) {
+    patience = {.exhausted = true};
+  }
+}
+
+bool Loop::keepSpinning(Patience& patience) {
+  checkClock();
+  if (waiting_ == Waiting::Spin) return true;
+  if (!patience.spinUntil) {
+    // Each spin that found nothing halves the next, with a full one now and then to see if times have
+    // changed.
+    const uint32_t halvings = fruitlessSpins_ % 32 == 0 ? 0 : std::min(fruitlessSpins_, 8U);
+    patience.spinUntil = now_ + options_.spinTime / (1 << halvings);
+  }
+  if (now_ < *patience.spinUntil) return true;
+  ++fruitlessSpins_;
+  return false;
+}
+
+}  // namespace errand::detail

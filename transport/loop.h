@@ -1,0 +1,136 @@
+#pragma once
+
+#include <errand/transport/base/block_pool.h>
+#include <errand/transport/base/counters.h>
+#include <errand/transport/base/job.h>
+#include <errand/transport/base/options.h>
+#include <errand/transport/base/timers.h>
+#include <errand/transport/memory/mapping.h>
+
+#include <functional>
+#include <memory>
+
+namespace errand::detail {
+
+class BufferPool;
+class Environment;
+
+/// Something that the loop looks at on every turn, since no descriptor tells of its work: a ring or a
+/// completion queue.
+class Polled : public Listed<Polled> {
+ public:
+  /// Does a bounded amount of work, and says whether there was any. It may unlink itself, but no other.
+  virtual bool poll() = 0;
+  /// Arranges for a descriptor to tell of further work, and returns true; or returns false if there is work
+  /// now. Once armed it is no longer polled, until it is passed to `Loop::startPolling` again.
+  virtual bool arm() = 0;
+
+ protected:
+  ~Polled() = default;
+};
+
+/// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output.
+class Loop : Immovable {
+ public:
+  /// `options` have been through `Options::effective()`.
+  Loop(Options options, std::unique_ptr<Environment> environment);
+  ~Loop();
+
+  const Options& options() const { return options_; }
+  Environment& environment() { return *environment_; }
+  BlockPool& blocks() { return blocks_; }
+  BufferPool& buffers() { return *buffers_; }
+  Counters& counters() { return counters_; }
+  const ProcessMark& processMark() const { return mark_; }
+  void log(LogLevel level, std::string_view message) const;
+
+  TimePoint now();
+  /// Within a turn, the wait counts from the turn's end. One reading of the clock then serves all its timers,
+  /// after its frames have left, and none fires early because a handler was slow.
+  void startTimer(Timer& timer, Duration wait) {
+    if (inTurn_) return timers_.startFloating(timer, wait);
+    timers_.start(timer, after(now(), wait));
+    if (armed_) rouse();
+  }
+  /// kForever if it is not running.
+  Duration remaining(const Timer& timer) {
+    return timer.running() ? TimerWheel::remaining(timer, now()) : kForever;
+  }
+
+  /// Queues a job, unless it is queued already. Jobs may run user code.
+  void post(Job& job) { enqueue(jobs_, job); }
+  /// Runs a job at the end of this turn, or the next if none is under way. These never run user code.
+  void atTurnEnd(Job& job) { enqueue(turnEnd_, job); }
+  void startPolling(Polled& polled) { enqueue(polled_, polled); }
+  /// Has this turn, or the next, look at the descriptors. Spinning loops otherwise do so only now and then.
+  void pollDescriptorsSoon() { descriptorsDue_ = true; }
+  bool descriptorsDue() const { return descriptorsDue_; }
+  /// Counts the links whose next frame only a descriptor will tell of. While there are any, it looks more
+  /// often.
+  void countLinksOnDescriptors(int change) { linksOnDescriptors_ += change; }
+  bool inTurn() const { return inTurn_; }
+  bool hasJobs() const { return !jobs_.empty(); }
+
+  /// Does a bounded amount of work without blocking, and says whether there was any.
+  bool progress();
+  /// True if the host may sleep until the descriptor is readable; false if it must call `progress` again.
+  bool arm();
+  /// Replaces the write to the descriptor that tells an armed host of work made on its own thread.
+  void setRouser(std::function<void()> rouser) { rouser_ = std::move(rouser); }
+  /// Runs what `atTurnEnd` has queued, outside a turn.
+  void flush();
+
+  /// Takes turns, waiting as the options say, until `done()`. Not from within a turn.
+  template <class Done>
+  void runUntil(Done done) {
+    for (Patience patience; !done();) step(patience);
+  }
+
+ private:
+  struct Patience {
+    std::optional<TimePoint> spinUntil = std::nullopt;
+    bool exhausted = false;
+  };
+
+  template <class T>
+  void enqueue(List<T>& list, T& item) {
+    if (item.linked()) return;
+    list.pushBack(item);
+    if (armed_) [[unlikely]]
+      rouse();
+  }
+
+  void rouse();
+  void requireOwnProcess() const;
+  bool turn(int polls);
+  bool pollAll();
+  bool pollDescriptors();
+  bool runJobs();
+  bool checkClock();
+  void step(Patience& patience);
+  bool keepSpinning(Patience& patience);
+
+  const Options options_;
+  const std::unique_ptr<Environment> environment_;
+  const ProcessMark mark_;
+  BlockPool blocks_;
+  const std::shared_ptr<BufferPool> buffers_;
+  Counters counters_;
+
+  List<Polled> polled_;
+  List<Job> jobs_;
+  List<Job> turnEnd_;
+  TimePoint now_;  // When the clock was last read.
+  TimePoint descriptorsPolledAt_;
+  const Waiting waiting_;
+  bool inTurn_ = false;
+  bool armed_ = false;
+  bool descriptorsDue_ = true;
+  int linksOnDescriptors_ = 0;
+  uint32_t turnsSinceClock_ = 0;
+  uint32_t fruitlessSpins_ = 0;
+  std::function<void()> rouser_;
+  TimerWheel timers_;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <errand/transport/base/options.h>
+#include <errand/transport/memory/buffer.h>
+#include <errand/transport/memory/mapping.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace errand::detail {
+
+/// Where Buffers come from. The large ones lie in one sparse memfd, the arena, which a peer on this host maps
+/// once: no descriptor travels with a message, and there is no cache of mappings to go stale.
+/// Buffers keep their pool alive and may be freed on any thread.
+class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
+ public:
+  explicit BufferPool(const Options& options);
+
+  /// The contents are unspecified. Page-aligned from 16 KiB up, and 64-byte aligned below.
+  Result<Buffer> allocate(size_t sizeBytes);
+  Result<SharedBuffer> copy(Bytes bytes);
+
+  /// The arena's file, made on first use. Invalid if the system refused it, and Buffers are then private.
+  const Fd& arenaFile();
+  /// Where `bytes` lies in the arena, if it does.
+  std::optional<uint64_t> arenaOffset(Bytes bytes) const;
+
+  /// Never reuses or clears the Buffer that holds `address`: a peer that is out of reach may still read it.
+  void retire(const std::byte* address);
+
+  /// Bytes in large Buffers that somebody holds.
+  size_t usedBytes();
+
+ private:
+  struct Extent {
+    MutableBytes bytes;
+    Mapping own;  // Only outside the arena.
+    bool retired = false;
+  };
+
+  void openArena();
+  Result<Extent*> take(size_t sizeBytes);
+  Result<Extent*> create(size_t sizeBytes);
+  void giveBack(Extent& extent);
+  void trimCache(size_t keepBytes, size_t keepCount);
+  void addGap(size_t offset, size_t sizeBytes);
+
+  const size_t maxBytes_;
+  const size_t maxCachedBytes_;
+  const ProcessMark mark_{1};
+
+  std::mutex mutex_;
+  bool arenaTried_ = false;
+  Fd file_;
+  Mapping arena_;
+  std::map<size_t, size_t> gaps_;  // Offset to size.
+  std::map<const std::byte*, Extent> extents_;
+  std::vector<Extent*> cache_;  // Oldest first.
+  size_t cachedBytes_ = 0;
+  size_t usedBytes_ = 0;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,154 @@
+#include <errand/transport/shm/offers.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace errand::detail {
+
+class ShmOffers::Offer final : public Exposure {
+ public:
+  Offer(ShmOffers& offers, SharedBuffer buffer) : offers_(offers), buffer_(std::move(buffer)) {}
+  ~Offer() override { offers_.withdraw(OfferToken::unpack(key.token), std::move(buffer_)); }
+
+ private:
+  ShmOffers& offers_;
+  SharedBuffer buffer_;
+};
+
+ShmOffers::~ShmOffers() {
+  collectReturns();
+  for (const Loan& loan : loans_) loop_.buffers().retire(loan.buffer.data());
+}
+
+std::unique_ptr<Exposure> ShmOffers::expose(Bytes bytes, const SharedBuffer* owner) {
+  if (vacantSlots_.empty()) {
+    if (slotsUsed_ == kShmOfferSlots) return nullptr;
+    vacantSlots_.push_back(static_cast<uint16_t>(slotsUsed_++));
+  }
+  const auto offset = session_->sameUser ? loop_.buffers().arenaOffset(bytes) : std::nullopt;
+  // Loans can last for ever, so they get only half of the slots.
+  const bool lendable = owner != nullptr && offset && slotsUsed_ - vacantSlots_.size() < kShmOfferSlots / 2;
+  const OfferToken token{++generation_ & (UINT64_MAX >> 16), vacantSlots_.back(), lendable};
+  auto offer = std::make_unique<Offer>(*this, lendable ? *owner : SharedBuffer());
+  vacantSlots_.pop_back();
+  offer->key = {reinterpret_cast<uintptr_t>(bytes.data()), token.pack(), offset ? *offset + 1 : 0};
+  session_->own().offers[token.slot].store(token.word(OfferToken::kOffered), std::memory_order_release);
+  return offer;
+}
+
+void ShmOffers::withdraw(OfferToken token, SharedBuffer buffer) {
+  uint64_t word = token.word(OfferToken::kOffered);
+  session_->own().offers[token.slot].compare_exchange_strong(word, token.word(OfferToken::kVacant));
+  // Whatever the owner writes to the memory next comes after the withdrawal.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  if (token.lendable && word == token.word(OfferToken::kBorrowed)) {
+    loans_.push_back({token, std::move(buffer)});
+  } else {
+    vacantSlots_.push_back(static_cast<uint16_t>(token.slot));
+  }
+}
+
+void ShmOffers::collectReturns() {
+  returnsSeen_ = session_->own().returns.load();
+  std::erase_if(loans_, [&](const Loan& loan) {
+    if (session_->own().offers[loan.token.slot].load() == loan.token.word(OfferToken::kBorrowed))
+      return false;
+    vacantSlots_.push_back(static_cast<uint16_t>(loan.token.slot));
+    return true;
+  });
+}
+
+ShmPeerMemory::ShmPeerMemory(Loop& loop, std::shared_ptr<ShmSession> session)
+    : loop_(loop), session_(std::move(session)) {
+  if (!loop.options().shmProcessRead) {
+    refusal_ = "shmProcessRead is off";
+  } else if (session_->peerProcess == 0) {
+    refusal_ = "the peer is in another PID namespace";
+  }
+}
+
+const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes) {
+  if (key.detail == 0) return nullptr;
+  if (const Fd file = std::move(session_->peerArenaFile)) {
+    const auto fileBytes = sealedFileSize(file);
+    auto mapping = fileBytes ? Mapping::shared(file, *fileBytes, false) : fileBytes.error();
+    if (mapping) {
+      session_->peerArena = *std::move(mapping);
+    } else {
+      loop_.log(LogLevel::Warning, mapping.error().withContext("cannot map a peer's buffers").message());
+    }
+  }
+  const size_t arenaBytes = session_->peerArena.size();
+  const uint64_t start = key.detail - 1;
+  if (start >= arenaBytes || offset > arenaBytes - start || sizeBytes > arenaBytes - start - offset)
+    return nullptr;
+  return session_->peerArena.data() + start + offset;
+}
+
+Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
+  if (refusal_.empty()) {
+    // The mark is read last in the same call, and so from the same address space.
+    uint64_t mark = 0;
+    const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
+    const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
+                            {reinterpret_cast<void*>(session_->peerMarkAddress), sizeof mark}};
+    const ssize_t got = process_vm_readv(session_->peerProcess, local, 2, remote, 2, 0);
+    const bool whole = got == static_cast<ssize_t>(into.size() + sizeof mark);
+    if (whole && mark == session_->peerMark) {
+      loop_.counters().bytesProcessRead += into.size();
+      return {};
+    }
+    // A fault says something of this memory only.
+    if (whole || (got < 0 && errno != EFAULT && errno != ENOMEM)) {
+      refusal_ = whole ? "the peer's process id names another process"
+                       : systemError("process_vm_readv", errno).message();
+      loop_.log(LogLevel::Info, concat("copying large payloads through the ring: ", refusal_));
+    }
+  }
+  return Error(ErrorCode::Unimplemented, "the peer's memory cannot be read");
+}
+
+Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes into) {
+  const OfferToken token = OfferToken::unpack(key.token);
+  const auto stands = [&] {
+    return session_->peer().offers[token.slot].load() == token.word(OfferToken::kOffered);
+  };
+  if (stands()) {
+    Status status;
+    if (const std::byte* from = mapped(key, offset, into.size())) {
+      std::memcpy(into.data(), from, into.size());
+      loop_.counters().bytesMapped += into.size();
+    } else {
+      status = readProcess(key.address + offset, into);
+    }
+    // A full fence, since a large memcpy is not ordered as plain loads are.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (stands()) return status;
+  }
+  return Error(ErrorCode::Cancelled, "the sender withdrew the data");
+}
+
+std::optional<SharedBuffer> ShmPeerMemory::borrow(const RemoteKey& key, size_t sizeBytes) {
+  const OfferToken token = OfferToken::unpack(key.token);
+  const std::byte* data = token.lendable ? mapped(key, 0, sizeBytes) : nullptr;
+  uint64_t word = token.word(OfferToken::kOffered);
+  if (data == nullptr ||
+      !session_->peer().offers[token.slot].compare_exchange_strong(word, token.word(OfferToken::kBorrowed))) {
+    return std::nullopt;
+  }
+  loop_.counters().bytesBorrowed += sizeBytes;
+  const auto giveBack = [session = session_, token](const void*) {
+    if (getpid() != session->ownProcess) return;
+    session->peer().offers[token.slot].store(token.word(OfferToken::kVacant));
+    session->peer().returns.fetch_add(1);
+    session->wakePeer(ShmSide::kWakeForReturns);
+  };
+  return SharedBuffer({data, sizeBytes}, std::shared_ptr<const void>(data, giveBack));
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,177 @@
+#include <errand/transport/shm/setup.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/memory/buffer_pool.h>
+#include <errand/transport/system/socket_address.h>
+
+#include <unistd.h>
+
+#include <bit>
+#include <cerrno>
+
+namespace errand::detail {
+namespace {
+
+constexpr int kBacklog = 8;
+
+struct Invitation {
+  uint64_t name;
+  uint64_t secret;
+};
+
+/// Comes with the rings' file, if from the acceptor, and then the sender's arena, if it shares one.
+struct Greeting {
+  uint64_t secret;
+  uint64_t markAddress;
+  uint64_t mark;
+};
+
+struct GreetingMessage : Immovable {
+  static constexpr size_t kMaxFiles = 2;
+  GreetingMessage() {
+    header.msg_iov = &vector;
+    header.msg_iovlen = 1;
+    header.msg_control = control;
+    header.msg_controllen = sizeof control;
+  }
+  Greeting greeting{};
+  iovec vector{&greeting, sizeof greeting};
+  alignas(cmsghdr) char control[CMSG_SPACE(kMaxFiles * sizeof(int))] = {};
+  msghdr header{};
+};
+
+SocketAddress addressOf(const Invitation& invitation) {
+  return *SocketAddress::fromLiteral({concat("@errand-shm-", formatHex(invitation.name)), 0, true});
+}
+
+Fd openSocket() { return Fd(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
+
+Status mapRings(const Fd& file, ShmSession& session) {
+  const auto sizeBytes = sealedFileSize(file);
+  if (!sizeBytes) return sizeBytes.error();
+  const size_t ringBytes = (*sizeBytes - ShmSession::kControlBytes) / 2;
+  if (!std::has_single_bit(ringBytes) || ringBytes < (64 << 10) || ringBytes > (64 << 20) ||
+      ShmSession::fileBytes(ringBytes) != *sizeBytes) {
+    return Error(ErrorCode::Protocol, "the peer's rings have an impossible size");
+  }
+  if (Status status = reserveFileRange(file, 0, *sizeBytes); !status) return status;
+  auto memory = Mapping::shared(file, *sizeBytes, true);
+  if (!memory) return memory.error();
+  session.memory = *std::move(memory);
+  return {};
+}
+
+}  // namespace
+
+Result<ByteVector> ShmSetup::invite() {
+  secret_ = loop_.environment().random();
+  const Invitation invitation{loop_.environment().random(), secret_};
+  const SocketAddress address = addressOf(invitation);
+  listener_ = openSocket();
+  if (!listener_ || bind(listener_.get(), address.get(), address.length()) != 0 ||
+      listen(listener_.get(), kBacklog) != 0) {
+    return systemError("opening a Unix socket", errno);
+  }
+  const Bytes bytes = bytesOf(invitation);
+  return ByteVector(bytes.begin(), bytes.end());
+}
+
+Status ShmSetup::join(Bytes invitationBytes, ShmSession& session) {
+  ByteReader reader(invitationBytes);
+  const auto invitation = reader.read<Invitation>();
+  if (!reader.ok()) return Error(ErrorCode::Protocol, "the invitation is cut short");
+  secret_ = invitation.secret;
+  const SocketAddress address = addressOf(invitation);
+  session.socket = openSocket();
+  if (!session.socket || connect(session.socket.get(), address.get(), address.length()) != 0) {
+    if (errno != ECONNREFUSED) return systemError("opening a Unix socket", errno);
+    return Error(ErrorCode::Failed, "the two are on different hosts or in different network namespaces");
+  }
+  if (Status status = identifyPeer(session); !status) return status;
+  const auto rings = createSealedFile("errand-rings", ShmSession::fileBytes(loop_.options().shmRingBytes));
+  if (!rings) return rings.error();
+  if (Status status = mapRings(*rings, session); !status) return status;
+  return greet(session, *rings);
+}
+
+Status ShmSetup::admit(ShmSession& session) {
+  const Fd listener = std::move(listener_);
+  session.dialler = true;
+  // Anybody on the host can see the name and connect, but only the acceptor knows the secret.
+  for (int i = 0; i <= kBacklog; ++i) {
+    session.socket = Fd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!session.socket) return systemError("accepting the peer's Unix socket", errno);
+    Fd rings;
+    const auto greeted = receiveGreeting(session, &rings);
+    if (!greeted && greeted.error().code() == ErrorCode::Overloaded) return greeted.error();
+    if (!greeted || !*greeted) continue;
+    if (Status status = identifyPeer(session); !status) return status;
+    if (Status status = mapRings(rings, session); !status) return status;
+    return greet(session, Fd());
+  }
+  return Error(ErrorCode::Protocol, "the peer did not come to the Unix socket");
+}
+
+Result<bool> ShmSetup::finishJoining(ShmSession& session) { return receiveGreeting(session, nullptr); }
+
+Status ShmSetup::identifyPeer(ShmSession& session) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (getsockopt(session.socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) {
+    return systemError("asking who the peer is", errno);
+  }
+  session.ownProcess = getpid();
+  session.peerProcess = peer.pid;
+  session.sameUser = peer.uid == geteuid();
+  if (session.sameUser || loop_.options().shmAcrossUsers) return {};
+  return Error(ErrorCode::PermissionDenied, concat("the two run as different users (", geteuid(), " and ",
+                                                   peer.uid, "), and shmAcrossUsers is off"));
+}
+
+Status ShmSetup::greet(const ShmSession& session, const Fd& rings) {
+  int files[GreetingMessage::kMaxFiles];
+  size_t count = 0;
+  if (rings) files[count++] = rings.get();
+  if (session.sameUser && loop_.buffers().arenaFile()) files[count++] = loop_.buffers().arenaFile().get();
+
+  GreetingMessage message;
+  const uint64_t& mark = loop_.processMark().value();
+  message.greeting = {secret_, reinterpret_cast<uintptr_t>(&mark), mark};
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(count * sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), files, count * sizeof(int));
+  message.header.msg_controllen = count > 0 ? CMSG_SPACE(count * sizeof(int)) : 0;
+  if (sendmsg(session.socket.get(), &message.header, MSG_NOSIGNAL) < 0)
+    return systemError("passing descriptors", errno);
+  return {};
+}
+
+Result<bool> ShmSetup::receiveGreeting(ShmSession& session, Fd* rings) const {
+  GreetingMessage message;
+  const ssize_t got = recvmsg(session.socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  if (got < 0) return errno == EAGAIN ? Result<bool>(false) : systemError("receiving descriptors", errno);
+
+  Fd files[GreetingMessage::kMaxFiles];
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+      rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+    ByteReader reader(
+        {reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0)});
+    for (Fd& file : files) file = Fd(reader.rest().empty() ? -1 : reader.read<int>());
+  }
+  if (got != sizeof(Greeting) || message.greeting.secret != secret_) {
+    return Error(ErrorCode::Protocol, "the peer's greeting is wrong or missing");
+  }
+  if (rings != nullptr) {
+    if (!files[0]) return systemError("receiving descriptors", EMFILE);
+    *rings = std::move(files[0]);
+  }
+  session.peerArenaFile = std::move(files[rings != nullptr ? 1 : 0]);
+  session.peerMarkAddress = message.greeting.markAddress;
+  session.peerMark = message.greeting.mark;
+  return true;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,190 @@
+#include <errand/transport/shm/shm_link.h>
+
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+constexpr int kMaxFramesPerTurn = 128;
+
+}  // namespace
+
+ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
+    : loop_(loop), poller_(poller), heir_(std::move(heir)), setup_(loop) {
+  limits_.maxShortBytes = 120;
+  // Copying is work that the loop does itself, so this bounds a turn.
+  limits_.maxReadBytes = 1 << 20;
+  limits_.rendezvousBytes = 16 << 10;
+  limits_.streamedRendezvousBytes = 128 << 10;
+}
+
+ShmLink::~ShmLink() {
+  close();
+  if (offers_ && offers_->hasLoans()) heir_(std::move(offers_));
+}
+
+Status ShmLink::invite() {
+  auto invitation = setup_.invite();
+  if (invitation) invitation_ = *invitation;
+  return invitation.status();
+}
+
+Status ShmLink::connect(Bytes peerAddress) {
+  const bool dialling = !invitation_.empty();
+  if (Status status = dialling ? setup_.admit(*session_) : setup_.join(peerAddress, *session_); !status)
+    return status;
+  if (Status status = watch(poller_, session_->socket.get(), EPOLLIN); !status) return status;
+  writer_.emplace(session_->outgoing(), session_->peer().consumed);
+  reader_.emplace(session_->incoming(), session_->own().consumed);
+  limits_.maxFrameBytes = writer_->maxFrameBytes();
+  // The acceptor opens when the dialler's greeting comes.
+  if (dialling) open();
+  return {};
+}
+
+void ShmLink::open() {
+  offers_ = std::make_unique<ShmOffers>(loop_, session_);
+  peerMemory_.emplace(loop_, session_);
+  open_ = true;
+  loop_.startPolling(*this);
+}
+
+std::byte* ShmLink::claim(size_t sizeBytes) {
+  if (!open_) [[unlikely]]
+    return nullptr;
+  std::byte* room = writer_->claim(sizeBytes);
+  if (room == nullptr) [[unlikely]] {
+    blocked_ = true;
+    disarm();
+  }
+  return room;
+}
+
+void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
+  writer_->commit(tag, sizeBytes);
+  loop_.atTurnEnd(notifyJob_);
+}
+
+void ShmLink::notifyPeer() {
+  wakePeer(ShmSide::kWakeForFrames);
+  // An answer is likely.
+  disarm();
+}
+
+void ShmLink::wakePeer(uint32_t reason) {
+  if (session_->wakePeer(reason)) ++loop_.counters().wakeUpsSent;
+}
+
+bool ShmLink::poll() {
+  const bool worked = reader_->hasRecord() && receive();
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores()) || worked;
+}
+
+bool ShmLink::receive() {
+  FrameTag tag = 0;
+  Bytes frame;
+  for (int frames = 0; frames < kMaxFramesPerTurn && open_; ++frames) {
+    const RingReader::Found found = reader_->next(tag, frame);
+    if (found == RingReader::Found::Frame) [[likely]] {
+      sink_->onFrame(tag, frame);
+    } else if (found == RingReader::Found::Corruption) {
+      sink_->onLinkFailed(Error(ErrorCode::Protocol, "the peer corrupted the shared ring"));
+      break;
+    }
+    if (reader_->publish()) wakePeer(ShmSide::kWakeForRoom);
+    if (found == RingReader::Found::Nothing) break;
+  }
+  return true;
+}
+
+bool ShmLink::doChores() {
+  bool worked = false;
+  if (offers_->hasReturns()) offers_->collectReturns();
+  if (!reads_.empty()) {
+    const Read read = reads_.front();
+    reads_.erase(reads_.begin());
+    read.completion->onComplete(peerMemory_->read(read.key, read.offset, read.into));
+    worked = true;
+  }
+  if (open_ && blocked_ && writer_->roomGrew()) {
+    blocked_ = false;
+    sink_->onRoom();
+    worked = true;
+  }
+  return worked;
+}
+
+bool ShmLink::arm() {
+  if (!reads_.empty()) return false;
+  session_->requestWake(ShmSide::kWakeForFrames | ShmSide::kWakeForReturns |
+                        (blocked_ ? ShmSide::kWakeForRoom : 0));
+  if (reader_->hasRecord() || (blocked_ && writer_->roomGrew()) || offers_->hasReturns()) {
+    session_->own().wakeFor.store(0, std::memory_order_relaxed);
+    return false;
+  }
+  loop_.countLinksOnDescriptors(1);
+  return armed_ = true;
+}
+
+void ShmLink::disarm() {
+  if (!armed_) return;
+  armed_ = false;
+  session_->own().wakeFor.store(0, std::memory_order_relaxed);
+  loop_.countLinksOnDescriptors(-1);
+  loop_.startPolling(*this);
+}
+
+void ShmLink::onEvents(uint32_t) {
+  if (!open_) {
+    const auto greeted = setup_.finishJoining(*session_);
+    if (!greeted) return sink_->onLinkFailed(greeted.error());
+    if (!*greeted) return;
+    open();
+  } else if (!session_->clearDoorbell()) {
+    drain();
+    if (open_) sink_->onLinkFailed(Error(ErrorCode::Disconnected, "the peer closed the connection"));
+    return;
+  }
+  disarm();
+  poll();
+}
+
+void ShmLink::drain() {
+  // Bounded by what the ring can hold, in case the peer is still writing.
+  const size_t rounds = session_->memory.size() / 64 / kMaxFramesPerTurn;
+  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receive();
+}
+
+std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {
+  return open_ ? offers_->expose(bytes, owner) : nullptr;
+}
+
+void ShmLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
+  reads_.push_back({key, offset, into, &completion});
+  disarm();
+}
+
+std::optional<SharedBuffer> ShmLink::borrow(const RemoteKey& key, size_t sizeBytes) {
+  return peerMemory_->borrow(key, sizeBytes);
+}
+
+void ShmLink::abandon(Completion& completion) {
+  std::erase_if(reads_, [&](const Read& read) { return read.completion == &completion; });
+}
+
+void ShmLink::close() {
+  if (notifyJob_.linked()) notifyPeer();
+  disarm();
+  open_ = false;
+  reads_.clear();
+  notifyJob_.unlink();
+  Polled::unlink();
+  unwatch();
+}
+
+std::string ShmLink::remark() const {
+  if (!peerMemory_ || peerMemory_->remark().empty()) return {};
+  return concat("ordinary memory is copied through the ring: ", peerMemory_->remark());
+}
+
+}  // namespace errand::detail

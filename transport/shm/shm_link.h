@@ -1,0 +1,71 @@
+#pragma once
+
+#include <errand/transport/shm/offers.h>
+#include <errand/transport/shm/ring.h>
+#include <errand/transport/shm/setup.h>
+#include <errand/transport/system/poller.h>
+
+#include <functional>
+
+namespace errand::detail {
+
+class ShmLink final : public Link, Polled, Watcher {
+ public:
+  /// Takes over the offers of a link that ends while the peer still has buffers on loan.
+  using Heir = std::function<void(std::unique_ptr<ShmOffers>)>;
+
+  ShmLink(Loop& loop, Poller& poller, Heir heir);
+  ~ShmLink() override;
+
+  /// Makes this the dialler's side.
+  Status invite();
+
+  ByteVector address() override { return invitation_; }
+  Status connect(Bytes peerAddress) override;
+  std::byte* claim(size_t sizeBytes) override;
+  void commit(FrameTag tag, size_t sizeBytes) override;
+  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) override;
+  void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
+  std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
+  void abandon(Completion& completion) override;
+  void drain() override;
+  void close() override;
+  std::string remark() const override;
+
+ private:
+  struct Read {
+    RemoteKey key;
+    uint64_t offset;
+    MutableBytes into;
+    Completion* completion;
+  };
+
+  bool poll() override;
+  bool arm() override;
+  void onEvents(uint32_t events) override;
+  void open();
+  void disarm();
+  bool receive();
+  bool doChores();
+  void notifyPeer();
+  void wakePeer(uint32_t reason);
+
+  Loop& loop_;
+  std::optional<RingWriter> writer_;
+  std::optional<RingReader> reader_;
+  bool open_ = false;
+  bool armed_ = false;
+  bool blocked_ = false;
+  const std::shared_ptr<ShmSession> session_ = std::make_shared<ShmSession>();
+  Calling<Job, ShmLink, &ShmLink::notifyPeer> notifyJob_{*this};
+  std::vector<Read> reads_;
+  std::unique_ptr<ShmOffers> offers_;
+  std::optional<ShmPeerMemory> peerMemory_;
+
+  Poller& poller_;
+  Heir heir_;
+  ShmSetup setup_;
+  ByteVector invitation_;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <errand/transport/base/address.h>
+
+#include <sys/socket.h>
+
+#include <optional>
+
+namespace errand::detail {
+
+/// An address as the kernel takes it.
+class SocketAddress {
+ public:
+  SocketAddress() = default;
+  SocketAddress(const sockaddr* address, socklen_t length);
+
+  /// A Unix path or an IP literal. Names need resolving, and give nothing.
+  static std::optional<SocketAddress> fromLiteral(const Address& address);
+  static SocketAddress ofSocket(int socket);
+  static SocketAddress ofPeer(int socket);
+
+  int family() const { return storage_.ss_family; }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  socklen_t length() const { return length_; }
+  Address toAddress() const;
+
+ private:
+  sockaddr* writable() { return reinterpret_cast<sockaddr*>(&storage_); }
+
+  sockaddr_storage storage_{};
+  socklen_t length_ = sizeof storage_;
+};
+
+}  // namespace errand::detail

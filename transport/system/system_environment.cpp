@@ -1,0 +1,59 @@
+#include <errand/transport/environment.h>
+#include <errand/transport/shm/shm_transport.h>
+#include <errand/transport/system/poller.h>
+#include <errand/transport/tcp/sockets.h>
+
+#include <sys/random.h>
+
+#include <cerrno>
+
+namespace errand::detail {
+namespace {
+
+class SystemEnvironment final : public Environment {
+ public:
+  std::vector<std::unique_ptr<Transport>> start(Loop& loop) override {
+    loop_ = &loop;
+    std::vector<std::unique_ptr<Transport>> transports;
+    transports.push_back(makeShmTransport(loop, poller_));
+    return transports;
+  }
+
+  TimePoint now() override { return std::chrono::steady_clock::now(); }
+
+  uint64_t random() override {
+    if (randomLeft_ == 0) {
+      // Up to 256 bytes come whole or not at all.
+      while (getrandom(random_, sizeof random_, 0) < 0) {
+        if (errno != EINTR) raise(systemError("getrandom", errno));
+      }
+      randomLeft_ = std::size(random_);
+    }
+    return random_[--randomLeft_];
+  }
+
+  std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) override {
+    return dialSocket(*loop_, poller_, address, std::move(callback));
+  }
+  Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) override {
+    return listenOnSocket(*loop_, poller_, address, std::move(callback));
+  }
+
+  bool poll() override { return poller_.poll(); }
+  void sleep() override { poller_.sleep(); }
+  int descriptor() override { return poller_.descriptor(); }
+  void wakeAt(TimePoint time) override { poller_.wakeAt(time); }
+  void wake() override { poller_.wake(); }
+
+ private:
+  Poller poller_;
+  Loop* loop_ = nullptr;
+  uint64_t random_[32];
+  size_t randomLeft_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Environment> makeSystemEnvironment() { return std::make_unique<SystemEnvironment>(); }
+
+}  // namespace errand::detail

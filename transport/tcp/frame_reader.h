@@ -1,0 +1,48 @@
+#pragma once
+
+#include <errand/transport/base/block_pool.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/tcp/stream_frame.h>
+
+namespace errand::detail {
+
+/// Cuts a byte stream into frames. It reads into a buffer that all links share, and between reads keeps only
+/// an unfinished frame.
+class FrameReader {
+ public:
+  /// The shared buffer must be at least this large, and 8-byte aligned.
+  static constexpr size_t kSharedBytes = 256 << 10;
+
+  struct Progress {
+    size_t sizeBytes;
+    bool mayBeMore;
+  };
+
+  FrameReader(BlockPool& pool, MutableBytes shared) : pool_(pool), shared_(shared) {}
+
+  /// Makes one read and hands the sink what it brought. The sink may be replaced between two frames.
+  Result<Progress> readFrom(ByteStream& stream, LinkSink* const& sink);
+
+  /// While chunks are expected, no read goes past the head of one, so that its body is never staged.
+  void expectChunks(bool expected) { expectChunks_ = expected; }
+  /// Hands over nothing more, from within the sink too.
+  void stop() { stopped_ = true; }
+
+ private:
+  static constexpr size_t kChunkPrefixBytes = sizeof(StreamFrameHeader) + kChunkHeadBytes;
+
+  size_t readAheadBytes() const;
+  Status parse(Bytes input, LinkSink* const& sink);
+  void handOverChunk(Bytes piece, LinkSink* const& sink);
+
+  BlockPool& pool_;
+  const MutableBytes shared_;
+  Block unfinished_;
+  std::byte chunkHead_[kChunkHeadBytes];
+  size_t chunkOffset_ = 0;
+  size_t chunkLeftBytes_ = 0;
+  bool expectChunks_ = false;
+  bool stopped_ = false;
+};
+
+}  // namespace errand::detail

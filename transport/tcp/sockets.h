@@ -1,0 +1,21 @@
+// TCP and Unix sockets as byte streams.
+#pragma once
+
+#include <errand/transport/environment.h>
+#include <errand/transport/loop.h>
+#include <errand/transport/system/poller.h>
+
+namespace errand::detail {
+
+/// `socket` is connected and non-blocking.
+std::unique_ptr<ByteStream> makeSocketStream(Loop& loop, Poller& poller, Fd socket);
+
+/// Tries each address that a name has, in turn.
+std::unique_ptr<Dial> dialSocket(Loop& loop, Poller& poller, const Address& address,
+                                 Environment::StreamCallback callback);
+
+/// Blocks while it resolves a name.
+Result<std::unique_ptr<Acceptor>> listenOnSocket(Loop& loop, Poller& poller, const Address& address,
+                                                 Environment::StreamCallback callback);
+
+}  // namespace errand::detail

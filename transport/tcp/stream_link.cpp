@@ -1,0 +1,125 @@
+#include <errand/transport/tcp/stream_link.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+constexpr size_t kMaxQueuedBytes = 512 << 10;
+constexpr size_t kMaxBytesPerTurn = 1 << 20;
+constexpr int kMaxReadsPerTurn = 64;
+constexpr uint32_t kMaxPollsPerSurvey = 32;
+// After this many, a few milliseconds' worth, the link is left to the descriptors.
+constexpr uint32_t kMaxEmptyPolls = 20'000;
+
+}  // namespace
+
+void StreamHub::heard(StreamLink& link) {
+  // While links take turns, the others must be surveyed on every poll.
+  pollsPerSurvey_ = lastHeard_ == &link ? std::min(pollsPerSurvey_ + 1, kMaxPollsPerSurvey) : 1;
+  lastHeard_ = &link;
+  emptyPolls_ = 0;
+  if (loop_.environment().realTime()) loop_.startPolling(*this);
+}
+
+bool StreamHub::poll() {
+  if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) {
+    unlink();
+    return false;
+  }
+  if (++polls_ % pollsPerSurvey_ == 0) loop_.pollDescriptorsSoon();
+  return !loop_.descriptorsDue() && lastHeard_->receive();
+}
+
+StreamLink::StreamLink(StreamHub& hub, std::unique_ptr<ByteStream> stream)
+    : hub_(hub),
+      loop_(hub.loop_),
+      stream_(std::move(stream)),
+      reader_(loop_.blocks(), {hub.buffer_.get(), FrameReader::kSharedBytes}),
+      writer_(loop_.blocks()) {
+  limits_.maxShortBytes = 256;
+  limits_.maxFrameBytes = kMaxFrameLimitBytes;
+  limits_.maxChunkBytes = 512 << 10;
+  limits_.zeroCopyBytes = 16 << 10;
+  limits_.streamedRendezvousBytes = 256 << 10;
+}
+
+void StreamLink::activate() {
+  active_ = true;
+  loop_.countLinksOnDescriptors(1);
+}
+
+bool StreamLink::hasRoom() {
+  if (writer_.queuedBytes() < kMaxQueuedBytes && stream_ && writeStatus_) return true;
+  sinkWantsRoom_ = true;
+  return false;
+}
+
+void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
+  writer_.commit(tag, sizeBytes);
+  loop_.atTurnEnd(flushJob_);
+}
+
+Link::Outcome StreamLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
+  if (!hasRoom()) return Outcome::NoRoom;
+  writer_.lend(tag, head, body, completion);
+  loop_.atTurnEnd(flushJob_);
+  return Outcome::Started;
+}
+
+void StreamLink::onWritable() {
+  streamFull_ = false;
+  flush();
+}
+
+void StreamLink::flush() {
+  if (streamFull_ || !writeStatus_) return;
+  while (!streamFull_ && writer_.queuedBytes() > 0) {
+    const auto tookAll = writer_.writeTo(*stream_);
+    if (!tookAll) {
+      writeStatus_ = tookAll.error();
+      return loop_.post(failJob_);
+    }
+    streamFull_ = !*tookAll;
+  }
+  stream_->wantWritable(streamFull_);
+  while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
+  if (stream_ && writer_.queuedBytes() < kMaxQueuedBytes && std::exchange(sinkWantsRoom_, false))
+    sink_->onRoom();
+}
+
+bool StreamLink::receive() {
+  size_t total = 0;
+  for (int reads = 0; reads < kMaxReadsPerTurn && total < kMaxBytesPerTurn && stream_; ++reads) {
+    const auto progress = reader_.readFrom(*stream_, sink_);
+    if (!progress) {
+      if (stream_) sink_->onLinkFailed(progress.error());
+      return true;
+    }
+    total += progress->sizeBytes;
+    if (!progress->mayBeMore) break;
+  }
+  if (total > 0 && active_) hub_.heard(*this);
+  return total > 0;
+}
+
+// The peer's last words, such as why it is leaving, may still be waiting.
+void StreamLink::failAfterReading() {
+  receive();
+  if (stream_) sink_->onLinkFailed(writeStatus_.error());
+}
+
+void StreamLink::close() {
+  if (!stream_) return;
+  // One try for what is queued, which may tell the peer why.
+  if (writeStatus_ && writer_.queuedBytes() > 0) (void)writer_.writeTo(*stream_);
+  stream_.reset();
+  reader_.stop();
+  writer_.clear();
+  flushJob_.unlink();
+  failJob_.unlink();
+  if (hub_.lastHeard_ == this) hub_.lastHeard_ = nullptr;
+  if (std::exchange(active_, false)) loop_.countLinksOnDescriptors(-1);
+}
+
+}  // namespace errand::detail

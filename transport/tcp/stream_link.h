@@ -1,0 +1,69 @@
+#pragma once
+
+#include <errand/transport/loop.h>
+#include <errand/transport/tcp/frame_reader.h>
+#include <errand/transport/tcp/frame_writer.h>
+
+namespace errand::detail {
+
+class StreamLink;
+
+/// What a worker's stream links share. A spinning loop reads the link that spoke last directly, which saves
+/// the system call that would say that it is readable.
+class StreamHub final : Polled {
+ public:
+  explicit StreamHub(Loop& loop) : loop_(loop), buffer_(new std::byte[FrameReader::kSharedBytes]) {}
+
+ private:
+  friend class StreamLink;
+  void heard(StreamLink& link);
+  bool poll() override;
+  bool arm() override { return true; }
+
+  Loop& loop_;
+  const std::unique_ptr<std::byte[]> buffer_;
+  StreamLink* lastHeard_ = nullptr;
+  uint32_t polls_ = 0;
+  uint32_t emptyPolls_ = 0;
+  uint32_t pollsPerSurvey_ = 1;
+};
+
+/// Frames over a byte stream.
+class StreamLink final : public Link, ByteStream::Handler {
+ public:
+  StreamLink(StreamHub& hub, std::unique_ptr<ByteStream> stream);
+  ~StreamLink() override { close(); }
+
+  Status start() { return stream_->start(*this); }
+
+  void activate() override;
+  std::byte* claim(size_t sizeBytes) override { return hasRoom() ? writer_.claim(sizeBytes) : nullptr; }
+  void commit(FrameTag tag, size_t sizeBytes) override;
+  Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
+  void abandon(Completion& completion) override { writer_.abandon(completion); }
+  void expectChunks(bool expected) override { reader_.expectChunks(expected); }
+  void close() override;
+
+ private:
+  friend class StreamHub;
+  bool hasRoom();
+  bool receive();
+  void flush();
+  void failAfterReading();
+  void onReadable() override { receive(); }
+  void onWritable() override;
+
+  StreamHub& hub_;
+  Loop& loop_;
+  std::unique_ptr<ByteStream> stream_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  Status writeStatus_;
+  bool active_ = false;
+  bool streamFull_ = false;
+  bool sinkWantsRoom_ = false;
+  Calling<Job, StreamLink, &StreamLink::flush> flushJob_{*this};
+  Calling<Job, StreamLink, &StreamLink::failAfterReading> failJob_{*this};
+};
+
+}  // namespace errand::detail

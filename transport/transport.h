@@ -1,0 +1,34 @@
+#pragma once
+
+#include <errand/transport/base/address.h>
+#include <errand/transport/link.h>
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace errand::detail {
+
+/// What the handshake knows when it asks a transport for a link.
+struct LinkRequest {
+  bool dialling;
+  /// The two ends of the stream that carries the handshake.
+  Address local;
+  Address peer;
+  /// Connections that this worker has already.
+  size_t peers;
+};
+
+/// One for each kind of link in a worker. It owns what its links share, and outlives them.
+class Transport : Immovable {
+ public:
+  virtual ~Transport() = default;
+
+  virtual std::string_view name() const = 0;
+  /// What it would use here, such as devices, or why it cannot work.
+  virtual Result<std::string> probe() = 0;
+  /// This side of a link, still to be connected. The error becomes the reason for falling back.
+  virtual Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) = 0;
+};
+
+}  // namespace errand::detail
