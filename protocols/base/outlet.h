@@ -1,0 +1,70 @@
+#pragma once
+
+#include <errand/protocols/base/credit.h>
+#include <errand/transport/loop.h>
+
+namespace errand::detail {
+
+/// The one way from a connection into its link. Control frames that find no room wait here, and nothing
+/// passes them: that is what keeps a refusal ahead of the ack that covers it.
+class Outlet : Immovable {
+ public:
+  explicit Outlet(Loop& loop) : loop_(loop), receipts_(loop.options().creditBytes) {}
+
+  void open(Link& link);
+  void close();
+
+  Loop& loop() const { return loop_; }
+  /// Only while open.
+  Link& link() const { return *link_; }
+  bool isOpen() const { return link_ != nullptr; }
+  bool blocked() const { return blocked_; }
+  Receipts& receipts() { return receipts_; }
+  const Receipts& receipts() const { return receipts_; }
+
+  std::byte* claim(size_t sizeBytes) {
+    std::byte* room = blocked_ ? nullptr : link_->claim(sizeBytes);
+    blocked_ = room == nullptr;
+    return room;
+  }
+  void commit(FrameTag tag, size_t sizeBytes) {
+    ++loop_.counters().framesSent;
+    link_->commit(tag, sizeBytes);
+  }
+  Link::Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion);
+
+  /// These never fail, and do nothing once closed.
+  void sendControl(wire::Kind kind, Bytes frame);
+  void sendNotice(wire::Kind kind, uint64_t message, uint32_t part = 0, const Status& status = {});
+  void ping();
+
+  /// Sends an Ack at the end of the turn, unless a message has carried the receipts by then.
+  void sendReceiptsIfUrgent() {
+    if (receipts_.urgent()) loop_.atTurnEnd(ackJob_);
+  }
+
+  /// The link has room again. False if the control frames took it all.
+  bool resume();
+
+ private:
+  struct Queued {
+    uint32_t sizeBytes;
+    FrameTag tag;
+  };
+  bool trySend(FrameTag tag, Bytes frame);
+  void sendAck();
+
+  Loop& loop_;
+  Link* link_ = nullptr;
+  bool blocked_ = true;
+  bool pingOwed_ = false;
+  Receipts receipts_;
+  // Bounded by the peer's credit, which cannot return while anything waits here.
+  ByteVector queue_;
+  Calling<Job, Outlet, &Outlet::sendAck> ackJob_{*this};
+};
+
+/// The Status that a Notice and its text stand for.
+Status statusOf(const wire::Notice& notice, Bytes text);
+
+}  // namespace errand::detail

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <errand/transport/base/options.h>
+#include <errand/transport/link.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+
+/// The sizes at which one link changes protocol, worked out once from its limits and the options.
+struct Thresholds {
+  size_t maxShortBytes = 0;
+  size_t maxFrameBytes = 0;
+  size_t zeroCopyBytes = SIZE_MAX;
+  /// For data that the peer can read remotely, and for the rest.
+  size_t rendezvousBytes = SIZE_MAX;
+  size_t streamedRendezvousBytes = SIZE_MAX;
+  /// Below this, a payload that fits a frame needs no further thought.
+  size_t plainBytes = 0;
+
+  Thresholds() = default;
+  Thresholds(const LinkLimits& link, const Options& options)
+      : maxShortBytes(link.maxShortBytes), maxFrameBytes(link.maxFrameBytes) {
+    const auto chosen = [](uint64_t option, size_t otherwise) { return option != 0 ? option : otherwise; };
+    if (link.maxChunkBytes > 0) zeroCopyBytes = chosen(options.zeroCopyBytes, link.zeroCopyBytes);
+    streamedRendezvousBytes = chosen(options.streamedRendezvousBytes,
+                                     chosen(options.rendezvousBytes, link.streamedRendezvousBytes));
+    rendezvousBytes = link.maxReadBytes > 0 ? chosen(options.rendezvousBytes, link.rendezvousBytes)
+                                            : streamedRendezvousBytes;
+    plainBytes = std::min({zeroCopyBytes, rendezvousBytes, streamedRendezvousBytes});
+  }
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,147 @@
+// The frames that nodes exchange. docs/wire-format.md is their specification.
+#pragma once
+
+#include <errand/transport/link.h>
+
+namespace errand::detail::wire {
+
+/// The range of versions that this release speaks.
+inline constexpr uint16_t kOldestVersion = 1;
+inline constexpr uint16_t kNewestVersion = 1;
+inline constexpr uint64_t kMagic = 0x0a0d444e41525245;  // "ERRAND\r\n"
+
+/// The low byte of a frame's tag.
+enum class Kind : uint8_t {
+  Hello = 0x01,
+  Welcome = 0x02,
+  Reject = 0x03,
+  Offer = 0x04,
+  Answer = 0x05,
+  Probe = 0x06,
+  Select = 0x07,
+
+  Message = 0x10,
+  Fragment = 0x11,
+  Ack = 0x12,
+  Hold = 0x13,
+  Admit = 0x14,
+  Refuse = 0x15,
+  Withdraw = 0x16,
+  Pull = 0x17,
+  Done = 0x18,
+  Goodbye = 0x19,
+  Chunk = kChunkBit,
+};
+
+// Flags in a Message's tag. Its high 16 bits are the handler.
+inline constexpr FrameTag kSync = 0x100;      ///< The sender awaits a verdict.
+inline constexpr FrameTag kExtended = 0x200;  ///< An Extent follows the header.
+// Flag in an Ack's tag.
+inline constexpr FrameTag kPing = 0x100;  ///< Answer with an Ack.
+
+constexpr FrameTag tagOf(Kind kind) { return static_cast<FrameTag>(kind); }
+constexpr Kind kindOf(FrameTag tag) { return static_cast<Kind>(tag & 0xff); }
+constexpr FrameTag messageTag(uint16_t handler) { return tagOf(Kind::Message) | FrameTag{handler} << 16; }
+
+/// Handlers below this are Errand's own.
+inline constexpr uint16_t kFirstUserHandler = 256;
+inline constexpr size_t kMaxHeaderBytes = 4096;
+inline constexpr size_t kMaxAttachments = 128;
+inline constexpr size_t kMaxErrorTextBytes = 1024;
+
+/// Starts Hello and Welcome, before their fields. A Welcome gives the chosen version as both.
+struct Greeting {
+  uint64_t magic;
+  uint16_t oldestVersion;
+  uint16_t newestVersion;
+  uint32_t reserved;
+};
+
+/// The fields of handshake frames.
+enum Field : uint16_t {
+  kFeatures = 1,
+  kIncarnation = 2,
+  kWantedIncarnation = 3,
+  kTransports = 4,
+  kCreditBytes = 5,
+  kMaxMessageBytes = 6,
+  kMaxBulkBytes = 7,
+  kWindowCalls = 8,
+  kWindowBytes = 9,
+  kMaxActors = 10,
+  kTransport = 11,
+  kLinkAddress = 12,
+  kErrorCode = 13,
+  kReason = 14,
+};
+
+/// Starts a Message. The header follows, padded to 8 bytes.
+struct Prefix {
+  uint16_t headerBytes;
+  uint16_t creditUnits;  ///< Returned to the peer.
+  uint32_t decided;      ///< The low bits of the number of the peer's messages that have had their verdict.
+};
+
+/// Followed by a Ticket for the payload, if that goes by rendezvous, then one for each attachment.
+struct Extent {
+  uint64_t payloadBytes;
+  uint32_t attachments;
+  uint32_t payloadHasTicket;
+};
+
+/// Followed by its Regions, or by its bytes, padded to 8, if they are inline. With neither, it is pulled.
+struct Ticket {
+  uint64_t sizeBytes;
+  uint32_t regions;
+  uint32_t isInline;
+};
+
+struct Region {
+  uint64_t sizeBytes;
+  RemoteKey key;
+};
+
+struct Ack {
+  uint32_t decided;
+  uint32_t creditUnits;
+};
+
+/// Hold, Admit, Refuse, Withdraw, Done and Goodbye. The text of an error follows.
+struct Notice {
+  uint64_t message;  ///< Messages are numbered from 1 in each direction.
+  uint32_t part;     ///< 0 is the payload, and attachments count from 1.
+  uint32_t errorCode;
+};
+
+/// Asks for a part as Chunks, and later for more of it.
+struct Pull {
+  uint64_t message;
+  uint64_t part;
+  uint64_t from;
+  uint64_t upTo;
+};
+
+struct ChunkHead {
+  uint64_t message;
+  uint64_t offsetAndPart;
+
+  static ChunkHead of(uint64_t message, uint32_t part, uint64_t offset) {
+    return {message, offset << 8 | part};
+  }
+  uint32_t part() const { return offsetAndPart & 0xff; }
+  uint64_t offset() const { return offsetAndPart >> 8; }
+};
+
+static_assert(sizeof(Greeting) == 16 && sizeof(Prefix) == 8 && sizeof(Extent) == 16 && sizeof(Ticket) == 16);
+static_assert(sizeof(Region) == 32 && sizeof(Ack) == 8 && sizeof(Notice) == 16 && sizeof(Pull) == 32);
+static_assert(sizeof(ChunkHead) == kChunkHeadBytes);
+static_assert(sizeof(Prefix) + kMaxHeaderBytes + sizeof(Extent) + (kMaxAttachments + 1) * sizeof(Ticket) <
+              kMinFrameLimitBytes);
+
+/// Credit is counted in units of this many bytes. A frame also pays for what the receiver keeps about it.
+inline constexpr size_t kCreditUnitBytes = 64;
+constexpr uint32_t creditCost(size_t frameBytes, size_t tickets = 0) {
+  return static_cast<uint32_t>((frameBytes + kCreditUnitBytes - 1) / kCreditUnitBytes + 4 + 4 * tickets);
+}
+
+}  // namespace errand::detail::wire

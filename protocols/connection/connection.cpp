@@ -1,0 +1,143 @@
+// The life of a connection. What it does with frames is in frame_dispatch.cpp.
+#include <errand/protocols/connection/connection.h>
+
+#include <errand/protocols/connection/engine.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+// Silence is counted in beats, not read off the clock, so that a stall of this node's own counts as one.
+constexpr int kBeatsPerTimeout = 5;
+
+Error closedHere() { return {ErrorCode::Disconnected, "the connection was closed"}; }
+
+}  // namespace
+
+Connection::Connection(Engine& engine, std::string peerName, bool dialled)
+    : engine_(&engine),
+      loop_(engine.loop()),
+      dialled_(dialled),
+      outlet_(loop_),
+      outbox_(outlet_, *this),
+      inbox_(outlet_, *this, *this, engine.handlers()),
+      peerName_(std::move(peerName)) {}
+
+Connection::~Connection() = default;
+
+Handshake& Connection::startHandshake() {
+  handshake_ = std::make_unique<Handshake>(*engine_, [this](Result<Agreement> agreement) {
+    if (!agreement) return fail(agreement.error());
+    open(*std::move(agreement));
+  });
+  return *handshake_;
+}
+
+void Connection::open(Agreement agreement) {
+  agreement_ = std::move(agreement);
+  engine_->bury(std::move(handshake_));
+  Link& link = agreement_.upgrade ? *agreement_.upgrade : *agreement_.stream;
+  if (agreement_.stream) agreement_.stream->setSink(lifeline_);
+  link.setSink(*this);
+  link.activate();
+  const bool closing = grace_.running();
+  state_ = closing ? State::Closing : State::Open;
+  outlet_.open(link);
+  if (loop_.options().log) {
+    const std::string why = transportReason();
+    loop_.log(LogLevel::Debug,
+              concat("connected to ", peerName_, " over ", transport(), why.empty() ? "" : "; ", why));
+  }
+  engine_->onOpened(*this);
+  outbox_.open(peer().creditBytes, peer().maxBulkBytes);
+  if (!outbox_.idle()) watchPeer();
+  if (observer_ != nullptr) observer_->onOpen();
+  onQuieter();
+}
+
+std::string Connection::transportReason() const {
+  const std::string remark = agreement_.upgrade ? agreement_.upgrade->remark() : "";
+  return concat(agreement_.fallbackReason, remark.empty() || agreement_.fallbackReason.empty() ? "" : "; ",
+                remark);
+}
+
+void Connection::Lifeline::onLinkFailed(const Error& error) {
+  connection_.outlet_.link().drain();
+  connection_.fail(error);
+}
+
+void Connection::startHeartbeat() {
+  const Duration timeout = loop_.options().peerTimeout;
+  if (timeout == kForever || !outlet_.isOpen()) return;
+  heard_ = false;
+  silentBeats_ = 0;
+  loop_.startTimer(heartbeat_, timeout / kBeatsPerTimeout);
+}
+
+void Connection::onHeartbeat() {
+  if (outbox_.idle() && !inbox_.receiving() && !(observer_ != nullptr && observer_->awaitsPeer())) return;
+  const Duration timeout = loop_.options().peerTimeout;
+  silentBeats_ = std::exchange(heard_, false) ? 0 : silentBeats_ + 1;
+  if (silentBeats_ == kBeatsPerTimeout) {
+    return fail(Error(ErrorCode::Disconnected,
+                      concat("the peer was silent for peerTimeout (", formatDuration(timeout), ")")));
+  }
+  // While a long transfer comes in, the sender's own pings are stuck behind it.
+  if (silentBeats_ > 0 || inbox_.receiving()) outlet_.ping();
+  loop_.startTimer(heartbeat_, timeout / kBeatsPerTimeout);
+}
+
+void Connection::close() {
+  if (state_ == State::Closed || grace_.running()) return;
+  if (state_ == State::Opening && outbox_.idle()) return fail(closedHere());
+  if (state_ == State::Open) state_ = State::Closing;
+  loop_.startTimer(grace_, loop_.options().graceTime);
+  onQuieter();
+}
+
+void Connection::onQuieter() {
+  if (state_ == State::Closing) loop_.atTurnEnd(goodbyeJob_);
+}
+
+void Connection::sayGoodbyeIfQuiet() {
+  if (outbox_.idle() && !inbox_.receiving())
+    sayGoodbye(Error(ErrorCode::Disconnected, "the peer closed the connection"));
+}
+
+// The peer answers by closing. Waiting for that keeps a reset from destroying what it has not yet read.
+void Connection::sayGoodbye(const Error& why) {
+  if (std::exchange(saidGoodbye_, true)) return;
+  outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
+}
+
+void Connection::onGraceOver() { abort(closedHere()); }
+
+void Connection::abort(const Error& error) {
+  const bool explain = error.code() != ErrorCode::Disconnected;
+  sayGoodbye(explain ? error : Error(ErrorCode::Disconnected, "the peer closed the connection"));
+  fail(error);
+}
+
+void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
+  if (state_ == State::Closed) return;
+  const Error error = state_ == State::Closing && saidGoodbye_ ? closedHere() : cause;
+  state_ = State::Closed;
+  status_ = error;
+  heartbeat_.stop();
+  grace_.stop();
+  goodbyeJob_.unlink();
+  if (handshake_) handshake_->abandon();
+  engine_->bury(std::move(handshake_));
+  outlet_.close();
+  engine_->bury(std::move(agreement_.upgrade));
+  engine_->bury(std::move(agreement_.stream));
+  engine_->onClosed(*this);
+
+  loop_.log(error.code() == ErrorCode::Disconnected ? LogLevel::Debug : LogLevel::Warning,
+            concat("the connection with ", peerName_, " ended: ", error.message()));
+  outbox_.close(error, peerSaidGoodbye);
+  inbox_.close(error);
+  if (Observer* observer = std::exchange(observer_, nullptr)) observer->onClosed(error);
+}
+
+}  // namespace errand::detail

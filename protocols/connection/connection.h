@@ -1,0 +1,123 @@
+#pragma once
+
+#include <errand/protocols/connection/handshake.h>
+#include <errand/protocols/receive/inbox.h>
+#include <errand/protocols/send/outbox.h>
+
+namespace errand::detail {
+
+class Engine;
+
+/// One peer, from dialling or accepting to its end. Messages can be sent at once, and wait until it is open.
+class Connection final : public Counted, public Listed<Connection>, LinkSink, ConnectionControl {
+ public:
+  enum class State : uint8_t { Opening, Open, Closing, Closed };
+
+  /// These run no user code.
+  class Observer {
+   public:
+    virtual void onOpen() {}
+    /// Once, after every Send has finished and every Parcel that needed the peer has ended.
+    virtual void onClosed(const Error& error) = 0;
+    /// The peer refused a message whose Send had already finished.
+    virtual void onRefused(const Error& /*error*/) {}
+    /// Whether the observer expects something of the peer. It calls `watchPeer` when that starts.
+    virtual bool awaitsPeer() const { return false; }
+
+   protected:
+    ~Observer() = default;
+  };
+
+  State state() const { return state_; }
+  bool dialled() const { return dialled_; }
+  /// The address that was dialled, or that the peer came from.
+  const std::string& peerName() const { return peerName_; }
+  /// These are empty until it is open.
+  const PeerFacts& peer() const { return agreement_.peer; }
+  const std::string& transport() const { return agreement_.transport; }
+  /// Why no better transport is in use, and any fallback within this one.
+  std::string transportReason() const;
+  /// Why it closed.
+  const Status& status() const { return status_; }
+
+  Engine& engine() const { return *engine_; }
+  Outbox& outbox() { return outbox_; }
+  const Inbox& inbox() const { return inbox_; }
+  Observer* observer() const { return observer_; }
+  void setObserver(Observer* observer) { observer_ = observer; }
+
+  void watchPeer() override {
+    if (!heartbeat_.running()) startHeartbeat();
+  }
+
+  /// Lets what is under way finish, says goodbye, and closes. All that takes at most the grace time.
+  void close();
+  /// Closes now, with a goodbye if there is room for one.
+  void abort(const Error& error);
+  /// Closes now, with no word to the peer.
+  void fail(const Error& error) override { finish(error, false); }
+
+ private:
+  friend class Engine;
+
+  /// Watches the stream of a connection that another link carries: its end is the peer's.
+  class Lifeline final : public LinkSink {
+   public:
+    explicit Lifeline(Connection& connection) : connection_(connection) {}
+    void onFrame(FrameTag, Bytes) override {}
+    MutableBytes destinationOf(Bytes, size_t) override { return {}; }
+    void onChunk(Bytes, size_t, Bytes) override {}
+    void onRoom() override {}
+    void onLinkFailed(const Error& error) override;
+
+   private:
+    Connection& connection_;
+  };
+
+  Connection(Engine& engine, std::string peerName, bool dialled);
+  ~Connection() override;
+
+  Handshake& startHandshake();
+  void open(Agreement agreement);
+  void finish(const Error& error, bool peerSaidGoodbye);
+
+  void onFrame(FrameTag tag, Bytes frame) override;
+  MutableBytes destinationOf(Bytes head, size_t offset) override;
+  void onChunk(Bytes head, size_t offset, Bytes piece) override;
+  void onRoom() override { outbox_.onRoom(); }
+  void onLinkFailed(const Error& error) override { fail(error); }
+  bool onOtherFrame(FrameTag tag, ByteReader reader);
+  bool onNotice(wire::Kind kind, const wire::Notice& notice, const Status& status);
+  void onViolation(FrameTag tag);
+
+  void startHeartbeat();
+  void onHeartbeat();
+  void onQuieter() override;
+  void sayGoodbyeIfQuiet();
+  void sayGoodbye(const Error& why);
+  void onGraceOver();
+
+  const Rc<Engine> engine_;
+  Loop& loop_;
+  State state_ = State::Opening;
+  bool heard_ = false;
+  bool saidGoodbye_ = false;
+  bool dispatching_ = false;  // A handler has a message that is not yet counted as decided.
+  const bool dialled_;
+  int silentBeats_ = 0;
+  Observer* observer_ = nullptr;
+  Outlet outlet_;
+  Outbox outbox_;
+  Inbox inbox_;
+  Calling<Timer, Connection, &Connection::onHeartbeat> heartbeat_{*this};
+  Calling<Timer, Connection, &Connection::onGraceOver> grace_{*this};
+  Calling<Job, Connection, &Connection::sayGoodbyeIfQuiet> goodbyeJob_{*this};
+
+  const std::string peerName_;
+  std::unique_ptr<Handshake> handshake_;
+  Agreement agreement_;
+  Lifeline lifeline_{*this};
+  Status status_;
+};
+
+}  // namespace errand::detail

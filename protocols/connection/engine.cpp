@@ -1,0 +1,144 @@
+#include <errand/protocols/connection/engine.h>
+
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+Engine::Engine(const Options& options, std::unique_ptr<Environment> environment)
+    : loop_(options.effective().value(), std::move(environment)),
+      transports_(loop_),
+      facts_(PeerFacts::of(loop_.options(), loop_.environment().random() | 1, transports_.enabled())) {}
+
+Engine::~Engine() = default;
+
+void Engine::setHandler(uint16_t id, MessageHandler* handler) {
+  if (id >= handlers_.size()) handlers_.resize(id + 1);
+  handlers_[id] = handler;
+}
+
+Result<Address> Engine::listen(std::string_view text) {
+  if (!running_) return running_.error();
+  const auto address = Address::parse(text);
+  if (!address) return address.error();
+  auto acceptor = loop_.environment().listen(*address, [this](auto stream) { accept(std::move(stream)); });
+  if (!acceptor) return acceptor.error().withContext(concat("cannot listen on ", printable(trim(text))));
+  return acceptors_.emplace_back(*std::move(acceptor))->address();
+}
+
+void Engine::stopListening() {
+  acceptors_.clear();
+  while (Connection* connection = greeting_.front()) {
+    connection->fail(Error(ErrorCode::Disconnected, "this node has stopped listening"));
+  }
+}
+
+Connection& Engine::add(std::string peerName, bool dialled) {
+  auto* connection = new Connection(*this, std::move(peerName), dialled);
+  connection->retain();
+  (dialled ? connections_ : greeting_).pushBack(*connection);
+  greetingCount_ += dialled ? 0 : 1;
+  ++connectionCount_;
+  return *connection;
+}
+
+void Engine::accept(Result<std::unique_ptr<ByteStream>> stream) {
+  if (!stream) return loop_.log(LogLevel::Warning, stream.error().message());
+  // The oldest makes way, so that peers that say nothing cannot keep the others out.
+  if (greetingCount_ >= loop_.options().maxHandshakes) {
+    greeting_.front()->fail(
+        Error(ErrorCode::Overloaded,
+              concat("its handshake was the oldest of maxHandshakes (", loop_.options().maxHandshakes, ")")));
+  }
+  const Address from = (*stream)->peerAddress();
+  add(printable((from.isUnix ? (*stream)->localAddress() : from).toString()), false)
+      .startHandshake()
+      .accept(*std::move(stream));
+}
+
+Status Engine::checkRoom(size_t connections, std::string_view whose) const {
+  if (connections < loop_.options().maxConnections) return {};
+  return Error(ErrorCode::Overloaded,
+               concat(whose, " has reached maxConnections (", loop_.options().maxConnections, ")"));
+}
+
+// Those that have been welcomed count, or many handshakes at once would all find room.
+Status Engine::checkRoomToAccept() const {
+  size_t connections = connectionCount_ - greetingCount_;
+  if (connectionCount_ > loop_.options().maxConnections) {
+    for (const Connection& connection : greeting_) connections += connection.handshake_->welcomed() ? 1 : 0;
+  }
+  return checkRoom(connections, "the peer");
+}
+
+Result<Rc<Connection>> Engine::connect(const Address& address, uint64_t wantedIncarnation) {
+  if (!running_) return running_.error();
+  if (Status status = checkRoom(connectionCount_ - greetingCount_, "this node"); !status)
+    return status.error();
+  Connection& connection = add(address.toString(), true);
+  connection.startHandshake().dial(address, wantedIncarnation);
+  return Rc(&connection);
+}
+
+Rc<Connection> Engine::connectToSelf() {
+  Rc connection(&add("this node", true));
+  Agreement agreement;
+  agreement.upgrade = transports_.linkToSelf();
+  agreement.peer = facts_;
+  agreement.version = wire::kNewestVersion;
+  agreement.transport = "local";
+  connection->open(std::move(agreement));
+  return connection;
+}
+
+std::vector<Rc<Connection>> Engine::connections() const {
+  std::vector<Rc<Connection>> all;
+  for (const List<Connection>* list : {&connections_, &greeting_}) {
+    for (Connection& connection : *list) all.emplace_back(&connection);
+  }
+  return all;
+}
+
+void Engine::onOpened(Connection& connection) {
+  if (connection.dialled()) return;
+  connection.unlink();
+  connections_.pushBack(connection);
+  --greetingCount_;
+  if (onAccepted_) onAccepted_(connection);
+}
+
+void Engine::onClosed(Connection& connection) {
+  if (!connection.dialled() && connection.transport().empty()) --greetingCount_;
+  --connectionCount_;
+  connection.unlink();
+  closed_.pushBack(connection);
+  loop_.atTurnEnd(graveyardJob_);
+}
+
+void Engine::shutDown(const Error& why) {
+  running_ = why;
+  stopListening();
+  loop_.flush();
+  while (Connection* connection = connections_.front()) connection->abort(why);
+  loop_.flush();
+}
+
+void Engine::bury(std::unique_ptr<Link> link) {
+  if (!link) return;
+  link->close();
+  deadLinks_.push_back(std::move(link));
+  loop_.atTurnEnd(graveyardJob_);
+}
+
+void Engine::bury(std::unique_ptr<Handshake> handshake) {
+  if (!handshake) return;
+  deadHandshakes_.push_back(std::move(handshake));
+  loop_.atTurnEnd(graveyardJob_);
+}
+
+void Engine::emptyGraveyard() {
+  deadLinks_.clear();
+  deadHandshakes_.clear();
+  while (Connection* connection = closed_.popFront()) connection->release();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <errand/protocols/connection/connection.h>
+
+namespace errand::detail {
+
+/// The messaging stack of one thread: its loop, transports, listeners and connections. Connections keep it
+/// alive, so its owner must call `shutDown` before letting go.
+class Engine final : public Counted {
+ public:
+  /// Throws if an option is bad, or the system refuses what is needed.
+  Engine(const Options& options, std::unique_ptr<Environment> environment);
+
+  Loop& loop() { return loop_; }
+  Transports& transports() { return transports_; }
+  const PeerFacts& facts() const { return facts_; }
+
+  /// Null removes the handler.
+  void setHandler(uint16_t id, MessageHandler* handler);
+  const Inbox::Handlers& handlers() const { return handlers_; }
+
+  /// Returns the address that is listened on, with the real port.
+  Result<Address> listen(std::string_view address);
+  /// Also drops the accepted connections that are still in their handshake.
+  void stopListening();
+  /// Called, before its first message, when an accepted connection opens. It runs no user code.
+  void onAccepted(std::function<void(Connection&)> callback) { onAccepted_ = std::move(callback); }
+
+  /// With a wanted incarnation, any other node at that address is Stale.
+  Result<Rc<Connection>> connect(const Address& address, uint64_t wantedIncarnation = 0);
+  /// A connection, already open, that receives what it sends.
+  Rc<Connection> connectToSelf();
+
+  /// Those that are not closed, in no order.
+  std::vector<Rc<Connection>> connections() const;
+  size_t connectionCount() const { return connectionCount_; }
+
+  /// Aborts every connection, and makes no more. Not from within a turn.
+  void shutDown(const Error& why);
+
+ private:
+  friend class Connection;
+  friend class Handshake;
+
+  ~Engine() override;
+  Connection& add(std::string peerName, bool dialled);
+  void accept(Result<std::unique_ptr<ByteStream>> stream);
+  Status checkRoom(size_t connections, std::string_view whose) const;
+  Status checkRoomToAccept() const;
+  void onOpened(Connection& connection);
+  void onClosed(Connection& connection);
+
+  // These go at the end of the turn, since they may be in the middle of a call. Null is ignored.
+  /// Closes it now.
+  void bury(std::unique_ptr<Link> link);
+  void bury(std::unique_ptr<Handshake> handshake);
+  void emptyGraveyard();
+
+  Loop loop_;
+  Transports transports_;
+  const PeerFacts facts_;
+  Inbox::Handlers handlers_;
+  std::vector<std::unique_ptr<Acceptor>> acceptors_;
+  std::function<void(Connection&)> onAccepted_;
+  Status running_;
+
+  // Each connection in these lists has been retained once.
+  List<Connection> greeting_;  // Accepted, and in their handshake; oldest first.
+  List<Connection> connections_;
+  List<Connection> closed_;
+  size_t greetingCount_ = 0;
+  size_t connectionCount_ = 0;
+
+  std::vector<std::unique_ptr<Link>> deadLinks_;
+  std::vector<std::unique_ptr<Handshake>> deadHandshakes_;
+  Calling<Job, Engine, &Engine::emptyGraveyard> graveyardJob_{*this};
+};
+
+}  // namespace errand::detail

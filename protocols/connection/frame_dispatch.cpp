@@ -1,0 +1,100 @@
+// What an open connection does with each kind of frame.
+#include <errand/protocols/connection/connection.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+using wire::Kind;
+
+void Connection::onFrame(FrameTag tag, Bytes frame) {
+  heard_ = true;
+  ++loop_.counters().framesReceived;
+  ByteReader reader(frame);
+  if (wire::kindOf(tag) != Kind::Message) [[unlikely]] {
+    if (!onOtherFrame(tag, reader)) onViolation(tag);
+    return;
+  }
+  const auto prefix = reader.read<wire::Prefix>();
+  if (!reader.ok() || !outbox_.onReceipts(prefix.decided, prefix.creditUnits)) [[unlikely]]
+    return onViolation(tag);
+  // The goodbye told the peer that no later message is delivered.
+  if (saidGoodbye_) [[unlikely]]
+    return;
+  dispatching_ = true;
+  const bool sound = inbox_.onMessage(*this, tag, prefix.headerBytes, reader, frame.size());
+  dispatching_ = false;
+  if (!sound) [[unlikely]]
+    onViolation(tag);
+}
+
+bool Connection::onOtherFrame(FrameTag tag, ByteReader reader) {
+  switch (const Kind kind = wire::kindOf(tag)) {
+    case Kind::Fragment:
+      return saidGoodbye_ || inbox_.onFragment(reader.rest());
+    case Kind::Chunk: {
+      const auto head = reader.read<wire::ChunkHead>();
+      return reader.ok() && inbox_.onChunk(head, 0, reader.rest());
+    }
+    case Kind::Ack: {
+      const auto ack = reader.read<wire::Ack>();
+      if ((tag & wire::kPing) != 0) {
+        outlet_.receipts().oweAck();
+        outlet_.sendReceiptsIfUrgent();
+      }
+      return reader.ok() && outbox_.onReceipts(ack.decided, ack.creditUnits);
+    }
+    case Kind::Pull: {
+      const auto pull = reader.read<wire::Pull>();
+      return reader.ok() && outbox_.onPull(pull);
+    }
+    default: {
+      const auto notice = reader.read<wire::Notice>();
+      return reader.ok() && onNotice(kind, notice, statusOf(notice, reader.rest()));
+    }
+  }
+}
+
+bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& status) {
+  switch (kind) {
+    case Kind::Hold:
+      return outbox_.onHold(notice.message);
+    case Kind::Admit:
+      outbox_.onAdmit(notice.message);
+      return true;
+    case Kind::Refuse: {
+      bool unclaimed = false;
+      if (status || !outbox_.onRefuse(notice.message, status.error(), unclaimed)) return false;
+      if (unclaimed && observer_ != nullptr) observer_->onRefused(status.error());
+      return true;
+    }
+    case Kind::Withdraw:
+      inbox_.onWithdraw(notice.message);
+      return true;
+    case Kind::Done:
+      outbox_.onDone(notice.message, notice.part, status);
+      return true;
+    case Kind::Goodbye:
+      if (status || !outbox_.onReceipts(static_cast<uint32_t>(notice.message), 0)) return false;
+      finish(status.error(), true);
+      return true;
+    default:
+      return false;
+  }
+}
+
+MutableBytes Connection::destinationOf(Bytes head, size_t offset) {
+  return inbox_.destinationOf(ByteReader(head).read<wire::ChunkHead>(), offset);
+}
+
+void Connection::onChunk(Bytes head, size_t offset, Bytes piece) {
+  heard_ = true;
+  if (offset == 0) ++loop_.counters().framesReceived;
+  if (!inbox_.onChunk(ByteReader(head).read<wire::ChunkHead>(), offset, piece)) onViolation(kChunkBit);
+}
+
+void Connection::onViolation(FrameTag tag) {
+  abort(Error(ErrorCode::Protocol,
+              concat("a frame of kind 0x", formatHex(tag).substr(14), " broke the protocol")));
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,305 @@
+#include <errand/protocols/connection/handshake.h>
+
+#include <errand/protocols/connection/engine.h>
+#include <errand/transport/base/text.h>
+#include <errand/transport/base/transport_names.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+using wire::Kind;
+
+bool contains(const std::vector<std::string>& names, std::string_view name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+std::string versions(uint16_t oldest, uint16_t newest) {
+  return oldest == newest ? concat("version ", oldest) : concat("versions ", oldest, " to ", newest);
+}
+
+Error outOfTurn() {
+  return {ErrorCode::Protocol, "the peer does not speak Errand's protocol: unexpected frame"};
+}
+
+}  // namespace
+
+/// The body of Reject, Offer, Answer and Select.
+struct Handshake::Fields {
+  std::string transport{};
+  ByteVector address{};
+  std::string reason{};
+  uint8_t errorCode = 0;
+
+  static Fields of(const Error& error) {
+    return {.reason = error.message(), .errorCode = static_cast<uint8_t>(error.code())};
+  }
+  Error error() const { return {errorCodeFromWire(errorCode), reason}; }
+
+  static Fields decode(Bytes frame) {
+    Fields fields;
+    forEachField(frame, [&](uint16_t type, Bytes value) {
+      if (type == wire::kTransport) fields.transport = printable(asText(value), 32);
+      if (type == wire::kLinkAddress) fields.address.assign(value.begin(), value.end());
+      if (type == wire::kReason) fields.reason = printable(asText(value));
+      if (type == wire::kErrorCode) fields.errorCode = ByteReader(value).read<uint8_t>();
+    });
+    return fields;
+  }
+
+  ByteVector encode() const {
+    ByteVector frame;
+    if (!transport.empty()) appendField(frame, wire::kTransport, textBytes(transport));
+    if (!address.empty()) appendField(frame, wire::kLinkAddress, address);
+    if (!reason.empty())
+      appendField(frame, wire::kReason, textBytes(reason.substr(0, wire::kMaxErrorTextBytes)));
+    if (errorCode != 0) appendField(frame, wire::kErrorCode, bytesOf(errorCode));
+    return frame;
+  }
+};
+
+void Handshake::Sink::onFrame(FrameTag tag, Bytes frame) {
+  if (candidate_) return handshake_.onCandidateFrame(wire::kindOf(tag), frame);
+  handshake_.onStreamFrame(wire::kindOf(tag), frame);
+}
+
+void Handshake::Sink::onRoom() {
+  if (candidate_ && handshake_.unsent_) handshake_.sendOnCandidate(*handshake_.unsent_);
+}
+
+void Handshake::Sink::onLinkFailed(const Error& error) {
+  if (candidate_) return handshake_.onCandidateFailed(error);
+  // A dialler may select the candidate, send on it and leave, all before this side looks. If so, the stream
+  // goes to the connection, and tells it of its end again.
+  if (handshake_.agreement_.upgrade && handshake_.welcomed()) handshake_.agreement_.upgrade->drain();
+  if (handshake_.awaiting_ != Awaiting::Nothing) handshake_.fail(error.withContext("in the handshake"));
+}
+
+Handshake::Handshake(Engine& engine, Callback callback)
+    : engine_(engine), loop_(engine.loop()), callback_(std::move(callback)) {
+  loop_.startTimer(*this, loop_.options().connectTimeout);
+}
+
+void Handshake::dial(const Address& address, uint64_t wantedIncarnation) {
+  request_.dialling = true;
+  dial_ = loop_.environment().dial(
+      address, [this, wantedIncarnation](Result<std::unique_ptr<ByteStream>> stream) {
+        if (!stream) return fail(stream.error());
+        if (!adopt(*std::move(stream))) return;
+        greet(Kind::Hello, wire::kOldestVersion, wire::kNewestVersion, wantedIncarnation);
+        awaiting_ = Awaiting::Welcome;
+        dial_.reset();
+      });
+}
+
+void Handshake::accept(std::unique_ptr<ByteStream> stream) {
+  if (adopt(std::move(stream))) awaiting_ = Awaiting::Hello;
+}
+
+bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
+  request_.local = stream->localAddress();
+  request_.peer = stream->peerAddress();
+  auto link = engine_.transports().linkOver(std::move(stream));
+  if (!link) {
+    fail(link.error());
+    return false;
+  }
+  agreement_.stream = *std::move(link);
+  agreement_.stream->setSink(streamSink_);
+  return true;
+}
+
+void Handshake::onStreamFrame(Kind kind, Bytes frame) {
+  if (kind == Kind::Reject) return fail(Fields::decode(frame).error());
+  if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
+  if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
+    const Status status = readGreeting(frame);
+    return status ? offerNext() : reject(status.error());
+  }
+  if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
+  if (awaiting_ == Awaiting::Answer && kind == Kind::Answer) return onAnswer(Fields::decode(frame));
+  if (awaiting_ != Awaiting::Offer || kind != Kind::Select ||
+      !contains(engine_.transports().enabled(), kStreamTransportName)) {
+    return reject(outOfTurn());
+  }
+  dropCandidate();
+  agreement_.transport = kStreamTransportName;
+  agreement_.fallbackReason = Fields::decode(frame).reason;
+  succeed();
+}
+
+void Handshake::onCandidateFrame(Kind kind, Bytes frame) {
+  if (kind == Kind::Probe) return sendOnCandidate(request_.dialling ? Kind::Select : Kind::Probe);
+  if (kind != Kind::Select || request_.dialling) return reject(outOfTurn());
+  agreement_.fallbackReason = Fields::decode(frame).reason;
+  succeed();
+}
+
+void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation) {
+  ByteVector frame;
+  append(frame, bytesOf(wire::Greeting{wire::kMagic, oldest, newest, 0}));
+  PeerFacts facts = engine_.facts();
+  facts.wantedIncarnation = wantedIncarnation;
+  facts.encode(frame);
+  agreement_.stream->send(wire::tagOf(kind), frame);
+}
+
+Status Handshake::readGreeting(Bytes frame) {
+  ByteReader reader(frame);
+  const auto greeting = reader.read<wire::Greeting>();
+  if (greeting.magic != wire::kMagic) return outOfTurn();
+  agreement_.version = std::min(greeting.newestVersion, wire::kNewestVersion);
+  if (agreement_.version < std::max(greeting.oldestVersion, wire::kOldestVersion)) {
+    const std::string own = versions(wire::kOldestVersion, wire::kNewestVersion);
+    const std::string other = versions(greeting.oldestVersion, greeting.newestVersion);
+    return Error(ErrorCode::Protocol,
+                 concat("no common wire version: the dialler speaks ", request_.dialling ? own : other,
+                        ", and the listener ", request_.dialling ? other : own));
+  }
+  auto facts = PeerFacts::decode(reader.rest());
+  if (facts) agreement_.peer = *std::move(facts);
+  return facts.status();
+}
+
+void Handshake::onHello(Bytes frame) {
+  if (Status status = readGreeting(frame); !status) return reject(status.error());
+  const uint64_t wanted = agreement_.peer.wantedIncarnation;
+  if (wanted != 0 && wanted != engine_.facts().incarnation) {
+    return reject(Error(ErrorCode::Stale, "the node that was wanted is no longer at this address"));
+  }
+  if (Status status = engine_.checkRoomToAccept(); !status) return reject(status.error());
+  greet(Kind::Welcome, agreement_.version, agreement_.version, 0);
+  awaiting_ = Awaiting::Offer;
+}
+
+void Handshake::offerNext() {
+  const std::vector<std::string>& enabled = engine_.transports().enabled();
+  while (transportsTried_ < enabled.size()) {
+    const std::string& transport = enabled[transportsTried_++];
+    if (!contains(agreement_.peer.transports, transport)) {
+      passOver(transport, "the peer does not have it enabled");
+    } else if (transport == kStreamTransportName) {
+      agreement_.transport = transport;
+      sendOnStream(Kind::Select, {.reason = agreement_.fallbackReason});
+      return succeed();
+    } else if (const Status status = offer(transport); !status) {
+      passOver(transport, status.error().message());
+    } else {
+      return;
+    }
+  }
+  reject(Error(ErrorCode::Disconnected,
+               concat("no transport works between the two (", agreement_.fallbackReason, ")")));
+}
+
+Status Handshake::offer(const std::string& transport) {
+  if (Status status = createCandidate(transport); !status) return status;
+  sendOnStream(Kind::Offer, {.transport = transport, .address = agreement_.upgrade->address()});
+  awaiting_ = Awaiting::Answer;
+  return {};
+}
+
+void Handshake::onOffer(const Fields& offer) {
+  // A dialler offers each transport once, so a peer cannot keep this side making links.
+  if (++transportsTried_ > engine_.transports().enabled().size()) return reject(outOfTurn());
+  dropCandidate();
+  Status status = createCandidate(offer.transport);
+  if (status) status = agreement_.upgrade->connect(offer.address);
+  if (!status) dropCandidate();
+  sendOnStream(Kind::Answer,
+               status ? Fields{.address = agreement_.upgrade->address()} : Fields::of(status.error()));
+}
+
+void Handshake::onAnswer(const Fields& answer) {
+  awaiting_ = Awaiting::Probe;
+  if (answer.errorCode != 0) return onCandidateFailed(answer.error());
+  if (!agreement_.upgrade)
+    return onCandidateFailed(Error(ErrorCode::Failed, "it failed while it was being set up"));
+  if (Status status = agreement_.upgrade->connect(answer.address); !status)
+    return onCandidateFailed(status.error());
+  loop_.startTimer(probeTimer_, loop_.options().connectTimeout / 4);
+  sendOnCandidate(Kind::Probe);
+}
+
+Status Handshake::createCandidate(const std::string& name) {
+  Transport* transport = engine_.transports().find(name);
+  if (transport == nullptr) return Error(ErrorCode::Unimplemented, "the peer does not have it enabled");
+  request_.peers = engine_.connectionCount() - 1;
+  auto link = transport->createLink(request_);
+  if (!link) return link.error();
+  agreement_.transport = name;
+  agreement_.upgrade = *std::move(link);
+  agreement_.upgrade->setSink(candidateSink_);
+  return {};
+}
+
+void Handshake::dropCandidate() {
+  probeTimer_.stop();
+  unsent_.reset();
+  engine_.bury(std::move(agreement_.upgrade));
+}
+
+void Handshake::onCandidateFailed(const Error& error) {
+  dropCandidate();
+  if (awaiting_ != Awaiting::Probe) return;
+  passOver(agreement_.transport, error.message());
+  offerNext();
+}
+
+void Handshake::onProbeTimeout() {
+  onCandidateFailed(Error(ErrorCode::Failed, concat("it was set up, but carried no frame within ",
+                                                    formatDuration(loop_.options().connectTimeout / 4))));
+}
+
+void Handshake::passOver(const std::string& transport, std::string_view reason) {
+  std::string& all = agreement_.fallbackReason;
+  all += concat(all.empty() ? "" : "; ", transport, ": ", reason);
+}
+
+// A new stream always has room for these few frames, unless it has failed, which it reports.
+void Handshake::sendOnStream(Kind kind, const Fields& fields) {
+  agreement_.stream->send(wire::tagOf(kind), fields.encode());
+}
+
+void Handshake::sendOnCandidate(Kind kind) {
+  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : ""};
+  unsent_ = kind;
+  if (!agreement_.upgrade->send(wire::tagOf(kind), fields.encode())) return;
+  unsent_.reset();
+  if (kind == Kind::Select) succeed();
+}
+
+void Handshake::run() {
+  reject(Error(
+      ErrorCode::Disconnected,
+      concat(awaiting_ == Awaiting::Stream ? "could not connect" : "the peer did not finish the handshake",
+             " within connectTimeout (", formatDuration(loop_.options().connectTimeout), ")")));
+}
+
+void Handshake::succeed() {
+  Agreement agreement = std::move(agreement_);
+  abandon();
+  callback_(std::move(agreement));
+}
+
+void Handshake::reject(const Error& error) {
+  if (agreement_.stream && error.code() != ErrorCode::Disconnected)
+    sendOnStream(Kind::Reject, Fields::of(error));
+  fail(error);
+}
+
+void Handshake::fail(const Error& error) {
+  abandon();
+  callback_(error);
+}
+
+void Handshake::abandon() {
+  awaiting_ = Awaiting::Nothing;
+  stop();
+  dial_.reset();
+  dropCandidate();
+  engine_.bury(std::move(agreement_.stream));
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <errand/protocols/base/wire.h>
+#include <errand/protocols/connection/peer_facts.h>
+#include <errand/transport/loop.h>
+#include <errand/transport/transports.h>
+
+namespace errand::detail {
+
+class Engine;
+
+/// What a handshake settles.
+struct Agreement {
+  /// The link over the stream that was dialled. It carries the traffic unless there is an upgrade.
+  std::unique_ptr<Link> stream;
+  std::unique_ptr<Link> upgrade;
+  PeerFacts peer;
+  uint16_t version = 0;
+  std::string transport;
+  /// Why better transports were passed over.
+  std::string fallbackReason;
+};
+
+/// Brings a connection up: versions, identity and limits first, then the best transport that proves that it
+/// can carry a frame. The dialler leads.
+class Handshake final : Timer, Immovable {
+ public:
+  /// Called once, from the loop. It must not destroy the handshake within the call.
+  using Callback = std::function<void(Result<Agreement>)>;
+
+  Handshake(Engine& engine, Callback callback);
+  ~Handshake() { abandon(); }
+
+  void dial(const Address& address, uint64_t wantedIncarnation);
+  void accept(std::unique_ptr<ByteStream> stream);
+  /// Closes the links, with no callback.
+  void abandon();
+  /// Whether this side has accepted the peer, and only the transport remains to be chosen.
+  bool welcomed() const { return awaiting_ == Awaiting::Offer; }
+
+ private:
+  enum class Awaiting { Stream, Hello, Welcome, Offer, Answer, Probe, Nothing };
+  struct Fields;
+
+  /// Tells frames from the stream and from the candidate apart.
+  class Sink final : public LinkSink {
+   public:
+    Sink(Handshake& handshake, bool candidate) : handshake_(handshake), candidate_(candidate) {}
+    void onFrame(FrameTag tag, Bytes frame) override;
+    MutableBytes destinationOf(Bytes, size_t) override { return {}; }
+    void onChunk(Bytes, size_t, Bytes) override { onFrame(kChunkBit, {}); }
+    void onRoom() override;
+    void onLinkFailed(const Error& error) override;
+
+   private:
+    Handshake& handshake_;
+    const bool candidate_;
+  };
+
+  bool adopt(std::unique_ptr<ByteStream> stream);
+  void onStreamFrame(wire::Kind kind, Bytes frame);
+  void onCandidateFrame(wire::Kind kind, Bytes frame);
+  void greet(wire::Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation);
+  Status readGreeting(Bytes frame);
+  void onHello(Bytes frame);
+  void offerNext();
+  Status offer(const std::string& transport);
+  void onOffer(const Fields& offer);
+  void onAnswer(const Fields& answer);
+  Status createCandidate(const std::string& transport);
+  void dropCandidate();
+  void onCandidateFailed(const Error& error);
+  void passOver(const std::string& transport, std::string_view reason);
+  void sendOnStream(wire::Kind kind, const Fields& fields);
+  void sendOnCandidate(wire::Kind kind);
+  void onProbeTimeout();
+  void run() override;
+  void succeed();
+  void reject(const Error& error);
+  void fail(const Error& error);
+
+  Engine& engine_;
+  Loop& loop_;
+  Callback callback_;
+  Awaiting awaiting_ = Awaiting::Stream;
+  LinkRequest request_{};
+  std::unique_ptr<Dial> dial_;
+  Agreement agreement_;
+  size_t transportsTried_ = 0;
+  std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
+  Sink streamSink_{*this, false};
+  Sink candidateSink_{*this, true};
+  Calling<Timer, Handshake, &Handshake::onProbeTimeout> probeTimer_{*this};
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,65 @@
+// Where the bytes of a message come from, and where they go.
+#pragma once
+
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/types.h>
+
+namespace errand {
+
+/// Produces a payload piece by piece, in rising order of offset. It must not call into Errand.
+class Packer {
+ public:
+  /// Fills all of `into`. An error, or an exception, fails the send.
+  virtual Status pack(uint64_t offset, MutableBytes into) = 0;
+
+ protected:
+  ~Packer() = default;
+};
+
+/// Consumes a payload piece by piece, in rising order of offset. It must not call into Errand.
+class Unpacker {
+ public:
+  /// `piece` is lent for the call. An error, or an exception, fails the receive.
+  virtual Status unpack(uint64_t offset, Bytes piece) = 0;
+
+ protected:
+  ~Unpacker() = default;
+};
+
+namespace detail {
+template <class Span, class Streamer>
+class Cursor;
+}  // namespace detail
+
+/// One span, a list of spans, or a callback. It owns nothing: all that it names must outlast the operation.
+template <class Span, class Streamer>
+class Layout {
+ public:
+  Layout() = default;
+  Layout(Span bytes) : data_(bytes.data()), sizeBytes_(bytes.size()) {}
+  Layout(std::span<const Span> pieces)
+      : data_(pieces.data()), pieces_(pieces.size()), kind_(Kind::Scattered) {
+    for (const Span& piece : pieces) sizeBytes_ += piece.size();
+  }
+  Layout(Streamer& streamer, uint64_t sizeBytes)
+      : data_(&streamer), sizeBytes_(sizeBytes), kind_(Kind::Streamed) {}
+
+  uint64_t size() const { return sizeBytes_; }
+  bool isContiguous() const { return kind_ == Kind::Contiguous; }
+  /// Only if it is contiguous.
+  Span bytes() const { return {static_cast<typename Span::pointer>(const_cast<void*>(data_)), sizeBytes_}; }
+
+ private:
+  friend class detail::Cursor<Span, Streamer>;
+  enum class Kind : uint8_t { Contiguous, Scattered, Streamed };
+
+  const void* data_ = nullptr;
+  uint64_t sizeBytes_ = 0;
+  uint64_t pieces_ : 56 = 1;
+  Kind kind_ : 8 = Kind::Contiguous;
+};
+
+using Source = Layout<Bytes, Packer>;
+using Destination = Layout<MutableBytes, Unpacker>;
+
+}  // namespace errand

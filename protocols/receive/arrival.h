@@ -1,0 +1,61 @@
+#pragma once
+
+#include <errand/protocols/receive/parcel.h>
+
+namespace errand::detail {
+
+class Connection;
+
+/// A message as its handler sees it, for the length of one call. Unless the handler refuses or holds it, the
+/// message is admitted when the handler returns. Parts that it did not take are then declined.
+class Arrival : Immovable {
+ public:
+  /// The header and an in-place payload may be in memory that the peer can still write.
+  Connection& connection;
+  Bytes header;
+  uint64_t payloadBytes = 0;
+  uint16_t handler;
+  /// Whether the sender waits for the verdict.
+  bool sync;
+
+  /// Whether the whole payload is here, to be used in place.
+  bool isWhole() const { return eager_.size() == payloadBytes; }
+  Bytes payload() const { return eager_; }
+
+  /// The payload, to be received now or later. One of these may be called, once. `hold` puts off the verdict,
+  /// and keeps the link's credit, until the parcel is received, which admits it, or ended, which refuses it.
+  std::unique_ptr<Parcel> takePayload();
+  std::unique_ptr<Parcel> holdPayload();
+  /// Only for a message that is admitted at once.
+  std::vector<std::unique_ptr<Parcel>> takeAttachments() { return std::move(attachments_); }
+  std::span<const std::unique_ptr<Parcel>> attachments() const { return attachments_; }
+
+  /// Only if no part has been taken.
+  void refuse(Error error) { verdict_ = std::move(error); }
+
+ private:
+  friend class Inbox;
+  Arrival(Inbox& inbox, Connection& from, FrameTag tag)
+      : connection(from),
+        handler(static_cast<uint16_t>(tag >> 16)),
+        sync((tag & wire::kSync) != 0),
+        inbox_(inbox) {}
+
+  Inbox& inbox_;
+  Bytes eager_;
+  Status verdict_;
+  std::unique_ptr<Parcel> payload_;
+  std::vector<std::unique_ptr<Parcel>> attachments_;
+  bool madeParcels_ = false;
+};
+
+/// Runs while the link is reading, so it must be quick. It may send, and may close the connection.
+class MessageHandler {
+ public:
+  virtual void onMessage(Arrival& arrival) = 0;
+
+ protected:
+  ~MessageHandler() = default;
+};
+
+}  // namespace errand::detail

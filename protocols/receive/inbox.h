@@ -1,0 +1,65 @@
+#pragma once
+
+#include <errand/protocols/receive/arrival.h>
+
+#include <map>
+
+namespace errand::detail {
+
+/// A connection's incoming messages: it gives each to its handler, sends the verdict, and feeds the parcels.
+class Inbox : Immovable {
+ public:
+  /// Indexed by handler. Null, or past the end, is none.
+  using Handlers = std::vector<MessageHandler*>;
+
+  /// Parcels keep `owner` alive.
+  Inbox(Outlet& outlet, ConnectionControl& control, Counted& owner, const Handlers& handlers)
+      : outlet_(outlet), control_(control), owner_(owner), handlers_(handlers) {}
+
+  // Frames from the peer. False means that it broke the protocol.
+  /// `reader` is just past the prefix of a frame of `frameBytes`.
+  [[nodiscard]] bool onMessage(Connection& connection, FrameTag tag, size_t headerBytes, ByteReader reader,
+                               size_t frameBytes);
+  [[nodiscard]] bool onFragment(Bytes frame);
+  MutableBytes destinationOf(const wire::ChunkHead& head, size_t offset) const;
+  [[nodiscard]] bool onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece);
+  void onWithdraw(uint64_t message);
+
+  /// Ends the parcels that depend on the peer.
+  void close(const Error& error);
+
+  /// Whether any parcel is on its way to a destination.
+  bool receiving() const { return receiving_ > 0; }
+  size_t openParcels() const { return parcels_.size(); }
+
+ private:
+  friend class Arrival;
+  friend class Parcel;
+  using Key = std::pair<uint64_t, uint32_t>;
+
+  bool readExtent(Arrival& arrival, ByteReader& reader, size_t& tickets);
+  std::unique_ptr<Parcel> readTicket(ByteReader& reader, uint32_t part);
+  std::unique_ptr<Parcel> makeParcel(uint32_t part, uint64_t sizeBytes);
+  std::unique_ptr<Parcel> makeEagerPayload(const Arrival& arrival);
+  void callHandler(Arrival& arrival);
+  void finishParcels(Arrival& arrival, uint32_t& credit);
+  template <class Visit>
+  void forEachParcel(uint64_t first, uint64_t last, Visit visit);
+  Parcel* find(uint64_t message, uint32_t part) const;
+
+  uint64_t arriving() const { return outlet_.receipts().decided() + 1; }
+  void repay(uint64_t units);
+  void countPulls(int change);
+  void forget(Parcel& parcel);
+
+  Outlet& outlet_;
+  ConnectionControl& control_;
+  Counted& owner_;
+  const Handlers& handlers_;
+  std::map<Key, Parcel*> parcels_;  // Those that have not ended.
+  Parcel* assembling_ = nullptr;    // The one that the next Fragment is for.
+  size_t receiving_ = 0;
+  int pulls_ = 0;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,193 @@
+#include <errand/protocols/receive/parcel.h>
+
+#include <errand/protocols/receive/inbox.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+constexpr int kTicksPerTimeout = 4;
+
+}  // namespace
+
+Parcel::Parcel(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes)
+    : inbox_(inbox),
+      outlet_(inbox.outlet_),
+      connection_(&inbox.owner_),
+      message_(message),
+      part_(part),
+      sizeBytes_(sizeBytes) {}
+
+Parcel::~Parcel() {
+  listener_ = nullptr;
+  if (!ended()) abort(Error(ErrorCode::Declined, "the receiver declined the data"), Urgency::Now);
+}
+
+void Parcel::keepLentBytes() { append(kept_, std::exchange(lent_, {})); }
+
+void Parcel::admit() {
+  if (!std::exchange(held_, false)) return;
+  if (holdSent_) outlet_.sendNotice(wire::Kind::Admit, message_);
+}
+
+void Parcel::receive(const Destination& destination) {
+  admit();
+  state_ = State::Receiving;
+  ++inbox_.receiving_;
+  inbox_.repay(std::exchange(heldCredit_, 0));
+  cursor_ = DestinationCursor(destination);
+  wantedBytes_ = std::min(sizeBytes_, destination.size());
+  if (!DestinationCursor::suitsRemoteAccess(destination)) regions_.clear();
+  if (!remote_ && !(store(std::exchange(kept_, {})) && store(std::exchange(lent_, {})))) return;
+  if (wantedLeft() > 0) {
+    const Duration timeout = outlet_.loop().options().progressTimeout;
+    if (timeout != kForever) outlet_.loop().startTimer(*this, timeout / kTicksPerTimeout);
+    inbox_.control_.watchPeer();
+  }
+  advance();
+}
+
+std::optional<SharedBuffer> Parcel::borrow() {
+  if (regions_.size() != 1) return std::nullopt;
+  auto buffer = outlet_.link().borrow(regions_[0].key, sizeBytes_);
+  if (buffer) {
+    admit();
+    end({});
+  }
+  return buffer;
+}
+
+// False if that ended the parcel, which may then be gone.
+bool Parcel::store(Bytes bytes) {
+  bytes = bytes.first(std::min<uint64_t>(bytes.size(), wantedLeft()));
+  if (bytes.empty()) return true;
+  const uint64_t offset = cursor_.offset();
+  if (bytes.data() == cursor_.here().data()) {
+    cursor_.skip(bytes.size());
+  } else if (const Status status = cursor_.copy(bytes); !status) {
+    end(status);
+    return false;
+  }
+  if (listener_ != nullptr) listener_->onParcelProgress(offset, bytes.size());
+  return true;
+}
+
+void Parcel::advance() {
+  if (wantedLeft() == 0) return end({});
+  if (!remote_) return;
+  if (regions_.empty()) return pull();
+  readNext();
+}
+
+void Parcel::onEagerBytes(Bytes bytes, uint32_t frameCredit) {
+  arrivedBytes_ += bytes.size();
+  if (waiting()) {
+    heldCredit_ += frameCredit;
+    return append(kept_, bytes);
+  }
+  inbox_.repay(frameCredit);
+  if (store(bytes)) advance();
+}
+
+void Parcel::readNext() {
+  while (cursor_.offset() - regionStart_ >= regions_[region_].sizeBytes)
+    regionStart_ += regions_[region_++].sizeBytes;
+  const uint64_t offset = cursor_.offset() - regionStart_;
+  Link& link = outlet_.link();
+  readBytes_ = std::min({cursor_.here().size(), regions_[region_].sizeBytes - offset,
+                         link.limits().maxReadBytes, wantedLeft()});
+  reading_ = true;
+  link.read(regions_[region_].key, offset, cursor_.here().first(readBytes_), *this);
+}
+
+void Parcel::onComplete(const Status& status) {
+  reading_ = false;
+  if (!status_) return end(Status(status_));
+  if (status) {
+    (void)store(cursor_.here().first(readBytes_));
+  } else if (status.error().code() == ErrorCode::Unimplemented) {
+    regions_.clear();
+  } else {
+    return end(status);
+  }
+  advance();
+}
+
+void Parcel::pull() {
+  if (!std::exchange(pulling_, true)) inbox_.countPulls(1);
+  const uint64_t windowBytes = outlet_.loop().options().streamWindowBytes;
+  const uint64_t offset = cursor_.offset();
+  if (grantedBytes_ == wantedBytes_ || grantedBytes_ > offset + windowBytes / 2) return;
+  grantedBytes_ = std::min(wantedBytes_, offset + windowBytes);
+  outlet_.sendControl(wire::Kind::Pull, bytesOf(wire::Pull{message_, part_, offset, grantedBytes_}));
+}
+
+MutableBytes Parcel::destinationOf(uint64_t offset) const {
+  if (!pulling_ || offset != cursor_.offset()) return {};
+  return cursor_.here().first(std::min<uint64_t>(cursor_.here().size(), grantedBytes_ - offset));
+}
+
+bool Parcel::onChunk(uint64_t offset, Bytes piece) {
+  if (!pulling_ || offset != cursor_.offset() || piece.size() > grantedBytes_ - offset) return false;
+  Counters& counters = outlet_.loop().counters();
+  (piece.data() == cursor_.here().data() ? counters.bytesPlaced : counters.bytesStaged) += piece.size();
+  if (store(piece)) advance();
+  return true;
+}
+
+void Parcel::run() {
+  const Options& options = outlet_.loop().options();
+  if (!status_) {
+    return inbox_.control_.fail(
+        Error(ErrorCode::Disconnected,
+              concat("a cancelled transfer outlasted graceTime (", formatDuration(options.graceTime), ")")));
+  }
+  idleTicks_ = std::exchange(offsetAtTick_, cursor_.offset()) == cursor_.offset() ? idleTicks_ + 1 : 0;
+  if (idleTicks_ < kTicksPerTimeout)
+    return outlet_.loop().startTimer(*this, options.progressTimeout / kTicksPerTimeout);
+  abort(Error(ErrorCode::DeadlineExceeded, concat("the transfer stalled at ", formatBytes(cursor_.offset()),
+                                                  " of ", formatBytes(sizeBytes_), " for progressTimeout (",
+                                                  formatDuration(options.progressTimeout), ")")));
+}
+
+void Parcel::onWithdrawn() {
+  if (held_ || !complete()) abort(Error(ErrorCode::Cancelled, "the sender withdrew the data"));
+}
+
+void Parcel::onConnectionLost(const Error& error) {
+  reading_ = false;
+  if (!complete()) abort(error, Urgency::Now);
+}
+
+void Parcel::abort(const Error& error, Urgency urgency) {
+  if (ended()) return;
+  const bool first = status_.ok();
+  if (first) status_ = error;
+  if (reading_ && urgency == Urgency::Agreed && !outlet_.link().limits().revokesFreely) {
+    if (first) outlet_.loop().startTimer(*this, outlet_.loop().options().graceTime);
+    return;
+  }
+  if (std::exchange(reading_, false)) outlet_.link().abandon(*this);
+  end(Status(status_));
+}
+
+void Parcel::end(const Status& status) {
+  if (std::exchange(state_, State::Ended) == State::Receiving && --inbox_.receiving_ == 0) {
+    inbox_.control_.onQuieter();
+  }
+  status_ = status;
+  stop();
+  if (std::exchange(pulling_, false)) inbox_.countPulls(-1);
+  if (std::exchange(held_, false)) {
+    outlet_.sendNotice(wire::Kind::Refuse, message_, 0, status);
+  } else if (remote_) {
+    outlet_.sendNotice(wire::Kind::Done, message_, part_, status);
+  }
+  inbox_.repay(std::exchange(heldCredit_, 0));
+  inbox_.forget(*this);
+  kept_ = {};
+  lent_ = {};
+  if (listener_ != nullptr) listener_->onParcelEnded(status);
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <errand/protocols/base/cursor.h>
+#include <errand/protocols/send/outbox.h>
+#include <errand/transport/base/counted.h>
+
+namespace errand::detail {
+
+class Inbox;
+
+/// One part of an incoming message, its payload or an attachment, which waits to be told where to go. It is
+/// used the same way whichever protocol carries it. It may outlive its connection, and data that had wholly
+/// arrived can then still be received. Destroying it declines it, and takes back any destination at once.
+class Parcel final : Completion, Timer, Immovable {
+ public:
+  /// These can run within any call to the parcel or its connection, so they must run no user code.
+  class Listener {
+   public:
+    /// Once: the data is in place, or never will be. The destination is free. It may destroy the parcel.
+    virtual void onParcelEnded(const Status& status) = 0;
+    virtual void onParcelProgress(uint64_t /*offset*/, uint64_t /*sizeBytes*/) {}
+
+   protected:
+    ~Listener() = default;
+  };
+
+  ~Parcel();
+
+  uint64_t size() const { return sizeBytes_; }
+  /// False once it has been given a destination, or has ended.
+  bool waiting() const { return state_ == State::Waiting; }
+  bool ended() const { return state_ == State::Ended; }
+  const Status& status() const { return status_; }
+
+  /// Also hears if the sender withdraws a parcel that is waiting.
+  void setListener(Listener* listener) { listener_ = listener; }
+
+  /// Only while waiting. A smaller destination gets the first bytes. It may end before this returns.
+  void receive(const Destination& destination);
+  /// Only while waiting. Ends it with the sender's own memory, if that may be kept; otherwise changes
+  /// nothing.
+  std::optional<SharedBuffer> borrow();
+  /// Ends it, unless it has ended, and tells the sender why. If the link is writing to the destination and
+  /// the urgency allows, it ends when that stops.
+  void abort(const Error& error, Urgency urgency = Urgency::Agreed);
+
+ private:
+  friend class Inbox;
+  friend class Arrival;
+  enum class State : uint8_t { Waiting, Receiving, Ended };
+
+  Parcel(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes);
+
+  // From the inbox.
+  /// `frameCredit` is held for as long as the bytes are.
+  void onEagerBytes(Bytes bytes, uint32_t frameCredit);
+  void keepLentBytes();
+  MutableBytes destinationOf(uint64_t offset) const;
+  [[nodiscard]] bool onChunk(uint64_t offset, Bytes piece);
+  void onWithdrawn();
+  void onConnectionLost(const Error& error);
+
+  bool complete() const { return !remote_ && arrivedBytes_ == sizeBytes_; }
+  uint64_t wantedLeft() const { return wantedBytes_ - cursor_.offset(); }
+  void admit();
+  bool store(Bytes bytes);
+  void advance();
+  void readNext();
+  void pull();
+  void onComplete(const Status& status) override;
+  void run() override;
+  void end(const Status& status);
+
+  Inbox& inbox_;
+  Outlet& outlet_;
+  const Rc<Counted> connection_;
+  const uint64_t message_;
+  const uint32_t part_;
+  const uint64_t sizeBytes_;
+  Listener* listener_ = nullptr;
+  State state_ = State::Waiting;
+  Status status_;
+
+  bool remote_ = false;    // The sender has it on offer, and awaits a Done.
+  bool held_ = false;      // The message has had no verdict.
+  bool holdSent_ = false;  // The sender knows that, and awaits an Admit.
+  bool pulling_ = false;
+  bool reading_ = false;
+  uint8_t idleTicks_ = 0;
+  uint64_t heldCredit_ = 0;
+
+  // Eager bytes that came before a destination did.
+  Bytes lent_;
+  ByteVector kept_;
+  uint64_t arrivedBytes_ = 0;
+
+  std::vector<wire::Region> regions_;
+  size_t region_ = 0;
+  uint64_t regionStart_ = 0;
+  size_t readBytes_ = 0;
+
+  DestinationCursor cursor_;
+  uint64_t wantedBytes_ = 0;
+  uint64_t grantedBytes_ = 0;
+  uint64_t offsetAtTick_ = 0;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,263 @@
+#include <errand/protocols/send/outbox.h>
+
+#include <errand/protocols/send/transfer.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+// A turn of the message queue is about as much as one chunk.
+constexpr size_t kTurnBytes = 256 << 10;
+
+}  // namespace
+
+void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
+  thresholds_ = Thresholds(outlet_.link().limits(), outlet_.loop().options());
+  thresholds_.plainBytes = std::min(thresholds_.plainBytes, maxPayloadBytes + 1);
+  credit_.open(creditBytes);
+  maxPayloadBytes_ = maxPayloadBytes;
+  enter(*this);
+}
+
+void Outbox::close(const Error& error, bool peerSaidGoodbye) {
+  closed_ = error;
+  thresholds_.plainBytes = 0;
+  Contender::unlink();
+  const auto next = [&] {
+    return !unacked_.empty() ? unacked_.front() : !index_.empty() ? index_.begin()->second : queue_.front();
+  };
+  while (Send* send = next()) {
+    if (peerSaidGoodbye && send->number_ > decided_) send->delivery_ = Delivery::NotDelivered;
+    send->awaitsVerdict_ = false;
+    abort(*send, error, Urgency::Now);
+  }
+}
+
+void Outbox::send(Send& send) {
+  send.active_ = send.usesMemory_ = true;
+  send.delivery_ = Delivery::NotDelivered;
+  send.number_ = 0;
+  if (queue_.empty() && isPlain(send) && emitPlain(send) == Emitted::All) [[likely]]
+    return settle(send);
+  if (!closed_) return abort(send, closed_.error(), Urgency::Now);
+  queue_.pushBack(send);
+  ++queuedMessages_;
+  queuedBytes_ += send.header.size() + send.payload.size();
+  control_.watchPeer();
+  enter(*this);
+}
+
+bool Outbox::isPlain(const Send& send) const {
+  return send.payload.size() < thresholds_.plainBytes && send.attachments.empty() &&
+         send.protocol != Send::Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
+         plainFrameBytes(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
+}
+
+Status Outbox::check(const Send& send) const {
+  if (send.header.size() > wire::kMaxHeaderBytes) {
+    return tooLarge(send.header.size(), "the limit on a header", wire::kMaxHeaderBytes);
+  }
+  if (send.attachments.size() > wire::kMaxAttachments) {
+    return Error(ErrorCode::TooLarge, concat("a message can carry ", wire::kMaxAttachments,
+                                             " bulk fields, not ", send.attachments.size()));
+  }
+  uint64_t largest = send.payload.size();
+  for (const Attachment& attachment : send.attachments) largest = std::max(largest, attachment.data.size());
+  return largest > maxPayloadBytes_ ? tooLarge(largest, "the peer's maxBulkBytes", maxPayloadBytes_)
+                                    : Status();
+}
+
+void Outbox::enter(Contender& contender) {
+  arbiter_.enter(contender);
+  pump();
+}
+
+void Outbox::pump() {
+  if (pumping_ || outlet_.blocked()) return;
+  pumping_ = true;
+  arbiter_.dispatch();
+  pumping_ = false;
+}
+
+void Outbox::onRoom() {
+  if (outlet_.resume()) pump();
+}
+
+Contender::Turn Outbox::takeTurn() {
+  for (size_t turnBytes = 0; !queue_.empty();) {
+    if (turnBytes >= kTurnBytes) return Turn::Again;
+    Send& send = *queue_.front();
+    turnBytes += 256 + std::min<uint64_t>(send.payload.size(), thresholds_.maxFrameBytes);
+    const Emitted emitted = emit(send);
+    if (emitted == Emitted::NoRoom) return Turn::Blocked;
+    if (emitted == Emitted::NoCredit) break;
+    if (emitted == Emitted::Some) continue;
+    dequeue(send);
+    if (send.status_) {
+      settle(send);
+    } else {
+      withdraw(send, Urgency::Agreed);
+    }
+  }
+  return Turn::Done;
+}
+
+// A message that cannot be sent counts as wholly emitted, with its status set.
+Outbox::Emitted Outbox::emit(Send& send) {
+  if (isPlain(send)) return emitPlain(send);
+  if (send.transfer_ == nullptr) {
+    if (send.status_ = check(send); !send.status_) return Emitted::All;
+    send.transfer_ = new Transfer(*this, send);
+  }
+  return send.transfer_->emitFrame();
+}
+
+Outbox::Emitted Outbox::emitPlain(Send& send) {
+  const FrameTag tag = wire::messageTag(send.handler) | (send.sync ? wire::kSync : 0);
+  const bool written = writePlain(tag, send.header, send.payload.size(), [&](std::byte* to) {
+    if (!send.payload.isContiguous()) [[unlikely]] {
+      return (send.status_ = SourceCursor(send.payload).copy({to, send.payload.size()})).ok();
+    }
+    copyBytes(to, send.payload.bytes());
+    return true;
+  });
+  if (written) markStarted(send, send.sync);
+  if (written || !send.status_) return Emitted::All;
+  return outlet_.blocked() ? Emitted::NoRoom : Emitted::NoCredit;
+}
+
+void Outbox::markStarted(Send& send, bool awaitsVerdict) {
+  send.number_ = sent_;
+  send.delivery_ = Delivery::Unknown;
+  send.awaitsVerdict_ = awaitsVerdict;
+  send.onStarted();
+  if (!awaitsVerdict) return;
+  if (unacked_.empty()) control_.watchPeer();
+  unacked_.pushBack(send);
+}
+
+void Outbox::dequeue(Send& send) {
+  if (!send.queued()) return;
+  send.Listed<QueuedTag>::unlink();
+  --queuedMessages_;
+  queuedBytes_ -= send.header.size() + send.payload.size();
+}
+
+void Outbox::index(Send& send) {
+  if (!std::exchange(send.indexed_, true)) index_.emplace(send.number_, &send);
+}
+
+Send* Outbox::find(uint64_t message) const {
+  const auto found = index_.find(message);
+  return found == index_.end() ? nullptr : found->second;
+}
+
+void Outbox::withdraw(Send& send, Urgency urgency) {
+  if (!send.active_) return;
+  // A small message that has left is past recall, unless the receiver turns out to hold it.
+  const bool unfinished = send.queued() || (send.transfer_ != nullptr && send.transfer_->hasOpenOffers());
+  if (send.number_ != 0 && (unfinished || send.awaitsVerdict_ || !send.status_)) {
+    outlet_.sendNotice(wire::Kind::Withdraw, send.number_);
+  }
+  if (unfinished || !send.status_) return abort(send, Error(ErrorCode::Cancelled, "cancelled"), urgency);
+  if (send.transfer_ != nullptr) send.transfer_->stop(urgency);
+  settle(send);
+}
+
+void Outbox::abort(Send& send, const Error& error, Urgency urgency) {
+  if (send.status_) send.status_ = error;
+  const bool wasFirst = queue_.front() == &send;
+  dequeue(send);
+  if (send.transfer_ != nullptr) send.transfer_->stop(urgency);
+  settle(send);
+  // The next may need less credit.
+  if (wasFirst && !queue_.empty() && closed_) enter(*this);
+}
+
+// Calls the hooks that the state of `send` now allows.
+void Outbox::settle(Send& send) {
+  if (send.usesMemory_) {
+    if (send.queued() || (send.transfer_ != nullptr && send.transfer_->usesMemory())) return;
+    delete std::exchange(send.transfer_, nullptr);
+    send.usesMemory_ = false;
+    send.onReleased();
+  }
+  if (send.awaitsVerdict_) return;
+  send.Listed<UnackedTag>::unlink();
+  if (std::exchange(send.indexed_, false)) index_.erase(send.number_);
+  send.active_ = false;
+  if (send.status_) [[likely]] {
+    send.onFinished({});
+  } else {
+    send.onFinished(std::exchange(send.status_, {}).error().withDelivery(send.delivery_));
+  }
+  if (idle()) control_.onQuieter();
+}
+
+bool Outbox::onDecided(uint32_t decided) {
+  const uint32_t advance = decided - static_cast<uint32_t>(decided_);
+  if (advance > sent_ - decided_) return false;
+  decided_ += advance;
+  while (!unacked_.empty() && unacked_.front()->number_ <= decided_) admit(*unacked_.popFront());
+  return true;
+}
+
+bool Outbox::onCredit(uint32_t units) {
+  if (!credit_.restore(units)) return false;
+  if (!queue_.empty()) enter(*this);
+  return true;
+}
+
+void Outbox::admit(Send& send) {
+  send.awaitsVerdict_ = false;
+  send.delivery_ = Delivery::Delivered;
+  send.onAdmitted();
+  settle(send);
+}
+
+// A notice about a message also says that those before it have had their verdicts.
+Send* Outbox::takeVerdictOf(uint64_t message) {
+  if (message > decided_) (void)onDecided(static_cast<uint32_t>(message - 1));
+  return !unacked_.empty() && unacked_.front()->number_ == message ? unacked_.popFront() : find(message);
+}
+
+bool Outbox::onHold(uint64_t message) {
+  if (message > sent_) return false;
+  if (Send* send = takeVerdictOf(message)) index(*send);
+  return true;
+}
+
+void Outbox::onAdmit(uint64_t message) {
+  Send* send = find(message);
+  if (send == nullptr || !send->awaitsVerdict_) return;
+  send->Listed<UnackedTag>::unlink();
+  admit(*send);
+}
+
+bool Outbox::onRefuse(uint64_t message, const Error& error, bool& unclaimed) {
+  if (message > sent_) return false;
+  Send* send = takeVerdictOf(message);
+  unclaimed = send == nullptr;
+  if (unclaimed) return true;
+  if (send->delivery_ == Delivery::Delivered) return false;
+  send->awaitsVerdict_ = false;
+  send->delivery_ = Delivery::NotDelivered;
+  if (send->transfer_ != nullptr) send->transfer_->closeOffers();
+  abort(*send, error, Urgency::Agreed);
+  return true;
+}
+
+bool Outbox::onPull(const wire::Pull& pull) {
+  const Send* send = find(pull.message);
+  return send == nullptr || send->transfer_ == nullptr || send->transfer_->onPull(pull);
+}
+
+void Outbox::onDone(uint64_t message, uint32_t part, const Status& status) {
+  Send* send = find(message);
+  if (send == nullptr || send->transfer_ == nullptr) return;
+  if (part == 0 && send->status_) send->status_ = status;
+  send->transfer_->closeOffer(part);
+  settle(*send);
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,133 @@
+#pragma once
+
+#include <errand/protocols/base/outlet.h>
+#include <errand/protocols/base/thresholds.h>
+#include <errand/protocols/send/send.h>
+#include <errand/transport/base/arbiter.h>
+
+#include <map>
+
+namespace errand::detail {
+
+/// What the two halves of a connection need of their owner.
+class ConnectionControl {
+ public:
+  /// Something now depends on the peer, whose silence therefore counts.
+  virtual void watchPeer() = 0;
+  virtual void fail(const Error& error) = 0;
+  /// Something has ended that a graceful close may be waiting for.
+  virtual void onQuieter() = 0;
+
+ protected:
+  ~ConnectionControl() = default;
+};
+
+/// A connection's outgoing messages. They start in the order sent, and each is tracked to its one ending.
+class Outbox final : Contender, Immovable {
+ public:
+  Outbox(Outlet& outlet, ConnectionControl& control) : outlet_(outlet), control_(control) {}
+
+  /// Messages sent before this wait for it.
+  void open(uint64_t creditBytes, uint64_t maxPayloadBytes);
+  /// Finishes everything. With `peerSaidGoodbye`, messages that have had no verdict are known to be lost.
+  void close(const Error& error, bool peerSaidGoodbye);
+
+  /// Sends a small message, with no verdict, if that can be done at once.
+  bool trySend(uint16_t handler, Bytes header, Bytes payload) {
+    return queue_.empty() && payload.size() < thresholds_.plainBytes &&
+           header.size() <= wire::kMaxHeaderBytes &&
+           writePlain(wire::messageTag(handler), header, payload.size(), [&](std::byte* to) {
+             copyBytes(to, payload);
+             return true;
+           });
+  }
+  /// Why `send` would fail for its size, if it would. Only once open.
+  Status check(const Send& send) const;
+  /// The hooks may run before this returns.
+  void send(Send& send);
+  /// Cancels what can still be cancelled. A message that has left goes on waiting for its verdict.
+  void withdraw(Send& send, Urgency urgency);
+
+  // Frames from the peer. False means that it broke the protocol.
+  [[nodiscard]] bool onReceipts(uint32_t decided, uint32_t creditUnits) {
+    return (decided == static_cast<uint32_t>(decided_) || onDecided(decided)) &&
+           (creditUnits == 0 || onCredit(creditUnits));
+  }
+  [[nodiscard]] bool onHold(uint64_t message);
+  void onAdmit(uint64_t message);
+  /// Sets `unclaimed` if no Send is left to hear of it.
+  [[nodiscard]] bool onRefuse(uint64_t message, const Error& error, bool& unclaimed);
+  [[nodiscard]] bool onPull(const wire::Pull& pull);
+  void onDone(uint64_t message, uint32_t part, const Status& status);
+  void onRoom();
+
+  bool idle() const { return queue_.empty() && unacked_.empty() && index_.empty(); }
+  size_t queuedMessages() const { return queuedMessages_; }
+  uint64_t queuedBytes() const { return queuedBytes_; }
+  const CreditWindow& credit() const { return credit_; }
+  const Thresholds& thresholds() const { return thresholds_; }
+
+ private:
+  friend class Transfer;
+  enum class Emitted { All, Some, NoRoom, NoCredit };
+
+  static size_t plainFrameBytes(Bytes header, size_t payloadBytes) {
+    return sizeof(wire::Prefix) + roundUp(header.size(), 8) + payloadBytes;
+  }
+
+  template <class Fill>
+  bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
+    const size_t frameBytes = plainFrameBytes(header, payloadBytes);
+    const uint32_t cost = wire::creditCost(frameBytes);
+    if (frameBytes > thresholds_.maxFrameBytes || !credit_.covers(cost)) return false;
+    std::byte* room = outlet_.claim(frameBytes);
+    if (room == nullptr) return false;
+    const wire::Prefix prefix = outlet_.receipts().prefix(header.size());
+    ByteWriter out(room);
+    out.write(prefix);
+    out.putPadded(header);
+    if (!fill(out.at())) return false;
+    outlet_.commit(tag, frameBytes);
+    outlet_.receipts().sent(prefix.creditUnits);
+    credit_.take(cost);
+    ++sent_;
+    Counters& counters = outlet_.loop().counters();
+    ++(frameBytes <= thresholds_.maxShortBytes ? counters.shortMessages : counters.bcopyMessages);
+    return true;
+  }
+
+  bool isPlain(const Send& send) const;
+  Turn takeTurn() override;
+  Emitted emit(Send& send);
+  Emitted emitPlain(Send& send);
+  void markStarted(Send& send, bool awaitsVerdict);
+  void pump();
+  void enter(Contender& contender);
+  void dequeue(Send& send);
+  void index(Send& send);
+  Send* find(uint64_t message) const;
+  bool onDecided(uint32_t decided);
+  bool onCredit(uint32_t units);
+  Send* takeVerdictOf(uint64_t message);
+  void admit(Send& send);
+  void abort(Send& send, const Error& error, Urgency urgency);
+  void settle(Send& send);
+
+  Outlet& outlet_;
+  ConnectionControl& control_;
+  Thresholds thresholds_;
+  CreditWindow credit_;
+  uint64_t sent_ = 0;
+  uint64_t decided_ = 0;
+  List<Send, QueuedTag> queue_;
+  List<Send, UnackedTag> unacked_;
+  std::map<uint64_t, Send*> index_;  // Those that the peer may name: held, or with a Transfer.
+  Arbiter arbiter_;                  // Shares the link between this queue and the streams of chunks.
+  bool pumping_ = false;
+  size_t queuedMessages_ = 0;
+  uint64_t queuedBytes_ = 0;
+  uint64_t maxPayloadBytes_ = UINT64_MAX;
+  Status closed_;
+};
+
+}  // namespace errand::detail

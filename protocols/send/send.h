@@ -1,0 +1,76 @@
+#pragma once
+
+#include <errand/protocols/data.h>
+#include <errand/transport/base/list.h>
+#include <errand/transport/memory/buffer.h>
+
+#include <memory>
+
+namespace errand::detail {
+
+class Outbox;
+class Transfer;
+
+/// Data that travels beside a message, and that the receiver fetches or declines when it likes.
+struct Attachment {
+  SharedBuffer data;
+  /// False if `data` has no owner: it is the caller's memory, and the peer must not keep it.
+  bool owned = false;
+};
+
+struct QueuedTag;
+struct UnackedTag;
+
+/// One message on its way out. Its owner provides this object and fills in the first fields, and keeps them
+/// and all that they name unchanged until `onReleased`. The hooks can run within any call to the connection,
+/// so they must run no user code and must not close the connection.
+class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
+ public:
+  enum class Protocol : uint8_t { Auto, Eager, Rendezvous };
+
+  Bytes header;
+  Source payload;
+  /// Lets a peer on this host keep a contiguous payload in place.
+  const SharedBuffer* payloadOwner = nullptr;
+  std::span<const Attachment> attachments;
+  uint16_t handler = 0;
+  Protocol protocol = Protocol::Auto;
+  /// Waits for the receiver's verdict. So does any message with a part that the receiver fetches.
+  bool sync = false;
+
+  /// Whether the connection still has this object, and whether it may still read the memory.
+  bool active() const { return active_; }
+  bool usesMemory() const { return usesMemory_; }
+  /// What is known of it so far.
+  Delivery delivery() const { return delivery_; }
+
+ protected:
+  Send() = default;
+  ~Send() = default;
+
+  /// Its first frame has gone to the link.
+  virtual void onStarted() {}
+  /// The receiver has admitted the message. Only if a verdict is awaited.
+  virtual void onAdmitted() {}
+  /// Once: the memory is the owner's again.
+  virtual void onReleased() {}
+  /// Once, and last: this object is the owner's again. The failure of an attachment is not reported here.
+  virtual void onFinished(const Status& status) = 0;
+
+ private:
+  friend class Outbox;
+  friend class Transfer;
+
+  bool queued() const { return Listed<QueuedTag>::linked(); }
+
+  bool active_ = false;
+  bool usesMemory_ = false;
+  bool awaitsVerdict_ = false;
+  bool indexed_ = false;
+  Delivery delivery_ = Delivery::NotDelivered;
+  uint64_t number_ = 0;  // 0 until its first frame has gone.
+  Transfer* transfer_ = nullptr;
+  Status status_;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,199 @@
+#include <errand/protocols/send/transfer.h>
+
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+// Up to here, copying an attachment twice is cheaper than the round trip to fetch it.
+constexpr size_t kMaxInlineAttachmentBytes = 16 << 10;
+
+}  // namespace
+
+Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox.outlet_), send_(send) {
+  const bool rendezvous = send.protocol == Send::Protocol::Rendezvous ||
+                          (send.protocol == Send::Protocol::Auto && wantsRendezvous(send.payload));
+  tickets_ = send.attachments.size() + (rendezvous ? 1 : 0);
+  head_.resize(sizeof(wire::Prefix));
+  append(head_, send.header);
+  head_.resize(roundUp(head_.size(), 8));
+  append(head_, bytesOf(wire::Extent{send.payload.size(), static_cast<uint32_t>(send.attachments.size()),
+                                     rendezvous}));
+
+  // Keys and inline bytes take what the frame has left. A part for which nothing is left is pulled.
+  size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - tickets_ * sizeof(wire::Ticket);
+  if (rendezvous) {
+    addTicket(0, send.payload, send.payloadOwner, spareBytes);
+  } else {
+    eager_ = SourceCursor(send.payload);
+  }
+  uint32_t part = 0;
+  for (const auto& [data, owned] : send.attachments) {
+    ++part;
+    if (data.size() <= std::min(spareBytes, kMaxInlineAttachmentBytes) && !wantsRendezvous(data.bytes())) {
+      addInlineTicket(data.bytes(), spareBytes);
+    } else {
+      addTicket(part, data.bytes(), owned ? &data : nullptr, spareBytes);
+    }
+  }
+}
+
+bool Transfer::wantsRendezvous(const Source& source) const {
+  const Thresholds& thresholds = outbox_.thresholds_;
+  return source.size() >= (SourceCursor::suitsRemoteAccess(source) ? thresholds.rendezvousBytes
+                                                                   : thresholds.streamedRendezvousBytes);
+}
+
+void Transfer::addInlineTicket(Bytes bytes, size_t& spareBytes) {
+  append(head_, bytesOf(wire::Ticket{bytes.size(), 0, 1}));
+  append(head_, bytes);
+  head_.resize(roundUp(head_.size(), 8));
+  spareBytes -= roundUp(bytes.size(), 8);
+}
+
+void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes) {
+  Offer& offer = offers_.emplace_back(*this, part, source);
+  ByteVector regions;
+  Link& link = outlet_.link();
+  if (link.limits().maxReadBytes > 0 && SourceCursor::suitsRemoteAccess(source)) {
+    for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
+      auto exposure =
+          regions.size() + sizeof(wire::Region) <= spareBytes ? link.expose(at.here(), owner) : nullptr;
+      if (!exposure) {
+        offer.exposures.clear();
+        regions.clear();
+        break;
+      }
+      append(regions, bytesOf(wire::Region{at.here().size(), exposure->key}));
+      offer.exposures.push_back(std::move(exposure));
+    }
+  }
+  append(head_, bytesOf(wire::Ticket{source.size(), static_cast<uint32_t>(offer.exposures.size()), 0}));
+  append(head_, regions);
+  spareBytes -= regions.size();
+}
+
+bool Transfer::lends(const SourceCursor& cursor) const {
+  return cursor.here().size() >= outbox_.thresholds_.zeroCopyBytes;
+}
+
+Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
+                                       bool lend) {
+  if (lend) {
+    const Link::Outcome outcome = outlet_.sendZcopy(tag, head, cursor.here().first(sizeBytes), *this);
+    if (outcome == Link::Outcome::NoRoom) return Written::NoRoom;
+    if (outcome == Link::Outcome::Started) ++lentFrames_;
+    cursor.skip(sizeBytes);
+    return Written::Yes;
+  }
+  std::byte* room = outlet_.claim(head.size() + sizeBytes);
+  if (room == nullptr) return Written::NoRoom;
+  copyBytes(room, head);
+  if (Status status = cursor.copy({room + head.size(), sizeBytes}); !status) {
+    send_.status_ = std::move(status);
+    return Written::PackingFailed;
+  }
+  outlet_.commit(tag, head.size() + sizeBytes);
+  return Written::Yes;
+}
+
+Outbox::Emitted Transfer::emitFrame() {
+  const bool first = send_.number_ == 0;
+  const Bytes head = first ? Bytes(head_) : Bytes();
+  const size_t roomBytes = outbox_.thresholds_.maxFrameBytes - head.size();
+  const bool lend = roomBytes > 0 && lends(eager_);
+  const size_t sizeBytes = std::min<uint64_t>(roomBytes, lend ? eager_.here().size() : eager_.left());
+  const uint32_t cost = wire::creditCost(head.size() + sizeBytes, first ? tickets_ : 0);
+  if (!outbox_.credit_.covers(cost)) return Outbox::Emitted::NoCredit;
+
+  const bool sync = send_.sync || hasOpenOffers();
+  const wire::Prefix prefix = outlet_.receipts().prefix(send_.header.size());
+  ByteWriter(head_.data()).write(prefix);
+  const FrameTag tag = first ? wire::messageTag(send_.handler) | wire::kExtended | (sync ? wire::kSync : 0)
+                             : wire::tagOf(wire::Kind::Fragment);
+  const Written written = writeFrame(tag, head, eager_, sizeBytes, lend);
+  if (written != Written::Yes)
+    return written == Written::NoRoom ? Outbox::Emitted::NoRoom : Outbox::Emitted::All;
+
+  outbox_.credit_.take(cost);
+  if (first) {
+    outlet_.receipts().sent(prefix.creditUnits);
+    ++outbox_.sent_;
+    outbox_.markStarted(send_, sync);
+    outbox_.index(send_);
+    countMessage(head.size() + sizeBytes, lend);
+  }
+  return eager_.left() == 0 ? Outbox::Emitted::All : Outbox::Emitted::Some;
+}
+
+void Transfer::countMessage(size_t frameBytes, bool lent) const {
+  Counters& counters = outlet_.loop().counters();
+  const bool isShort = frameBytes <= outbox_.thresholds_.maxShortBytes;
+  ++(hasOpenOffers() ? counters.rendezvousMessages
+     : lent          ? counters.zcopyMessages
+     : isShort       ? counters.shortMessages
+                     : counters.bcopyMessages);
+  if (eager_.left() > 0) ++counters.fragmentedMessages;
+}
+
+bool Transfer::onPull(const wire::Pull& pull) {
+  const auto offer =
+      std::find_if(offers_.begin(), offers_.end(), [&](const Offer& o) { return o.part == pull.part; });
+  if (offer == offers_.end() || stopped_) return true;
+  SourceCursor& cursor = offer->cursor;
+  if (pull.from > pull.upTo || pull.upTo < offer->granted || pull.upTo > cursor.offset() + cursor.left())
+    return false;
+  // The receiver may have read some of it before it had to give that up.
+  if (pull.from > cursor.offset()) cursor.skip(pull.from - cursor.offset());
+  offer->granted = pull.upTo;
+  outbox_.enter(*offer);
+  return true;
+}
+
+Contender::Turn Transfer::sendChunk(Offer& offer) {
+  SourceCursor& cursor = offer.cursor;
+  if (cursor.offset() == offer.granted) return Contender::Turn::Done;
+  const bool lend = lends(cursor);
+  const size_t mostBytes = lend ? std::min(outlet_.link().limits().maxChunkBytes, cursor.here().size())
+                                : outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes;
+  const auto head = wire::ChunkHead::of(send_.number_, offer.part, cursor.offset());
+  const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor,
+                                     std::min<uint64_t>(mostBytes, offer.granted - cursor.offset()), lend);
+  if (written == Written::Yes) return Contender::Turn::Again;
+  if (written == Written::NoRoom) return Contender::Turn::Blocked;
+  outbox_.withdraw(send_, Urgency::Agreed);
+  return Contender::Turn::Done;
+}
+
+void Transfer::closeOffer(uint32_t part) {
+  offers_.remove_if([&](const Offer& offer) { return offer.part == part; });
+}
+
+void Transfer::closeOffers() { offers_.clear(); }
+
+void Transfer::stop(Urgency urgency) {
+  stopped_ = true;
+  for (Offer& offer : offers_) offer.unlink();
+  if (!outlet_.isOpen() || outlet_.link().limits().revokesFreely || urgency == Urgency::Now ||
+      send_.number_ == 0) {
+    if (outlet_.isOpen() && lentFrames_ > 0) outlet_.link().abandon(*this);
+    lentFrames_ = 0;
+    closeOffers();
+  } else if (!running()) {
+    outlet_.loop().startTimer(*this, outlet_.loop().options().graceTime);
+  }
+}
+
+void Transfer::onComplete(const Status& status) {
+  if (!status) return outbox_.control_.fail(status.error());
+  --lentFrames_;
+  outbox_.settle(send_);
+}
+
+void Transfer::run() {
+  outbox_.control_.fail(Error(ErrorCode::Disconnected,
+                              concat("the peer did not let go of a cancelled transfer within graceTime (",
+                                     formatDuration(outlet_.loop().options().graceTime), ")")));
+}
+
+}  // namespace errand::detail
