@@ -34,6 +34,14 @@ foreach(layer transport protocols rpc)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${layer} ${ERRAND_INCLUDE_DIR}/errand/${layer} SYMBOLIC)
 endforeach()
 
+find_package(PkgConfig REQUIRED)
+# Cap'n Proto's own CMake package needs the C language and OpenSSL, which a user's project may not have.
+pkg_check_modules(ERRAND_CAPNP REQUIRED IMPORTED_TARGET GLOBAL capnp>=0.9.2)
+
+add_subdirectory(transport)
+add_subdirectory(protocols)
+add_subdirectory(rpc)
+
 if(ERRAND_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,118 @@
+// What tasks and pending results need of their node.
+#pragma once
+
+#include <errand/transport/base/counted.h>
+#include <errand/transport/loop.h>
+
+namespace errand::detail {
+
+class Context;
+class Operation;
+class Scheduler;
+
+/// Whose code this thread is running. Set only while a node runs user code, so nothing outlives a turn.
+struct Running {
+  Scheduler* scheduler = nullptr;
+  Context* context = nullptr;
+};
+inline constinit thread_local Running running;
+
+class RunningScope : Immovable {
+ public:
+  RunningScope(Scheduler* scheduler, Context* context)
+      : outer_(std::exchange(running, {scheduler, context})) {}
+  ~RunningScope() { running = outer_; }
+
+ private:
+  Running outer_;
+};
+
+/// A handler or a task, as the operations that it starts see it: they inherit its deadline and cancellation.
+class Context : Immovable {
+ public:
+  explicit Context(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  Scheduler& scheduler() const { return scheduler_; }
+  /// The reason, once it has been cancelled.
+  const Status& cancellation() const { return cancellation_; }
+  void cancel(const Error& why);
+  /// Ties an operation that is not done to this context, and cancels it if this is cancelled already.
+  void adopt(Operation& operation);
+  /// Whether one of its operations is the call that `token` marks.
+  bool waitsFor(uint64_t token) const;
+
+  /// The time until its deadline.
+  virtual Duration remaining() { return kForever; }
+  /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
+  virtual Bytes chain() const { return {}; }
+  virtual bool holdsActor() const { return false; }
+  /// Its outermost coroutine has ended, and may be destroyed within this call.
+  virtual void onTaskEnded() {}
+
+ protected:
+  ~Context() = default;
+  /// Hands the operations that outlive it to the node.
+  void close() {
+    if (running.context == this) running.context = nullptr;
+    if (!operations_.empty()) [[unlikely]]
+      disown();
+  }
+
+ private:
+  void disown();
+
+  Scheduler& scheduler_;
+  List<Operation> operations_;
+  Status cancellation_;
+};
+
+/// The part of a node that runs user code. Whatever refers to the node keeps this alive, so handles may be
+/// dropped in any order.
+class Scheduler : public Counted {
+ public:
+  Loop& loop() const { return loop_; }
+  /// The context of whatever belongs to no task. It is cancelled when the node goes.
+  Context& root() { return root_; }
+  /// The context of the code that is running, if that is this node's.
+  Context& current() {
+    return running.scheduler == this && running.context != nullptr ? *running.context : root_;
+  }
+  /// True once the node has gone, and nothing more will be taken from the run queue.
+  bool finished() const { return finished_; }
+  bool inForkedChild() const { return loop_.processMark().inForkedChild(); }
+
+  /// Runs the loop until `operation` is done. Fails if called from the loop.
+  virtual Status waitFor(const Operation& operation) = 0;
+  /// Call while handling an exception that escaped from a callback.
+  void reportEscapedException();
+
+ protected:
+  explicit Scheduler(Loop& loop) : loop_(loop) {}
+
+  Loop& loop_;
+  bool finished_ = false;
+
+ private:
+  struct Root final : Context {
+    using Context::Context;
+  } root_{*this};
+};
+
+/// What the exception that is being handled amounts to, Cap'n Proto's included.
+Error describeException();
+
+/// Coroutine frames and continuations, from the running node's pool if there is one.
+struct Pooled {
+  static void* operator new(
+      size_t sizeBytes) {  // NOLINT(misc-new-delete-overloads): the sized form is below.
+    Scheduler* scheduler = running.scheduler;
+    return scheduler != nullptr ? scheduler->loop().blocks().take(sizeBytes) : BlockPool::allocate(sizeBytes);
+  }
+  static void operator delete(void* block, size_t sizeBytes) {
+    Scheduler* scheduler = running.scheduler;
+    if (scheduler == nullptr) return BlockPool::deallocate(block);
+    scheduler->loop().blocks().give(block, sizeBytes);
+  }
+};
+
+}  // namespace errand::detail

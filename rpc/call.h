@@ -1,0 +1,63 @@
+#pragma once
+
+#include <errand/rpc/bulk.h>
+
+#include <string>
+
+namespace errand {
+
+namespace detail {
+class IncomingCall;
+}  // namespace detail
+
+/// A call as its handler sees it, whatever its types. It is a handle: copies refer to the same call, which
+/// ends when the handler does. Its parameters live while any copy does.
+class AnyCall {
+ public:
+  explicit AnyCall(detail::IncomingCall& call);
+
+  /// The call fails with this error, whatever is in its results: `co_return call.fail(...)`.
+  void fail(Error error) const;
+  void fail(ErrorCode code, std::string message) const { fail(Error(code, std::move(message))); }
+
+  /// `TimePoint::max()` if it has none.
+  TimePoint deadline() const;
+  /// True once the caller has given up or gone, or the deadline has passed. The handler's awaits then fail.
+  bool cancelled() const;
+  /// The address of the node that called.
+  const std::string& peer() const;
+
+  /// The data of an `Errand.Bulk` field of the parameters. Fetch it before the handler ends.
+  template <class B = Bulk>
+  IncomingBulk bulk(typename B::Reader field) const {
+    return takeBulk(field.getSlot());
+  }
+  /// The value for an `Errand.Bulk` field of the results: `call.results().setValue(call.attach(buffer))`.
+  template <class B = Bulk>
+  typename B::Reader attach(SharedBuffer data) const {
+    return detail::bulkField<B>(attachData(std::move(data)));
+  }
+
+ protected:
+  capnp::AnyPointer::Reader anyParams() const;
+  capnp::AnyPointer::Builder anyResults() const;
+
+ private:
+  detail::IncomingCall& call() const;
+  IncomingBulk takeBulk(uint32_t slot) const;
+  const uint64_t& attachData(SharedBuffer data) const;
+
+  detail::Rc<detail::Counted> call_;
+};
+
+template <class Params, class Results>
+class Call : public AnyCall {
+ public:
+  using AnyCall::AnyCall;
+
+  typename Params::Reader params() const { return anyParams().template getAs<Params>(); }
+  /// Throws once the handler has ended, and builders from it must not be used then.
+  typename Results::Builder results() const { return anyResults().template getAs<Results>(); }
+};
+
+}  // namespace errand

@@ -1,0 +1,121 @@
+#include <errand/rpc/core/node_core.h>
+
+#include <errand/rpc/message/wire.h>
+
+namespace errand::detail {
+
+NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environment)
+    : EngineHolder{Rc(new Engine(options, std::move(environment)))},
+      Scheduler(heldEngine->loop()),
+      lastToken_(loop_.environment().random() | 1) {
+  for (const uint16_t id : {wire::kCall, wire::kReply, wire::kCancel, wire::kBind, wire::kUnbind}) {
+    engine().setHandler(id, this);
+  }
+  engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
+}
+
+NodeCore::~NodeCore() = default;
+
+AnyRef NodeCore::refTo(Target target) {
+  Channel*& channel = channels_[target.key()];
+  if (channel == nullptr) channel = new Channel(*this, std::move(target));
+  return RefAccess::make(*channel);
+}
+
+void NodeCore::forget(Channel& channel) { channels_.erase(channel.target().key()); }
+
+Session& NodeCore::addSession(Connection& connection, std::string key) {
+  auto* session = new Session(*this, connection, std::move(key));
+  sessions_.pushBack(*session);
+  if (connection.dialled()) dialled_[session->key()] = session;
+  return *session;
+}
+
+Result<Session*> NodeCore::sessionTo(const std::optional<Address>& address) {
+  if (!root().cancellation()) return root().cancellation().error();
+  if (drain_.closing()) return Error(ErrorCode::Disconnected, "this node has been drained");
+  std::string key = address ? address->toString() : "";
+  if (const auto found = dialled_.find(key); found != dialled_.end()) return found->second;
+  if (!address) return &addSession(*engine().connectToSelf(), "");
+  if (engine().connectionCount() >= loop_.options().maxConnections) closeAnUnusedSession();
+  const auto connection = engine().connect(*address);
+  if (!connection) return connection.error();
+  return &addSession(**connection, std::move(key));
+}
+
+// A connection outlives the references that used it, in case more come, until its place is needed.
+void NodeCore::closeAnUnusedSession() {
+  for (const Session& session : sessions_) {
+    if (!session.connection().dialled() || !session.unused()) continue;
+    return session.connection().abort(
+        Error(ErrorCode::Disconnected, "it was unused, and its place was needed"));
+  }
+}
+
+void NodeCore::forget(Session& session) {
+  session.unlink();
+  if (session.connection().dialled()) dialled_.erase(session.key());
+  drain_.check();
+}
+
+bool NodeCore::progress() {
+  if (finished_) return false;
+  const Rc<NodeCore> self(this);
+  const bool worked = loop_.progress();
+  if (shutDownWanted_) [[unlikely]]
+    shutDown();
+  return worked;
+}
+
+template <class Done>
+void NodeCore::runUntil(Done done) {
+  const Rc<NodeCore> self(this);
+  loop_.runUntil([&] { return done() || shutDownWanted_; });
+  if (shutDownWanted_) [[unlikely]]
+    shutDown();
+  // The node is no longer armed, so a host that also drives it must look again.
+  askDriverAgain();
+}
+
+void NodeCore::run() {
+  runUntil([this] { return stopWanted_.load(std::memory_order_relaxed) && stopWanted_.exchange(false); });
+}
+
+void NodeCore::stop() {
+  stopWanted_.store(true);
+  loop_.environment().wake();
+}
+
+Status NodeCore::waitFor(const Operation& operation) {
+  if (loop_.inTurn()) [[unlikely]] {
+    return Error(ErrorCode::Deadlock, "wait() would block the node from inside; use co_await or then()",
+                 Delivery::Unknown);
+  }
+  if (operation.done()) return {};
+  runUntil([&] { return operation.done(); });
+  // Only a task that awaits something foreign can outlast its node.
+  return operation.done() ? Status()
+                          : Error(ErrorCode::Cancelled, "the node was destroyed", Delivery::Unknown);
+}
+
+void NodeCore::setDriver(std::function<void()> again) {
+  again_ = std::move(again);
+  loop_.setRouser(again_);
+}
+
+void NodeCore::shutDown() {
+  shutDownWanted_ = true;
+  if (loop_.inTurn() || !root().cancellation()) return;
+  const Rc<NodeCore> self(this);
+  const Error gone(ErrorCode::Cancelled, "the node was destroyed");
+  root().cancel(gone);
+  directory_.stopAll();
+  engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
+  drain_.cutOff();
+  while (loop_.hasJobs()) loop_.progress();
+  loop_.flush();
+  finished_ = true;
+  askDriverAgain();
+}
+
+}  // namespace errand::detail

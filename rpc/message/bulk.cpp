@@ -1,0 +1,109 @@
+#include <errand/rpc/bulk.h>
+
+#include <errand/protocols/receive/parcel.h>
+#include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
+
+namespace errand {
+namespace {
+
+using namespace detail;
+
+/// Brings a parcel into the caller's memory, if T is void, and otherwise into a buffer that becomes the T.
+template <class T>
+class Fetch : public ValueOperation<T>, Parcel::Listener {
+ public:
+  using ValueOperation<T>::ValueOperation;
+
+  /// Takes the parcel, unless it fails before it starts.
+  void start(std::unique_ptr<Parcel>& parcel, uint64_t sizeBytes, MutableBytes destination) {
+    if (sizeBytes == 0) return deliver();
+    if (!parcel || !parcel->waiting()) {
+      const bool failed = parcel && !parcel->status();
+      return this->finish(
+          failed ? parcel->status()
+                 : Error(ErrorCode::InvalidArgument, "the bulk field has been fetched or declined"));
+    }
+    if constexpr (std::is_same_v<T, SharedBuffer>) {
+      if (auto borrowed = parcel->borrow()) return this->succeed(*std::move(borrowed));
+    }
+    if constexpr (!std::is_void_v<T>) {
+      auto buffer = this->scheduler()->loop().buffers().allocate(sizeBytes);
+      if (!buffer) return this->finish(buffer.error());
+      buffer_ = *std::move(buffer);
+      destination = buffer_.bytes();
+    }
+    if (destination.size() < sizeBytes)
+      return this->finish(tooLarge(sizeBytes, "the destination", destination.size()));
+    this->scheduler()->current().adopt(*this);
+    if (this->done()) return;
+    this->retain();
+    parcel_ = std::move(parcel);
+    parcel_->setListener(this);
+    parcel_->receive(destination);
+  }
+
+  void cancel(const Error& why, Urgency urgency) override {
+    // Memory of its own can take its time to come free.
+    if (!std::is_void_v<T> || !parcel_) this->finish(why);
+    if (parcel_) parcel_->abort(why, std::is_void_v<T> ? urgency : Urgency::Agreed);
+  }
+
+ private:
+  void deliver() {
+    if constexpr (std::is_void_v<T>) {
+      this->succeed();
+    } else {
+      this->succeed(T(std::move(buffer_)));
+    }
+  }
+
+  void onParcelEnded(const Status& status) override {
+    if (status) {
+      deliver();
+    } else {
+      this->finish(status);
+    }
+    this->release();
+  }
+
+  Buffer buffer_;
+  std::unique_ptr<Parcel> parcel_;
+};
+
+}  // namespace
+
+IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<Parcel> parcel, uint64_t sizeBytes)
+    : scheduler_(&scheduler), parcel_(std::move(parcel)), sizeBytes_(sizeBytes) {}
+
+IncomingBulk::IncomingBulk(IncomingBulk&&) noexcept = default;
+
+IncomingBulk& IncomingBulk::operator=(IncomingBulk other) noexcept {
+  std::swap(scheduler_, other.scheduler_);
+  std::swap(parcel_, other.parcel_);
+  sizeBytes_ = other.sizeBytes_;
+  return *this;
+}
+
+IncomingBulk::~IncomingBulk() { decline(); }
+
+void IncomingBulk::decline() {
+  // A child must leave the parent's connections alone.
+  [[maybe_unused]] const Parcel* leaked =
+      parcel_ && scheduler_->inForkedChild() ? parcel_.release() : nullptr;
+  parcel_.reset();
+}
+
+template <class T>
+Pending<T> IncomingBulk::fetch(MutableBytes destination) {
+  if (!scheduler_) raiseMisuse("the bulk field has been moved from");
+  const auto operation = makeOperation<Fetch<T>>(scheduler_.get());
+  operation->start(parcel_, sizeBytes_, destination);
+  return Pending<T>(*operation);
+}
+
+Pending<void> IncomingBulk::readInto(MutableBytes destination) { return fetch<void>(destination); }
+Pending<Buffer> IncomingBulk::read() { return fetch<Buffer>({}); }
+Pending<SharedBuffer> IncomingBulk::borrow() { return fetch<SharedBuffer>({}); }
+
+}  // namespace errand

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <errand/transport/base/types.h>
+
+#include <string_view>
+
+namespace errand::detail {
+
+/// What generated code knows of a method. It has static storage.
+struct MethodInfo {
+  /// Of the interface that declares it.
+  uint64_t interfaceId;
+  uint16_t index;
+  std::string_view interfaceName;
+  std::string_view name;
+  bool reentrant = false;
+  /// Stands in for `Options::callTimeout`, unless it is zero.
+  Duration timeout{};
+};
+
+}  // namespace errand::detail

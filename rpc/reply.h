@@ -1,0 +1,59 @@
+#pragma once
+
+#include <errand/rpc/bulk.h>
+
+namespace errand {
+
+namespace detail {
+// These take the operation of a call.
+capnp::AnyPointer::Reader resultsOf(Operation& call);
+IncomingBulk takeResultBulk(Operation& call, uint32_t slot);
+Pending<void> deliveryOf(Operation& call);
+}  // namespace detail
+
+/// The results of a call. Readers that it gives out are valid while it, or a copy of it, exists.
+template <class Results>
+class Reply : public Results::Reader {
+ public:
+  explicit Reply(detail::Rc<detail::Operation> call)
+      : Results::Reader(detail::resultsOf(*call).template getAs<Results>()), call_(std::move(call)) {}
+
+  /// The data of an `Errand.Bulk` field of these results. What is not taken is declined when the reply goes.
+  template <class B = Bulk>
+  IncomingBulk bulk(typename B::Reader field) const {
+    return detail::takeResultBulk(*call_, field.getSlot());
+  }
+
+ private:
+  detail::Rc<detail::Operation> call_;
+};
+
+/// Ends when the call is admitted to the actor's mailbox, or with the reason that this will never be known.
+/// Dropping or cancelling it leaves the call alone.
+class DeliveryEvent : public Pending<void> {
+ public:
+  explicit DeliveryEvent(Pending<void> pending) : Pending(std::move(pending)) {}
+};
+
+/// A call that has been sent.
+template <class Results>
+class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
+ public:
+  using Pending<Reply<Results>>::Pending;
+
+  DeliveryEvent delivered() const { return DeliveryEvent(detail::deliveryOf(this->checked())); }
+};
+
+template <class Results>
+struct detail::ResultOf<Reply<Results>> {
+  static Result<Reply<Results>> take(Rc<Operation> call) {
+    try {
+      return Result<Reply<Results>>(std::in_place, std::move(call));
+    } catch (...) {
+      return Error(ErrorCode::Protocol, "the reply is malformed: " + describeException().message(),
+                   Delivery::Delivered);
+    }
+  }
+};
+
+}  // namespace errand

@@ -1,0 +1,64 @@
+#include <errand/rpc/server/directory.h>
+
+#include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+ActorCell& Directory::add(NodeCore& node, std::unique_ptr<Actor> actor, bool reentrant) {
+  if (vacant_.empty()) {
+    vacant_.push_back(static_cast<uint32_t>(cells_.size()));
+    cells_.push_back(nullptr);
+  }
+  const uint32_t id = vacant_.back();
+  cells_[id] = new ActorCell(node, std::move(actor), reentrant, id, node.loop().environment().random());
+  vacant_.pop_back();
+  return *cells_[id];
+}
+
+void Directory::remove(ActorCell& cell) {
+  cells_[cell.id()] = nullptr;
+  vacant_.push_back(cell.id());
+  const auto [first, last] = names_.equal_range(&cell);
+  for (auto at = first; at != last; ++at) byName_.erase(at->second);
+  names_.erase(first, last);
+  ++version_;
+}
+
+void Directory::stopAll() {
+  for (ActorCell* cell : cells_) {
+    if (cell != nullptr) cell->stop();
+  }
+}
+
+Status Directory::publish(std::string_view name, ActorCell& cell) {
+  if (Status status = Target::checkName(name); !status) return status;
+  if (cell.stopped())
+    return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": it has been stopped"));
+  if (!byName_.emplace(name, &cell).second) {
+    return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": that name is taken"));
+  }
+  names_.emplace(&cell, name);
+  return {};
+}
+
+void Directory::unpublish(std::string_view name) {
+  const auto found = byName_.find(name);
+  if (found == byName_.end()) return;
+  auto at = names_.lower_bound(found->second);
+  while (at->second != name) ++at;
+  names_.erase(at);
+  byName_.erase(found);
+  ++version_;
+}
+
+ActorCell* Directory::find(std::string_view name) const {
+  const auto found = byName_.find(name);
+  return found == byName_.end() ? nullptr : found->second;
+}
+
+ActorCell* Directory::find(uint32_t id, uint64_t token) const {
+  return id < cells_.size() && cells_[id] != nullptr && cells_[id]->token() == token ? cells_[id] : nullptr;
+}
+
+}  // namespace errand::detail

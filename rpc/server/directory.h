@@ -1,0 +1,35 @@
+#pragma once
+
+#include <errand/rpc/server/actor_cell.h>
+
+#include <map>
+
+namespace errand::detail {
+
+/// The actors of a node that have not been stopped, by number and by name.
+class Directory : Immovable {
+ public:
+  ActorCell& add(NodeCore& node, std::unique_ptr<Actor> actor, bool reentrant);
+  /// With its names.
+  void remove(ActorCell& cell);
+  void stopAll();
+
+  Status publish(std::string_view name, ActorCell& cell);
+  void unpublish(std::string_view name);
+
+  /// Null if there is none.
+  ActorCell* find(std::string_view name) const;
+  ActorCell* find(uint32_t id, uint64_t token) const;
+  /// Changes whenever something that was found may no longer be.
+  uint64_t version() const { return version_; }
+  size_t size() const { return cells_.size() - vacant_.size(); }
+
+ private:
+  std::vector<ActorCell*> cells_;
+  std::vector<uint32_t> vacant_;
+  std::map<std::string, ActorCell*, std::less<>> byName_;
+  std::multimap<const ActorCell*, std::string> names_;
+  uint64_t version_ = 1;
+};
+
+}  // namespace errand::detail
