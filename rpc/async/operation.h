@@ -48,7 +48,7 @@ class Operation : public Counted, public Listed<Operation> {
   /// For `dispose` of a type that `makeOperation` made.
   template <class Self>
   static void destroy(Self* self) {
-    const Rc<Scheduler> scheduler = self->scheduler_;
+    const Rc<Scheduler> scheduler = static_cast<Operation*>(self)->scheduler_;
     if (!scheduler) return delete self;
     // A child must leave the parent's connections alone.
     if (!scheduler->inForkedChild()) scheduler->loop().blocks().destroy(self);
