@@ -21,6 +21,25 @@ inline constexpr size_t kChunkHeadBytes = 16;
 inline constexpr size_t kMinFrameLimitBytes = 8000;
 inline constexpr size_t kMaxFrameLimitBytes = 65528;
 
+/// What a peer may do to an exposed region: any of these bits.
+using Rights = uint8_t;
+inline constexpr Rights kMayRead = 1, kMayWrite = 2, kMayUpdateAtomically = 4;
+
+/// An update of one naturally aligned word, which yields what the word held before.
+struct AtomicUpdate {
+  enum class Operation : uint8_t { Add, And, Or, Xor, Swap, CompareSwap };
+
+  Operation operation;
+  uint8_t widthBytes;  ///< 4 or 8.
+  uint64_t operand = 0;
+  uint64_t expected = 0;  ///< For CompareSwap.
+
+  /// Its bit in `LinkLimits::atomics`.
+  constexpr uint16_t ability() const {
+    return 1 << (static_cast<int>(operation) + (widthBytes == 8 ? 8 : 0));
+  }
+};
+
 struct LinkLimits {
   /// Frames up to this size travel inline.
   size_t maxShortBytes = 0;
@@ -30,6 +49,11 @@ struct LinkLimits {
   size_t maxChunkBytes = 0;
   /// For one `read`, or 0 if the link has none.
   size_t maxReadBytes = 0;
+  /// For one `write`, or 0 if the link has neither that nor `exposeRegion`.
+  size_t maxWriteBytes = 0;
+  /// The abilities of the updates that `atomic` takes, at both ends. They are atomic among themselves on one
+  /// device, but not against the CPU: a word must be updated either this way or that.
+  uint16_t atomics = 0;
   /// Whether destroying an Exposure and `abandon` are harmless while the peer is at work. If not, they may
   /// fail the link, so protocols first try to agree with the peer.
   bool revokesFreely = true;
@@ -128,6 +152,19 @@ class Link : Immovable {
   /// Starts to fill `into` from `offset` within what the peer exposed. It waits for room by itself. It ends
   /// as Unimplemented if the bytes should be asked for as messages instead.
   virtual void read(const RemoteKey&, uint64_t /*offset*/, MutableBytes /*into*/, Completion&) {}
+
+  /// Lets the peer work on exactly `bytes`, or returns null if it cannot just now. A `read` of such a region
+  /// never ends as Unimplemented. An operation outside its range or rights ends with an error and does no
+  /// harm, but one that comes after the Exposure has gone fails the link.
+  virtual std::unique_ptr<Exposure> exposeRegion(MutableBytes /*bytes*/, Rights) { return nullptr; }
+
+  /// These wait for room by themselves, and complete once they have taken effect at the peer: to flush is to
+  /// wait for the completions. Until then `from` and `previous` are in use. They are not ordered with frames.
+  virtual void write(const RemoteKey&, uint64_t /*offset*/, Bytes /*from*/, Completion&) {}
+  virtual void atomic(const RemoteKey&, uint64_t /*offset*/, const AtomicUpdate&, uint64_t& /*previous*/,
+                      Completion&) {}
+  /// Reads, writes and atomics that start after this take effect after those that started before.
+  virtual void fence() {}
 
   /// What the peer exposed, in place, if it allows that.
   virtual std::optional<SharedBuffer> borrow(const RemoteKey&, size_t /*sizeBytes*/) { return std::nullopt; }
