@@ -41,6 +41,7 @@ pkg_check_modules(ERRAND_CAPNP REQUIRED IMPORTED_TARGET GLOBAL capnp>=0.9.2)
 add_subdirectory(transport)
 add_subdirectory(protocols)
 add_subdirectory(rpc)
+add_subdirectory(idl)
 
 if(ERRAND_BUILD_TESTS)
   enable_testing()

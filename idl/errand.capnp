@@ -1,0 +1,17 @@
+# Use as: using Errand = import "/errand/errand.capnp";
+@0xe44a9d5c0b7f31a6;
+
+$import "/capnp/c++.capnp".namespace("errand");
+
+struct Bulk @0xe44a9d5c0b7f31b1 {
+  # A field whose bytes travel beside the message, into memory that the receiver chooses.
+
+  slot @0 :UInt32;
+  # Names one of the message's attachments. `attach` sets it.
+}
+
+annotation reentrant @0xe44a9d5c0b7f31c2 (interface, method) :Void;
+# Other calls may run while this one awaits. On an interface, it covers the methods declared there.
+
+annotation timeout @0xe44a9d5c0b7f31d3 (interface, method) :Text;
+# The timeout of calls that set none, such as "250ms" or "forever". A method's overrides its interface's.

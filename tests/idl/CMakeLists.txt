@@ -1,0 +1,1 @@
+errand_add_idl(idl_test_schemas schemas/plain.capnp SRC_PREFIX schemas)
