@@ -11,6 +11,7 @@ add_library(errand_rpc
   message/built_message.cpp
   message/bulk.cpp
   message/received_message.cpp
+  message/small_reader.cpp
   server/actor_cell.cpp
   server/directory.cpp
   server/handles.cpp

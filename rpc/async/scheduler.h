@@ -30,7 +30,8 @@ class RunningScope : Immovable {
 /// A handler or a task, as the operations that it starts see it: they inherit its deadline and cancellation.
 class Context : Immovable {
  public:
-  explicit Context(Scheduler& scheduler) : scheduler_(scheduler) {}
+  explicit Context(Scheduler& scheduler, bool servesCall = false)
+      : scheduler_(scheduler), servesCall_(servesCall) {}
 
   Scheduler& scheduler() const { return scheduler_; }
   /// The reason, once it has been cancelled.
@@ -41,6 +42,8 @@ class Context : Immovable {
   /// Whether one of its operations is the call that `token` marks.
   bool waitsFor(uint64_t token) const;
 
+  /// If not, it has no deadline and no chain, and holds no actor.
+  bool servesCall() const { return servesCall_; }
   /// The time until its deadline.
   virtual Duration remaining() { return kForever; }
   /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
@@ -64,6 +67,7 @@ class Context : Immovable {
   Scheduler& scheduler_;
   List<Operation> operations_;
   Status cancellation_;
+  const bool servesCall_;
 };
 
 /// The part of a node that runs user code. Whatever refers to the node keeps this alive, so handles may be

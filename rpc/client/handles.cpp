@@ -39,7 +39,7 @@ OutgoingCall& Draft::call() const {
   return static_cast<OutgoingCall&>(*call_);
 }
 
-capnp::AnyPointer::Builder Draft::params() { return call().params().getRoot<capnp::AnyPointer>(); }
+capnp::AnyPointer::Builder Draft::params() { return call().params().root(); }
 
 void Draft::setTimeout(Duration timeout) { call().setTimeout(timeout); }
 

@@ -23,9 +23,10 @@ class DeliveryNote : public Operation {
 }  // namespace
 
 OutgoingCall::OutgoingCall(Scheduler* scheduler, Channel& channel, const MethodInfo& method)
-    : Operation(scheduler), channel_(&channel), method_(method) {
-  params_.emplace(scheduler->loop(), channel.node().zeroedBlocks(), channel.sizeHint().bytes());
-}
+    : Operation(scheduler),
+      channel_(&channel),
+      method_(method),
+      params_(channel.node().newMessage(channel.sizeHint())) {}
 
 void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination) {
   if (!landings_)
@@ -54,7 +55,7 @@ void OutgoingCall::submit(bool oneWay) {
 
 Status OutgoingCall::prepare(Context& context) {
   NodeCore& node = channel_->node();
-  const Duration inherited = &context == &node.root() ? kForever : context.remaining();
+  const Duration inherited = context.servesCall() ? context.remaining() : kForever;
   timedAtActor_ = !oneWay_ || timeout_ || method_.timeout != Duration(0);
   if (!timeout_ && method_.timeout != Duration(0)) timeout_ = method_.timeout;
   if (!timeout_ && inherited == kForever) timeout_ = node.loop().options().callTimeout;
@@ -73,7 +74,7 @@ Status OutgoingCall::prepare(Context& context) {
   sync = true;
   header = bytesOf(header_);
   const Bytes segmentTable = params_->segmentTable();
-  if (&context != &node.root() || !segmentTable.empty()) inheritChain(context, segmentTable);
+  if (context.servesCall() || !segmentTable.empty()) inheritChain(context, segmentTable);
   return {};
 }
 
@@ -179,8 +180,9 @@ void OutgoingCall::onReply(Arrival& arrival, uint32_t errorCode, Bytes fields) {
   if (errorCode != 0) [[unlikely]] {
     return fail(Error(errorCodeFromWire(static_cast<uint8_t>(errorCode)), printable(asText(errorText))));
   }
-  if (Status status = results_.accept(scheduler()->loop(), arrival, segmentTable, *this); !status)
-      [[unlikely]] {
+  if (Status status =
+          results_.accept(scheduler()->loop(), channel_->node().readers(), arrival, segmentTable, *this);
+      !status) [[unlikely]] {
     return fail(status.error());
   }
   if (results_.arriving()) [[unlikely]]

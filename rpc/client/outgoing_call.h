@@ -76,7 +76,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
 
   Block longHeader_;
   Rc<Operation> deliveryEvent_;
-  std::optional<BuiltMessage> params_;
+  BuiltMessage::Handle params_;
   ReceivedMessage results_;
   std::unique_ptr<Landings> landings_;
 };

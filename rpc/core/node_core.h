@@ -3,6 +3,7 @@
 #include <errand/protocols/connection/engine.h>
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/core/session.h>
+#include <errand/rpc/message/small_reader.h>
 #include <errand/rpc/node.h>
 
 #include <atomic>
@@ -23,7 +24,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Node& facade() { return facade_; }
   Engine& engine() const { return *heldEngine; }
   Directory& directory() { return directory_; }
-  BlockPool& zeroedBlocks() { return zeroedBlocks_; }
+  BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
+  SmallReader::Pool& readers() { return readers_; }
   Drain& drain() { return drain_; }
   bool draining() const { return drain_.started(); }
   /// Unique among the calls that any chain will meet.
@@ -75,7 +77,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   void runUntil(Done done);
 
   Node facade_{*this};
-  BlockPool zeroedBlocks_;
+  BuiltMessage::Pool builders_;
+  SmallReader::Pool readers_;
   Directory directory_;
   Drain drain_{*this};
   std::unordered_map<std::string, Channel*> channels_;

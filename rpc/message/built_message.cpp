@@ -4,6 +4,8 @@
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
+#include <capnp/capability.h>
+
 #include <cstring>
 
 namespace errand::detail {
@@ -22,44 +24,63 @@ Bytes segmentBytes(kj::ArrayPtr<const capnp::word> words) {
 
 }  // namespace
 
-BuiltMessage::~BuiltMessage() noexcept {
-  if (first_ == nullptr) return;
-  std::memset(first_, 0, getSegmentsForOutput()[0].size() * kWordBytes);
-  zeroedBlocks_.give(first_, firstBytes_);
+BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
+    : loop_(loop),
+      pool_(pool),
+      kind_(kind),
+      first_(new std::byte[SizeHint::bytesOf(kind)]()),
+      root_(capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(
+                builder_.getRoot<capnp::AnyPointer>())
+                .imbue(this)) {
+  fresh_.mark(builder_);
 }
+
+void BuiltMessage::recycle() {
+  if (sealedBytes_ == 0) [[unlikely]] {
+    const auto segments = builder_.getSegmentsForOutput();
+    if (segments.size() > 1) return delete this;
+    sealedBytes_ = segments[0].size() * kWordBytes;
+    large_.reset();
+  }
+  if (!pool_.hasRoom()) [[unlikely]]
+    return delete this;
+  std::memset(first_.get(), 0, std::exchange(sealedBytes_, 0));
+  fresh_.restore(builder_);
+  pool_.give(kind_, footprintOf(kind_), this);
+}
+
+kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint) { return nullptr; }
+
+capnp::uint BuiltMessage::injectCap(kj::Own<capnp::ClientHook>&&) {
+  raiseMisuse("a message cannot carry a Cap'n Proto capability");
+}
+
+void BuiltMessage::dropCap(capnp::uint) {}
 
 BuiltMessage::Large& BuiltMessage::large() {
   if (!large_) large_ = std::make_unique<Large>();
   return *large_;
 }
 
-kj::ArrayPtr<capnp::word> BuiltMessage::allocateSegment(capnp::uint minimumWords) {
-  if (first_ == nullptr) [[likely]] {
-    first_ = zeroedBlocks_.tryTake(firstBytes_);
-    if (first_ == nullptr)
-      first_ = static_cast<std::byte*>(std::memset(BlockPool::allocate(firstBytes_), 0, firstBytes_));
-    return wordsOf(first_, firstBytes_);
-  }
+kj::ArrayPtr<capnp::word> BuiltMessage::Builder::allocateSegment(capnp::uint minimumWords) {
+  if (!std::exchange(hasFirst_, true)) return wordsOf(owner_->first_.get(), SizeHint::bytesOf(owner_->kind_));
+  Large& large = owner_->large();
   // Doubling at first and then by an eighth keeps both the count of segments and the clearing of spare room
   // low.
-  const size_t soFar = large().allocatedBytes;
+  const size_t soFar = large.allocatedBytes;
   const size_t growth = std::max(std::min<size_t>(soFar, 256 << 10), soFar / 8);
   const size_t sizeBytes =
       std::min(roundUp(std::max(minimumWords * kWordBytes + 2048, growth), kWordBytes), kMaxSegmentBytes);
-  Buffer& buffer = large_->buffers.emplace_back(loop_.buffers().allocate(sizeBytes).value());
+  Buffer& buffer = large.buffers.emplace_back(owner_->loop_.buffers().allocate(sizeBytes).value());
   std::memset(buffer.data(), 0, sizeBytes);
-  large_->allocatedBytes += sizeBytes;
+  large.allocatedBytes += sizeBytes;
   return wordsOf(buffer.data(), sizeBytes);
 }
 
 const uint64_t& BuiltMessage::attach(Attachment attachment) {
-  large().attachments.push_back(std::move(attachment));
+  large().borrows |= !attachment.owned;
+  large_->attachments.push_back(std::move(attachment));
   return large_->slots.emplace_front(large_->attachments.size());
-}
-
-bool BuiltMessage::borrowsMemory() const {
-  return large_ && std::any_of(large_->attachments.begin(), large_->attachments.end(),
-                               [](const Attachment& attachment) { return !attachment.owned; });
 }
 
 Status BuiltMessage::ownAttachments() {
@@ -70,14 +91,15 @@ Status BuiltMessage::ownAttachments() {
     if (!copy) return copy.error();
     attachment = {*std::move(copy), true};
   }
+  large_->borrows = false;
   return {};
 }
 
-Status BuiltMessage::seal(Send& send) {
-  const auto segments = getSegmentsForOutput();
-  if (large_) send.attachments = large_->attachments;
-  if (segments.size() <= 1) [[likely]] {
-    send.payload = segments.size() == 1 ? segmentBytes(segments[0]) : Bytes();
+Status BuiltMessage::sealLarge(Send& send) {
+  const auto segments = builder_.getSegmentsForOutput();
+  send.attachments = large().attachments;
+  if (segments.size() == 1) {
+    send.payload = segmentBytes(segments[0]);
     return {};
   }
   if (segments.size() > wire::kMaxSegments) {
@@ -85,7 +107,7 @@ Status BuiltMessage::seal(Send& send) {
                  concat("a message can have ", wire::kMaxSegments, " segments, not ", segments.size()));
   }
   for (const auto& segment : segments) {
-    large().segments.push_back(segmentBytes(segment));
+    large_->segments.push_back(segmentBytes(segment));
     large_->segmentWords.push_back(static_cast<uint32_t>(segment.size()));
   }
   send.payload = std::span<const Bytes>(large_->segments);

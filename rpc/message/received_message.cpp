@@ -9,56 +9,33 @@ namespace {
 
 constexpr size_t kWordBytes = sizeof(capnp::word);
 
-// Every getter call is charged against the limit, so it must grow with the message.
-capnp::ReaderOptions readerOptions(size_t sizeBytes) {
-  capnp::ReaderOptions options;
-  options.traversalLimitInWords += 8 * (sizeBytes / kWordBytes);
-  return options;
-}
-
 Error malformed() { return {ErrorCode::Protocol, "the message's segments do not add up to its size"}; }
 
 }  // namespace
 
-ReceivedMessage::Reader::Reader(const ReceivedMessage& message)
-    : MessageReader(readerOptions(message.bytes_.size())), message_(message) {}
-
-kj::ArrayPtr<const capnp::word> ReceivedMessage::Reader::getSegment(capnp::uint id) {
-  Bytes segment = id == 0 ? message_.bytes_ : Bytes();
-  if (message_.large_ && !message_.large_->segments.empty()) {
-    segment = id < message_.large_->segments.size() ? message_.large_->segments[id] : Bytes();
-  }
-  return {reinterpret_cast<const capnp::word*>(segment.data()), segment.size() / kWordBytes};
-}
-
-Status ReceivedMessage::accept(Loop& loop, Arrival& arrival, Bytes segmentTable, Parcel::Listener& listener) {
-  if (arrival.payloadBytes > loop.options().maxMessageBytes) [[unlikely]] {
-    return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
-  }
-  if (arrival.payloadBytes % kWordBytes != 0) [[unlikely]]
-    return malformed();
-  if (arrival.isWhole()) [[likely]] {
-    block_ = Block(loop.blocks(), arrival.payloadBytes);
-    bytes_ = block_.bytes();
-    copyBytes(block_.data(), arrival.payload());
-    if (segmentTable.empty() && arrival.attachments().empty()) [[likely]]
-      return {};
-  }
-  return acceptLarge(loop, arrival, segmentTable, listener);
-}
+void ReceivedMessage::Destroy::operator()(Large* large) const { large->pool->destroy(large); }
 
 Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, Bytes segmentTable,
                                     Parcel::Listener& listener) {
-  auto large = std::make_unique<Large>();
-  if (!arrival.isWhole()) {
+  if (arrival.payloadBytes > loop.options().maxMessageBytes) {
+    return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
+  }
+  if (arrival.payloadBytes % kWordBytes != 0) return malformed();
+  std::unique_ptr<Large, Destroy> large(loop.blocks().make<Large>());
+  large->pool = &loop.blocks();
+  if (arrival.isWhole()) {
+    large->block = Block(loop.blocks(), arrival.payloadBytes);
+    large->whole = large->block.bytes();
+    copyBytes(large->block.data(), arrival.payload());
+  } else {
     auto buffer = loop.buffers().allocate(arrival.payloadBytes);
     if (!buffer) return buffer.error();
     large->buffer = *std::move(buffer);
-    bytes_ = large->buffer.bytes();
+    large->whole = large->buffer.bytes();
   }
   if (!segmentTable.empty()) {
     ByteReader table(segmentTable);
-    ByteReader body(bytes_);
+    ByteReader body(large->whole);
     while (!table.rest().empty()) large->segments.push_back(body.take(table.read<uint32_t>() * kWordBytes));
     if (!table.ok() || !body.ok() || !body.rest().empty() || large->segments.size() > wire::kMaxSegments) {
       return malformed();
@@ -69,7 +46,7 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, Bytes segmentT
   for (const auto& bulk : large_->bulks) large_->bulkBytes.push_back(bulk->size());
   if (!arrival.isWhole()) {
     large_->payload = arrival.takePayload();
-    large_->payload->receive(bytes_);
+    large_->payload->receive(large_->buffer.bytes());
     large_->payload->setListener(&listener);
   }
   return {};
@@ -80,11 +57,14 @@ void ReceivedMessage::abort(const Error& why) {
   if (arriving()) large_->payload->abort(why);
 }
 
-capnp::AnyPointer::Reader ReceivedMessage::root() {
+capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
   // A handler that never touched its results sends nothing, which reads as their defaults.
-  if (bytes_.empty()) return {};
-  if (!reader_) reader_.emplace(*this);
-  return reader_->getRoot<capnp::AnyPointer>();
+  if (!large_ || large_->whole.empty()) return {};
+  if (!large_->reader) {
+    large_->reader.emplace(large_->segments.empty() ? std::span(&large_->whole, 1)
+                                                    : std::span(large_->segments));
+  }
+  return large_->reader->getRoot<capnp::AnyPointer>();
 }
 
 Parcel* ReceivedMessage::bulk(uint32_t slot) const {

@@ -45,7 +45,8 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
     return status;
 
   const Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, *cell, method, header));
-  if (Status status = call->params_.accept(loop, arrival, segmentTable, *call); !status) [[unlikely]]
+  if (Status status = call->params_.accept(loop, node.readers(), arrival, segmentTable, *call); !status)
+      [[unlikely]]
     return status;
   if (!chain.empty()) {
     call->chain_ = Block(loop.blocks(), chain.size());
@@ -64,7 +65,7 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
 
 IncomingCall::IncomingCall(Session& session, Binding& binding, ActorCell& cell, const BoundMethod& method,
                            const wire::CallHeader& header)
-    : Context(session.node()),
+    : Context(session.node(), true),
       session_(&session),
       binding_(&binding),
       cell_(&cell),
@@ -80,8 +81,7 @@ void IncomingCall::dispose() {
 BuiltMessage& IncomingCall::results() {
   if (state_ == State::Ended) [[unlikely]]
     raiseMisuse("the call has ended, so its results cannot change");
-  if (!results_)
-    results_.emplace(scheduler().loop(), session_->node().zeroedBlocks(), binding_->sizeHint.bytes());
+  if (!results_) results_ = session_->node().newMessage(binding_->sizeHint);
   return *results_;
 }
 
@@ -186,9 +186,13 @@ void IncomingCall::answer() {
     longHeader_ = makeHeaderBlock(loop.blocks(), header, {{wire::kSegmentWords, results_->segmentTable()}});
     header = longHeader_.bytes();
   }
-  const Rc<IncomingCall> self(this);
-  session_->connection().outbox().send(*this);
+  Outbox& outbox = session_->connection().outbox();
+  const bool sent =
+      !openReply_ && payload.isContiguous() && outbox.trySend(wire::kReply, header, payload.bytes());
   cell_->onCallEnded(*this);
+  if (sent) [[likely]]
+    return onFinished({});
+  outbox.send(*this);
 }
 
 void IncomingCall::leaveWindow() {

@@ -76,7 +76,7 @@ class IncomingCall final : public Counted,
   Block chain_;
   Block longHeader_;
   ReceivedMessage params_;
-  std::optional<BuiltMessage> results_;
+  BuiltMessage::Handle results_;
 };
 
 }  // namespace errand::detail

@@ -51,7 +51,11 @@ std::string_view toString(Delivery delivery) {
 }
 
 Error::Error(ErrorCode code, std::string message, Delivery delivery)
-    : facts_(std::make_shared<Facts>(Facts{code, delivery, std::move(message)})) {}
+    : facts_(new Facts{code, delivery, std::move(message)}) {}
+
+void Error::release(const Facts* facts) {
+  if (facts->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) delete facts;
+}
 
 Error Error::withDelivery(Delivery delivery) const {
   return delivery == facts_->delivery ? *this : Error(code(), message(), delivery);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -45,6 +46,19 @@ class Result;
 class Error {
  public:
   Error(ErrorCode code, std::string message, Delivery delivery = Delivery::NotDelivered);
+  Error(const Error& other) : facts_(other.facts_) {
+    if (facts_ != nullptr) [[unlikely]]
+      facts_->owners.fetch_add(1, std::memory_order_relaxed);
+  }
+  Error(Error&& other) noexcept : facts_(std::exchange(other.facts_, nullptr)) {}
+  Error& operator=(Error other) noexcept {
+    std::swap(facts_, other.facts_);
+    return *this;
+  }
+  ~Error() {
+    if (facts_ != nullptr) [[unlikely]]
+      release(facts_);
+  }
 
   ErrorCode code() const { return facts_->code; }
   Delivery delivery() const { return facts_->delivery; }
@@ -61,10 +75,13 @@ class Error {
     ErrorCode code;
     Delivery delivery;
     std::string message;
+    mutable std::atomic<uint32_t> owners{1};
   };
   Error() = default;
+  static void release(const Facts* facts);
 
-  std::shared_ptr<const Facts> facts_;
+  // One word, and no more than a test to destroy, since every operation that succeeds returns an empty one.
+  const Facts* facts_ = nullptr;
 };
 
 /// Carries an Error. Thrown from a handler, it fails the call with the error's code.
