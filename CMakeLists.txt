@@ -43,6 +43,10 @@ add_subdirectory(protocols)
 add_subdirectory(rpc)
 add_subdirectory(idl)
 
+if(ERRAND_BUILD_TOOLS)
+  add_subdirectory(tools/errand)
+endif()
+
 if(ERRAND_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,33 @@
+// The standard figures, which `tools/dev bench` holds against tools/peers/targets.txt.
+#pragma once
+
+#include <errand/transport/base/options.h>
+
+namespace errand::cli {
+
+/// What a line is measured with.
+struct Trial {
+  /// For both sides. They allow the line's transport alone.
+  Options options;
+  Duration time;
+
+  /// Throws unless `transport` is the line's.
+  void requireTransport(std::string_view transport) const;
+};
+
+struct Line {
+  const char* name;
+  const char* figure;
+  const char* transport;
+  Waiting waiting;
+  /// Starts a ServerProcess of its own, and returns the figure or throws.
+  double (*measure)(const Trial& trial);
+};
+
+// A group of lines has a file to itself, and a place in `allLines`.
+std::vector<Line> rpcLines();
+
+/// Measures and prints the lines that `only` selects by NAME or NAME:FIGURE, or all if it is empty.
+void printLines(const std::vector<std::string>& only, const Options& options, Duration time);
+
+}  // namespace errand::cli

@@ -1,0 +1,57 @@
+#include "bench/measure.h"
+
+#include <algorithm>
+
+namespace errand::cli {
+namespace {
+
+Duration warmUpFor(Duration time) { return time / 5; }
+
+}  // namespace
+
+LatencyMeter::LatencyMeter(Duration time, size_t batch)
+    : time_(time), batch_(batch), phaseEnd_(Clock::now() + warmUpFor(time)) {}
+
+bool LatencyMeter::endBatch() {
+  const TimePoint now = Clock::now();
+  if (warm_) samples_.push_back(now - batchStart_);
+  if (now >= phaseEnd_) {
+    if (warm_) return false;
+    warm_ = true;
+    phaseEnd_ = now + time_;
+  }
+  leftInBatch_ = batch_;
+  batchStart_ = Clock::now();
+  return true;
+}
+
+double LatencyMeter::percentileMicros(size_t percent) {
+  const auto sample = samples_.begin() + static_cast<ptrdiff_t>(samples_.size() * percent / 100);
+  std::nth_element(samples_.begin(), sample, samples_.end());
+  return std::chrono::duration<double, std::micro>(*sample).count() / static_cast<double>(batch_);
+}
+
+RateMeter::RateMeter(Duration time, size_t batch)
+    : time_(time), batch_(batch), leftInBatch_(batch), phaseStart_(Clock::now()) {}
+
+bool RateMeter::endBatch() {
+  if (elapsed_ < time_) {
+    const TimePoint now = Clock::now();
+    if (warm_) {
+      steps_ += batch_;
+      elapsed_ = now - phaseStart_;
+    } else if (now - phaseStart_ >= warmUpFor(time_)) {
+      warm_ = true;
+      phaseStart_ = now;
+    }
+  }
+  const bool more = elapsed_ < time_;
+  leftInBatch_ = more ? batch_ : 1;
+  return more;
+}
+
+double RateMeter::perSecond() const {
+  return static_cast<double>(steps_) / std::chrono::duration<double>(elapsed_).count();
+}
+
+}  // namespace errand::cli

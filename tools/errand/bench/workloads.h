@@ -1,0 +1,66 @@
+// Calls to the echo service. Each has a payload of its own, which is checked.
+#pragma once
+
+#include "bench/measure.h"
+#include "echo_service.h"
+#include "pattern.h"
+
+namespace errand::cli {
+
+enum class Coverage { Sampled, Whole };
+
+/// Echoes payloads of one size.
+class EchoClient {
+ public:
+  EchoClient(Node& node, const std::string& address, size_t sizeBytes)
+      : node_(node), echo_(node.connect<Echo>(address + "/echo")), sizeBytes_(sizeBytes) {}
+
+  const Ref<Echo>& ref() const { return echo_; }
+
+  /// Makes one call, and waits for it.
+  Status call(Coverage coverage = Coverage::Sampled);
+
+  /// Keeps `inFlight` calls going from callbacks, for as long as the meter wants another and none has failed.
+  /// This object and the meter must last until the result is here.
+  template <class Meter>
+  Pending<void> repeat(Meter& meter, size_t inFlight) {
+    finished_.emplace(node_);
+    Pending<void> result = finished_->pending();
+    status_ = {};
+    chains_ = inFlight;
+    for (size_t i = 0; i < inFlight; ++i) continueChain(meter);
+    return result;
+  }
+
+ private:
+  template <class Meter>
+  void continueChain(Meter& meter) {
+    if (!status_ || !meter.another()) return endChain();
+    const Pattern pattern{++seed_};
+    send(pattern).then([this, &meter, pattern](const Result<Reply<Echo::EchoResults>>& reply) {
+      if (status_) status_ = check(reply, pattern);
+      continueChain(meter);
+    });
+  }
+  void endChain();
+  PendingCall<Echo::EchoResults> send(Pattern pattern);
+  Status check(const Result<Reply<Echo::EchoResults>>& reply, Pattern pattern) const;
+
+  Node& node_;
+  Ref<Echo> echo_;
+  size_t sizeBytes_;
+  uint64_t seed_ = 0;
+  size_t chains_ = 0;
+  Status status_;
+  std::optional<Promise<void>> finished_;
+};
+
+double callsPerSecond(EchoClient& client, size_t inFlight, Duration time);
+
+/// Sends `source` one call at a time. Every byte is checked in a call before and a call after those timed.
+double gigabytesPerSecond(const Ref<Sink>& sink, MutableBytes source, Duration time);
+
+/// "127.0.0.1:7000 over tcp", and why over nothing better. Throws if the connection has gone.
+std::string describeConnection(const AnyRef& ref);
+
+}  // namespace errand::cli

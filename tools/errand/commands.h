@@ -1,0 +1,41 @@
+// The subcommands, one to a file. Each prints to stdout, and fails by throwing an Exception.
+#pragma once
+
+#include <errand/transport/base/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace errand::cli {
+
+struct ServeArguments {
+  std::vector<std::string> addresses{"127.0.0.1:7000"};
+  Duration drainTimeout = std::chrono::seconds(30);
+};
+void serve(const ServeArguments& arguments);
+
+struct PingArguments {
+  std::string address;
+  uint64_t count = 5;
+  Duration timeout = std::chrono::seconds(2);
+  Duration interval{};
+};
+void ping(const PingArguments& arguments);
+
+void info();
+
+/// The most that the sink takes in one call, since it keeps memory of that size.
+inline constexpr uint64_t kMaxPayloadBytes = 128 << 20;
+
+struct BenchArguments {
+  std::optional<std::string> address;
+  std::vector<uint64_t> sizesBytes{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20};
+  bool lines = false;
+  std::vector<std::string> only;
+  /// How long each figure is measured for. Zero is the default for the kind of run.
+  Duration time{};
+};
+void bench(const BenchArguments& arguments);
+
+}  // namespace errand::cli
