@@ -3,5 +3,7 @@
 add_test(NAME layers COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
 add_test(NAME layers_rejects_violations COMMAND ${CMAKE_COMMAND} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}
                                                 -P ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.cmake)
+add_subdirectory(support)
+add_subdirectory(conformance)
 add_subdirectory(nic)
 add_subdirectory(idl)
