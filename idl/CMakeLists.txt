@@ -6,6 +6,7 @@ add_executable(capnpc-errand
   plugin/cpp_names.cpp
   plugin/header_writer.cpp
   plugin/main.cpp
+  plugin/reorder.cpp
   plugin/schema_set.cpp)
 add_executable(Errand::capnpc ALIAS capnpc-errand)
 target_link_libraries(capnpc-errand PRIVATE errand_transport PkgConfig::ERRAND_CAPNP)

@@ -1,4 +1,5 @@
 // capnpc-errand: reads a CodeGeneratorRequest on stdin, and writes PATH.errand.h for each PATH.capnp in it.
+// With --reorder, it writes the request to stdout instead, in an order that suits capnpc-c++.
 #include <capnp/serialize.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include <iostream>
 
 #include "header_writer.h"
+#include "reorder.h"
 
 namespace errand::detail::idl {
 namespace {
@@ -20,12 +22,7 @@ void save(const std::filesystem::path& path, const std::string& text) {
   if (!file) throw std::runtime_error("cannot write " + path.string() + ": " + std::strerror(errno));
 }
 
-void generate() {
-  // The limit counts every visit to a node, and the input comes from the compiler.
-  capnp::ReaderOptions options;
-  options.traversalLimitInWords = kj::maxValue;
-  capnp::StreamFdMessageReader message(STDIN_FILENO, options);
-  const auto request = message.getRoot<capnp::schema::CodeGeneratorRequest>();
+void generate(capnp::schema::CodeGeneratorRequest::Reader request) {
   const SchemaSet schemas(request);
 
   // Nothing is written unless every file is sound.
@@ -39,18 +36,35 @@ void generate() {
   for (const auto& [path, text] : headers) save(path, text);
 }
 
+void run(bool reorder) {
+  // The limit counts every visit to a node, and the input comes from the compiler.
+  capnp::ReaderOptions options;
+  options.traversalLimitInWords = kj::maxValue;
+  // Read whole, so that a bad segment table cannot ask for more memory than the input fills.
+  const auto input = kj::FdInputStream(STDIN_FILENO).readAllBytes();
+  capnp::FlatArrayMessageReader message(
+      kj::arrayPtr(reinterpret_cast<const capnp::word*>(input.begin()), input.size() / sizeof(capnp::word)),
+      options);
+  const auto request = message.getRoot<capnp::schema::CodeGeneratorRequest>();
+  if (!reorder) return generate(request);
+  capnp::MallocMessageBuilder copy;
+  putSuperclassesFirst(request, copy);
+  capnp::writeMessageToFd(STDOUT_FILENO, copy);
+}
+
 }  // namespace
 }  // namespace errand::detail::idl
 
 int main(int argc, char** argv) {
-  if (argc > 1 || isatty(STDIN_FILENO)) {
+  const bool reorder = argc == 2 && std::string_view(argv[1]) == "--reorder";
+  if ((argc > 1 && !reorder) || isatty(STDIN_FILENO)) {
     const bool asked = argc == 2 && std::string_view(argv[1]) == "--help";
     (asked ? std::cout : std::cerr) << "capnpc-errand is a plugin of the Cap'n Proto compiler. Usage:\n"
                                        "  capnp compile -oc++ -oerrand -I ERRAND_INCLUDE_DIR FILE.capnp...\n";
     return asked ? 0 : 2;
   }
   try {
-    errand::detail::idl::generate();
+    errand::detail::idl::run(reorder);
     return 0;
   } catch (const kj::Exception& exception) {
     std::cerr << "capnpc-errand: error: the input is not a request from `capnp compile`: "
