@@ -192,6 +192,8 @@ void IncomingCall::answer() {
   cell_->onCallEnded(*this);
   if (sent) [[likely]]
     return onFinished({});
+  // On a closed connection this ends the call at once, and the call may be all that keeps the outbox alive.
+  const Rc<Session> session = session_;
   outbox.send(*this);
 }
 
