@@ -45,6 +45,7 @@ add_subdirectory(idl)
 
 if(ERRAND_BUILD_TOOLS)
   add_subdirectory(tools/errand)
+  add_subdirectory(services/examples)
 endif()
 
 if(ERRAND_BUILD_TESTS)

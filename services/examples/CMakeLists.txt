@@ -1,0 +1,2 @@
+add_subdirectory(hello)
+add_subdirectory(kv)
