@@ -6,6 +6,18 @@ add_library(errand_protocols
   connection/frame_dispatch.cpp
   connection/handshake.cpp
   connection/peer_facts.cpp
+  messaging/endpoint.cpp
+  messaging/flight.cpp
+  messaging/kept.cpp
+  messaging/landing.cpp
+  messaging/message.cpp
+  messaging/peer.cpp
+  messaging/routes.cpp
+  messaging/sending.cpp
+  messaging/tag_matcher.cpp
+  messaging/tags.cpp
+  messaging/worker.cpp
+  messaging/worker_core.cpp
   receive/inbox.cpp
   receive/parcel.cpp
   send/outbox.cpp

@@ -41,6 +41,11 @@ class Layout {
       : data_(pieces.data()), pieces_(pieces.size()), kind_(Kind::Scattered) {
     for (const Span& piece : pieces) sizeBytes_ += piece.size();
   }
+  /// Any container or span that converts to one of the above, unless it is a temporary that owns its items.
+  template <std::ranges::borrowed_range Range>
+  requires std::is_convertible_v<Range, Span> || std::is_convertible_v<Range, std::span<const Span>> Layout(
+      Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a Layout is no range.
+      : Layout(std::conditional_t<std::is_convertible_v<Range, Span>, Span, std::span<const Span>>(range)) {}
   Layout(Streamer& streamer, uint64_t sizeBytes)
       : data_(&streamer), sizeBytes_(sizeBytes), kind_(Kind::Streamed) {}
 

@@ -40,6 +40,8 @@ class Receipts {
 
   uint64_t decided() const { return decided_; }
   uint64_t outstandingUnits() const { return outstanding_; }
+  /// Those of the above that cannot be returned yet.
+  uint64_t heldUnits() const { return outstanding_ - repayable_; }
   /// Whether a frame must go for their sake alone. With half its window left, the peer can send any frame.
   bool urgent() const { return ackOwed_ || (outstanding_ > window_ / 2 && repayable_ > 0); }
 

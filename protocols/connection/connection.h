@@ -43,6 +43,12 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   Engine& engine() const { return *engine_; }
   Outbox& outbox() { return outbox_; }
   const Inbox& inbox() const { return inbox_; }
+  const Receipts& receipts() const { return outlet_.receipts(); }
+  /// Tells the sender of a message that was admitted, and that awaited no verdict, that it is refused after
+  /// all.
+  void refuseAdmitted(uint64_t message, const Error& why) {
+    outlet_.sendNotice(wire::Kind::Refuse, message, 0, why);
+  }
   Observer* observer() const { return observer_; }
   void setObserver(Observer* observer) { observer_ = observer; }
 

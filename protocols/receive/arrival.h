@@ -21,6 +21,10 @@ class Arrival : Immovable {
   /// Whether the whole payload is here, to be used in place.
   bool isWhole() const { return eager_.size() == payloadBytes; }
   Bytes payload() const { return eager_; }
+  /// How much of the payload comes whether or not it is asked for. Only before it is taken.
+  uint64_t unaskedBytes() const { return payload_ ? 0 : payloadBytes; }
+  /// Counts the connection's incoming messages from 1.
+  uint64_t number() const;
 
   /// The payload, to be received now or later. One of these may be called, once. `hold` puts off the verdict,
   /// and keeps the link's credit, until the parcel is received, which admits it, or ended, which refuses it.

@@ -4,6 +4,8 @@
 
 namespace errand::detail {
 
+uint64_t Arrival::number() const { return inbox_.arriving(); }
+
 std::unique_ptr<Parcel> Arrival::takePayload() {
   madeParcels_ = true;
   return payload_ ? std::move(payload_) : inbox_.makeEagerPayload(*this);
@@ -80,7 +82,7 @@ void Inbox::finishParcels(Arrival& arrival, uint32_t& credit) {
   if (payload == nullptr) return;
   if (!payload->remote_ && !payload->complete()) assembling_ = payload;
   if (!payload->held_) return;
-  payload->heldCredit_ += std::exchange(credit, 0);
+  if (payload->holdsCredit_) payload->heldCredit_ += std::exchange(credit, 0);
   payload->holdSent_ = arrival.sync;
   if (arrival.sync) outlet_.sendNotice(wire::Kind::Hold, arriving());
 }

@@ -81,11 +81,9 @@ void Parcel::advance() {
 
 void Parcel::onEagerBytes(Bytes bytes, uint32_t frameCredit) {
   arrivedBytes_ += bytes.size();
-  if (waiting()) {
-    heldCredit_ += frameCredit;
-    return append(kept_, bytes);
-  }
+  if (waiting() && holdsCredit_) heldCredit_ += std::exchange(frameCredit, 0);
   inbox_.repay(frameCredit);
+  if (waiting()) return append(kept_, bytes);
   if (store(bytes)) advance();
 }
 

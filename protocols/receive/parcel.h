@@ -34,6 +34,9 @@ class Parcel final : Completion, Timer, Immovable {
 
   /// Also hears if the sender withdraws a parcel that is waiting.
   void setListener(Listener* listener) { listener_ = listener; }
+  /// Its owner accounts for the bytes that wait in it, so the link's credit returns as they come. Only from
+  /// the message's handler.
+  void holdNoCredit() { holdsCredit_ = false; }
 
   /// Only while waiting. A smaller destination gets the first bytes. It may end before this returns.
   void receive(const Destination& destination);
@@ -84,6 +87,7 @@ class Parcel final : Completion, Timer, Immovable {
   bool remote_ = false;    // The sender has it on offer, and awaits a Done.
   bool held_ = false;      // The message has had no verdict.
   bool holdSent_ = false;  // The sender knows that, and awaits an Admit.
+  bool holdsCredit_ = true;
   bool pulling_ = false;
   bool reading_ = false;
   uint8_t idleTicks_ = 0;

@@ -62,6 +62,8 @@ class Outbox final : Contender, Immovable {
   void onRoom();
 
   bool idle() const { return queue_.empty() && unacked_.empty() && index_.empty(); }
+  /// Messages that have left, and that the peer is not yet known to have seen.
+  uint64_t unconfirmedMessages() const { return sent_ - decided_; }
   size_t queuedMessages() const { return queuedMessages_; }
   uint64_t queuedBytes() const { return queuedBytes_; }
   const CreditWindow& credit() const { return credit_; }

@@ -5,7 +5,10 @@ add_executable(errand_conformance
   main.cpp
   prober.cpp
   rig.cpp
+  worker_rig.cpp
+  active_messages_test.cpp
   calls_test.cpp
+  tags_test.cpp
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent)
 target_compile_options(errand_conformance PRIVATE -O0) # It spends longer compiling than running.

@@ -51,18 +51,23 @@ std::string_view toString(Delivery delivery) {
 }
 
 Error::Error(ErrorCode code, std::string message, Delivery delivery)
-    : facts_(new Facts{code, delivery, std::move(message)}) {}
+    : Error(code, std::move(message), delivery, 0) {}
+
+Error::Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes)
+    : facts_(new Facts{code, delivery, std::move(message), sizeBytes}) {}
 
 void Error::release(const Facts* facts) {
   if (facts->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) delete facts;
 }
 
 Error Error::withDelivery(Delivery delivery) const {
-  return delivery == facts_->delivery ? *this : Error(code(), message(), delivery);
+  return delivery == facts_->delivery ? *this : Error(code(), message(), delivery, sizeBytes());
 }
 
+Error Error::withSize(uint64_t sizeBytes) const { return {code(), message(), delivery(), sizeBytes}; }
+
 Error Error::withContext(std::string_view context) const {
-  return {code(), detail::concat(context, ": ", message()), delivery()};
+  return {code(), detail::concat(context, ": ", message()), delivery(), sizeBytes()};
 }
 
 namespace detail {

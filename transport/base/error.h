@@ -63,8 +63,11 @@ class Error {
   ErrorCode code() const { return facts_->code; }
   Delivery delivery() const { return facts_->delivery; }
   const std::string& message() const { return facts_->message; }
+  /// For a receive that was truncated, the true length of the message. Otherwise 0.
+  uint64_t sizeBytes() const { return facts_->sizeBytes; }
 
   Error withDelivery(Delivery delivery) const;
+  Error withSize(uint64_t sizeBytes) const;
   /// The same error, reading "`context`: message".
   Error withContext(std::string_view context) const;
 
@@ -75,9 +78,11 @@ class Error {
     ErrorCode code;
     Delivery delivery;
     std::string message;
+    uint64_t sizeBytes = 0;
     mutable std::atomic<uint32_t> owners{1};
   };
   Error() = default;
+  Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes);
   static void release(const Facts* facts);
 
   // One word, and no more than a test to destroy, since every operation that succeeds returns an empty one.

@@ -68,6 +68,10 @@ struct Options {
   uint64_t maxHandshakes = 1024;
   /// Bytes of messages that a peer may have sent and this side not yet admitted.
   uint64_t creditBytes = 4ULL << 20;
+  /// What a worker keeps of messages that nobody has received yet. Past this they hold their sender's credit.
+  uint64_t maxKeptBytes = 256ULL << 20;
+  /// Tag receives in a worker, or pulls on one endpoint, that wait for a message.
+  uint64_t maxWaitingReceives = 1ULL << 20;
   /// Bytes of one streamed transfer that may be on their way, ahead of other traffic.
   uint64_t streamWindowBytes = 4ULL << 20;
 

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <errand/protocols/messaging/landing.h>
+#include <errand/protocols/messaging/tag_matcher.h>
+
+namespace errand::detail {
+
+/// What a worker's kept messages add up to.
+struct KeptTotals {
+  uint64_t messages = 0;
+  uint64_t bytes = 0;
+  bool overflowed = false;  ///< That has been logged, and they have not drained since.
+};
+
+/// A message that outlasts its frame with no decision. Within `maxKeptBytes` it gives its link credit back,
+/// so that other messages flow past it. Beyond that it holds the credit, which slows the sender and loses
+/// nothing.
+class Kept final : public UnexpectedTag, public Listed<Kept>, Parcel::Listener {
+ public:
+  /// Where it waits for somebody to ask for it.
+  class Queue {
+   public:
+    /// The sender has withdrawn it or gone. Unlink and destroy it.
+    virtual void discard(Kept& kept) = 0;
+
+   protected:
+    ~Queue() = default;
+  };
+  struct Destroy {
+    void operator()(Kept* kept) const;
+  };
+  using Owner = std::unique_ptr<Kept, Destroy>;
+
+  /// Copies `header`, which is all that it keeps if there is no `arrival`. `peer` must outlast the result.
+  static Owner make(Peer& peer, Arrival* arrival, Bytes header);
+  Kept(Peer& peer, Arrival* arrival, Bytes header);
+  ~Kept();
+
+  Peer& peer() const { return peer_; }
+  Bytes header() const { return {bytes_.data(), headerBytes_}; }
+  uint64_t size() const { return sizeBytes_; }
+  /// Null once it has left the queue.
+  void setQueue(Queue* queue) { queue_ = queue; }
+
+  /// One of these, once. The payload's bytes, if it has them, last as long as this object.
+  Payload take();
+  void refuse(const Error& why);
+
+ private:
+  void onParcelEnded(const Status& status) override;
+  Bytes hold(Arrival& arrival);
+  void settle();
+
+  Peer& peer_;
+  uint64_t number_ = 0;
+  uint64_t sizeBytes_ = 0;
+  const size_t headerBytes_;
+  uint64_t chargedBytes_ = 0;
+  bool settled_ = true;
+  Queue* queue_ = nullptr;
+  Block bytes_;  // The header, and the payload if there is no parcel.
+  std::unique_ptr<Parcel> parcel_;
+};
+
+/// Makes Messages.
+struct MessageAccess {
+  /// Lends `arrival` to a handler, and gives the verdict that follows from what that does.
+  static void lend(Peer& peer, Arrival& arrival, Bytes header, const std::function<void(Message&)>& handler);
+  static Message of(Kept::Owner kept);
+};
+
+}  // namespace errand::detail

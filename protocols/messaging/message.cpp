@@ -1,0 +1,138 @@
+#include <errand/protocols/message.h>
+
+#include <errand/protocols/messaging/worker_core.h>
+#include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
+
+namespace errand {
+
+using namespace detail;
+
+namespace {
+
+Result<Buffer> allocateIn(MemoryKind* kind, Loop& loop, uint64_t sizeBytes) {
+  if (kind == nullptr) return loop.buffers().allocate(sizeBytes);
+  try {
+    Result<Buffer> buffer = kind->allocate(sizeBytes);
+    if (!buffer || buffer->size() == sizeBytes) return buffer;
+    return Error(ErrorCode::Failed,
+                 concat("the memory kind gave ", buffer->size(), " bytes for ", sizeBytes));
+  } catch (...) {
+    return currentExceptionAsError();
+  }
+}
+
+template <class T>
+Future<T> land(Peer& from, Payload payload, const Destination& into, const ReceiveOptions& options,
+               Stored<T> value) {
+  if (payload.landsAtOnce(into, options)) {
+    copyBytes(into.bytes().data(), payload.whole);
+    return {from.core(), std::move(value)};
+  }
+  const auto flight = makeFlight<Receiving<T>>(from.core(), into, options);
+  flight->value = std::move(value);
+  flight->landing.start(from, std::move(payload));
+  return Future<T>(*flight);
+}
+
+}  // namespace
+
+void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worker::Handler& handler) {
+  Message message;
+  message.endpoint_ = peer.endpoint();
+  message.header_ = peer.core().copyHeader(header);
+  message.inPlace_ = arrival.payload();
+  message.sizeBytes_ = arrival.payloadBytes;
+  message.arrival_ = &arrival;
+  message.state_ = arrival.isWhole() ? Message::State::InPlace : Message::State::Undecided;
+  try {
+    handler(message);
+  } catch (...) {
+    const Error error = peer.core().reportEscapedException();
+    if (message.state_ != Message::State::Decided) message.refuse(error);
+  }
+  if (message.state_ == Message::State::Undecided) [[unlikely]]
+    message.take().discard();
+}
+
+Message MessageAccess::of(Kept::Owner kept) {
+  Message message;
+  kept->setQueue(nullptr);
+  message.endpoint_ = kept->peer().endpoint();
+  message.header_ = kept->header();
+  message.sizeBytes_ = kept->size();
+  message.tag_ = kept->envelope.tag;
+  message.kept_ = kept.release();
+  message.state_ = Message::State::Undecided;
+  return message;
+}
+
+Message::Message(Message&& other) noexcept { adopt(other); }
+
+Message& Message::operator=(Message&& other) noexcept {
+  if (this == &other) return *this;
+  // A handler's own message must have its verdict before another takes its place.
+  if (arrival_ != nullptr && state_ == State::Undecided) take().discard();
+  if (kept_ != nullptr) drop();
+  arrival_ = nullptr;
+  adopt(other);
+  return *this;
+}
+
+void Message::adopt(Message& other) {
+  endpoint_ = other.endpoint_;
+  sizeBytes_ = other.sizeBytes_;
+  tag_ = other.tag_;
+  const bool decided = std::exchange(other.state_, State::Decided) == State::Decided;
+  state_ = decided ? State::Decided : State::Undecided;
+  kept_ = std::exchange(other.kept_, nullptr);
+  if (Arrival* arrival = std::exchange(other.arrival_, nullptr)) {
+    kept_ = Kept::make(Peer::of(endpoint_), decided ? nullptr : arrival, other.header_).release();
+  }
+  header_ = kept_ != nullptr ? kept_->header() : Bytes();
+  other.header_ = {};
+}
+
+void Message::drop() {
+  Kept* kept = std::exchange(kept_, nullptr);
+  if (!Peer::of(endpoint_).core().inForkedChild()) Kept::Destroy()(kept);
+}
+
+Status Message::checkUndecided() const {
+  if (Peer::of(endpoint_).core().inForkedChild()) return WorkerCore::forkedChildError();
+  if (state_ != State::Decided) return {};
+  return Error(ErrorCode::InvalidArgument, "this message has been received, refused or moved already");
+}
+
+Payload Message::take() {
+  state_ = State::Decided;
+  return arrival_ != nullptr ? Payload::of(*arrival_) : kept_->take();
+}
+
+Future<Buffer> Message::keep(const ReceiveOptions& options) {
+  Peer& from = Peer::of(endpoint_);
+  if (Status status = checkUndecided(); !status) return failedFuture<Buffer>(from.core(), status.error());
+  Result<Buffer> buffer = allocateIn(options.memory, from.core().loop(), sizeBytes_);
+  if (!buffer) {
+    refuse(buffer.error().withContext("the receiver has no memory for it"));
+    return failedFuture<Buffer>(from.core(),
+                                buffer.error().withContext(concat("message from ", from.name())));
+  }
+  const MutableBytes into = buffer->bytes();
+  return land<Buffer>(from, take(), into, options, *std::move(buffer));
+}
+
+Future<> Message::receive(const Destination& into, const ReceiveOptions& options) {
+  Peer& from = Peer::of(endpoint_);
+  if (Status status = checkUndecided(); !status) return failedFuture<void>(from.core(), status.error());
+  return land<void>(from, take(), into, options, {});
+}
+
+void Message::refuse(const Error& why) {
+  checkUndecided().value();
+  state_ = State::Decided;
+  if (arrival_ != nullptr) return arrival_->refuse(why);
+  kept_->refuse(why);
+}
+
+}  // namespace errand

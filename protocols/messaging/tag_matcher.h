@@ -1,0 +1,71 @@
+// Which tag message goes to which receive. It knows nothing of payloads, links or completions.
+#pragma once
+
+#include <errand/protocols/messaging/keyed_queues.h>
+
+namespace errand::detail {
+
+/// Sources are numbered from 1.
+inline constexpr uint64_t kAnySource = 0;
+
+struct TagPattern {
+  uint64_t tag = 0;
+  uint64_t mask = UINT64_MAX;
+  uint64_t source = kAnySource;
+
+  bool isExact() const { return mask == UINT64_MAX; }
+  bool admits(const QueueKey& message) const {
+    return ((message.tag ^ tag) & mask) == 0 && (source == kAnySource || source == message.source);
+  }
+};
+
+/// The matcher's part of a receive.
+struct PostedTag : Listed<PostedTag> {
+  TagPattern pattern;
+  uint64_t order = 0;
+};
+
+struct ByArrival;
+struct ByTag;
+struct ByTagAndSource;
+
+/// The matcher's part of a message that came before its receive.
+struct UnexpectedTag : Listed<ByArrival>, Listed<ByTag>, Listed<ByTagAndSource> {
+  QueueKey envelope{};
+};
+
+/// The expected and unexpected queues, under MPI's rule: a message goes to the oldest receive that admits it,
+/// and a receive gets the oldest message that it admits. A full mask takes constant time. A partial one scans
+/// the waiting messages, and is itself scanned by each message that has no older exact receive.
+class TagMatcher : Immovable {
+ public:
+  TagMatcher(BlockPool& blocks, uint64_t seed)
+      : exact_(blocks, seed), byTag_(blocks, seed), byTagAndSource_(blocks, seed) {}
+
+  /// The receive that a message goes to, or null. Finding changes nothing.
+  PostedTag* findReceive(const QueueKey& message) const;
+  /// Only if `findMessage` has none for it.
+  void add(PostedTag& receive);
+  void remove(PostedTag& receive);
+
+  /// The message that a receive gets, or null.
+  UnexpectedTag* findMessage(const TagPattern& pattern) const;
+  /// Only if `findReceive` has none for it.
+  void add(UnexpectedTag& message);
+  void remove(UnexpectedTag& message);
+
+  size_t receives() const { return receives_; }
+
+ private:
+  KeyedQueues<PostedTag, PostedTag> exact_;
+  List<PostedTag> masked_;
+  uint64_t lastOrder_ = 0;
+  size_t receives_ = 0;
+  size_t receivesWithSource_ = 0;
+
+  List<UnexpectedTag, ByArrival> messages_;
+  KeyedQueues<UnexpectedTag, ByTag> byTag_;
+  KeyedQueues<UnexpectedTag, ByTagAndSource> byTagAndSource_;
+};
+
+}  // namespace errand::detail
