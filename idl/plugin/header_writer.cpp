@@ -18,7 +18,7 @@ std::string methodInfo(SchemaNode interface, size_t index) {
 
 std::string templateLine(Strings parameters, const std::string& indent) {
   if (parameters.empty()) return "";
-  for (std::string& parameter : parameters) parameter = "class " + parameter + " = ::capnp::AnyPointer";
+  for (std::string& parameter : parameters) parameter.insert(0, "class ").append(" = ::capnp::AnyPointer");
   return indent + "template " + angled(parameters) + "\n";
 }
 
@@ -66,10 +66,14 @@ class HeaderWriter {
     for (const Instance& superclass : names_.superclasses(interface)) collectLineage(superclass, lineage);
   }
 
-  bool extends(const Instance& derived, const Instance& base) const {
+  std::map<std::string, Instance> ancestorsOf(const Instance& interface) const {
     std::map<std::string, Instance> ancestors;
-    for (const Instance& superclass : names_.superclasses(derived)) collectLineage(superclass, ancestors);
-    return ancestors.contains(names_.type(base));
+    for (const Instance& superclass : names_.superclasses(interface)) collectLineage(superclass, ancestors);
+    return ancestors;
+  }
+
+  bool extends(const Instance& derived, const Instance& base) const {
+    return ancestorsOf(derived).contains(names_.type(base));
   }
 
   /// What each method name means in `interface`. As in C++, a declaration hides those that it inherits.
@@ -89,6 +93,18 @@ class HeaderWriter {
       }
     }
     return visible;
+  }
+
+  /// Whether an inherited handler has the same name and types, as one with named structs can.
+  bool overrides(const Instance& interface, Method method) const {
+    const std::string signature = names_.signature(interface, method, {});
+    for (const auto& [type, ancestor] : ancestorsOf(interface)) {
+      for (const Method other : ancestor.node.getInterface().getMethods()) {
+        if (methodName(other) == methodName(method) && names_.signature(ancestor, other, {}) == signature)
+          return true;
+      }
+    }
+    return false;
   }
 
   void writeMethodTable(SchemaNode node) {
@@ -156,8 +172,9 @@ class HeaderWriter {
     for (const Method method : interface.node.getInterface().getMethods()) {
       out_ << "  using " << callName(method) << " = ::errand::Call<"
            << names_.signature(interface, method, {}) << ">;\n  virtual ::errand::Task<> "
-           << handlerName(method) << "(" << callName(method)
-           << " call) { return ::errand::detail::unimplemented(call); }\n";
+           << handlerName(method) << "(" << callName(method) << " call)"
+           << (overrides(interface, method) ? " override" : "")
+           << " { return ::errand::detail::unimplemented(call); }\n";
       for (const Instance& superclass : superclasses) {
         const auto inherited = visibleMethods(superclass)[methodName(method)];
         if (inherited.size() != 1) continue;

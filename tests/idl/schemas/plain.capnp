@@ -16,6 +16,10 @@ interface Canvas {
   watch @4 (watcher :Canvas, others :List(Canvas)) -> (self :Canvas);
 }
 
+interface Mirror extends(Canvas) {
+  flip @0 Point -> Point;
+}
+
 interface Gate $Errand.timeout("2 min") {
   enter @0 () $Errand.reentrant;
   enterAlone @1 () $Errand.timeout("forever");
