@@ -3,6 +3,7 @@
 #include <errand/rpc/actor.h>
 #include <errand/rpc/async/started_task.h>
 #include <errand/transport/base/transport_info.h>
+#include <errand/transport/memory/registration.h>
 
 #include <vector>
 
@@ -73,6 +74,9 @@ class Node : detail::Immovable {
 
   /// Memory for bulk fields, with unspecified contents.
   Result<Buffer> allocate(size_t sizeBytes);
+  /// Keeps the application's own memory registered with RDMA devices, as Buffers are. Fails if it overlaps a
+  /// Buffer or another registration. Harmless without RDMA.
+  Result<Registration> registerMemory(Bytes bytes);
 
   /// Stops listening, refuses new calls as not delivered, lets those under way in both directions finish, and
   /// closes the connections. Whatever remains after `timeout` is cut off, and the result says so.

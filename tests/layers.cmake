@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.22)
 
 set(serialisation "^(capnp|kj)/|\\.(capnp|errand)\\.h$")
-set(concrete_transport "^errand/transport/(tcp|shm|verbs|mlx5|sim)/")
+set(concrete_transport "^errand/transport/(tcp|shm|rdma|verbs|mlx5|sim)/")
 set(sockets "^(sys/(socket|un)\\.h|netdb\\.h|ifaddrs\\.h|(net|netinet|arpa)/)")
 set(verbs "^(infiniband|rdma)/")
 set(not_library "^errand/(idl|services|tools|tests)/")
@@ -52,6 +52,11 @@ if(NOT EXISTS "${ROOT}/CMakeLists.txt")
 endif()
 
 check(transport HEADERS "^errand/(protocols|rpc)/" ${not_library} ${serialisation})
+# What the RDMA transports share knows none of them, and the rest builds without libibverbs.
+check(transport/rdma HEADERS "^errand/transport/(tcp|shm|verbs|mlx5|sim)/")
+foreach(folder base memory local shm tcp)
+  check(transport/${folder} HEADERS ${verbs} "^errand/transport/(rdma|verbs|mlx5)/")
+endforeach()
 check(protocols HEADERS "^errand/rpc/" ${not_library} ${serialisation} ${concrete_transport} ${sockets} ${verbs})
 check(rpc HEADERS ${not_library} ${concrete_transport} ${verbs})
 check(services/examples HEADERS "(^|/)detail[/.]" "^errand/(tools|tests)/" CODE "::detail|detail::")

@@ -12,6 +12,7 @@ add_library(errand_transport
   loop.cpp
   memory/buffer_pool.cpp
   memory/mapping.cpp
+  memory/stable_memory.cpp
   shm/offers.cpp
   shm/session.cpp
   shm/setup.cpp
@@ -32,3 +33,25 @@ add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)
 target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_CARES)
+
+if(ERRAND_RDMA)
+  pkg_check_modules(ERRAND_VERBS IMPORTED_TARGET libibverbs>=1.11)
+  if(NOT ERRAND_VERBS_FOUND)
+    message(FATAL_ERROR "RDMA needs libibverbs from rdma-core 32 or later: install it, or pass -DERRAND_RDMA=OFF")
+  endif()
+  target_sources(errand_transport PRIVATE
+    rdma/hub.cpp
+    rdma/lane.cpp
+    rdma/memory_domain.cpp
+    rdma/pin_budget.cpp
+    rdma/pools.cpp
+    rdma/rc_pipe.cpp
+    rdma/rdma_link.cpp
+    rdma/rdma_transport.cpp
+    rdma/remnant.cpp
+    rdma/remote_operations.cpp
+    rdma/route.cpp
+    verbs/verbs_path.cpp)
+  set_source_files_properties(system/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
+  target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_VERBS)
+endif()

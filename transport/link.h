@@ -179,6 +179,10 @@ class Link : Immovable {
   /// Hands over the frames that have already arrived, since the peer is known to be gone.
   virtual void drain() {}
 
+  /// Comes just before `close`, with the stream whose end tells the peer that nothing more will arrive. A
+  /// link whose last frames are still on their way takes it, and closes it after them.
+  virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/) {}
+
   /// Abandons every operation and calls the sink no more. Needs no help from the peer.
   virtual void close() = 0;
 

@@ -29,6 +29,8 @@ class Transport : Immovable {
   virtual Result<std::string> probe() = 0;
   /// This side of a link, still to be connected. The error becomes the reason for falling back.
   virtual Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) = 0;
+  /// All links have closed, and the loop may never run again. It may block briefly for their last frames.
+  virtual void shutDown() {}
 };
 
 }  // namespace errand::detail

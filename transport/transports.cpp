@@ -2,6 +2,7 @@
 
 #include <errand/transport/base/transport_names.h>
 #include <errand/transport/local/local_link.h>
+#include <errand/transport/memory/buffer_pool.h>
 #include <errand/transport/tcp/stream_link.h>
 
 #include <algorithm>
@@ -35,6 +36,12 @@ Transport* Transports::find(std::string_view name) const {
     if (transport->name() == name) return transport.get();
   }
   return nullptr;
+}
+
+Result<Registration> Transports::registerMemory(Bytes bytes) { return loop_.buffers().registerRegion(bytes); }
+
+void Transports::shutDown() {
+  for (const auto& transport : upgrades_) transport->shutDown();
 }
 
 std::vector<TransportInfo> Transports::describe() const {

@@ -2,6 +2,7 @@
 
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/environment.h>
+#include <errand/transport/memory/registration.h>
 #include <errand/transport/transport.h>
 
 #include <memory>
@@ -29,6 +30,12 @@ class Transports : Immovable {
   Transport* find(std::string_view name) const;
 
   std::vector<TransportInfo> describe() const;
+
+  /// Lets devices keep `bytes` registered. Fails if they overlap a large Buffer or another such region.
+  Result<Registration> registerMemory(Bytes bytes);
+
+  /// For when all links have closed for good.
+  void shutDown();
 
  private:
   Loop& loop_;

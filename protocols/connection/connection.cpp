@@ -129,6 +129,7 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
   if (handshake_) handshake_->abandon();
   engine_->bury(std::move(handshake_));
   outlet_.close();
+  if (agreement_.upgrade) agreement_.upgrade->holdLifeline(agreement_.stream);
   engine_->bury(std::move(agreement_.upgrade));
   engine_->bury(std::move(agreement_.stream));
   engine_->onClosed(*this);

@@ -120,6 +120,7 @@ void Engine::shutDown(const Error& why) {
   loop_.flush();
   while (Connection* connection = connections_.front()) connection->abort(why);
   loop_.flush();
+  transports_.shutDown();
 }
 
 void Engine::bury(std::unique_ptr<Link> link) {

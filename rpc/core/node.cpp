@@ -51,6 +51,9 @@ AnyRef Node::connectAny(std::string_view reference) {
 
 Pending<void> Node::sleep(Duration duration) { return sleepOn(core_, duration); }
 Result<Buffer> Node::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
+Result<Registration> Node::registerMemory(Bytes bytes) {
+  return core_.engine().transports().registerMemory(bytes);
+}
 Pending<void> Node::drain(Duration timeout) { return core_.drain().start(timeout); }
 void Node::run() { core_.run(); }
 void Node::stop() { core_.stop(); }

@@ -23,6 +23,15 @@ struct Counters {
   uint64_t bytesProcessRead = 0;  ///< process_vm_readv.
   uint64_t bytesPlaced = 0;       ///< Read from a socket straight into their destination.
   uint64_t bytesStaged = 0;       ///< Copied out of a ring or a receive buffer.
+  uint64_t bytesRdmaRead = 0;     ///< RDMA read straight into their destination. Gets count too.
+
+  /// RDMA.
+  uint64_t bytesRdmaWritten = 0;
+  uint64_t rdmaAtomics = 0;
+  uint64_t rdmaWorkRequests = 0;
+  uint64_t rdmaDoorbells = 0;      ///< Each posts a chain of work requests.
+  uint64_t rdmaRegistrations = 0;  ///< Times that memory was pinned.
+  uint64_t rdmaPinFailures = 0;    ///< Transfers that were copied because it could not be.
 
   /// System calls made to move frames or to wait for them.
   uint64_t streamReads = 0;

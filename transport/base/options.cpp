@@ -1,5 +1,6 @@
 #include <errand/transport/base/options.h>
 
+#include <errand/transport/base/device_names.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
 
@@ -112,9 +113,21 @@ struct TransportList {
   }
 };
 
+struct DeviceList {
+  static Status set(Options& options, std::string_view value) {
+    options.devices = trim(value);
+    return {};
+  }
+  static std::string show(const Options& options) { return options.devices; }
+  static Status check(const Options& options) {
+    if (parseDeviceNames(options.devices)) return {};
+    return expected("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
+  }
+};
+
 struct Option {
   std::string_view name;
-  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList> kind;
+  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList, DeviceList> kind;
 
   Status check(const Options& options) const {
     return std::visit([&](const auto& k) { return k.check(options); }, kind);
@@ -173,6 +186,11 @@ constexpr Option kOptions[] = {
     {"shmRingBytes", Number{&Options::shmRingBytes, 64 * kKiB, 64 * kMiB, true, true}},
     {"shmAcrossUsers", Switch{&Options::shmAcrossUsers}},
     {"shmProcessRead", Switch{&Options::shmProcessRead}},
+    {"devices", DeviceList{}},
+    {"maxPinnedBytes", Number{&Options::maxPinnedBytes, 0, 1024 * kTiB, true}},
+    {"rdmaReceiveBuffers", Number{&Options::rdmaReceiveBuffers, 32, kMiB}},
+    {"rdmaServiceLevel", Number{&Options::rdmaServiceLevel, 0, 15}},
+    {"rdmaTrafficClass", Number{&Options::rdmaTrafficClass, 0, 255}},
 };
 
 }  // namespace

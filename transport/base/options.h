@@ -88,6 +88,16 @@ struct Options {
   /// Reads a peer's ordinary memory with process_vm_readv. When off, it is copied through the ring.
   bool shmProcessRead = true;
 
+  /// The RDMA ports that may be used, as a list of DEVICE, DEVICE:PORT or DEVICE:PORT:GID_INDEX; or "auto".
+  std::string devices = "auto";
+  /// What RDMA may pin. Past this, transfers are copied. 0 takes it from RLIMIT_MEMLOCK.
+  uint64_t maxPinnedBytes = 0;
+  /// The most receive buffers, of 8 KiB each, on one RDMA device. A connection needs at least four.
+  uint64_t rdmaReceiveBuffers = 8192;
+  /// The InfiniBand service level, and the traffic class (on RoCE v2, the DSCP times 4).
+  uint64_t rdmaServiceLevel = 0;
+  uint64_t rdmaTrafficClass = 0;
+
   /// Whether ERRAND_* variables override the fields above.
   bool readEnvironment = true;
   /// Receives diagnostics, on the node's thread. Without it nothing is printed.

@@ -73,6 +73,21 @@ size_t BufferPool::usedBytes() {
   return usedBytes_;
 }
 
+Result<Registration> BufferPool::registerRegion(Bytes bytes) {
+  if (bytes.empty()) return Registration();
+  if (mark_.inForkedChild())
+    return Error(ErrorCode::InvalidArgument, "a forked child needs a node of its own");
+  if (!stable_.add({bytes, true})) {
+    return Error(ErrorCode::InvalidArgument,
+                 "the memory overlaps a Buffer or a registered region, which needs no registering");
+  }
+  return Registration(
+      std::shared_ptr<const std::byte>(bytes.data(), [pool = shared_from_this()](auto* start) {
+        // The devices are the parent's.
+        if (!pool->mark_.inForkedChild()) pool->stable_.remove(start);
+      }));
+}
+
 void BufferPool::openArena() {
   if (std::exchange(arenaTried_, true)) return;
   auto file = createSealedFile("errand-buffers", maxBytes_);
@@ -123,6 +138,7 @@ Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes) {
     extent.bytes = {extent.own.data(), sizeBytes};
   }
   const std::byte* address = extent.bytes.data();
+  stable_.add({extent.bytes, false});
   return &extents_.emplace(address, std::move(extent)).first->second;
 }
 
@@ -143,6 +159,7 @@ void BufferPool::trimCache(size_t keepBytes, size_t keepCount) {
     const MutableBytes bytes = cache_.front()->bytes;
     cache_.erase(cache_.begin());
     cachedBytes_ -= bytes.size();
+    stable_.remove(bytes.data());
     if (const auto offset = arenaOffset(bytes)) {
       fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(*offset),
                 static_cast<off_t>(bytes.size()));

@@ -3,6 +3,8 @@
 #include <errand/transport/base/options.h>
 #include <errand/transport/memory/buffer.h>
 #include <errand/transport/memory/mapping.h>
+#include <errand/transport/memory/registration.h>
+#include <errand/transport/memory/stable_memory.h>
 
 #include <map>
 #include <memory>
@@ -34,6 +36,11 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   /// Bytes in large Buffers that somebody holds.
   size_t usedBytes();
 
+  /// Large Buffers are in this until the pool gives up their pages, which may be long after they are freed.
+  StableMemory& stableMemory() { return stable_; }
+  /// Adds an application's region to that.
+  Result<Registration> registerRegion(Bytes bytes);
+
  private:
   struct Extent {
     MutableBytes bytes;
@@ -52,6 +59,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   const size_t maxCachedBytes_;
   const ProcessMark mark_{1};
 
+  StableMemory stable_;
   std::mutex mutex_;
   bool arenaTried_ = false;
   Fd file_;

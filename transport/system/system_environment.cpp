@@ -1,7 +1,10 @@
 #include <errand/transport/environment.h>
+#include <errand/transport/loop.h>
+#include <errand/transport/rdma/rdma_transport.h>
 #include <errand/transport/shm/shm_transport.h>
 #include <errand/transport/system/poller.h>
 #include <errand/transport/tcp/sockets.h>
+#include <errand/transport/verbs/verbs_path.h>
 
 #include <sys/random.h>
 
@@ -16,6 +19,10 @@ class SystemEnvironment final : public Environment {
     loop_ = &loop;
     std::vector<std::unique_ptr<Transport>> transports;
     transports.push_back(makeShmTransport(loop, poller_));
+#ifdef ERRAND_RDMA
+    const auto budget = std::make_shared<PinBudget>(loop.options());
+    transports.push_back(makeRdmaTransport(loop, poller_, budget, verbsDataPath()));
+#endif
     return transports;
   }
 

@@ -42,6 +42,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
   void abandon(Completion& completion) override { writer_.abandon(completion); }
   void expectChunks(bool expected) override { reader_.expectChunks(expected); }
+  void drain() override { receive(); }
   void close() override;
 
  private:

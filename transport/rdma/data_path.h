@@ -1,0 +1,99 @@
+// The part of an RDMA transport that posts work and polls for completions. All else is shared.
+#pragma once
+
+#include <errand/transport/link.h>
+#include <errand/transport/rdma/route.h>
+
+namespace errand::detail {
+
+class Hub;
+class Lane;
+
+/// One buffer of a pool.
+struct Slot {
+  static constexpr size_t kBytes = 8192;
+
+  std::byte* data;
+  uint32_t localKey;
+};
+
+/// The most that is sent at once. The rest of a receive buffer is for a header of the data path's own.
+inline constexpr size_t kMaxPacketBytes = Slot::kBytes - 64;
+
+struct Segment {
+  const std::byte* data = nullptr;
+  uint32_t sizeBytes = 0;
+  uint32_t localKey = 0;
+};
+
+/// One work request. A write of no bytes has no key, and only shows that earlier work has arrived.
+struct Work {
+  enum class Kind : uint8_t { Send, Read, Write, Atomic };
+
+  Kind kind = Kind::Send;
+  bool signalled = false;
+  bool fenced = false;
+  /// `first` is all there is, and is valid only until it has been posted.
+  bool inlined = false;
+  uint32_t remoteKey = 0;
+  uint64_t remoteAddress = 0;
+  /// Either may be empty. Only a send has a second. An atomic's first receives the old value, in host order.
+  Segment first{};
+  Segment second{};
+  AtomicUpdate update{};
+};
+
+/// How one lane's work reaches its peer, such as a queue pair. Destroying it ends all access to memory.
+class Pipe : Immovable {
+ public:
+  virtual ~Pipe() = default;
+
+  /// As for a Link.
+  virtual ByteVector address() const = 0;
+  virtual Status connect(Bytes peerAddress) = 0;
+
+  /// Posts the lane's work numbered from `begin` up to `end`, with one doorbell, and returns the number of
+  /// the first that it did not take. If that is not `end`, it fails the lane, or wakes it when it can take
+  /// more.
+  virtual uint64_t post(uint64_t begin, uint64_t end) = 0;
+  /// Sends and receives nothing more. What has been posted is soon reported to the lane, mostly as failed.
+  virtual void halt() = 0;
+
+  uint32_t maxInlineBytes() const { return maxInlineBytes_; }
+  /// As `LinkLimits::atomics`, for this end.
+  uint16_t atomics() const { return atomics_; }
+
+ protected:
+  uint32_t maxInlineBytes_ = 0;
+  uint16_t atomics_ = 0;
+};
+
+/// The completion queues and the shared receive queue of one device. It outlives its pipes.
+class DataPath : Immovable {
+ public:
+  virtual ~DataPath() = default;
+
+  /// It must hold `Lane::kDepth` work requests.
+  virtual Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) = 0;
+  virtual Status postReceives(std::span<Slot* const> slots) = 0;
+
+  // These do a bounded amount of work, and say whether there was any.
+  /// Reports to `Lane::onCompleted` and `Lane::fail`, which call nobody, so this may be called at any time.
+  virtual bool pollSends() = 0;
+  /// Reports each buffer to `Hub::onReceived`, which may post, poll for sends, and halt or destroy pipes.
+  virtual bool pollReceives() = 0;
+
+  /// Has the next completion of either kind raise an event on the hub's channel, and returns true; or returns
+  /// false if there is one to poll now.
+  virtual bool arm() = 0;
+};
+
+/// What tells one RDMA transport from another.
+struct DataPathKind {
+  std::string_view name;
+  /// Why the device will not do, if it will not.
+  Status (*check)(const Device& device);
+  Result<std::unique_ptr<DataPath>> (*create)(Hub& hub);
+};
+
+}  // namespace errand::detail

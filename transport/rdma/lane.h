@@ -1,0 +1,114 @@
+#pragma once
+
+#include <errand/transport/rdma/packet.h>
+
+#include <array>
+
+namespace errand::detail {
+
+struct DueTag;
+struct StarvedTag;
+
+/// The work that one link has under way, numbered in order, and what that work holds. A lane outlives its
+/// link until the device has let go of it.
+class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTag> {
+ public:
+  /// Called from the hub's poll. Neither may destroy the lane.
+  class Owner {
+   public:
+    virtual void onPacket(Bytes packet) = 0;
+    /// Work has completed, or there may be room, or the lane has failed.
+    virtual void service() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  struct Entry {
+    Work work{};
+    Slot* slot = nullptr;
+    /// Set if the device works on the caller's own memory.
+    std::shared_ptr<Region> region = nullptr;
+    /// The operation that this is a part of.
+    const Completion* operation = nullptr;
+    /// Where the bytes that arrive in the slot belong.
+    std::byte* copyTo = nullptr;
+  };
+
+  static constexpr uint32_t kDepth = 128;
+  /// Entries beyond `hasRoom`, for closing.
+  static constexpr uint32_t kPartingEntries = 2;
+  /// A lane can always have this many entries, and asks for a completion at least this often.
+  static constexpr uint32_t kOwnEntries = 16;
+
+  /// `hub.receives().join()` has succeeded.
+  explicit Lane(Hub& hub);
+  ~Lane();
+  Status open(const Route& route);
+
+  Owner* owner() const { return owner_; }
+  void setOwner(Owner& owner) { owner_ = &owner; }
+  Pipe& pipe() const { return *pipe_; }
+  uint8_t port() const { return port_; }
+  ReceiveWindow& window() { return window_; }
+
+  /// Whether `push` may be called. If not, the lane is serviced when it may; likewise after a null slot.
+  bool hasRoom();
+  Slot* takeSlot();
+  void giveBack(Slot* slot);
+
+  /// Queues work until the next `post`.
+  void push(Entry entry);
+  void post();
+  /// How much work has been queued, and how much has ended.
+  uint64_t pushed() const { return pushed_; }
+  uint64_t retired() const { return retired_; }
+  uint64_t unposted() const { return pushed_ - posted_; }
+  /// In the caller's memory, in work that has not ended.
+  size_t borrowedBytes() const { return borrowedBytes_; }
+
+  /// Stops using the memory of one operation, or with null of all. What the device has in hand cannot be
+  /// recalled, so this blocks for up to `patience`, and then fails the lane.
+  void disown(const Completion* operation, Duration patience);
+  /// Stops the pipe for good, and waits until the device has let go of the callers' memory.
+  void halt();
+
+  const Status& status() const { return status_; }
+  /// The device has said that it will take no more receive buffers for this lane.
+  bool quiesced() const { return quiesced_; }
+
+  // For the data path and the hub. None of these calls the owner.
+  const Work& work(uint64_t number) const { return ring_[number % kDepth].work; }
+  /// That work has ended, with all before it. If it failed, `fail` comes first.
+  void onCompleted(uint64_t number);
+  void onQuiesced();
+  /// The first error counts.
+  void fail(const Error& error);
+  /// Has the owner serviced.
+  void wake();
+
+ private:
+  Entry& at(uint64_t number) { return ring_[number % kDepth]; }
+  void retireOne();
+  uint64_t endOfBorrowing(const Completion* operation, uint64_t end);
+  bool waitUntilRetired(uint64_t end, Duration patience);
+
+  Hub& hub_;
+  Owner* owner_ = nullptr;
+  ReceiveWindow window_;
+  std::unique_ptr<Pipe> pipe_;
+  Status status_;
+  uint64_t pushed_ = 0;
+  uint64_t posted_ = 0;
+  uint64_t retired_ = 0;
+  size_t borrowedBytes_ = 0;
+  uint32_t slotsHeld_ = 0;
+  uint32_t unsignalled_ = 0;
+  bool signalDue_ = false;
+  bool halted_ = false;
+  bool quiesced_ = false;
+  uint8_t port_ = 0;
+  std::array<Entry, kDepth> ring_;
+};
+
+}  // namespace errand::detail

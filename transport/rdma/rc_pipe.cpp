@@ -1,0 +1,137 @@
+#include <errand/transport/rdma/rc_pipe.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/environment.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace errand::detail {
+namespace {
+
+constexpr uint32_t k24Bits = 0xffffff;
+constexpr int kMaxReadDepth = 16;
+constexpr uint8_t kRetries = 7;
+// Credit rules out "receiver not ready", so it is an error after a few tries. Seven would mean for ever.
+constexpr uint8_t kNotReadyRetries = 6;
+constexpr uint8_t kNotReadyWait = 24;  // 41 ms.
+
+}  // namespace
+
+uint8_t ackTimeoutFor(const Options& options) {
+  const auto tryTime = [](int exponent) { return Duration(4096LL << exponent); };
+  uint8_t exponent = 14;
+  while (exponent < 20 && tryTime(exponent + 1) * (kRetries + 1) <= options.peerTimeout / 2) ++exponent;
+  return exponent;
+}
+
+Error completionError(ibv_wc_status status) {
+  const std::string_view hint = status == IBV_WC_RETRY_EXC_ERR  ? "the peer's RDMA port does not answer"
+                                : status == IBV_WC_WR_FLUSH_ERR ? "the RDMA queue pair failed"
+                                                                : "an RDMA operation failed";
+  return {ErrorCode::Disconnected, concat(hint, ": ", ibv_wc_status_str(status))};
+}
+
+RcPipe::RcPipe(Hub& hub, Lane& lane, Route route)
+    : hub_(hub),
+      lane_(lane),
+      route_(std::move(route)),
+      own_{route_.address, 0, static_cast<uint32_t>(hub.loop().environment().random()) & k24Bits,
+           static_cast<uint32_t>(std::clamp(hub.device().attributes.max_qp_rd_atom, 1, kMaxReadDepth))} {
+  if (hub.device().attributes.atomic_cap == IBV_ATOMIC_NONE) return;
+  using enum AtomicUpdate::Operation;
+  atomics_ = AtomicUpdate{Add, 8}.ability() | AtomicUpdate{CompareSwap, 8}.ability();
+}
+
+ibv_qp_init_attr_ex RcPipe::wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const {
+  ibv_qp_init_attr_ex attributes{};
+  attributes.qp_context = &lane_;
+  attributes.send_cq = sends;
+  attributes.recv_cq = receives;
+  attributes.srq = shared;
+  attributes.cap.max_send_wr = Lane::kDepth;
+  attributes.cap.max_send_sge = 2;
+  attributes.qp_type = IBV_QPT_RC;
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  attributes.pd = hub_.memory().get();
+  return attributes;
+}
+
+Status RcPipe::open(ibv_qp_init_attr_ex attributes,
+                    const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create) {
+  // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX.
+  for (const uint32_t inlineBytes : {216, 56, 0}) {
+    ibv_qp_init_attr_ex attempt = attributes;
+    attempt.cap.max_inline_data = maxInlineBytes_ = inlineBytes;
+    if (ibv_qp* pair = create(attempt)) {
+      pair_.reset(pair);
+      break;
+    }
+    if (errno != EINVAL || inlineBytes == 0) return pinningError("creating a queue pair", errno);
+  }
+  pair_->qp_context = &lane_;
+  own_.number = pair_->qp_num;
+  ibv_qp_attr initial{};
+  initial.qp_state = IBV_QPS_INIT;
+  initial.port_num = route_.port;
+  initial.qp_access_flags =
+      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (atomics_ != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "preparing a queue pair");
+}
+
+ByteVector RcPipe::address() const {
+  ByteVector address;
+  append(address, bytesOf(own_));
+  return address;
+}
+
+Status RcPipe::connect(Bytes peerAddress) {
+  ByteReader reader(peerAddress);
+  const auto peer = reader.read<Address>();
+  if (!reader.ok() || peer.number > k24Bits || peer.firstSequence > k24Bits || peer.readDepth == 0) {
+    return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
+  }
+  const auto path = route_.pathTo(peer.port, hub_.loop().options());
+  if (!path) return path.error();
+
+  ibv_qp_attr receiving{};
+  receiving.qp_state = IBV_QPS_RTR;
+  receiving.ah_attr = *path;
+  receiving.path_mtu = static_cast<ibv_mtu>(std::min(own_.port.mtu, peer.port.mtu));
+  receiving.dest_qp_num = peer.number;
+  receiving.rq_psn = peer.firstSequence;
+  receiving.max_dest_rd_atomic = own_.readDepth;
+  receiving.min_rnr_timer = kNotReadyWait;
+  const std::string action = concat("connecting from ", route_.describe());
+  Status status = modify(receiving,
+                         IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                         action);
+  if (!status) return status;
+
+  ibv_qp_attr sending{};
+  sending.qp_state = IBV_QPS_RTS;
+  sending.sq_psn = own_.firstSequence;
+  sending.timeout = ackTimeoutFor(hub_.loop().options());
+  sending.retry_cnt = kRetries;
+  sending.rnr_retry = kNotReadyRetries;
+  sending.max_rd_atomic = std::min<uint32_t>(
+      peer.readDepth, std::clamp(hub_.device().attributes.max_qp_init_rd_atom, 1, kMaxReadDepth));
+  return modify(
+      sending, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+      action);
+}
+
+void RcPipe::halt() {
+  ibv_qp_attr failed{};
+  failed.qp_state = IBV_QPS_ERR;
+  // If the device refuses, nothing is flushed, and the lane destroys the pipe.
+  (void)modify(failed, 0, "halting a queue pair");
+}
+
+Status RcPipe::modify(ibv_qp_attr attributes, int mask, std::string_view action) {
+  const int error = ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask);
+  return error == 0 ? Status() : systemError(action, error);
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <errand/transport/rdma/hub.h>
+
+namespace errand::detail {
+
+/// A pipe that is a reliably connected queue pair. A data path adds the posting.
+class RcPipe : public Pipe {
+ public:
+  ByteVector address() const override;
+  Status connect(Bytes peerAddress) override;
+  void halt() override;
+
+  ibv_qp* queuePair() const { return pair_.get(); }
+  Lane& lane() const { return lane_; }
+
+ protected:
+  RcPipe(Hub& hub, Lane& lane, Route route);
+
+  /// What to create the queue pair with, so that the hub can pass its events to the lane.
+  ibv_qp_init_attr_ex wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const;
+  /// Creates it with `create`, asking for less inline data for as long as that is refused.
+  Status open(ibv_qp_init_attr_ex attributes, const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create);
+
+  Hub& hub_;
+  Lane& lane_;
+
+ private:
+  struct Address {
+    PortAddress port;
+    uint32_t number;
+    uint32_t firstSequence;
+    /// Reads and atomics that this side can answer at a time.
+    uint32_t readDepth;
+  };
+  static_assert(sizeof(Address) == 32);
+
+  Status modify(ibv_qp_attr attributes, int mask, std::string_view action);
+
+  const Route route_;
+  Address own_;
+  Owned<ibv_qp> pair_;
+};
+
+/// The `timeout` attribute with which all retries of a packet together take about half of `peerTimeout`.
+uint8_t ackTimeoutFor(const Options& options);
+/// The error for a completion with that status.
+Error completionError(ibv_wc_status status);
+
+}  // namespace errand::detail

@@ -1,0 +1,84 @@
+#include <errand/transport/rdma/rdma_transport.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/rdma/rdma_link.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+class RdmaTransport final : public Transport {
+ public:
+  RdmaTransport(Loop& loop, Poller& poller, std::shared_ptr<PinBudget> budget, const DataPathKind& kind)
+      : loop_(loop), poller_(poller), budget_(std::move(budget)), kind_(kind), router_(loop.options()) {}
+
+  std::string_view name() const override { return kind_.name; }
+
+  Result<std::string> probe() override {
+    const auto found = routes({});
+    if (!found) return found.error();
+    std::string text;
+    for (const Route& route : *found) text += concat(text.empty() ? "" : ", ", route.describe());
+    return concat(text, "; pinning under ", budget_->description());
+  }
+
+  Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) override {
+    const auto found = routes(request.local);
+    if (!found) return found.error();
+    const Route& route = found->front();
+    auto hub = hubFor(route.device);
+    if (!hub) return hub.error().withContext(route.device->name);
+    auto lane = (*hub)->createLane(route);
+    if (!lane) return lane.error().withContext(route.device->name);
+    return std::unique_ptr<Link>(std::make_unique<RdmaLink>(*std::move(hub), *std::move(lane), route));
+  }
+
+  void shutDown() override {
+    for (const auto& hub : hubs_) hub->finishLingering();
+  }
+
+ private:
+  Result<std::vector<Route>> routes(const Address& local) {
+    // This comes first, since libibverbs prints a warning if the limit is tiny.
+    if (Status status = Hub::checkBudget(*budget_); !status) return status.error();
+    auto found = router_.routes(local);
+    if (!found) return found;
+    Status unsuitable;
+    std::erase_if(*found, [&](const Route& route) {
+      const Status status = kind_.check(*route.device);
+      if (!status) unsuitable = status.error().withContext(route.device->name);
+      return !status;
+    });
+    if (found->empty()) return unsuitable.error();
+    return found;
+  }
+
+  Result<std::shared_ptr<Hub>> hubFor(const std::shared_ptr<Device>& device) {
+    std::erase_if(hubs_, [](const auto& hub) {
+      return hub->device().broken && hub.use_count() == 1 && !hub->hasLanes();
+    });
+    for (const auto& hub : hubs_) {
+      if (&hub->device() == device.get()) return hub;
+    }
+    auto hub = Hub::create(loop_, poller_, *budget_, device, kind_);
+    if (hub) hubs_.push_back(*hub);
+    return hub;
+  }
+
+  Loop& loop_;
+  Poller& poller_;
+  const std::shared_ptr<PinBudget> budget_;
+  const DataPathKind kind_;
+  Router router_;
+  std::vector<std::shared_ptr<Hub>> hubs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> makeRdmaTransport(Loop& loop, Poller& poller, std::shared_ptr<PinBudget> budget,
+                                             const DataPathKind& kind) {
+  return std::make_unique<RdmaTransport>(loop, poller, std::move(budget), kind);
+}
+
+}  // namespace errand::detail

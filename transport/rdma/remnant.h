@@ -1,0 +1,39 @@
+#pragma once
+
+#include <errand/transport/rdma/lane.h>
+
+namespace errand::detail {
+
+/// What is left of a link that has closed. First it may linger, holding the lifeline open until the peer has
+/// its last frames: the peer takes the lifeline's end to mean that no more will come. Then it halts the lane,
+/// and keeps it until the device has handed back its receive buffers.
+class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
+ public:
+  /// `lifeline` may be null.
+  Remnant(Hub& hub, std::unique_ptr<Lane> lane, std::unique_ptr<Link> lifeline)
+      : hub_(hub), lane_(std::move(lane)), lifeline_(std::move(lifeline)) {}
+  ~Remnant();
+
+  void start(bool linger);
+  /// Looks at the lane and the lifeline itself, for when the loop no longer runs.
+  bool stillLingers();
+  void stopLingering();
+
+ private:
+  void service() override;
+  void run() override;
+  void onLinkFailed(const Error&) override { stopLingering(); }
+
+  void onPacket(Bytes) override {}
+  void onFrame(FrameTag, Bytes) override {}
+  MutableBytes destinationOf(Bytes, size_t) override { return {}; }
+  void onChunk(Bytes, size_t, Bytes) override {}
+  void onRoom() override {}
+
+  Hub& hub_;
+  const std::unique_ptr<Lane> lane_;
+  const std::unique_ptr<Link> lifeline_;
+  bool lingering_ = true;
+};
+
+}  // namespace errand::detail

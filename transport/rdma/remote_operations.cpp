@@ -1,0 +1,153 @@
+#include <errand/transport/rdma/remote_operations.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/rdma/hub.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+// Below this, copying costs less than the two system calls that pin and unpin.
+constexpr size_t kPinningPaysBytes = 32 << 10;
+// One piece is pinned while those before it move. A cancellation waits for no more than the second figure.
+constexpr size_t kMaxPieceBytes = 1 << 20;
+constexpr size_t kMaxBorrowedBytes = 4 << 20;
+// The rest of the lane is for frames.
+constexpr size_t kMaxEntries = Lane::kDepth / 2;
+
+Rights rightFor(Work::Kind kind) {
+  return kind == Work::Kind::Read ? kMayRead : kind == Work::Kind::Write ? kMayWrite : kMayUpdateAtomically;
+}
+
+}  // namespace
+
+void RemoteOperations::open(uint32_t maxMessageBytes, uint16_t atomics) {
+  maxPieceBytes_ = std::min<size_t>(maxMessageBytes, kMaxPieceBytes);
+  atomics_ = atomics;
+}
+
+Status RemoteOperations::check(const Operation& operation) const {
+  const RegionKey& key = operation.key;
+  if ((key.rights & rightFor(operation.kind)) == 0) {
+    return Error(ErrorCode::PermissionDenied, "the peer's region does not allow that");
+  }
+  if (operation.offset > key.sizeBytes || operation.bytes.size() > key.sizeBytes - operation.offset) {
+    return Error(ErrorCode::InvalidArgument,
+                 concat(operation.bytes.size(), " bytes at offset ", operation.offset,
+                        " lie outside the peer's region of ", key.sizeBytes, " bytes"));
+  }
+  if (operation.kind != Work::Kind::Atomic) return {};
+  if ((operation.update.ability() & atomics_) == 0) {
+    return Error(ErrorCode::Unimplemented, "the devices do not have that atomic operation");
+  }
+  if ((key.address + operation.offset) % operation.bytes.size() == 0) return {};
+  return Error(ErrorCode::InvalidArgument, "the word is not aligned to its size");
+}
+
+void RemoteOperations::issue(Lane& lane) {
+  while (!waiting_.empty()) {
+    Waiting& operation = waiting_.front();
+    fenceNextWork_ |= std::exchange(operation.fenced, false);
+    const bool hasWork = operation.status && !operation.bytes.empty();
+    while (hasWork && !operation.bytes.empty()) {
+      if (!issuePiece(lane, operation)) return;
+    }
+    finishing_.push_back({operation.completion, hasWork ? lane.pushed() : 0, std::move(operation.status)});
+    waiting_.pop_front();
+    if (!hasWork) lane.wake();
+  }
+}
+
+bool RemoteOperations::issuePiece(Lane& lane, Waiting& operation) {
+  if (!lane.hasRoom() || lane.pushed() - lane.retired() >= kMaxEntries ||
+      lane.borrowedBytes() >= kMaxBorrowedBytes) {
+    return false;
+  }
+  MutableBytes piece = operation.bytes.first(std::min<size_t>(operation.bytes.size(), maxPieceBytes_));
+  Lane::Entry entry{.work = {.kind = operation.kind,
+                             .remoteKey = operation.key.remoteKey,
+                             .remoteAddress = operation.key.address + operation.offset,
+                             .update = operation.update},
+                    .operation = operation.completion};
+  const bool writes = operation.kind == Work::Kind::Write;
+  entry.work.inlined = writes && piece.size() <= lane.pipe().maxInlineBytes();
+  operation.copies |= entry.work.inlined || operation.kind == Work::Kind::Atomic;
+  if (!operation.copies) entry.region = regionFor(lane, operation, piece);
+
+  if (entry.region) {
+    entry.work.first = {piece.data(), static_cast<uint32_t>(piece.size()), entry.region->localKey()};
+    // So that its pages are unpinned as soon as it ends.
+    entry.work.signalled = true;
+  } else {
+    if (entry.slot = operation.copies ? lane.takeSlot() : nullptr; entry.slot == nullptr) return false;
+    piece = piece.first(std::min(piece.size(), Slot::kBytes));
+    entry.work.first = {entry.slot->data, static_cast<uint32_t>(piece.size()), entry.slot->localKey};
+    if (writes) copyBytes(entry.slot->data, piece);
+    entry.copyTo = writes ? nullptr : piece.data();
+  }
+  entry.work.fenced = std::exchange(fenceNextWork_, false);
+  count(operation.kind, piece.size(), operation.copies);
+  lane.push(std::move(entry));
+  operation.offset += piece.size();
+  operation.bytes = operation.bytes.subspan(piece.size());
+  if (!operation.copies && !operation.bytes.empty()) lane.post();
+  return true;
+}
+
+// Null if the operation is to be copied, which it then says, or is to wait for earlier pieces to be unpinned.
+std::shared_ptr<Region> RemoteOperations::regionFor(const Lane& lane, Waiting& operation, Bytes piece) {
+  const bool reads = operation.kind == Work::Kind::Read;
+  if (auto region = hub_.memory().lasting(piece, reads)) return region;
+  if (operation.bytes.size() >= kPinningPaysBytes) {
+    auto region = hub_.memory().pin(piece, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
+    if (region) return *std::move(region);
+    if (lane.borrowedBytes() > 0) return nullptr;
+    notePinFailure(region.error());
+  }
+  operation.copies = true;
+  return nullptr;
+}
+
+void RemoteOperations::count(Work::Kind kind, size_t sizeBytes, bool copied) {
+  Counters& counters = hub_.loop().counters();
+  if (kind == Work::Kind::Atomic) {
+    ++counters.rdmaAtomics;
+  } else if (kind == Work::Kind::Write) {
+    counters.bytesRdmaWritten += sizeBytes;
+  } else {
+    (copied ? counters.bytesStaged : counters.bytesRdmaRead) += sizeBytes;
+  }
+}
+
+bool RemoteOperations::finishOne(const Lane& lane) {
+  if (finishing_.empty() || finishing_.front().end > lane.retired()) return false;
+  const Finishing finished = std::move(finishing_.front());
+  finishing_.pop_front();
+  finished.completion->onComplete(finished.status);
+  return true;
+}
+
+void RemoteOperations::forget(const Completion* completion) {
+  const auto matches = [&](const auto& item) {
+    return completion == nullptr || item.completion == completion;
+  };
+  // A fence outlives the operation that came first after it.
+  bool orphaned = false;
+  for (Waiting& operation : waiting_) {
+    operation.fenced |= orphaned;
+    orphaned = operation.fenced && matches(operation);
+  }
+  fenceDue_ |= orphaned;
+  std::erase_if(waiting_, matches);
+  std::erase_if(finishing_, matches);
+}
+
+void RemoteOperations::notePinFailure(const Error& error) {
+  ++hub_.loop().counters().rdmaPinFailures;
+  if (pinFailure_.empty())
+    hub_.loop().log(LogLevel::Info, concat("copying in place of RDMA: ", error.message()));
+  pinFailure_ = error.message();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,201 @@
+#include <errand/transport/verbs/verbs_path.h>
+
+#include <errand/transport/rdma/rc_pipe.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <unordered_map>
+
+namespace errand::detail {
+namespace {
+
+constexpr int kPollBatch = 16;
+
+/// The lanes by the numbers of their queue pairs.
+using Lanes = std::unordered_map<uint32_t, Lane*>;
+
+ibv_sge entryOf(const Segment& segment) {
+  return {reinterpret_cast<uintptr_t>(segment.data), segment.sizeBytes, segment.localKey};
+}
+
+/// `entries` has room for two.
+ibv_send_wr requestFor(const Work& work, uint64_t number, ibv_sge* entries) {
+  ibv_send_wr request{};
+  request.wr_id = number;
+  request.sg_list = entries;
+  // To some devices a length of 0 means 2 GiB.
+  for (const Segment& segment : {work.first, work.second}) {
+    if (segment.sizeBytes > 0) entries[request.num_sge++] = entryOf(segment);
+  }
+  request.send_flags = (work.signalled ? IBV_SEND_SIGNALED : 0) | (work.fenced ? IBV_SEND_FENCE : 0) |
+                       (work.inlined ? IBV_SEND_INLINE : 0);
+  if (work.kind == Work::Kind::Send) {
+    request.opcode = IBV_WR_SEND;
+  } else if (work.kind != Work::Kind::Atomic) {
+    request.opcode = work.kind == Work::Kind::Read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+    request.wr.rdma = {work.remoteAddress, work.remoteKey};
+  } else if (work.update.operation == AtomicUpdate::Operation::Add) {
+    request.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+    request.wr.atomic = {work.remoteAddress, work.update.operand, 0, work.remoteKey};
+  } else {
+    request.opcode = IBV_WR_ATOMIC_CMP_AND_SWP;
+    request.wr.atomic = {work.remoteAddress, work.update.expected, work.update.operand, work.remoteKey};
+  }
+  return request;
+}
+
+class VerbsPipe final : public RcPipe {
+ public:
+  VerbsPipe(Hub& hub, Lane& lane, const Route& route, Lanes& lanes)
+      : RcPipe(hub, lane, route), lanes_(lanes) {}
+  ~VerbsPipe() override {
+    if (queuePair() != nullptr) lanes_.erase(queuePair()->qp_num);
+  }
+
+  Status open(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) {
+    Status status = RcPipe::open(wantedAttributes(sends, receives, shared), [&](ibv_qp_init_attr_ex& wanted) {
+      return ibv_create_qp_ex(hub_.device().context.get(), &wanted);
+    });
+    if (status) lanes_[queuePair()->qp_num] = &lane_;
+    return status;
+  }
+
+  uint64_t post(uint64_t begin, uint64_t end) override {
+    ibv_send_wr requests[Lane::kDepth];
+    ibv_sge entries[Lane::kDepth][2];
+    for (uint64_t i = 0; i < end - begin; ++i) {
+      requests[i] = requestFor(lane_.work(begin + i), begin + i, entries[i]);
+      if (i > 0) requests[i - 1].next = &requests[i];
+    }
+    ibv_send_wr* refused = requests;
+    const int error = ibv_post_send(queuePair(), requests, &refused);
+    if (error == 0) [[likely]]
+      return end;
+    lane_.fail(Error(ErrorCode::Disconnected, systemError("ibv_post_send", error).message()));
+    return begin + (refused - requests);
+  }
+
+ private:
+  Lanes& lanes_;
+};
+
+class VerbsPath final : public DataPath {
+ public:
+  explicit VerbsPath(Hub& hub) : hub_(hub) {}
+
+  Status open() {
+    ibv_context* context = hub_.device().context.get();
+    sends_.reset(ibv_create_cq(context, hub_.sendCapacity(), nullptr, hub_.channel(), 0));
+    if (sends_) receives_.reset(ibv_create_cq(context, hub_.receiveCapacity(), nullptr, hub_.channel(), 0));
+    if (!receives_) return pinningError("creating a completion queue", errno);
+    ibv_srq_init_attr attributes{nullptr, {hub_.receiveCapacity(), 1, 0}};
+    shared_.reset(ibv_create_srq(hub_.memory().get(), &attributes));
+    return shared_ ? Status() : pinningError("creating a shared receive queue", errno);
+  }
+
+  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override {
+    auto pipe = std::make_unique<VerbsPipe>(hub_, lane, route, lanes_);
+    if (Status status = pipe->open(sends_.get(), receives_.get(), shared_.get()); !status)
+      return status.error();
+    return std::unique_ptr<Pipe>(std::move(pipe));
+  }
+
+  Status postReceives(std::span<Slot* const> slots) override {
+    ibv_recv_wr requests[ReceivePool::kBatch];
+    ibv_sge entries[ReceivePool::kBatch];
+    while (!slots.empty()) {
+      const size_t count = std::min(slots.size(), std::size(requests));
+      for (size_t i = 0; i < count; ++i) {
+        entries[i] = entryOf({slots[i]->data, Slot::kBytes, slots[i]->localKey});
+        requests[i] = {reinterpret_cast<uintptr_t>(slots[i]), i + 1 < count ? &requests[i + 1] : nullptr,
+                       &entries[i], 1};
+      }
+      ibv_recv_wr* refused = nullptr;
+      if (const int error = ibv_post_srq_recv(shared_.get(), requests, &refused)) {
+        return systemError("ibv_post_srq_recv", error);
+      }
+      slots = slots.subspan(count);
+    }
+    return {};
+  }
+
+  bool pollSends() override {
+    ibv_wc completions[kPollBatch];
+    const int count = poll(sends_.get(), completions);
+    for (const ibv_wc& completion : std::span(completions, count)) {
+      if (Lane* lane = laneOf(completion)) lane->onCompleted(completion.wr_id);
+    }
+    return count > 0;
+  }
+
+  bool pollReceives() override {
+    if (!peekReceives()) return false;
+    while (nextArrival_ < arrivalCount_) {
+      const ibv_wc& completion = arrivals_[nextArrival_++];
+      auto* slot = reinterpret_cast<Slot*>(completion.wr_id);
+      Lane* lane = laneOf(completion);
+      const bool good = completion.status == IBV_WC_SUCCESS;
+      // A write with immediate data takes a buffer too, and leaves in it what another peer sent.
+      const size_t sizeBytes = good && completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
+      hub_.onReceived(good ? lane : nullptr, {slot->data, sizeBytes}, slot);
+    }
+    return true;
+  }
+
+  bool arm() override {
+    for (ibv_cq* queue : {sends_.get(), receives_.get()}) {
+      if (const int error = ibv_req_notify_cq(queue, 0)) hub_.fail(systemError("ibv_req_notify_cq", error));
+    }
+    // What came before that raises no event.
+    return !pollSends() && !peekReceives();
+  }
+
+ private:
+  int poll(ibv_cq* queue, ibv_wc* completions) {
+    const int count = ibv_poll_cq(queue, kPollBatch, completions);
+    if (count < 0) [[unlikely]]
+      hub_.fail(Error(ErrorCode::Failed, "a completion queue cannot be polled"));
+    return std::max(count, 0);
+  }
+
+  bool peekReceives() {
+    if (nextArrival_ == arrivalCount_) {
+      nextArrival_ = 0;
+      arrivalCount_ = poll(receives_.get(), arrivals_);
+    }
+    return arrivalCount_ > 0;
+  }
+
+  /// Also fails the lane, if the completion tells of an error.
+  Lane* laneOf(const ibv_wc& completion) {
+    const auto found = lanes_.find(completion.qp_num);
+    if (found == lanes_.end()) return nullptr;
+    if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
+      found->second->fail(completionError(completion.status));
+    return found->second;
+  }
+
+  Hub& hub_;
+  Owned<ibv_cq> sends_;
+  Owned<ibv_cq> receives_;
+  Owned<ibv_srq> shared_;
+  Lanes lanes_;
+  ibv_wc arrivals_[kPollBatch];
+  int arrivalCount_ = 0;
+  int nextArrival_ = 0;
+};
+
+Result<std::unique_ptr<DataPath>> createPath(Hub& hub) {
+  auto path = std::make_unique<VerbsPath>(hub);
+  if (Status status = path->open(); !status) return status.error();
+  return std::unique_ptr<DataPath>(std::move(path));
+}
+
+}  // namespace
+
+const DataPathKind& verbsDataPath() {
+  static constexpr DataPathKind kKind{"verbs", [](const Device&) { return Status(); }, createPath};
+  return kKind;
+}
+
+}  // namespace errand::detail
