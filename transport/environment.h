@@ -67,6 +67,10 @@ class Environment : Immovable {
   /// upgraded.
   virtual std::vector<std::unique_ptr<Transport>> start(Loop& loop) = 0;
 
+  /// For an environment that runs other loops while one sleeps. `service` takes a turn in the way that this
+  /// loop's owner needs, and returns what `Loop::arm` then does. Without it, the loop is driven directly.
+  virtual void setService(std::function<bool()> /*service*/) {}
+
   virtual TimePoint now() = 0;
   /// Unguessable, in the real world.
   virtual uint64_t random() = 0;

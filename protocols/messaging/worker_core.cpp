@@ -6,6 +6,11 @@ namespace errand::detail {
 
 WorkerCore::WorkerCore(Rc<Engine> engine) : Home(engine->loop()), engine_(std::move(engine)) {
   engine_->onAccepted([this](Connection& connection) { addPeer(connection).announceSoon(); });
+  loop_.environment().setService([this] {
+    const Rc<WorkerCore> self(this);
+    progress();
+    return finished_ || arm();
+  });
 }
 
 WorkerCore::~WorkerCore() = default;
@@ -167,6 +172,7 @@ void WorkerCore::shutDown() {
     if (loop_.hasJobs()) loop_.progress();
   } while (loop_.hasJobs() || !flights_.empty());
   finished_ = true;
+  loop_.environment().setService([] { return true; });
   tags_.clear();
   routes_.clear();
   callbacks_ = {};

@@ -12,6 +12,11 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
     engine().setHandler(id, this);
   }
   engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
+  loop_.environment().setService([this] {
+    const Rc<NodeCore> self(this);
+    progress();
+    return finished_ || loop_.arm();
+  });
 }
 
 NodeCore::~NodeCore() = default;
@@ -115,6 +120,7 @@ void NodeCore::shutDown() {
   while (loop_.hasJobs()) loop_.progress();
   loop_.flush();
   finished_ = true;
+  loop_.environment().setService([] { return true; });
   askDriverAgain();
 }
 

@@ -1,0 +1,71 @@
+#include "ledger.h"
+
+#include "run.h"
+
+namespace workload {
+
+using namespace errand;
+
+Entry& Ledger::open(std::string kind, size_t fromHost, size_t toHost) {
+  ++open_;
+  Entry& entry = entries_.emplace_back(Entry{entries_.size() + 1, std::move(kind), fromHost, toHost});
+  entry.stalledBefore = run_.stalledTime(fromHost);
+  if (run_.tracing())
+    run_.trace(concat(entry.kind, " ", entry.id, " starts: ", hostName(fromHost), " to ", hostName(toHost)));
+  return entry;
+}
+
+void Ledger::require(bool kept, const Entry& entry, std::string_view breach) {
+  if (kept) return;
+  const bool failed = entry.ending && !*entry.ending;
+  run_.fail(concat(entry.kind, " ", entry.id, " ", breach,
+                   failed ? concat(" [", toString(entry.ending->error().code()), ": ",
+                                   entry.ending->error().message(), "]")
+                          : ""));
+}
+
+void Ledger::ran(Entry& entry, uint64_t boot) {
+  if (run_.tracing()) run_.trace(concat(entry.kind, " ", entry.id, " runs"));
+  require(std::exchange(entry.ranOn, boot) == 0, entry, "ran twice");
+  const bool denied =
+      entry.ending && !*entry.ending && entry.ending->error().delivery() == Delivery::NotDelivered;
+  require(!denied, entry, "ran after its caller was told that it was not delivered");
+}
+
+void Ledger::ended(Entry& entry, const Status& status) {
+  if (run_.tracing())
+    run_.trace(concat(entry.kind, " ", entry.id, " ends: ", status ? "ok" : status.error().message()));
+  run_.mix(entry.id << 8 | (status ? 0 : static_cast<uint64_t>(status.error().code())));
+  if (entry.ending) return require(false, entry, "ended twice");
+  entry.ending = status;
+  --open_;
+  const TimePoint now = run_.simulation().now() - (run_.stalledTime(entry.fromHost) - entry.stalledBefore);
+  if (now > entry.dueBy)
+    require(false, entry, concat("ended ", detail::formatDuration(now - entry.dueBy), " late"));
+  if (status) {
+    run_.cover(concat(entry.kind, ": ok"));
+    return require(!entry.confirmed || entry.ranOn != 0, entry, "succeeded without running");
+  }
+  const Error& error = status.error();
+  run_.cover(concat("error: ", toString(error.code())));
+  run_.cover(concat("delivery: ", toString(error.delivery())));
+  require(error.delivery() != Delivery::NotDelivered || entry.ranOn == 0, entry,
+          "ran, but its caller was told that it was not delivered");
+  require(error.code() != ErrorCode::Protocol, entry, "met a breach of the protocol");
+  require(error.code() != ErrorCode::Disconnected || run_.settings().rough, entry,
+          "lost its connection for no reason");
+}
+
+void Ledger::expectDeathNoticed(size_t fromHost, size_t toHost) {
+  for (Entry& entry : entries_) {
+    if (entry.ending || entry.ranOn == 0 || entry.fromHost != fromHost || entry.toHost != toHost) continue;
+    entry.dueBy = std::min(entry.dueBy, run_.simulation().now() + kTimeToNoticeDeath);
+    run_.cover("a peer fell silent while it was awaited");
+  }
+}
+
+void Ledger::requireAllEnded() {
+  for (const Entry& entry : entries_) require(entry.ending.has_value(), entry, "never ended");
+}
+
+}  // namespace workload

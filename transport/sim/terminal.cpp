@@ -1,0 +1,49 @@
+#include <errand/transport/sim/terminal.h>
+
+#include <errand/transport/base/text.h>
+
+namespace errand::detail::sim {
+
+void Terminal::join(Terminal& one, Terminal& other) {
+  Host& here = one.process().host();
+  Host& there = other.process().host();
+  one.peer_ = share(other);
+  other.peer_ = share(one);
+  one.out_ = other.back_ = std::make_shared<Wire>(Wire{&one.world().route(here, there)});
+  other.out_ = one.back_ = std::make_shared<Wire>(Wire{&one.world().route(there, here)});
+}
+
+void Terminal::breakOff(std::string_view why) {
+  if (!working()) return;
+  note("broken off");
+  status_ = Error(ErrorCode::Disconnected, concat("the connection broke: ", why));
+  notify();
+}
+
+void Terminal::breakPeerOff(std::string_view why, Duration silence) {
+  if (!joined()) return;
+  Action arrive = [peer = peer_, why = std::string(why)] {
+    if (const auto to = peer.lock()) to->breakOff(why);
+  };
+  if (silence == Duration(0)) return world().carry(*out_, std::move(arrive));
+  world().at(after(world().now(), silence), std::move(arrive));
+}
+
+void Terminal::bounce(World& world, Wire& back, std::weak_ptr<Pollable> sender) {
+  world.carry(back, [sender = std::move(sender)] {
+    if (const auto to = sender.lock()) static_cast<Terminal&>(*to).breakOff("reset by the peer");
+  });
+}
+
+bool Terminal::findsNoRoom() {
+  if (choked_ || !world().strikes(Fault::NoRoom, world().faults.noRoom)) return choked_;
+  world().at(world().now() + world().someTime(world().faults.maxDelay), [weak = std::weak_ptr(share(*this))] {
+    if (const auto self = weak.lock()) {
+      self->choked_ = false;
+      self->notify();
+    }
+  });
+  return choked_ = true;
+}
+
+}  // namespace errand::detail::sim
