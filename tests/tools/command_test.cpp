@@ -282,7 +282,9 @@ BOOST_AUTO_TEST_SUITE(bench)
 BOOST_AUTO_TEST_CASE(lines_are_those_that_have_targets) {
   std::string lines = "^";
   for (const char* line : {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
-                           "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s", "tcp bulk_GBps"})
+                           "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s", "tcp bulk_GBps",
+                           "am-shm rtt_p50_us", "am-shm oneway_msgs_per_s", "tag-shm rtt_p50_us",
+                           "tag-shm oneway_msgs_per_s", "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
     lines.append("errand-").append(line).append(" ").append(kAboveZero).append("\n");
   // Each line chooses its own transport.
   const Outcome outcome = run({"errand", "bench", "--lines", "--time", "20ms"}, {"ERRAND_TRANSPORTS=tcp"});

@@ -7,6 +7,7 @@ add_executable(errand_command
   bench.cpp
   bench/lines.cpp
   bench/measure.cpp
+  bench/message_lines.cpp
   bench/rpc_lines.cpp
   bench/server_process.cpp
   bench/workloads.cpp

@@ -14,7 +14,7 @@ using detail::concat;
 
 std::vector<Line> allLines() {
   std::vector<Line> lines;
-  for (const auto group : {rpcLines}) {
+  for (const auto group : {rpcLines, messageLines}) {
     for (const Line& line : group()) lines.push_back(line);
   }
   return lines;

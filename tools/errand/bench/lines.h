@@ -26,6 +26,7 @@ struct Line {
 
 // A group of lines has a file to itself, and a place in `allLines`.
 std::vector<Line> rpcLines();
+std::vector<Line> messageLines();
 
 /// Measures and prints the lines that `only` selects by NAME or NAME:FIGURE, or all if it is empty.
 void printLines(const std::vector<std::string>& only, const Options& options, Duration time);
