@@ -1,6 +1,7 @@
 add_library(errand_protocols
   base/cursor.cpp
   base/outlet.cpp
+  base/trace.cpp
   connection/connection.cpp
   connection/engine.cpp
   connection/frame_dispatch.cpp

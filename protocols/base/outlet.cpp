@@ -20,7 +20,9 @@ Link::Outcome Outlet::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion
   const Link::Outcome outcome =
       blocked_ ? Link::Outcome::NoRoom : link_->sendZcopy(tag, head, body, completion);
   blocked_ = outcome == Link::Outcome::NoRoom;
-  if (!blocked_) ++loop_.counters().framesSent;
+  if (blocked_) return outcome;
+  ++loop_.counters().framesSent;
+  trace_.sent(tag, head, head.size() + body.size());
   return outcome;
 }
 
@@ -28,7 +30,7 @@ bool Outlet::trySend(FrameTag tag, Bytes frame) {
   std::byte* room = claim(frame.size());
   if (room == nullptr) return false;
   copyBytes(room, frame);
-  commit(tag, frame.size());
+  commit(tag, {room, frame.size()});
   return true;
 }
 

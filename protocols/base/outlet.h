@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/protocols/base/credit.h>
-#include <errand/transport/loop.h>
+#include <errand/protocols/base/trace.h>
 
 namespace errand::detail {
 
@@ -9,7 +9,8 @@ namespace errand::detail {
 /// passes them: that is what keeps a refusal ahead of the ack that covers it.
 class Outlet : Immovable {
  public:
-  explicit Outlet(Loop& loop) : loop_(loop), receipts_(loop.options().creditBytes) {}
+  Outlet(Loop& loop, const std::string& peerName)
+      : loop_(loop), trace_(loop, peerName), receipts_(loop.options().creditBytes) {}
 
   void open(Link& link);
   void close();
@@ -19,6 +20,7 @@ class Outlet : Immovable {
   Link& link() const { return *link_; }
   bool isOpen() const { return link_ != nullptr; }
   bool blocked() const { return blocked_; }
+  const FrameTrace& trace() const { return trace_; }
   Receipts& receipts() { return receipts_; }
   const Receipts& receipts() const { return receipts_; }
 
@@ -27,9 +29,11 @@ class Outlet : Immovable {
     blocked_ = room == nullptr;
     return room;
   }
-  void commit(FrameTag tag, size_t sizeBytes) {
+  /// `frame` is the room that was claimed.
+  void commit(FrameTag tag, Bytes frame) {
     ++loop_.counters().framesSent;
-    link_->commit(tag, sizeBytes);
+    trace_.sent(tag, frame, frame.size());
+    link_->commit(tag, frame.size());
   }
   Link::Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion);
 
@@ -55,6 +59,7 @@ class Outlet : Immovable {
   void sendAck();
 
   Loop& loop_;
+  const FrameTrace trace_;
   Link* link_ = nullptr;
   bool blocked_ = true;
   bool pingOwed_ = false;

@@ -18,15 +18,15 @@ Connection::Connection(Engine& engine, std::string peerName, bool dialled)
     : engine_(&engine),
       loop_(engine.loop()),
       dialled_(dialled),
-      outlet_(loop_),
+      peerName_(std::move(peerName)),
+      outlet_(loop_, peerName_),
       outbox_(outlet_, *this),
-      inbox_(outlet_, *this, *this, engine.handlers()),
-      peerName_(std::move(peerName)) {}
+      inbox_(outlet_, *this, *this, engine.handlers()) {}
 
 Connection::~Connection() = default;
 
 Handshake& Connection::startHandshake() {
-  handshake_ = std::make_unique<Handshake>(*engine_, [this](Result<Agreement> agreement) {
+  handshake_ = std::make_unique<Handshake>(*engine_, outlet_.trace(), [this](Result<Agreement> agreement) {
     if (!agreement) return fail(agreement.error());
     open(*std::move(agreement));
   });

@@ -112,6 +112,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   const bool dialled_;
   int silentBeats_ = 0;
   Observer* observer_ = nullptr;
+  const std::string peerName_;
   Outlet outlet_;
   Outbox outbox_;
   Inbox inbox_;
@@ -119,7 +120,6 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   Calling<Timer, Connection, &Connection::onGraceOver> grace_{*this};
   Calling<Job, Connection, &Connection::sayGoodbyeIfQuiet> goodbyeJob_{*this};
 
-  const std::string peerName_;
   std::unique_ptr<Handshake> handshake_;
   Agreement agreement_;
   Lifeline lifeline_{*this};

@@ -9,6 +9,7 @@ using wire::Kind;
 void Connection::onFrame(FrameTag tag, Bytes frame) {
   heard_ = true;
   ++loop_.counters().framesReceived;
+  outlet_.trace().received(tag, frame, frame.size());
   ByteReader reader(frame);
   if (wire::kindOf(tag) != Kind::Message) [[unlikely]] {
     if (!onOtherFrame(tag, reader)) onViolation(tag);
@@ -88,7 +89,10 @@ MutableBytes Connection::destinationOf(Bytes head, size_t offset) {
 
 void Connection::onChunk(Bytes head, size_t offset, Bytes piece) {
   heard_ = true;
-  if (offset == 0) ++loop_.counters().framesReceived;
+  if (offset == 0) {
+    ++loop_.counters().framesReceived;
+    outlet_.trace().received(kChunkBit, head, head.size() + piece.size());
+  }
   if (!inbox_.onChunk(ByteReader(head).read<wire::ChunkHead>(), offset, piece)) onViolation(kChunkBit);
 }
 

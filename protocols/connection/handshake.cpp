@@ -60,6 +60,7 @@ struct Handshake::Fields {
 };
 
 void Handshake::Sink::onFrame(FrameTag tag, Bytes frame) {
+  handshake_.trace_.received(tag, frame, frame.size());
   if (candidate_) return handshake_.onCandidateFrame(wire::kindOf(tag), frame);
   handshake_.onStreamFrame(wire::kindOf(tag), frame);
 }
@@ -76,8 +77,8 @@ void Handshake::Sink::onLinkFailed(const Error& error) {
   if (handshake_.awaiting_ != Awaiting::Nothing) handshake_.fail(error.withContext("in the handshake"));
 }
 
-Handshake::Handshake(Engine& engine, Callback callback)
-    : engine_(engine), loop_(engine.loop()), callback_(std::move(callback)) {
+Handshake::Handshake(Engine& engine, const FrameTrace& trace, Callback callback)
+    : engine_(engine), loop_(engine.loop()), trace_(trace), callback_(std::move(callback)) {
   loop_.startTimer(*this, loop_.options().connectTimeout);
 }
 
@@ -142,7 +143,7 @@ void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t want
   PeerFacts facts = engine_.facts();
   facts.wantedIncarnation = wantedIncarnation;
   facts.encode(frame);
-  agreement_.stream->send(wire::tagOf(kind), frame);
+  send(*agreement_.stream, kind, frame);
 }
 
 Status Handshake::readGreeting(Bytes frame) {
@@ -257,15 +258,21 @@ void Handshake::passOver(const std::string& transport, std::string_view reason) 
   all += concat(all.empty() ? "" : "; ", transport, ": ", reason);
 }
 
+bool Handshake::send(Link& link, Kind kind, Bytes frame) {
+  if (!link.send(wire::tagOf(kind), frame)) return false;
+  trace_.sent(wire::tagOf(kind), frame, frame.size());
+  return true;
+}
+
 // A new stream always has room for these few frames, unless it has failed, which it reports.
 void Handshake::sendOnStream(Kind kind, const Fields& fields) {
-  agreement_.stream->send(wire::tagOf(kind), fields.encode());
+  send(*agreement_.stream, kind, fields.encode());
 }
 
 void Handshake::sendOnCandidate(Kind kind) {
   const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : ""};
   unsent_ = kind;
-  if (!agreement_.upgrade->send(wire::tagOf(kind), fields.encode())) return;
+  if (!send(*agreement_.upgrade, kind, fields.encode())) return;
   unsent_.reset();
   if (kind == Kind::Select) succeed();
 }

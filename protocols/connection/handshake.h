@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/protocols/base/trace.h>
 #include <errand/protocols/base/wire.h>
 #include <errand/protocols/connection/peer_facts.h>
 #include <errand/transport/loop.h>
@@ -28,7 +29,7 @@ class Handshake final : Timer, Immovable {
   /// Called once, from the loop. It must not destroy the handshake within the call.
   using Callback = std::function<void(Result<Agreement>)>;
 
-  Handshake(Engine& engine, Callback callback);
+  Handshake(Engine& engine, const FrameTrace& trace, Callback callback);
   ~Handshake() { abandon(); }
 
   void dial(const Address& address, uint64_t wantedIncarnation);
@@ -71,6 +72,7 @@ class Handshake final : Timer, Immovable {
   void dropCandidate();
   void onCandidateFailed(const Error& error);
   void passOver(const std::string& transport, std::string_view reason);
+  bool send(Link& link, wire::Kind kind, Bytes frame);
   void sendOnStream(wire::Kind kind, const Fields& fields);
   void sendOnCandidate(wire::Kind kind);
   void onProbeTimeout();
@@ -81,6 +83,7 @@ class Handshake final : Timer, Immovable {
 
   Engine& engine_;
   Loop& loop_;
+  const FrameTrace& trace_;
   Callback callback_;
   Awaiting awaiting_ = Awaiting::Stream;
   LinkRequest request_{};

@@ -89,7 +89,7 @@ class Outbox final : Contender, Immovable {
     out.write(prefix);
     out.putPadded(header);
     if (!fill(out.at())) return false;
-    outlet_.commit(tag, frameBytes);
+    outlet_.commit(tag, {room, frameBytes});
     outlet_.receipts().sent(prefix.creditUnits);
     credit_.take(cost);
     ++sent_;

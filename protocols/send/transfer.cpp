@@ -93,7 +93,7 @@ Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& c
     send_.status_ = std::move(status);
     return Written::PackingFailed;
   }
-  outlet_.commit(tag, head.size() + sizeBytes);
+  outlet_.commit(tag, {room, head.size() + sizeBytes});
   return Written::Yes;
 }
 

@@ -191,6 +191,7 @@ constexpr Option kOptions[] = {
     {"rdmaReceiveBuffers", Number{&Options::rdmaReceiveBuffers, 32, kMiB}},
     {"rdmaServiceLevel", Number{&Options::rdmaServiceLevel, 0, 15}},
     {"rdmaTrafficClass", Number{&Options::rdmaTrafficClass, 0, 255}},
+    {"traceFrames", Switch{&Options::traceFrames}},
 };
 
 }  // namespace

@@ -98,6 +98,8 @@ struct Options {
   uint64_t rdmaServiceLevel = 0;
   uint64_t rdmaTrafficClass = 0;
 
+  /// Gives `log` a Debug line for every frame, decoded.
+  bool traceFrames = false;
   /// Whether ERRAND_* variables override the fields above.
   bool readEnvironment = true;
   /// Receives diagnostics, on the node's thread. Without it nothing is printed.
