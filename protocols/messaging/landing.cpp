@@ -60,8 +60,11 @@ void Landing::cancel(const Error& why, Urgency urgency) {
 
 void Landing::onParcelProgress(uint64_t offset, uint64_t sizeBytes) {
   if (!extras_ || !extras_->onFragment) return;
+  // A worker that has gone has no loop to wait for, and no connection that user code could disturb.
+  if (flight_.home().finished())
+    return flight_.home().guarded([&] { extras_->onFragment(offset, sizeBytes); });
   extras_->fragments.emplace_back(offset, sizeBytes);
-  if (!flight_.home().finished()) flight_.home().loop().post(extras_->job);
+  flight_.home().loop().post(extras_->job);
 }
 
 void Landing::onParcelEnded(const Status& status) {

@@ -1,2 +1,3 @@
 add_subdirectory(hello)
 add_subdirectory(kv)
+add_subdirectory(shout)

@@ -8,7 +8,9 @@ add_executable(errand_conformance
   worker_rig.cpp
   active_messages_test.cpp
   calls_test.cpp
+  datatypes_test.cpp
   tags_test.cpp
+  workers_test.cpp
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent)
 target_compile_options(errand_conformance PRIVATE -O0) # It spends longer compiling than running.

@@ -6,8 +6,8 @@ target_compile_definitions(errand_tools_test PRIVATE BOOST_TEST_DYN_LINK
   BIN_DIR="$<TARGET_FILE_DIR:errand_command>" SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(errand_tools_test PRIVATE -O0) # It spends longer compiling than running.
 target_link_libraries(errand_tools_test PRIVATE Boost::unit_test_framework errand_echo_idl kv_idl)
-add_dependencies(errand_tools_test errand_command hello_client hello_server kv_client kv_server)
+add_dependencies(errand_tools_test errand_command hello_client hello_server kv_client kv_server shout)
 
-foreach(suite usage serve ping info bench hello kv_store)
+foreach(suite usage serve ping info bench hello kv_store shout)
   add_test(NAME tools_${suite} COMMAND errand_tools_test --run_test=${suite})
 endforeach()

@@ -82,6 +82,22 @@ BOOST_AUTO_TEST_CASE(is_under_60_lines) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
+BOOST_AUTO_TEST_SUITE(shout)
+
+BOOST_AUTO_TEST_CASE(words_of_any_length_come_back_in_capitals_and_in_order) {
+  Program server({"shout", "127.0.0.1:0"});
+  const Outcome outcome = run({"shout", server.address(), std::string(100'000, 'a'), "", "b2"});
+  BOOST_TEST(outcome.status == 0, outcome.err);
+  BOOST_TEST((outcome.out == std::string(100'000, 'A') + "\n\nB2\n"));
+}
+
+BOOST_AUTO_TEST_CASE(failures_are_explained) {
+  BOOST_TEST(run({"shout"}).is(2, "usage"));
+  BOOST_TEST(run({"shout", "nowhere"}).is(1, "bad address \"nowhere\""));
+  BOOST_TEST(run({"shout", "unix:" BIN_DIR "/no-such-socket", "a"}).is(1, "message to .* not delivered"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
 BOOST_AUTO_TEST_SUITE(kv_store)
 
 BOOST_AUTO_TEST_CASE(the_demo_shows_transport_speed_and_protocol) {

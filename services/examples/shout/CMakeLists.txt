@@ -1,0 +1,2 @@
+add_executable(shout shout.cpp)
+target_link_libraries(shout PRIVATE Errand::protocols)
