@@ -98,8 +98,9 @@ class [[nodiscard]] Future {
   }
 
   detail::Rc<detail::Home> home_;
-  detail::Rc<detail::ValueFlight<T>> flight_;  // Null if it finished at once.
+  // It lies between the pointers so that no move reads both with one load, which would wait for their stores.
   std::optional<detail::Stored<T>> value_;
+  detail::Rc<detail::ValueFlight<T>> flight_;  // Null if it finished at once.
 };
 
 namespace detail {

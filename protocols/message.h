@@ -50,7 +50,7 @@ class Message {
   void view(Callback callback) {
     if (state_ == State::InPlace) [[likely]] {
       state_ = State::Decided;
-      callback(Result<Bytes>(inPlace_));
+      callback(Result<Bytes>(std::in_place, inPlace_, sizeBytes_));
       return;
     }
     keep().then([callback = std::move(callback)](const Result<Buffer>& kept) mutable {
@@ -76,8 +76,8 @@ class Message {
   void drop();
 
   Endpoint endpoint_;
+  const std::byte* inPlace_ = nullptr;
   Bytes header_;
-  Bytes inPlace_;
   uint64_t sizeBytes_ = 0;
   uint64_t tag_ = 0;
   // The first while a handler has it on loan, and the second after that.

@@ -92,7 +92,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   void onChunk(Bytes head, size_t offset, Bytes piece) override;
   void onRoom() override { outbox_.onRoom(); }
   void onLinkFailed(const Error& error) override { fail(error); }
-  bool onOtherFrame(FrameTag tag, ByteReader reader);
+  bool onOtherFrame(FrameTag tag, Bytes frame);
   bool onNotice(wire::Kind kind, const wire::Notice& notice, const Status& status);
   void onViolation(FrameTag tag);
 

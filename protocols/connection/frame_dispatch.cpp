@@ -10,11 +10,11 @@ void Connection::onFrame(FrameTag tag, Bytes frame) {
   heard_ = true;
   ++loop_.counters().framesReceived;
   outlet_.trace().received(tag, frame, frame.size());
-  ByteReader reader(frame);
   if (wire::kindOf(tag) != Kind::Message) [[unlikely]] {
-    if (!onOtherFrame(tag, reader)) onViolation(tag);
+    if (!onOtherFrame(tag, frame)) onViolation(tag);
     return;
   }
+  ByteReader reader(frame);
   const auto prefix = reader.read<wire::Prefix>();
   if (!reader.ok() || !outbox_.onReceipts(prefix.decided, prefix.creditUnits)) [[unlikely]]
     return onViolation(tag);
@@ -22,13 +22,14 @@ void Connection::onFrame(FrameTag tag, Bytes frame) {
   if (saidGoodbye_) [[unlikely]]
     return;
   dispatching_ = true;
-  const bool sound = inbox_.onMessage(*this, tag, prefix.headerBytes, reader, frame.size());
+  const bool sound = inbox_.onMessage(*this, tag, prefix.headerBytes, reader.rest());
   dispatching_ = false;
   if (!sound) [[unlikely]]
     onViolation(tag);
 }
 
-bool Connection::onOtherFrame(FrameTag tag, ByteReader reader) {
+bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
+  ByteReader reader(frame);
   switch (const Kind kind = wire::kindOf(tag)) {
     case Kind::Fragment:
       return saidGoodbye_ || inbox_.onFragment(reader.rest());

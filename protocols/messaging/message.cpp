@@ -41,7 +41,7 @@ void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worke
   Message message;
   message.endpoint_ = peer.endpoint();
   message.header_ = peer.core().copyHeader(header);
-  message.inPlace_ = arrival.payload();
+  message.inPlace_ = arrival.payload().data();
   message.sizeBytes_ = arrival.payloadBytes;
   message.arrival_ = &arrival;
   message.state_ = arrival.isWhole() ? Message::State::InPlace : Message::State::Undecided;

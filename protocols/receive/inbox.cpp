@@ -3,6 +3,15 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
+namespace {
+
+[[gnu::cold, gnu::noinline]] void turnAway(Arrival& arrival, uint64_t largestBytes, uint64_t limitBytes) {
+  arrival.refuse(largestBytes > limitBytes
+                     ? tooLarge(largestBytes, "the peer's maxBulkBytes", limitBytes)
+                     : Error(ErrorCode::Unimplemented, "the peer has no handler for this kind of message"));
+}
+
+}  // namespace
 
 uint64_t Arrival::number() const { return inbox_.arriving(); }
 
@@ -27,24 +36,26 @@ void Inbox::forEachParcel(uint64_t first, uint64_t last, Visit visit) {
   }
 }
 
-bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, ByteReader reader,
-                      size_t frameBytes) {
+bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body) {
   // The sender gave up the last message part of the way through.
   if (assembling_ != nullptr) [[unlikely]]
     std::exchange(assembling_, nullptr)->onWithdrawn();
 
+  const size_t paddedBytes = roundUp(headerBytes, 8);
+  if (headerBytes > wire::kMaxHeaderBytes || paddedBytes > body.size()) [[unlikely]]
+    return false;
   Arrival arrival(*this, connection, tag);
-  arrival.header = reader.takePadded(headerBytes);
+  arrival.header = body.first(headerBytes);
   size_t tickets = 0;
   if ((tag & wire::kExtended) == 0) [[likely]] {
-    arrival.eager_ = reader.rest();
-    arrival.payloadBytes = arrival.eager_.size();
-  } else if (!readExtent(arrival, reader, tickets)) {
+    arrival.eager_ = body.subspan(paddedBytes);
+    arrival.payloadBytes = body.size() - paddedBytes;
+  } else if (!readExtent(arrival, body.subspan(paddedBytes), tickets)) {
     return false;
   }
-  uint32_t credit = wire::creditCost(frameBytes, tickets);
+  uint32_t credit = wire::creditCost(sizeof(wire::Prefix) + body.size(), tickets);
   Receipts& receipts = outlet_.receipts();
-  if (!reader.ok() || headerBytes > wire::kMaxHeaderBytes || !receipts.charge(credit)) [[unlikely]]
+  if (!receipts.charge(credit)) [[unlikely]]
     return false;
 
   callHandler(arrival);
@@ -57,16 +68,13 @@ bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, 
   return true;
 }
 
-void Inbox::callHandler(Arrival& arrival) {
+[[gnu::always_inline]] inline void Inbox::callHandler(Arrival& arrival) {
   const uint64_t limit = outlet_.loop().options().maxBulkBytes;
   uint64_t largest = arrival.payloadBytes;
   for (const auto& attachment : arrival.attachments_) largest = std::max(largest, attachment->size());
-  if (largest > limit) [[unlikely]]
-    return arrival.refuse(tooLarge(largest, "the peer's maxBulkBytes", limit));
-  if (arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr) [[unlikely]] {
-    return arrival.refuse(
-        Error(ErrorCode::Unimplemented, "the peer has no handler for this kind of message"));
-  }
+  if (largest > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
+      [[unlikely]]
+    return turnAway(arrival, largest, limit);
   handlers_[arrival.handler]->onMessage(arrival);
 }
 
@@ -87,7 +95,8 @@ void Inbox::finishParcels(Arrival& arrival, uint32_t& credit) {
   if (arrival.sync) outlet_.sendNotice(wire::Kind::Hold, arriving());
 }
 
-bool Inbox::readExtent(Arrival& arrival, ByteReader& reader, size_t& tickets) {
+bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
+  ByteReader reader(rest);
   const auto extent = reader.read<wire::Extent>();
   if (extent.attachments > wire::kMaxAttachments) return false;
   arrival.payloadBytes = extent.payloadBytes;
@@ -106,7 +115,7 @@ bool Inbox::readExtent(Arrival& arrival, ByteReader& reader, size_t& tickets) {
   arrival.eager_ = reader.rest();
   // An empty payload is whole however it was sent, and so is taken in place.
   if (arrival.payload_ && extent.payloadBytes == 0) std::exchange(arrival.payload_, nullptr)->end({});
-  return arrival.eager_.size() <= (arrival.payload_ ? 0 : extent.payloadBytes);
+  return reader.ok() && arrival.eager_.size() <= (arrival.payload_ ? 0 : extent.payloadBytes);
 }
 
 std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {

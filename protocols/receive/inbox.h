@@ -17,9 +17,8 @@ class Inbox : Immovable {
       : outlet_(outlet), control_(control), owner_(owner), handlers_(handlers) {}
 
   // Frames from the peer. False means that it broke the protocol.
-  /// `reader` is just past the prefix of a frame of `frameBytes`.
-  [[nodiscard]] bool onMessage(Connection& connection, FrameTag tag, size_t headerBytes, ByteReader reader,
-                               size_t frameBytes);
+  /// `body` is all that follows the prefix.
+  [[nodiscard]] bool onMessage(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body);
   [[nodiscard]] bool onFragment(Bytes frame);
   MutableBytes destinationOf(const wire::ChunkHead& head, size_t offset) const;
   [[nodiscard]] bool onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece);
@@ -37,11 +36,11 @@ class Inbox : Immovable {
   friend class Parcel;
   using Key = std::pair<uint64_t, uint32_t>;
 
-  bool readExtent(Arrival& arrival, ByteReader& reader, size_t& tickets);
+  bool readExtent(Arrival& arrival, Bytes rest, size_t& tickets);
   std::unique_ptr<Parcel> readTicket(ByteReader& reader, uint32_t part);
   std::unique_ptr<Parcel> makeParcel(uint32_t part, uint64_t sizeBytes);
   std::unique_ptr<Parcel> makeEagerPayload(const Arrival& arrival);
-  void callHandler(Arrival& arrival);
+  inline void callHandler(Arrival& arrival);
   void finishParcels(Arrival& arrival, uint32_t& credit);
   template <class Visit>
   void forEachParcel(uint64_t first, uint64_t last, Visit visit);

@@ -33,7 +33,7 @@ class Outbox final : Contender, Immovable {
   void close(const Error& error, bool peerSaidGoodbye);
 
   /// Sends a small message, with no verdict, if that can be done at once.
-  bool trySend(uint16_t handler, Bytes header, Bytes payload) {
+  [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload) {
     return queue_.empty() && payload.size() < thresholds_.plainBytes &&
            header.size() <= wire::kMaxHeaderBytes &&
            writePlain(wire::messageTag(handler), header, payload.size(), [&](std::byte* to) {
@@ -78,7 +78,7 @@ class Outbox final : Contender, Immovable {
   }
 
   template <class Fill>
-  bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
+  [[gnu::always_inline]] bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
     const size_t frameBytes = plainFrameBytes(header, payloadBytes);
     const uint32_t cost = wire::creditCost(frameBytes);
     if (frameBytes > thresholds_.maxFrameBytes || !credit_.covers(cost)) return false;

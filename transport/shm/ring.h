@@ -68,12 +68,28 @@ class RingWriter : public RingGeometry {
     }
     wordAt(head_).store(uint64_t{tag} << 32 | stampAt(head_) | sizeBytes, std::memory_order_release);
     head_ = next;
+    // Takes the lines of the records to come out of the reader's cache while nobody waits for them.
+    if (next + kWriteAheadBytes + 2 * kLineBytes <= limit_) {
+      prefetchToWrite(at(next + kWriteAheadBytes));
+      prefetchToWrite(at(next + kWriteAheadBytes + kLineBytes));
+    }
   }
 
   /// Whether the reader has made room since a claim failed.
   bool roomGrew() const { return consumed_->load(std::memory_order_acquire) + capacity_ != limit_; }
 
  private:
+  static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
+
+  static void prefetchToWrite(const std::byte* line) {
+#if defined(__x86_64__)
+    // The builtin asks only to read, unless the whole build targets a newer CPU.
+    __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+  }
+
   bool reach(uint64_t position) {
     if (position > limit_) [[unlikely]]
       limit_ = consumed_->load(std::memory_order_acquire) + capacity_;
@@ -109,7 +125,10 @@ class RingReader : public RingGeometry {
       return Found::Corruption;
     tag = static_cast<FrameTag>(header >> 32);
     frame = {at(tail_) + kHeaderBytes, sizeBytes};
+    // The frame's second line and the next header travel while the first is handled.
+    __builtin_prefetch(at(tail_ + kLineBytes));
     tail_ += recordBytes(sizeBytes);
+    __builtin_prefetch(at(tail_));
     return Found::Frame;
   }
 
