@@ -107,6 +107,8 @@ void Connection::sayGoodbyeIfQuiet() {
 // The peer answers by closing. Waiting for that keeps a reset from destroying what it has not yet read.
 void Connection::sayGoodbye(const Error& why) {
   if (std::exchange(saidGoodbye_, true)) return;
+  // A message that a handler has at this moment is neither known to be lost nor yet admitted.
+  if (dispatching_) outlet_.sendNotice(wire::Kind::Hold, outlet_.receipts().decided() + 1);
   outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
 }
 

@@ -314,6 +314,14 @@ BOOST_AUTO_TEST_CASE(a_handler_can_abort_its_endpoint_and_still_decide) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_message_whose_handler_aborts_is_not_reported_as_accepted) {
+  receiver->onMessage(0, [](Message& message) {
+    message.endpoint().abort();
+    message.refuse(Error(ErrorCode::Failed, "too late to say"));
+  });
+  BOOST_TEST(failed(finish(out.send(0, {}, {}, {.sync = true})), ErrorCode::Disconnected, Delivery::Unknown));
+}
+
 BOOST_AUTO_TEST_CASE(a_forked_child_is_harmless) {
   const ByteList data = pattern(kMiB, 1);
   Future<> sent = out.push({}, data);
