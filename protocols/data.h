@@ -29,6 +29,10 @@ class Unpacker {
 namespace detail {
 template <class Span, class Streamer>
 class Cursor;
+
+template <class Range, class Span>
+concept BorrowedAs = std::ranges::borrowed_range<Range> &&
+    (std::is_convertible_v<Range, Span> || std::is_convertible_v<Range, std::span<const Span>>);
 }  // namespace detail
 
 /// One span, a list of spans, or a callback. It owns nothing: all that it names must outlast the operation.
@@ -42,9 +46,8 @@ class Layout {
     for (const Span& piece : pieces) sizeBytes_ += piece.size();
   }
   /// Any container or span that converts to one of the above, unless it is a temporary that owns its items.
-  template <std::ranges::borrowed_range Range>
-  requires std::is_convertible_v<Range, Span> || std::is_convertible_v<Range, std::span<const Span>> Layout(
-      Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a Layout is no range.
+  template <detail::BorrowedAs<Span> Range>
+  Layout(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a Layout is no range.
       : Layout(std::conditional_t<std::is_convertible_v<Range, Span>, Span, std::span<const Span>>(range)) {}
   Layout(Streamer& streamer, uint64_t sizeBytes)
       : data_(&streamer), sizeBytes_(sizeBytes), kind_(Kind::Streamed) {}
