@@ -24,6 +24,7 @@ inline constexpr Protocol kProtocols[] = {
     {"borrowed in place", &errand::Counters::bytesBorrowed},
     {"mapped read", &errand::Counters::bytesMapped},
     {"process_vm_readv", &errand::Counters::bytesProcessRead},
+    {"RDMA read", &errand::Counters::bytesRdmaRead},
     {"direct socket read", &errand::Counters::bytesPlaced},
     {"staged copy", &errand::Counters::bytesStaged},
 };

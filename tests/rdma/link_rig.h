@@ -1,0 +1,54 @@
+// Two ends of one link of the transport under test, with no protocol above them.
+#pragma once
+
+#include <errand/transport/loop.h>
+#include <errand/transport/transports.h>
+
+#include <conformance/rig.h>
+
+namespace errand::test {
+
+struct Ending final : detail::Completion {
+  void onComplete(const Status& status) override { statuses.push_back(status); }
+  std::vector<Status> statuses;
+};
+
+struct LinkEnd final : detail::LinkSink {
+  explicit LinkEnd(const Options& options);
+
+  void onFrame(detail::FrameTag tag, Bytes frame) override;
+  MutableBytes destinationOf(Bytes, size_t) override { return {}; }
+  void onChunk(Bytes, size_t, Bytes) override { BOOST_ERROR("no chunk was sent"); }
+  void onRoom() override { ++rooms; }
+  void onLinkFailed(const Error& error) override;
+
+  detail::Loop loop;
+  detail::Transports transports;
+  std::unique_ptr<detail::Link> link;
+  std::vector<std::pair<detail::FrameTag, detail::ByteVector>> frames;
+  size_t rooms = 0;
+  Status failure;
+};
+
+struct LinkRig {
+  /// Creates both links, and connects them. `alter` sees the far end's address on its way to the near one.
+  void connect(const std::function<void(detail::ByteVector&)>& alter = nullptr);
+  /// Runs both loops, or only one.
+  void until(const std::function<bool()>& condition, LinkEnd* only = nullptr, Where where = {});
+  /// The one status with which the operation ends.
+  Status finish(Ending& ending, Where where = {});
+
+  Status read(const detail::RemoteKey& key, uint64_t offset, MutableBytes into, Where where = {});
+  Status write(const detail::RemoteKey& key, uint64_t offset, Bytes from, Where where = {});
+  Result<uint64_t> update(const detail::RemoteKey& key, uint64_t offset, const detail::AtomicUpdate& update,
+                          Where where = {});
+
+  LinkEnd near{testOptions()};
+  LinkEnd far{testOptions()};
+};
+
+struct LinkPair : LinkRig {
+  void setup() { connect(); }
+};
+
+}  // namespace errand::test
