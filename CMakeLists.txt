@@ -4,6 +4,7 @@ project(Errand VERSION 0.1.0 LANGUAGES CXX)
 option(ERRAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_RDMA "Build the RDMA transports, which need libibverbs" ON)
+option(ERRAND_TLS "Build TLS, which needs OpenSSL 3" ON)
 option(ERRAND_WERROR "Treat warnings in Errand's own code as errors" OFF)
 set(ERRAND_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 

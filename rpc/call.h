@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/bulk.h>
+#include <errand/transport/base/security.h>
 
 #include <string>
 
@@ -26,6 +27,8 @@ class AnyCall {
   bool cancelled() const;
   /// The address of the node that called.
   const std::string& peer() const;
+  /// What that node proved when it connected.
+  const PeerIdentity& identity() const;
 
   /// The data of an `Errand.Bulk` field of the parameters. Fetch it before the handler ends.
   template <class B = Bulk>

@@ -54,6 +54,10 @@ class Node : detail::Immovable {
   /// 0.
   std::string listen(std::string_view address);
 
+  /// Replaces the TLS credentials for the connections to come, and leaves those that are open. If it fails,
+  /// nothing has changed. `setCredentials(options().tls)` reads the same files again.
+  Status setCredentials(const Credentials& credentials);
+
   /// A reference to `ADDRESS/name`, usable at once: calls queue while it connects. After a connection is
   /// lost, the next call makes another.
   template <class Interface>

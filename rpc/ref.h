@@ -14,6 +14,7 @@ struct ConnectionInfo {
   std::string transport;
   /// Why no better transport is in use, and any fallback within this one. Often empty.
   std::string reason;
+  PeerIdentity identity{};
 };
 
 template <class Interface>

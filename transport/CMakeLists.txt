@@ -56,3 +56,5 @@ if(ERRAND_RDMA)
   target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_VERBS)
 endif()
 add_subdirectory(sim)
+
+add_subdirectory(tls)

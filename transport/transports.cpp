@@ -8,6 +8,13 @@
 #include <algorithm>
 
 namespace errand::detail {
+namespace {
+
+bool isWithheld(std::string_view name, const Options& options) {
+  return isRdmaTransport(name) && !options.tls.empty() && lowerCase(trim(options.transports)) == "auto";
+}
+
+}  // namespace
 
 Transports::Transports(Loop& loop)
     : loop_(loop), streams_(std::make_unique<StreamHub>(loop)), upgrades_(loop.environment().start(loop)) {
@@ -15,6 +22,10 @@ Transports::Transports(Loop& loop)
     const auto named = [&](const auto& transport) { return transport->name() == name; };
     const bool present =
         name == kStreamTransportName || std::any_of(upgrades_.begin(), upgrades_.end(), named);
+    if (present && isWithheld(name, loop.options())) {
+      withheld_.push_back(std::move(name));
+      continue;
+    }
     if (present && std::count(enabled_.begin(), enabled_.end(), name) == 0)
       enabled_.push_back(std::move(name));
   }
@@ -51,6 +62,8 @@ std::vector<TransportInfo> Transports::describe() const {
       return Error(ErrorCode::Failed,
                    concat("left out by the transports option (", loop_.options().transports, ")"));
     }
+    if (std::count(withheld_.begin(), withheld_.end(), name) != 0)
+      return Error(ErrorCode::PermissionDenied, std::string(kWhyWithheld));
     if (name == kStreamTransportName) return std::string("IPv4, IPv6 and Unix sockets");
     if (Transport* transport = find(name)) return transport->probe();
     return Error(ErrorCode::Unimplemented, "not in this build");

@@ -26,6 +26,11 @@ class Transports : Immovable {
 
   /// The names that the options allow and this build has, best first.
   const std::vector<std::string>& enabled() const { return enabled_; }
+  /// The names that "auto" would have enabled but for TLS.
+  const std::vector<std::string>& withheld() const { return withheld_; }
+  static constexpr std::string_view kWhyWithheld =
+      "left out because TLS is on and RDMA is not encrypted (name it in transports on both sides to allow "
+      "it)";
   /// An enabled transport other than the stream, or null.
   Transport* find(std::string_view name) const;
 
@@ -42,6 +47,7 @@ class Transports : Immovable {
   std::unique_ptr<StreamHub> streams_;
   std::vector<std::unique_ptr<Transport>> upgrades_;
   std::vector<std::string> enabled_;
+  std::vector<std::string> withheld_;
 };
 
 }  // namespace errand::detail

@@ -73,6 +73,7 @@ enum Field : uint16_t {
   kLinkAddress = 12,
   kErrorCode = 13,
   kReason = 14,
+  kProof = 15,
 };
 
 /// Starts a Message. The header follows, padded to 8 bytes.

@@ -34,6 +34,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   const std::string& peerName() const { return peerName_; }
   /// These are empty until it is open.
   const PeerFacts& peer() const { return agreement_.peer; }
+  const PeerIdentity& identity() const { return agreement_.identity; }
   const std::string& transport() const { return agreement_.transport; }
   /// Why no better transport is in use, and any fallback within this one.
   std::string transportReason() const;

@@ -1,15 +1,33 @@
 #include <errand/protocols/connection/engine.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/tls/tls.h>
 
 namespace errand::detail {
 
 Engine::Engine(const Options& options, std::unique_ptr<Environment> environment)
     : loop_(options.effective().value(), std::move(environment)),
       transports_(loop_),
-      facts_(PeerFacts::of(loop_.options(), loop_.environment().random() | 1, transports_.enabled())) {}
+      facts_(PeerFacts::of(loop_.options(), loop_.environment().random() | 1, transports_.enabled())) {
+  if (loop_.options().tls.empty()) return;
+  tls_ = Tls::load(loop_.options().tls).value();
+  // It may yet be replaced, or come into its time.
+  if (Status status = tls_->checkDates(); !status) loop_.log(LogLevel::Warning, status.error().message());
+}
 
 Engine::~Engine() = default;
+
+Status Engine::setCredentials(const Credentials& credentials) {
+  if (!tls_ || credentials.empty()) {
+    return Error(ErrorCode::InvalidArgument, concat("TLS cannot be turned ", tls_ ? "off" : "on",
+                                                    " in a running node; see Options::tls"));
+  }
+  auto loaded = Tls::load(credentials);
+  if (!loaded) return loaded.error();
+  if (Status status = (*loaded)->checkDates(); !status) return status;
+  tls_ = *std::move(loaded);
+  return {};
+}
 
 void Engine::setHandler(uint16_t id, MessageHandler* handler) {
   if (id >= handlers_.size()) handlers_.resize(id + 1);
@@ -84,6 +102,7 @@ Rc<Connection> Engine::connectToSelf() {
   Agreement agreement;
   agreement.upgrade = transports_.linkToSelf();
   agreement.peer = facts_;
+  agreement.identity.proof = PeerIdentity::Proof::SameNode;
   agreement.version = wire::kNewestVersion;
   agreement.transport = "local";
   connection->open(std::move(agreement));

@@ -4,6 +4,8 @@
 
 namespace errand::detail {
 
+class Tls;
+
 /// The messaging stack of one thread: its loop, transports, listeners and connections. Connections keep it
 /// alive, so its owner must call `shutDown` before letting go.
 class Engine final : public Counted {
@@ -14,6 +16,11 @@ class Engine final : public Counted {
   Loop& loop() { return loop_; }
   Transports& transports() { return transports_; }
   const PeerFacts& facts() const { return facts_; }
+
+  /// Null if there is no TLS.
+  Tls* tls() const { return tls_.get(); }
+  /// For handshakes that start from now on. If it fails, nothing has changed.
+  Status setCredentials(const Credentials& credentials);
 
   /// Null removes the handler.
   void setHandler(uint16_t id, MessageHandler* handler);
@@ -59,6 +66,7 @@ class Engine final : public Counted {
   Loop loop_;
   Transports transports_;
   const PeerFacts facts_;
+  std::shared_ptr<Tls> tls_;
   Inbox::Handlers handlers_;
   std::vector<std::unique_ptr<Acceptor>> acceptors_;
   std::function<void(Connection&)> onAccepted_;

@@ -3,6 +3,7 @@
 #include <errand/protocols/connection/engine.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
+#include <errand/transport/tls/tls.h>
 
 #include <algorithm>
 
@@ -25,12 +26,13 @@ Error outOfTurn() {
 
 }  // namespace
 
-/// The body of Reject, Offer, Answer and Select.
+/// The body of Reject, Offer, Answer, Probe and Select.
 struct Handshake::Fields {
   std::string transport{};
   ByteVector address{};
   std::string reason{};
   uint8_t errorCode = 0;
+  ByteVector proof{};
 
   static Fields of(const Error& error) {
     return {.reason = error.message(), .errorCode = static_cast<uint8_t>(error.code())};
@@ -42,6 +44,7 @@ struct Handshake::Fields {
     forEachField(frame, [&](uint16_t type, Bytes value) {
       if (type == wire::kTransport) fields.transport = printable(asText(value), 32);
       if (type == wire::kLinkAddress) fields.address.assign(value.begin(), value.end());
+      if (type == wire::kProof) fields.proof.assign(value.begin(), value.end());
       if (type == wire::kReason) fields.reason = printable(asText(value));
       if (type == wire::kErrorCode) fields.errorCode = ByteReader(value).read<uint8_t>();
     });
@@ -54,6 +57,7 @@ struct Handshake::Fields {
     if (!address.empty()) appendField(frame, wire::kLinkAddress, address);
     if (!reason.empty())
       appendField(frame, wire::kReason, textBytes(reason.substr(0, wire::kMaxErrorTextBytes)));
+    if (!proof.empty()) appendField(frame, wire::kProof, proof);
     if (errorCode != 0) appendField(frame, wire::kErrorCode, bytesOf(errorCode));
     return frame;
   }
@@ -71,6 +75,9 @@ void Handshake::Sink::onRoom() {
 
 void Handshake::Sink::onLinkFailed(const Error& error) {
   if (candidate_) return handshake_.onCandidateFailed(error);
+  // Any answer in the clear shows a TLS dialler that there is no TLS here.
+  if (handshake_.secure_ == nullptr && error.code() == ErrorCode::PermissionDenied)
+    return handshake_.reject(error);
   // A dialler may select the candidate, send on it and leave, all before this side looks. If so, the stream
   // goes to the connection, and tells it of its end again.
   if (handshake_.agreement_.upgrade && handshake_.welcomed()) handshake_.agreement_.upgrade->drain();
@@ -84,6 +91,7 @@ Handshake::Handshake(Engine& engine, const FrameTrace& trace, Callback callback)
 
 void Handshake::dial(const Address& address, uint64_t wantedIncarnation) {
   request_.dialling = true;
+  dialled_ = address;
   dial_ = loop_.environment().dial(
       address, [this, wantedIncarnation](Result<std::unique_ptr<ByteStream>> stream) {
         if (!stream) return fail(stream.error());
@@ -101,6 +109,10 @@ void Handshake::accept(std::unique_ptr<ByteStream> stream) {
 bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
   request_.local = stream->localAddress();
   request_.peer = stream->peerAddress();
+  if (Status status = secure(stream); !status) {
+    fail(status.error());
+    return false;
+  }
   auto link = engine_.transports().linkOver(std::move(stream));
   if (!link) {
     fail(link.error());
@@ -109,6 +121,47 @@ bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
   agreement_.stream = *std::move(link);
   agreement_.stream->setSink(streamSink_);
   return true;
+}
+
+// A secure stream passes no frame in either direction until TLS has authenticated the peer.
+Status Handshake::secure(std::unique_ptr<ByteStream>& stream) {
+  Tls* tls = engine_.tls();
+  if (tls == nullptr) return {};
+  const Error refusal(ErrorCode::PermissionDenied,
+                      "the peer requires TLS, and this node has no TLS credentials");
+  auto secured = request_.dialling ? tls->dial(loop_, std::move(stream), dialled_)
+                                   : tls->accept(loop_, std::move(stream), wire::tagOf(Kind::Reject),
+                                                 Fields::of(refusal).encode());
+  if (!secured) return secured.error();
+  secure_ = secured->get();
+  stream = *std::move(secured);
+  return {};
+}
+
+Status Handshake::authorize() {
+  if (secure_ != nullptr) {
+    auto identity = secure_->identity();
+    if (!identity) return identity.error();
+    agreement_.identity = *std::move(identity);
+  }
+  if (!loop_.options().authorize) return {};
+  const Address& from = request_.peer.isUnix ? request_.local : request_.peer;
+  const std::string address = printable((request_.dialling ? dialled_ : from).toString());
+  Status verdict;
+  try {
+    verdict = loop_.options().authorize({agreement_.identity, address, request_.dialling});
+  } catch (...) {
+    verdict = currentExceptionAsError();
+  }
+  if (verdict) return {};
+  return Error(ErrorCode::PermissionDenied, concat("the ", request_.dialling ? "dialler" : "listener",
+                                                   " refused the connection: ", verdict.error().message()));
+}
+
+// Shows that whoever sends on the candidate holds that end of the secure stream. Empty without TLS.
+Result<ByteVector> Handshake::proofFrom(bool dialler) const {
+  if (secure_ == nullptr) return ByteVector();
+  return secure_->deriveSecret(concat(dialler ? "dialler " : "listener ", agreement_.transport));
 }
 
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {
@@ -131,9 +184,15 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
 }
 
 void Handshake::onCandidateFrame(Kind kind, Bytes frame) {
+  const Fields fields = Fields::decode(frame);
+  if (const auto proof = proofFrom(!request_.dialling); !proof || *proof != fields.proof) {
+    return reject(
+        Error(ErrorCode::PermissionDenied,
+              concat("the ", agreement_.transport, " link does not lead to the authenticated peer")));
+  }
   if (kind == Kind::Probe) return sendOnCandidate(request_.dialling ? Kind::Select : Kind::Probe);
   if (kind != Kind::Select || request_.dialling) return reject(outOfTurn());
-  agreement_.fallbackReason = Fields::decode(frame).reason;
+  agreement_.fallbackReason = fields.reason;
   succeed();
 }
 
@@ -159,8 +218,9 @@ Status Handshake::readGreeting(Bytes frame) {
                         ", and the listener ", request_.dialling ? other : own));
   }
   auto facts = PeerFacts::decode(reader.rest());
-  if (facts) agreement_.peer = *std::move(facts);
-  return facts.status();
+  if (!facts) return facts.error();
+  agreement_.peer = *std::move(facts);
+  return authorize();
 }
 
 void Handshake::onHello(Bytes frame) {
@@ -178,8 +238,14 @@ void Handshake::offerNext() {
   const std::vector<std::string>& enabled = engine_.transports().enabled();
   while (transportsTried_ < enabled.size()) {
     const std::string& transport = enabled[transportsTried_++];
+    if (transport == kStreamTransportName) {
+      for (const std::string& name : engine_.transports().withheld())
+        passOver(name, Transports::kWhyWithheld);
+    }
     if (!contains(agreement_.peer.transports, transport)) {
-      passOver(transport, "the peer does not have it enabled");
+      const bool needsConsent = secure_ != nullptr && isRdmaTransport(transport);
+      passOver(transport, concat("the peer does not have it enabled",
+                                 needsConsent ? " (with TLS, both sides must name it in transports)" : ""));
     } else if (transport == kStreamTransportName) {
       agreement_.transport = transport;
       sendOnStream(Kind::Select, {.reason = agreement_.fallbackReason});
@@ -270,7 +336,9 @@ void Handshake::sendOnStream(Kind kind, const Fields& fields) {
 }
 
 void Handshake::sendOnCandidate(Kind kind) {
-  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : ""};
+  const auto proof = proofFrom(request_.dialling);
+  if (!proof) return reject(proof.error());
+  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "", .proof = *proof};
   unsent_ = kind;
   if (!send(*agreement_.upgrade, kind, fields.encode())) return;
   unsent_.reset();
@@ -305,6 +373,7 @@ void Handshake::abandon() {
   awaiting_ = Awaiting::Nothing;
   stop();
   dial_.reset();
+  secure_ = nullptr;
   dropCandidate();
   engine_.bury(std::move(agreement_.stream));
 }

@@ -9,6 +9,7 @@
 namespace errand::detail {
 
 class Engine;
+class SecureStream;
 
 /// What a handshake settles.
 struct Agreement {
@@ -16,14 +17,15 @@ struct Agreement {
   std::unique_ptr<Link> stream;
   std::unique_ptr<Link> upgrade;
   PeerFacts peer;
+  PeerIdentity identity;
   uint16_t version = 0;
   std::string transport;
   /// Why better transports were passed over.
   std::string fallbackReason;
 };
 
-/// Brings a connection up: versions, identity and limits first, then the best transport that proves that it
-/// can carry a frame. The dialler leads.
+/// Brings a connection up: TLS, versions, identity and limits first, then the best transport that proves that
+/// it can carry a frame. The dialler leads.
 class Handshake final : Timer, Immovable {
  public:
   /// Called once, from the loop. It must not destroy the handshake within the call.
@@ -59,6 +61,9 @@ class Handshake final : Timer, Immovable {
   };
 
   bool adopt(std::unique_ptr<ByteStream> stream);
+  Status secure(std::unique_ptr<ByteStream>& stream);
+  Status authorize();
+  Result<ByteVector> proofFrom(bool dialler) const;
   void onStreamFrame(wire::Kind kind, Bytes frame);
   void onCandidateFrame(wire::Kind kind, Bytes frame);
   void greet(wire::Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation);
@@ -88,7 +93,9 @@ class Handshake final : Timer, Immovable {
   Awaiting awaiting_ = Awaiting::Stream;
   LinkRequest request_{};
   std::unique_ptr<Dial> dial_;
+  Address dialled_;
   Agreement agreement_;
+  SecureStream* secure_ = nullptr;  // Within `agreement_.stream`, if there is TLS.
   size_t transportsTried_ = 0;
   std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
   Sink streamSink_{*this, false};

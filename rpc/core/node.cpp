@@ -42,6 +42,10 @@ std::string Node::listen(std::string_view address) {
   return core_.engine().listen(address)->toString();
 }
 
+Status Node::setCredentials(const Credentials& credentials) {
+  return core_.engine().setCredentials(credentials);
+}
+
 AnyRef Node::connectAny(std::string_view reference) {
   AnyRef ref = core_.refTo(Target::parse(reference).value());
   // If this fails, the first call tries again and reports why.

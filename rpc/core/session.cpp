@@ -36,7 +36,8 @@ Session::Session(NodeCore& node, Connection& connection, std::string key)
 Session::~Session() = default;
 
 ConnectionInfo Session::info() const {
-  return {connection_->peerName(), connection_->transport(), connection_->transportReason()};
+  return {connection_->peerName(), connection_->transport(), connection_->transportReason(),
+          connection_->identity()};
 }
 
 void Session::onOpen() {

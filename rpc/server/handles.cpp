@@ -23,6 +23,7 @@ TimePoint AnyCall::deadline() const {
 
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
+const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
 capnp::AnyPointer::Reader AnyCall::anyParams() const { return call().params().root(); }
 capnp::AnyPointer::Builder AnyCall::anyResults() const { return call().results().root(); }
 IncomingBulk AnyCall::takeBulk(uint32_t slot) const {

@@ -125,9 +125,29 @@ struct DeviceList {
   }
 };
 
+struct Credential {
+  static constexpr std::string_view kHidden = "(hidden)";
+  std::string Credentials::*field;
+  bool secret = false;
+
+  Status set(Options& options, std::string_view value) const {
+    std::string& text = options.tls.*field;
+    if (value != kHidden) text = value;
+    if (value != kHidden || !text.empty()) return {};
+    return Error(ErrorCode::InvalidArgument, "expected the secret itself, which describe() does not give");
+  }
+  std::string show(const Options& options) const {
+    const std::string& text = options.tls.*field;
+    // One PEM text may hold a certificate and its key, or be given in place of a path.
+    const bool hide = (secret && !text.empty()) || text.find("PRIVATE KEY") != std::string::npos;
+    return hide ? std::string(kHidden) : text;
+  }
+  static Status check(const Options&) { return {}; }
+};
+
 struct Option {
   std::string_view name;
-  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList, DeviceList> kind;
+  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList, DeviceList, Credential> kind;
 
   Status check(const Options& options) const {
     return std::visit([&](const auto& k) { return k.check(options); }, kind);
@@ -192,7 +212,27 @@ constexpr Option kOptions[] = {
     {"rdmaServiceLevel", Number{&Options::rdmaServiceLevel, 0, 15}},
     {"rdmaTrafficClass", Number{&Options::rdmaTrafficClass, 0, 255}},
     {"traceFrames", Switch{&Options::traceFrames}},
+    {"tlsCertificate", Credential{&Credentials::certificate}},
+    {"tlsCertificateFile", Credential{&Credentials::certificateFile}},
+    {"tlsKey", Credential{&Credentials::key, true}},
+    {"tlsKeyFile", Credential{&Credentials::keyFile}},
+    {"tlsAuthorities", Credential{&Credentials::authorities}},
+    {"tlsAuthoritiesFile", Credential{&Credentials::authoritiesFile}},
+    {"tlsPeerName", Credential{&Credentials::peerName}},
+    {"tlsClusterKey", Credential{&Credentials::clusterKey, true}},
+    {"tlsClusterKeyFile", Credential{&Credentials::clusterKeyFile}},
 };
+
+/// `ERRAND_TLS_CLUSTER_KEY=$MISSPELT` must not start a node in the clear.
+Status checkNoCredentialIsBlank() {
+  for (const Option& option : kOptions) {
+    if (!std::holds_alternative<Credential>(option.kind) || !secure_getenv(option.variable().c_str()))
+      continue;
+    return Error(ErrorCode::InvalidArgument,
+                 concat(option.variable(), " is empty; give it a value, or unset it to run without TLS"));
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -216,6 +256,9 @@ Result<Options> Options::effective() const {
     } else if (Status status = option.check(options); !status) {
       return status.error().withContext(option.name);
     }
+  }
+  if (readEnvironment && options.tls.empty()) {
+    if (Status status = checkNoCredentialIsBlank(); !status) return status.error();
   }
   return options;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/transport/base/error.h>
+#include <errand/transport/base/security.h>
 #include <errand/transport/base/types.h>
 
 #include <functional>
@@ -20,8 +21,8 @@ enum class Waiting : uint8_t {
 
 enum class LogLevel : uint8_t { Debug, Info, Warning };
 
-/// Every setting and limit. Each, `log` apart, can be overridden by an environment variable: `callTimeout` by
-/// ERRAND_CALL_TIMEOUT, and so on. Later releases add fields, so set them by name.
+/// Every setting and limit. Each, the hooks apart, can be overridden by an environment variable:
+/// `callTimeout` by ERRAND_CALL_TIMEOUT, and so on. Later releases add fields, so set them by name.
 struct Options {
   /// The transports that may carry traffic, best first, or "auto".
   std::string transports = "auto";
@@ -98,18 +99,25 @@ struct Options {
   uint64_t rdmaServiceLevel = 0;
   uint64_t rdmaTrafficClass = 0;
 
+  /// Any of these turns TLS on. As options they are `tlsKeyFile` (ERRAND_TLS_KEY_FILE) and so on.
+  Credentials tls{};
+
   /// Gives `log` a Debug line for every frame, decoded.
   bool traceFrames = false;
   /// Whether ERRAND_* variables override the fields above.
   bool readEnvironment = true;
   /// Receives diagnostics, on the node's thread. Without it nothing is printed.
   std::function<void(LogLevel, std::string_view)> log = nullptr;
+  /// Asked about each peer, dialled or accepted, before any of its messages is read. An error or an exception
+  /// refuses the connection, and the peer sees the message. It must not use the node.
+  std::function<Status(const NewPeer&)> authorize = nullptr;
 
   /// Sets one option from text, as its variable would: `set("callTimeout", "250ms")`.
   Status set(std::string_view name, std::string_view value);
   /// These options with the environment applied and every range checked: what a node would use.
   Result<Options> effective() const;
-  /// Every option's name and value, as text that `set` accepts.
+  /// Every option's name and value, as text that `set` accepts. A secret reads "(hidden)", which `set`
+  /// takes to mean the one that is there.
   std::vector<std::pair<std::string, std::string>> describe() const;
 };
 

@@ -46,6 +46,11 @@ void FrameReader::handOverChunk(Bytes piece, LinkSink* const& sink) {
 }
 
 Status FrameReader::parse(Bytes input, LinkSink* const& sink) {
+  if (!begun_ && input.size() >= kTlsStart.size()) [[unlikely]] {
+    begun_ = true;
+    if (asText(input).starts_with(kTlsStart))
+      return Error(ErrorCode::PermissionDenied, "the peer uses TLS, and this node has no TLS credentials");
+  }
   while (!input.empty() && !stopped_) {
     if (chunkLeftBytes_ > 0) {
       const size_t part = std::min(chunkLeftBytes_, input.size());

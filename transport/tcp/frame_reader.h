@@ -30,6 +30,8 @@ class FrameReader {
 
  private:
   static constexpr size_t kChunkPrefixBytes = sizeof(StreamFrameHeader) + kChunkHeadBytes;
+  // How a TLS dialler starts. As the size of a first frame it would be too large.
+  static constexpr std::string_view kTlsStart = "\x16\x03\x01";
 
   size_t readAheadBytes() const;
   Status parse(Bytes input, LinkSink* const& sink);
@@ -42,6 +44,7 @@ class FrameReader {
   size_t chunkOffset_ = 0;
   size_t chunkLeftBytes_ = 0;
   bool expectChunks_ = false;
+  bool begun_ = false;
   bool stopped_ = false;
 };
 

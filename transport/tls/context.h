@@ -1,0 +1,42 @@
+#pragma once
+
+#include <errand/transport/tls/credentials.h>
+#include <errand/transport/tls/tls.h>
+
+namespace errand::detail {
+
+class TlsContext;
+
+/// OpenSSL's side of one stream. OpenSSL's callbacks point at it.
+struct TlsSession : Immovable {
+  /// Fails unless the peer has proved itself in the way that the context demands.
+  Status checkProof() const;
+
+  std::shared_ptr<const TlsContext> context;
+  Owned<SSL, SSL_free> ssl;
+  const ClusterKey* clusterKey = nullptr;
+  /// Why a callback turned the peer away.
+  std::string_view objection;
+};
+
+/// What the streams that use one set of credentials share.
+class TlsContext final : public Tls, public std::enable_shared_from_this<TlsContext> {
+ public:
+  Status configure(const Credentials& credentials);
+  bool usesClusterKey() const { return !clusterKeys_.empty(); }
+
+  Status checkDates() const override;
+  Stream dial(Loop& loop, std::unique_ptr<ByteStream> stream, const Address& dialled) override;
+  Stream accept(Loop& loop, std::unique_ptr<ByteStream> stream, FrameTag tag, Bytes refusal) override;
+
+ private:
+  Result<std::unique_ptr<TlsSession>> newSession() const;
+  static int onClientHello(SSL* ssl, int* alert, void*);
+
+  Owned<BIO_METHOD, BIO_meth_free> transportMethod_;
+  Owned<SSL_CTX, SSL_CTX_free> context_;
+  std::vector<ClusterKey> clusterKeys_;
+  std::string peerName_;
+};
+
+}  // namespace errand::detail
