@@ -3,6 +3,7 @@
 #include <errand/protocols/data.h>
 #include <errand/protocols/future.h>
 #include <errand/protocols/memory_kind.h>
+#include <errand/transport/base/security.h>
 
 namespace errand {
 
@@ -79,6 +80,8 @@ class Endpoint {
   const std::string& peerName() const;
   /// Empty until it is open.
   const std::string& transport() const;
+  /// What the peer proved. Empty until it is open.
+  const PeerIdentity& identity() const;
   /// Why no better transport is in use.
   std::string transportReason() const;
 

@@ -61,6 +61,8 @@ class Worker : detail::Immovable {
   /// `host:port`, `[v6]:port`, `*:port` or `unix:PATH`. Returns the address, with the real port if that was
   /// 0.
   std::string listen(std::string_view address);
+  /// Replaces the TLS credentials for the connections to come. If it fails, nothing has changed.
+  Status setCredentials(const Credentials& credentials);
   /// A new connection, usable at once: sends queue while it connects.
   Endpoint connect(std::string_view address);
   /// A new endpoint that receives what it sends.

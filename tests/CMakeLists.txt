@@ -5,6 +5,7 @@ add_test(NAME layers_rejects_violations COMMAND ${CMAKE_COMMAND} -DSCRATCH=${CMA
                                                 -P ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.cmake)
 add_subdirectory(support)
 add_subdirectory(conformance)
+add_subdirectory(tls)
 add_subdirectory(nic)
 if(ERRAND_RDMA)
   add_subdirectory(rdma)

@@ -62,6 +62,7 @@ Status Endpoint::status() const { return Peer::of(*this).connection().status(); 
 uint64_t Endpoint::id() const { return Peer::of(*this).id(); }
 const std::string& Endpoint::peerName() const { return Peer::of(*this).name(); }
 const std::string& Endpoint::transport() const { return Peer::of(*this).connection().transport(); }
+const PeerIdentity& Endpoint::identity() const { return Peer::of(*this).connection().identity(); }
 std::string Endpoint::transportReason() const { return Peer::of(*this).connection().transportReason(); }
 
 }  // namespace errand

@@ -35,6 +35,10 @@ std::string Worker::listen(std::string_view address) {
   return engineForSetUp(core_).listen(address)->toString();
 }
 
+Status Worker::setCredentials(const Credentials& credentials) {
+  return engineForSetUp(core_).setCredentials(credentials);
+}
+
 Endpoint Worker::connect(std::string_view address) {
   return core_.addPeer(*engineForSetUp(core_).connect(Address::parsePeer(address).value()).value())
       .endpoint();
