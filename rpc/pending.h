@@ -99,7 +99,7 @@ class [[nodiscard]] Pending {
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> coroutine) {
       context_ = detail::contextOf(coroutine);
-      if (context_ != nullptr) context_->adopt(*operation_);
+      if (context_ != nullptr && !operation_->independent()) context_->adopt(*operation_);
       if (operation_->done()) return false;
       scheduler = context_ != nullptr ? &context_->scheduler() : operation_->scheduler();
       operation_->setWaiter(this);

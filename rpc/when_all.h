@@ -25,7 +25,14 @@ class AllOf : public ValueOperation<T>, Waiter {
     // They now hear of cancellation through this.
     for (Operation* part : parts_) part->unlink();
     run();
-    if (!this->done()) Waiter::scheduler->current().adopt(*this);
+    if (this->done()) return;
+    if (std::all_of(parts_.begin(), parts_.end(), [](const Operation* part) { return part->independent(); }))
+      this->setIndependent();
+    (this->independent() ? Waiter::scheduler->root() : Waiter::scheduler->current()).adopt(*this);
+  }
+
+  void onAdopted(Context* context) override {
+    for (size_t i = next_; i < parts_.size(); ++i) parts_[i]->onAdopted(context);
   }
 
   void cancel(const Error& why, Urgency urgency) override {

@@ -27,6 +27,12 @@ class Operation : public Counted, public Listed<Operation> {
   /// Brings it to an end, at once or soon. It may be called again, and with more urgency.
   virtual void cancel(const Error& why, Urgency /*urgency*/) { finish(why); }
   virtual bool waitsFor(uint64_t /*token*/) const { return false; }
+  /// `context` has adopted it, and lasts until it cancels this or another adopts it.
+  virtual void onAdopted(Context* /*context*/) {}
+
+  /// Whether it stays apart from the task that makes it, and from any that awaits it.
+  bool independent() const { return independent_; }
+  void setIndependent() { independent_ = true; }
 
   /// Does nothing if it is done.
   void finish(Status status = {}) {
@@ -58,6 +64,7 @@ class Operation : public Counted, public Listed<Operation> {
   Rc<Scheduler> scheduler_;
   Waiter* waiter_ = nullptr;
   bool done_ = false;
+  bool independent_ = false;
   Status status_;
 };
 

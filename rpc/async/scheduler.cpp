@@ -32,6 +32,7 @@ void Context::adopt(Operation& operation) {
   if (!cancellation_) [[unlikely]]
     return operation.cancel(cancellation_.error(), Urgency::Agreed);
   operations_.pushBack(operation);
+  operation.onAdopted(this);
 }
 
 bool Context::waitsFor(uint64_t token) const {

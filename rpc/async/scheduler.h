@@ -54,6 +54,7 @@ class Context : Immovable {
 
  protected:
   ~Context() = default;
+  void setServesCall(bool serves) { servesCall_ = serves; }
   /// Hands the operations that outlive it to the node.
   void close() {
     if (running.context == this) running.context = nullptr;
@@ -67,7 +68,7 @@ class Context : Immovable {
   Scheduler& scheduler_;
   List<Operation> operations_;
   Status cancellation_;
-  const bool servesCall_;
+  bool servesCall_;
 };
 
 /// The part of a node that runs user code. Whatever refers to the node keeps this alive, so handles may be

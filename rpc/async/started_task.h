@@ -19,10 +19,22 @@ class StartedTask : public ValueOperation<T>, Context, Job {
     owner.current().adopt(*this);
   }
 
-  void cancel(const Error& why, Urgency) override { Context::cancel(why); }
+  void cancel(const Error& why, Urgency) override {
+    onAdopted(nullptr);
+    Context::cancel(why);
+  }
+  void onAdopted(Context* context) override {
+    owner_ = context;
+    setServesCall(context != nullptr && context->servesCall());
+  }
   bool waitsFor(uint64_t token) const override { return Context::waitsFor(token); }
 
  private:
+  // While a handler or task owns it, its calls are that one's.
+  Duration remaining() override { return owner_ != nullptr ? owner_->remaining() : kForever; }
+  Bytes chain() const override { return owner_ != nullptr ? owner_->chain() : Bytes(); }
+  bool holdsActor() const override { return owner_ != nullptr && owner_->holdsActor(); }
+
   void run() override {
     const RunningScope scope(&Context::scheduler(), this);
     // One that is cancelled before it starts never does, so what it refers to may be gone.
@@ -48,6 +60,7 @@ class StartedTask : public ValueOperation<T>, Context, Job {
   }
 
   std::optional<Task<T>> task_;
+  Context* owner_ = nullptr;
 };
 
 }  // namespace errand::detail

@@ -40,7 +40,7 @@ void OutgoingCall::submit(bool oneWay) {
   retain();
   NodeCore& node = channel_->node();
   node.countCalls(1);
-  Context& context = oneWay || independent_ ? node.root() : node.current();
+  Context& context = oneWay || independent() ? node.root() : node.current();
   context.adopt(*this);
   if (done()) [[unlikely]]
     return;

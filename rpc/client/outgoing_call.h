@@ -18,7 +18,6 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   // From the user.
   BuiltMessage& params() { return *params_; }
   void setTimeout(Duration timeout) { timeout_ = timeout; }
-  void setIndependent() { independent_ = true; }
   void addLanding(Draft::Selector selector, MutableBytes destination);
   void submit(bool oneWay);
   void cancel(const Error& why, Urgency urgency) override;
@@ -63,7 +62,6 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   std::optional<Duration> timeout_;
   uint64_t token_ = 0;
 
-  bool independent_ = false;
   bool oneWay_ = false;
   bool timedAtActor_ = true;
   bool borrows_ = false;
