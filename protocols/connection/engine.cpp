@@ -63,7 +63,7 @@ void Engine::accept(Result<std::unique_ptr<ByteStream>> stream) {
   if (!stream) return loop_.log(LogLevel::Warning, stream.error().message());
   // The oldest makes way, so that peers that say nothing cannot keep the others out.
   if (greetingCount_ >= loop_.options().maxHandshakes) {
-    greeting_.front()->fail(
+    greeting_.front()->handshake_->reject(
         Error(ErrorCode::Overloaded,
               concat("its handshake was the oldest of maxHandshakes (", loop_.options().maxHandshakes, ")")));
   }

@@ -49,6 +49,10 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
       const auto pull = reader.read<wire::Pull>();
       return reader.ok() && outbox_.onPull(pull);
     }
+    case Kind::Reject:
+      // A dialler that stays on the stream is open before the listener has finished its handshake.
+      if (dialled_) finish(Handshake::rejection(reader.rest()), true);
+      return dialled_;
     default: {
       const auto notice = reader.read<wire::Notice>();
       return reader.ok() && onNotice(kind, notice, statusOf(notice, reader.rest()));

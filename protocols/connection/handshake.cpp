@@ -165,7 +165,7 @@ Result<ByteVector> Handshake::proofFrom(bool dialler) const {
 }
 
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {
-  if (kind == Kind::Reject) return fail(Fields::decode(frame).error());
+  if (kind == Kind::Reject) return fail(rejection(frame));
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
   if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
     const Status status = readGreeting(frame);
@@ -363,6 +363,8 @@ void Handshake::reject(const Error& error) {
     sendOnStream(Kind::Reject, Fields::of(error));
   fail(error);
 }
+
+Error Handshake::rejection(Bytes frame) { return Fields::decode(frame).error(); }
 
 void Handshake::fail(const Error& error) {
   abandon();

@@ -38,6 +38,10 @@ class Handshake final : Timer, Immovable {
   void accept(std::unique_ptr<ByteStream> stream);
   /// Closes the links, with no callback.
   void abandon();
+  /// Fails it, and tells the peer why.
+  void reject(const Error& error);
+  /// What a Reject frame says.
+  static Error rejection(Bytes frame);
   /// Whether this side has accepted the peer, and only the transport remains to be chosen.
   bool welcomed() const { return awaiting_ == Awaiting::Offer; }
 
@@ -83,7 +87,6 @@ class Handshake final : Timer, Immovable {
   void onProbeTimeout();
   void run() override;
   void succeed();
-  void reject(const Error& error);
   void fail(const Error& error);
 
   Engine& engine_;
