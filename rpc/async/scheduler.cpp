@@ -48,7 +48,7 @@ void Context::disown() {
 
 void Operation::abandon() {
   if (done_ || scheduler_->inForkedChild()) return;
-  cancel(Error(ErrorCode::Cancelled, "cancelled"), Urgency::Now);
+  cancel(scheduler_->dropped(), Urgency::Now);
 }
 
 void Scheduler::reportEscapedException() {

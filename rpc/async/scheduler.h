@@ -86,6 +86,9 @@ class Scheduler : public Counted {
   bool finished() const { return finished_; }
   bool inForkedChild() const { return loop_.processMark().inForkedChild(); }
 
+  /// Why a result that was dropped ends. Made once, since most one-way sends drop theirs.
+  const Error& dropped() const { return dropped_; }
+
   /// Runs the loop until `operation` is done. Fails if called from the loop.
   virtual Status waitFor(const Operation& operation) = 0;
   /// Call while handling an exception that escaped from a callback.
@@ -101,6 +104,7 @@ class Scheduler : public Counted {
   struct Root final : Context {
     using Context::Context;
   } root_{*this};
+  const Error dropped_{ErrorCode::Cancelled, "cancelled"};
 };
 
 /// What the exception that is being handled amounts to, Cap'n Proto's included.
