@@ -77,6 +77,16 @@ bool Transfer::lends(const SourceCursor& cursor) const {
   return cursor.here().size() >= outbox_.thresholds_.zeroCopyBytes;
 }
 
+// Copying stops short of the next piece that can be lent, as a large message's second segment can.
+size_t Transfer::bytesToCopy(SourceCursor ahead, size_t mostBytes) const {
+  size_t sizeBytes = 0;
+  for (; sizeBytes < mostBytes && !ahead.here().empty(); ahead.skip(ahead.here().size())) {
+    if (lends(ahead)) return sizeBytes;
+    sizeBytes += ahead.here().size();
+  }
+  return mostBytes;
+}
+
 Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
                                        bool lend) {
   if (lend) {
@@ -155,7 +165,7 @@ Contender::Turn Transfer::sendChunk(Offer& offer) {
   if (cursor.offset() == offer.granted) return Contender::Turn::Done;
   const bool lend = lends(cursor);
   const size_t mostBytes = lend ? std::min(outlet_.link().limits().maxChunkBytes, cursor.here().size())
-                                : outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes;
+                                : bytesToCopy(cursor, outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes);
   const auto head = wire::ChunkHead::of(send_.number_, offer.part, cursor.offset());
   const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor,
                                      std::min<uint64_t>(mostBytes, offer.granted - cursor.offset()), lend);

@@ -46,6 +46,7 @@ class Transfer final : Completion, Timer, Immovable {
   void addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
   void addInlineTicket(Bytes bytes, size_t& spareBytes);
   bool lends(const SourceCursor& cursor) const;
+  size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;
   Written writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes, bool lend);
   void countMessage(size_t frameBytes, bool lent) const;
   Contender::Turn sendChunk(Offer& offer);
