@@ -67,6 +67,16 @@ Status Outbox::check(const Send& send) const {
                                     : Status();
 }
 
+bool Outbox::mayOffer(const Send& send) const {
+  // Any link's first frame has this much left for attachments, whatever the header and tickets take.
+  constexpr size_t kSurelyInlineBytes = 1024;
+  uint64_t attachedBytes = 0;
+  for (const Attachment& attachment : send.attachments) attachedBytes += roundUp(attachment.data.size(), 8);
+  return send.protocol == Send::Protocol::Rendezvous || attachedBytes > kSurelyInlineBytes ||
+         std::max(send.payload.size(), attachedBytes) >=
+             std::min(thresholds_.rendezvousBytes, thresholds_.streamedRendezvousBytes);
+}
+
 void Outbox::enter(Contender& contender) {
   arbiter_.enter(contender);
   pump();

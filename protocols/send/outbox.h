@@ -43,6 +43,8 @@ class Outbox final : Contender, Immovable {
   }
   /// Why `send` would fail for its size, if it would. Only once open.
   Status check(const Send& send) const;
+  /// False if `send` is sure to leave the peer nothing to fetch. Only once open.
+  bool mayOffer(const Send& send) const;
   /// The hooks may run before this returns.
   void send(Send& send);
   /// Cancels what can still be cancelled. A message that has left goes on waiting for its verdict.

@@ -159,6 +159,7 @@ Status IncomingCall::sealResults() {
   if (payload.size() < connection.outbox().thresholds().plainBytes && attachments.empty()) [[likely]]
     return {};
   if (Status status = connection.outbox().check(*this); !status) return status;
+  if (!connection.outbox().mayOffer(*this)) return {};
   Status status = session_->openReply();
   openReply_ = status.ok();
   return status;
@@ -187,8 +188,8 @@ void IncomingCall::answer() {
     header = longHeader_.bytes();
   }
   Outbox& outbox = session_->connection().outbox();
-  const bool sent =
-      !openReply_ && payload.isContiguous() && outbox.trySend(wire::kReply, header, payload.bytes());
+  const bool sent = !openReply_ && attachments.empty() && payload.isContiguous() &&
+                    outbox.trySend(wire::kReply, header, payload.bytes());
   cell_->onCallEnded(*this);
   if (sent) [[likely]]
     return onFinished({});
