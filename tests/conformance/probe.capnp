@@ -28,7 +28,10 @@ interface Probe {
   script @4 Note -> Note;
   # Whatever the test says.
 
-  unwritten @5 () -> ();
+  hasty @5 Note -> Note $Errand.timeout("20ms");
+  # `hold`, with a timeout of its own.
+
+  unwritten @6 () -> ();
   # No actor overrides it.
 }
 

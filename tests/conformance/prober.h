@@ -46,6 +46,7 @@ class Prober : public ProbeActor {
   Task<> mirror(NoteCall call) override;
   Task<> hold(NoteCall call) override;
   Task<> holdAside(NoteCall call) override { return hold(std::move(call)); }
+  Task<> hasty(NoteCall call) override { return hold(std::move(call)); }
   Task<> script(NoteCall call) override;
 
   std::deque<Promise<void>> gates_;

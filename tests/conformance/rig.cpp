@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <numeric>
 #include <sstream>
 
 namespace errand::test {
@@ -53,6 +54,24 @@ Buffer patternBuffer(Node& node, size_t sizeBytes, uint64_t seed) {
   Buffer buffer = node.allocate(sizeBytes).value();
   fillPattern(buffer.bytes(), seed);
   return buffer;
+}
+
+std::vector<PendingNote> sendMany(const std::function<NoteRequest()>& request, size_t count,
+                                  size_t dataBytes) {
+  std::vector<PendingNote> calls;
+  calls.reserve(count);
+  for (size_t tag = 0; tag < count; ++tag) calls.push_back(noted(request(), tag, dataBytes).send());
+  return calls;
+}
+
+Tags firstTags(size_t count) {
+  Tags tags(count);
+  std::iota(tags.begin(), tags.end(), 0);
+  return tags;
+}
+
+void logTo(Options& options, std::string& text) {
+  options.log = [&text](LogLevel, std::string_view line) { text.append(line).append("\n"); };
 }
 
 Arguments withOptions(Arguments arguments, const Options& options) {
@@ -155,6 +174,14 @@ void Rig::runFor(Duration duration) {
   runUntil([] { return false; }, now() + duration);
 }
 
+Verdict Rig::allEchoed(std::vector<PendingNote>& calls, size_t dataBytes, Where where) {
+  for (size_t tag = 0; tag < calls.size(); ++tag) {
+    const Result<NoteReply> reply = finish(calls[tag], where);
+    if (!reply || !isNote(*reply, tag, dataBytes)) return verdict(false, reply.status());
+  }
+  return true;
+}
+
 void Rig::untilAtRest(Where where) {
   until(
       [&] {
@@ -196,6 +223,17 @@ Verdict Rig::echoes(const Ref<Probe>& target, size_t dataBytes, Where where) {
   const uint64_t tag = ++lastEchoTag_;
   const Result<NoteReply> reply = finish(noted(target.echoRequest(), tag, dataBytes).send(), where);
   return verdict(reply && isNote(*reply, tag, dataBytes), reply.status());
+}
+
+void Rig::untilEchoes(const Ref<Probe>& target, Where where) {
+  until([&] { return static_cast<bool>(echoes(target, 64, where)); }, where);
+}
+
+PendingNote Rig::hold(uint64_t tag, Where where) {
+  const size_t before = actor->holding();
+  PendingNote call = noted(probe.holdRequest(), tag).send();
+  until([&] { return actor->holding() > before; }, where);
+  return call;
 }
 
 ChildServer& Rig::startChild(const ChildRole& role, const Options& options, const std::string& at,

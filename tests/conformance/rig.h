@@ -14,6 +14,8 @@ namespace errand::test {
 
 using namespace std::chrono_literals;
 
+using Tags = std::vector<uint64_t>;
+
 inline constexpr size_t kKiB = 1 << 10;
 inline constexpr size_t kMiB = 1 << 20;
 
@@ -26,6 +28,13 @@ std::string transportUnderTest();
 std::string freshAddress();
 /// A Buffer of `node` that holds a pattern.
 Buffer patternBuffer(Node& node, size_t sizeBytes, uint64_t seed);
+/// Sends `count` calls, with tags from 0 up.
+std::vector<PendingNote> sendMany(const std::function<NoteRequest()>& request, size_t count,
+                                  size_t dataBytes = 0);
+/// From 0 up.
+Tags firstTags(size_t count);
+/// Has a node add what it logs to `text`, which must outlive it.
+void logTo(Options& options, std::string& text);
 
 /// For handing options to a child process. `optionsFrom` takes the arguments that have a `=`.
 Arguments withOptions(Arguments arguments, const Options& options);
@@ -78,6 +87,8 @@ class Rig {
   Result<T> finish(Pending<T>&& pending, Where where = {}) {
     return finish(pending, where);
   }
+  /// Takes each result, and says whether they are the notes with tags from 0 up.
+  Verdict allEchoed(std::vector<PendingNote>& calls, size_t dataBytes = 0, Where where = {});
   /// Until no node has a call or a transfer.
   void untilAtRest(Where where = {});
 
@@ -85,6 +96,10 @@ class Rig {
   Ref<Probe> connect(Node& from, const std::string& to, const std::string& name = "probe", Where where = {});
   /// Whether a call goes there and back intact.
   Verdict echoes(const Ref<Probe>& target, size_t dataBytes = 64, Where where = {});
+  /// The same, for a connection that may have been lost: it waits until a call gets through.
+  void untilEchoes(const Ref<Probe>& target, Where where = {});
+  /// Sends a `hold` call through `probe`, and waits until its handler is holding.
+  PendingNote hold(uint64_t tag = 0, Where where = {});
 
   /// `role` calls `announce`, and `extra` follows the address in its arguments.
   ChildServer& startChild(const ChildRole& role = kServer, const Options& options = testOptions(),
@@ -110,6 +125,9 @@ class Rig {
   /// Change these if the test means them to be otherwise.
   std::string expectedTransport = transportUnderTest();
   uint64_t expectedCallbackExceptions = 0;
+
+  /// For `logTo`.
+  std::string logged;
 
   Node* server = nullptr;
   Node* client = nullptr;

@@ -1,0 +1,236 @@
+// The ways to run a node: its own loop, libevent's, and any other.
+#include <errand/rpc/libevent.h>
+
+#include <poll.h>
+
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include "rig.h"
+
+namespace errand::test {
+namespace {
+
+using EventBase = std::unique_ptr<event_base, decltype(&event_base_free)>;
+EventBase makeEventBase() { return {event_base_new(), event_base_free}; }
+
+/// With no timer to wake it, a node that misses a wake-up stays asleep.
+Options withoutTimers(Waiting waiting) {
+  Options options = testOptions();
+  options.waiting = waiting;
+  options.spinTime = 20us;
+  options.peerTimeout = options.progressTimeout = options.callTimeout = kForever;
+  options.shmRingBytes = 64 * kKiB;
+  options.creditBytes = 256 * kKiB;
+  return options;
+}
+
+/// Lone calls after gaps of varied length, and now and then a burst that fills rings and uses up credit.
+Task<> converse(Ref<Probe> probe, size_t rounds) {
+  for (uint64_t round = 0; round < rounds; ++round) {
+    const size_t sizeBytes = round % 97 == 0 ? 300 * kKiB : round % 61 == 0 ? 7 * kKiB : round % 64;
+    auto calls = sendMany([&] { return probe.echoRequest(); }, round % 61 == 0 ? 50 : 1, sizeBytes);
+    for (uint64_t tag = 0; tag < calls.size(); ++tag) {
+      const Result<NoteReply> reply = co_await calls[tag];
+      if (!isNote(*reply, tag, sizeBytes)) throw std::runtime_error("a reply is damaged");
+    }
+    const TimePoint end = now() + round * 7 % 40 * 1us;
+    while (now() < end) continue;
+  }
+}
+
+void serveUntilSignalled(const Arguments& arguments) {
+  static std::atomic<Node*> running;
+  Node node(optionsFrom(arguments));
+  running = &node;
+  std::signal(SIGTERM, [](int) { running.load()->stop(); });
+  announce(node, node.spawn<Prober>(), arguments);
+  node.run();
+  say("slept " + std::to_string(node.counters().sleeps));
+}
+const ChildRole kStoppableServer("stoppable_server", serveUntilSignalled);
+
+void serveUnderLibevent(const Arguments& arguments) {
+  const EventBase base = makeEventBase();
+  Node node(optionsFrom(arguments));
+  const LibeventDriver driver(node, base.get());
+  announce(node, node.spawn<Prober>(), arguments);
+  event_base_dispatch(base.get());
+}
+const ChildRole kLibeventServer("libevent_server", serveUnderLibevent);
+
+struct Loops : Rig {
+  /// Starts a conversation with a child. A timer ends it if it hangs.
+  ChildServer& converseWith(const ChildRole& role, Waiting waiting, size_t rounds,
+                            std::function<void()> then) {
+    ChildServer& child = startChild(role, withoutTimers(waiting));
+    client = &addNode(withoutTimers(waiting));
+    probe = connect(*client, child.address);
+    const auto end = [this, then](const Status& status) {
+      if (outcome) return;
+      outcome = status;
+      then();
+    };
+    client->start(converse(probe, cappedCount(rounds))).then(end);
+    client->sleep(2 * patience()).then([end](Status) {
+      end(Error(ErrorCode::Failed, "a wake-up was lost"));
+    });
+    return child;
+  }
+
+  /// Gives how often the client and the server slept.
+  std::pair<uint64_t, uint64_t> sleepsIn(Waiting waiting, size_t rounds) {
+    ChildServer& child = converseWith(kStoppableServer, waiting, rounds, [this] { client->stop(); });
+    const uint64_t before = client->counters().sleeps;
+    client->run();
+    BOOST_TEST(succeeded(outcome.value()));
+    BOOST_TEST(succeeded(client->sleep(scaled(10ms)).wait()));
+    const uint64_t sleeps = client->counters().sleeps - before;
+    child.signal(SIGTERM);
+    return {sleeps, std::stoull(hear(child, "slept "))};
+  }
+
+  ~Loops() {
+    if (client != nullptr) destroy(*client);
+  }
+
+  std::optional<Status> outcome;
+};
+
+bool readable(const Node& node, Duration within) {
+  pollfd descriptor{node.descriptor(), POLLIN, 0};
+  return poll(&descriptor, 1, static_cast<int>(within / 1ms)) == 1;
+}
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(loops, Loops)
+
+BOOST_AUTO_TEST_CASE(a_spinning_node_never_sleeps) {
+  const auto [clientSleeps, serverSleeps] = sleepsIn(Waiting::Spin, 10);
+  BOOST_TEST(clientSleeps + serverSleeps == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(sleeping_nodes_lose_no_wake_up) {
+  const auto [clientSleeps, serverSleeps] = sleepsIn(Waiting::Sleep, 600);
+  BOOST_TEST((clientSleeps > 0 && serverSleeps > 0));
+}
+
+BOOST_AUTO_TEST_CASE(adaptive_nodes_lose_no_wake_up) {
+  const auto [clientSleeps, serverSleeps] = sleepsIn(Waiting::Adaptive, 600);
+  BOOST_TEST((clientSleeps > 0 && serverSleeps > 0));
+}
+
+BOOST_AUTO_TEST_CASE(nodes_under_libevent_lose_no_wake_up) {
+  const EventBase base = makeEventBase();
+  converseWith(kLibeventServer, Waiting::Sleep, 600, [&] { event_base_loopbreak(base.get()); });
+  const LibeventDriver driver(*client, base.get());
+  event_base_dispatch(base.get());
+  BOOST_TEST(succeeded(outcome.value()));
+}
+
+BOOST_AUTO_TEST_CASE(a_host_with_only_the_descriptor_loses_no_wake_up) {
+  converseWith(kServer, Waiting::Sleep, 600, [] {});
+  while (!outcome) {
+    if (!client->arm() || readable(*client, 3 * patience())) client->progress();
+  }
+  BOOST_TEST(succeeded(*outcome));
+}
+
+BOOST_AUTO_TEST_CASE(work_made_after_arming_makes_the_descriptor_readable) {
+  start();
+  until([&] { return client->arm() && !readable(*client, 0ms); });
+  Promise<void> promise(*client);
+  promise.pending().then([](Status) {});
+  promise.fulfil();
+  BOOST_TEST(readable(*client, 0ms));
+  BOOST_TEST(!client->arm());
+}
+
+BOOST_AUTO_TEST_CASE(progress_is_bounded_however_much_is_ready) {
+  client = &addNode();
+  const size_t count = 20'000;
+  size_t ran = 0;
+  std::function<void(Status)> again = [&](Status) {
+    if (++ran == count) return;
+    Promise<void> promise(*client);
+    promise.pending().then(again);
+    promise.fulfil();
+  };
+  again({});
+  BOOST_TEST(client->progress());
+  BOOST_TEST(ran < count / 4);
+  until([&] { return ran == count; });
+}
+
+BOOST_AUTO_TEST_CASE(stop_works_from_another_thread_and_ahead_of_run) {
+  client = &addNode(withoutTimers(Waiting::Sleep));
+  client->stop();
+  client->run();
+
+  const TimePoint began = now();
+  Pending<void> rescue = client->sleep(patience());
+  std::thread stopper;
+  client->sleep(0ms).then([&](Status) {
+    stopper = std::thread([&] {
+      std::this_thread::sleep_for(5ms);
+      client->stop();
+    });
+  });
+  client->run();
+  BOOST_REQUIRE(stopper.joinable());
+  stopper.join();
+  BOOST_TEST((now() - began < patience()));
+}
+
+BOOST_AUTO_TEST_CASE(libevent_runs_two_nodes_beside_the_hosts_own_events) {
+  start();
+  const EventBase base = makeEventBase();
+  const LibeventDriver serverDriver(*server, base.get());
+  const LibeventDriver clientDriver(*client, base.get());
+  BOOST_TEST(failed(thrownBy([&] { const LibeventDriver second(*client, base.get()); }),
+                    ErrorCode::InvalidArgument, "has a driver"));
+
+  // Calls go on without a break until an event of the host's, which they must not starve, keeps a promise.
+  Promise<void> fromHost(*client);
+  const auto keep = [](evutil_socket_t, short, void* promise) {
+    static_cast<Promise<void>*>(promise)->fulfil();
+  };
+  const timeval soon{0, 5000};
+  event_base_once(base.get(), -1, EV_TIMEOUT, keep, &fromHost, &soon);
+  const TimePoint limit = now() + patience();
+  const auto body = [&]() -> Task<> {
+    const Pending<void> heard = fromHost.pending();
+    do {
+      (co_await probe.echoRequest().deadline(limit).send()).value();
+    } while (!heard.ready());
+  };
+  client->start(body()).then([&](const Status& status) {
+    outcome = status;
+    event_base_loopbreak(base.get());
+  });
+  event_base_dispatch(base.get());
+  BOOST_TEST(succeeded(outcome.value()));
+}
+
+BOOST_AUTO_TEST_CASE(a_libevent_loop_ends_when_its_node_goes_in_a_callback) {
+  const EventBase base = makeEventBase();
+  Node& node = addNode();
+  const LibeventDriver driver(node, base.get());
+  node.sleep(1ms).then([&](Status) { destroy(node); });
+  BOOST_TEST(event_base_dispatch(base.get()) == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_driver_may_go_in_a_callback_and_leave_the_node_usable) {
+  start();
+  const EventBase base = makeEventBase();
+  auto driver = std::make_unique<LibeventDriver>(*client, base.get());
+  client->sleep(1ms).then([&](Status) { driver.reset(); });
+  BOOST_TEST(event_base_dispatch(base.get()) == 1);
+  BOOST_TEST(echoes(probe));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace errand::test
