@@ -33,7 +33,11 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
 Loop::~Loop() = default;
 
 void Loop::log(LogLevel level, std::string_view message) const {
-  if (options_.log) options_.log(level, message);
+  try {
+    if (options_.log) options_.log(level, message);
+  } catch (...) {
+    // The caller may be in the middle of a frame, and there is nowhere else to say it.
+  }
 }
 
 TimePoint Loop::now() { return now_ = environment_->now(); }

@@ -402,6 +402,14 @@ BOOST_FIXTURE_TEST_CASE(the_trace_shows_every_frame_and_only_when_asked, WorkerR
   destroy(*receiver);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_log_that_throws_disturbs_nothing, WorkerRig) {
+  senderOptions.traceFrames = true;
+  senderOptions.log = [](LogLevel, std::string_view) { throw std::runtime_error("the disk is full"); };
+  start();
+  BOOST_TEST(succeeded(out.sendTag(1, {}).result()));
+  BOOST_TEST(succeeded(finish(receiver->receiveTag({.tag = 1}, {}))));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace errand::test
