@@ -55,9 +55,9 @@ struct Faulty : Sink, ModelDefaults {
   /// Has `fault` strike `client` with a call under way, while another client has one too.
   Status outcomeOf(const std::function<void()>& fault) {
     open();
-    const auto [bystanding, other] = std::pair(server->spawn<Prober>(), &addNode());
+    const Local<Prober> bystanding = server->spawn<Prober>();
     server->publish("other", bystanding);
-    const Ref<Probe> bystander = connect(*other, address, "other");
+    const Ref<Probe> bystander = connect(addNode(), address, "other");
     PendingNote spared = noted(bystander.holdRequest(), 1).send();
     PendingNote struck = noted(probe.holdRequest(), 2).send();
     until([&] { return actor->holding() == 1 && bystanding->holding() == 1; });

@@ -24,9 +24,10 @@ Lane::~Lane() {
 
 Status Lane::open(const Route& route) {
   auto pipe = hub_.path().createPipe(*this, route);
-  if (pipe) pipe_ = *std::move(pipe);
+  if (!pipe) return pipe.error();
+  pipe_ = *std::move(pipe);
   port_ = route.port;
-  return pipe.status();
+  return {};
 }
 
 bool Lane::hasRoom() {
