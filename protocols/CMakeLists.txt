@@ -21,6 +21,13 @@ add_library(errand_protocols
   messaging/worker_core.cpp
   receive/inbox.cpp
   receive/parcel.cpp
+  rma/initiator.cpp
+  rma/memory_key.cpp
+  rma/operation.cpp
+  rma/region.cpp
+  rma/remote_access.cpp
+  rma/remote_memory.cpp
+  rma/service.cpp
   send/outbox.cpp
   send/transfer.cpp)
 add_library(Errand::protocols ALIAS errand_protocols)

@@ -7,7 +7,9 @@
 
 namespace errand {
 
+class MemoryKey;
 class Message;
+struct Atomic;
 namespace detail {
 class Peer;
 }  // namespace detail
@@ -63,6 +65,19 @@ class Endpoint {
   /// A message for `Worker::receiveTag`. With `sync`, it finishes once a receive has matched.
   Future<> sendTag(uint64_t tag, const Source& payload, const SendOptions& options = {}) const;
   size_t maxHeaderBytes() const;
+
+  /// Work on a region that the peer exposed (remote_memory.h). Success means that it has taken effect there.
+  /// These keep no order with messages, nor with each other unless a `fence` lies between.
+  Future<> put(const MemoryKey& key, uint64_t offset, const Source& from) const;
+  Future<> get(const MemoryKey& key, uint64_t offset, const Destination& into) const;
+  Future<> atomic(const MemoryKey& key, uint64_t offset, const Atomic& update) const;
+  /// Gives what the word held before.
+  Future<uint64_t> fetchAtomic(const MemoryKey& key, uint64_t offset, const Atomic& update) const;
+  /// Those that start after this take effect after those that started before.
+  void fence() const;
+  /// Ready once all that started before have ended at the peer, cancelled ones too. Each reports its own
+  /// error; this fails if the connection ends first.
+  Future<> flush() const;
 
   /// Ready when the handshake has ended. Nothing needs to wait for that.
   Future<> opened() const;

@@ -7,6 +7,8 @@
 
 namespace errand {
 
+class ExposedMemory;
+struct ExposeOptions;
 namespace detail {
 class Environment;
 class WorkerCore;
@@ -40,6 +42,10 @@ struct WorkerGauges {
   uint64_t keptBytes = 0;        ///< What those count against `maxKeptBytes`.
   uint64_t heldCreditBytes = 0;  ///< What peers cannot have back until kept messages are received.
   uint64_t openTransfers = 0;    ///< Payloads announced to this worker and not yet fetched or declined.
+  uint64_t exposedRegions = 0;   ///< Not yet revoked.
+  uint64_t openRemoteOps = 0;    ///< Puts, gets, atomics and flushes, started or served here; cancelled too.
+  uint64_t grantsGiven = 0;      ///< Native keys to this worker's regions that peers hold.
+  uint64_t grantsHeld = 0;       ///< Native keys that this worker holds.
 };
 
 /// Sends and receives messages, without RPC. It starts no thread, and it and all that comes from it belong to
@@ -93,6 +99,9 @@ class Worker : detail::Immovable {
 
   /// Memory that peers on this host read with a single copy. Its contents are unspecified.
   Result<Buffer> allocate(size_t sizeBytes);
+
+  /// Lets peers that are given its key work on `bytes`, which must last until that is revoked.
+  Result<ExposedMemory> expose(MutableBytes bytes, const ExposeOptions& options);
 
   /// Has the loop run `work`, in the order submitted. Safe from any thread. Work that was accepted always
   /// runs.

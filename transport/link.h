@@ -54,6 +54,8 @@ struct LinkLimits {
   /// The abilities of the updates that `atomic` takes, at both ends. They are atomic among themselves on one
   /// device, but not against the CPU: a word must be updated either this way or that.
   uint16_t atomics = 0;
+  /// Equal for the links of a worker that are on one device.
+  const void* device = nullptr;
   /// Whether destroying an Exposure and `abandon` are harmless while the peer is at work. If not, they may
   /// fail the link, so protocols first try to agree with the peer.
   bool revokesFreely = true;

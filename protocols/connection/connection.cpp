@@ -89,7 +89,7 @@ void Connection::onHeartbeat() {
 
 void Connection::close() {
   if (state_ == State::Closed || grace_.running()) return;
-  if (state_ == State::Opening && outbox_.idle()) return fail(closedHere());
+  if (state_ == State::Opening && outbox_.idle() && !closeIsDelayed()) return fail(closedHere());
   if (state_ == State::Open) state_ = State::Closing;
   loop_.startTimer(grace_, loop_.options().graceTime);
   onQuieter();
@@ -100,7 +100,7 @@ void Connection::onQuieter() {
 }
 
 void Connection::sayGoodbyeIfQuiet() {
-  if (outbox_.idle() && !inbox_.receiving())
+  if (outbox_.idle() && !inbox_.receiving() && !closeIsDelayed())
     sayGoodbye(Error(ErrorCode::Disconnected, "the peer closed the connection"));
 }
 

@@ -23,6 +23,8 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
     virtual void onRefused(const Error& /*error*/) {}
     /// Whether the observer expects something of the peer. It calls `watchPeer` when that starts.
     virtual bool awaitsPeer() const { return false; }
+    /// Whether `close` should wait for work of the observer's. It calls `onQuieter` when that ends.
+    virtual bool delaysClose() const { return false; }
 
    protected:
     ~Observer() = default;
@@ -42,6 +44,8 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   const Status& status() const { return status_; }
 
   Engine& engine() const { return *engine_; }
+  /// Only from when it opens until it closes.
+  Link& link() { return outlet_.link(); }
   Outbox& outbox() { return outbox_; }
   const Inbox& inbox() const { return inbox_; }
   const Receipts& receipts() const { return outlet_.receipts(); }
@@ -56,6 +60,8 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   void watchPeer() override {
     if (!heartbeat_.running()) startHeartbeat();
   }
+
+  void onQuieter() override;
 
   /// Lets what is under way finish, says goodbye, and closes. All that takes at most the grace time.
   void close();
@@ -99,7 +105,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
 
   void startHeartbeat();
   void onHeartbeat();
-  void onQuieter() override;
+  bool closeIsDelayed() const { return observer_ != nullptr && observer_->delaysClose(); }
   void sayGoodbyeIfQuiet();
   void sayGoodbye(const Error& why);
   void onGraceOver();

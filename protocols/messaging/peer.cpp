@@ -87,7 +87,10 @@ Future<> Peer::opened() {
   return connection_->status() ? awaitIn(awaitingOpen_) : failedFuture<void>(core_, whyNotSend());
 }
 
+bool Peer::delaysClose() const { return core_.remoteAccess().busyWith(*this); }
+
 void Peer::onOpen() {
+  core_.remoteAccess().onOpen(*this);
   while (Flight* flight = awaitingOpen_.front()) flight->finish();
   if (awaitsPeer()) connection_->watchPeer();
 }
@@ -117,6 +120,7 @@ Status Peer::closingResult() const {
 
 void Peer::onClosed(const Error& error) {
   canSend_ = false;
+  core_.remoteAccess().onClosed(*this, error);
   while (Flight* flight = flights_.popFront()) Rc(flight)->cancel(error, Urgency::Now);
   while (Flight* flight = awaitingOpen_.front()) flight->finish(error);
   while (Flight* flight = awaitingClose_.front()) flight->finish(closingResult());

@@ -71,6 +71,7 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   void onClosed(const Error& error) override;
   void onRefused(const Error& error) override;
   bool awaitsPeer() const override { return !flights_.empty(); }
+  bool delaysClose() const override;
   void discard(Kept& kept) override;
   void announceNow();
   Future<> awaitIn(List<Flight>& list);

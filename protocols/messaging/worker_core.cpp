@@ -34,6 +34,7 @@ WorkerGauges WorkerCore::gauges() const {
   gauges.waitingReceives = tags_.waitingReceives();
   gauges.keptMessages = keptTotals_.messages;
   gauges.keptBytes = keptTotals_.bytes;
+  remoteAccess_.addTo(gauges);
   for (const Peer& peer : peers_) {
     Connection& connection = peer.connection();
     ++gauges.endpoints;

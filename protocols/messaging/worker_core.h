@@ -5,6 +5,7 @@
 #include <errand/protocols/messaging/routes.h>
 #include <errand/protocols/messaging/tags.h>
 #include <errand/protocols/messaging/wire.h>
+#include <errand/protocols/rma/remote_access.h>
 
 #include <atomic>
 #include <mutex>
@@ -28,6 +29,7 @@ class WorkerCore final : public Home {
   Engine& engine() const { return *engine_; }
   Routes& routes() { return routes_; }
   Tags& tags() { return tags_; }
+  rma::RemoteAccess& remoteAccess() { return remoteAccess_; }
   Callbacks& callbacks() { return callbacks_; }
   const List<Peer>& peers() const { return peers_; }
   Peer& addPeer(Connection& connection);
@@ -88,6 +90,7 @@ class WorkerCore final : public Home {
   std::atomic<bool> hasSubmitted_{false};
   Routes routes_{*this};
   Tags tags_{*this};
+  rma::RemoteAccess remoteAccess_{*this};
   Callbacks callbacks_;
   List<Peer> peers_;
   List<Flight> flights_;

@@ -19,6 +19,7 @@ add_executable(errand_conformance
   limits_test.cpp
   loops_test.cpp
   payloads_test.cpp
+  remote_memory_test.cpp
   tags_test.cpp
   workers_test.cpp
 )

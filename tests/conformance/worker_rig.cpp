@@ -22,6 +22,10 @@ std::string unrest(const Worker& worker) {
                                     {"keptMessages", gauges.keptMessages},
                                     {"keptBytes", gauges.keptBytes},
                                     {"heldCreditBytes", gauges.heldCreditBytes},
+                                    {"exposedRegions", gauges.exposedRegions},
+                                    {"openRemoteOps", gauges.openRemoteOps},
+                                    {"grantsGiven", gauges.grantsGiven},
+                                    {"grantsHeld", gauges.grantsHeld},
                                     {"openTransfers", gauges.openTransfers}}) {
     if (value != 0) out << " " << name << "=" << value;
   }

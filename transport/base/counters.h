@@ -25,6 +25,11 @@ struct Counters {
   uint64_t bytesStaged = 0;       ///< Copied out of a ring or a receive buffer.
   uint64_t bytesRdmaRead = 0;     ///< RDMA read straight into their destination. Gets count too.
 
+  /// Puts, gets and atomics.
+  uint64_t remoteOpsNative = 0;     ///< Started here, and left to the link.
+  uint64_t remoteOpsByMessage = 0;  ///< Started here, as messages.
+  uint64_t remoteOpsServed = 0;     ///< Accepted from peers, as messages.
+
   /// RDMA.
   uint64_t bytesRdmaWritten = 0;
   uint64_t rdmaAtomics = 0;

@@ -200,6 +200,7 @@ constexpr Option kOptions[] = {
     {"creditBytes", Number{&Options::creditBytes, 256 * kKiB, 16 * kGiB, true}},
     {"maxKeptBytes", Number{&Options::maxKeptBytes, 0, kTiB, true}},
     {"maxWaitingReceives", Number{&Options::maxWaitingReceives, 1, kMany}},
+    {"maxExposedRegions", Number{&Options::maxExposedRegions, 1, kMany}},
     {"streamWindowBytes", Number{&Options::streamWindowBytes, 4 * kKiB, 16 * kGiB, true}},
     {"maxBufferBytes", Number{&Options::maxBufferBytes, kMiB, 16 * kTiB, true}},
     {"bufferCacheBytes", Number{&Options::bufferCacheBytes, 0, kTiB, true}},

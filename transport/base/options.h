@@ -73,6 +73,8 @@ struct Options {
   uint64_t maxKeptBytes = 256ULL << 20;
   /// Tag receives in a worker, or pulls on one endpoint, that wait for a message.
   uint64_t maxWaitingReceives = 1ULL << 20;
+  /// Regions that a worker has exposed to its peers.
+  uint64_t maxExposedRegions = 65536;
   /// Bytes of one streamed transfer that may be on their way, ahead of other traffic.
   uint64_t streamWindowBytes = 4ULL << 20;
 

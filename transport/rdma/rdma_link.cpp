@@ -58,6 +58,7 @@ Status RdmaLink::connect(Bytes peerAddress) {
   if (!lane_->status()) return lane_->status();
   if (Status status = lane_->pipe().connect(reader.rest()); !status) return status;
   limits_.atomics = terms_.atomics & peer.atomics;
+  limits_.device = &*hub_;
   operations_.open(maxMessageBytes, limits_.atomics);
   credits_ = peer.credits;
   connected_ = true;

@@ -1,0 +1,170 @@
+#include <errand/protocols/rma/operation.h>
+
+#include <errand/protocols/rma/initiator.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail::rma {
+
+static_assert(Atomic::CompareSwap == static_cast<int>(AtomicUpdate::Operation::CompareSwap));
+
+Error describe(Kind kind, const Peer& peer, const Error& error) {
+  const char* action = kind == Kind::Put ? "put to " : kind == Kind::Get ? "get from " : "atomic at ";
+  return error.withContext(concat(action, peer.name()));
+}
+
+Error describeFlush(const Peer& peer, const Error& error) {
+  return error.withContext(concat("flush to ", peer.name())).withDelivery(Delivery::Unknown);
+}
+
+Operation::Operation(Flight& flight, Initiator& initiator, const Order& order, uint64_t* fetched)
+    : flight_(flight), initiator_(&initiator), order_(order), fetched_(fetched) {}
+
+Operation::~Operation() = default;
+
+AtomicUpdate Operation::update() const {
+  return {static_cast<AtomicUpdate::Operation>(request().operation),
+          static_cast<uint8_t>(request().sizeBytes), request().operand, request().expected};
+}
+
+bool Operation::fits(const Terms& terms) const {
+  if ((terms.rights & rightFor(kind())) == 0 || request().sizeBytes == 0 ||
+      !within(request(), terms.sizeBytes))
+    return false;
+  if (kind() != Kind::Atomic) return order_.from.isContiguous() && order_.into.isContiguous();
+  return (terms.atomics & initiator_->connection().link().limits().atomics & update().ability()) != 0 &&
+         (terms.misalignment + request().offset) % request().sizeBytes == 0;
+}
+
+void Operation::startNative(const RemoteKey& key) {
+  state_ = State::Native;
+  known_ = Delivery::Unknown;
+  Link& link = initiator_->connection().link();
+  if (kind() == Kind::Atomic) {
+    pieces_ = 1;
+    return link.atomic(key, request().offset, update(), previous_, *this);
+  }
+  const size_t mostBytes = kind() == Kind::Put ? link.limits().maxWriteBytes : link.limits().maxReadBytes;
+  for (uint64_t at = 0; at < request().sizeBytes; ++pieces_) {
+    const size_t sizeBytes = std::min(mostBytes, request().sizeBytes - at);
+    if (kind() == Kind::Put) {
+      link.write(key, request().offset + at, order_.from.bytes().subspan(at, sizeBytes), *this);
+    } else {
+      link.read(key, request().offset + at, order_.into.bytes().subspan(at, sizeBytes), *this);
+    }
+    at += sizeBytes;
+  }
+}
+
+void Operation::onComplete(const Status& status) {
+  note(status);
+  if (--pieces_ == 0) end();
+}
+
+void Operation::startMessage() {
+  state_ = State::Message;
+  handler = static_cast<uint16_t>(kind());
+  header = bytesOf(order_.request);
+  payload = order_.from;
+  sync = true;
+  initiator_->connection().outbox().send(*this);
+}
+
+void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
+  if (replied_ || parcel_) return;
+  known_ = Delivery::Delivered;
+  previous_ = reply.previous;
+  if (reply.errorCode != 0) {
+    note(Error(errorCodeFromWire(static_cast<uint8_t>(reply.errorCode)), printable(asText(extra))));
+  } else if (kind() == Kind::Grant) {
+    initiator_->onGranted(request().region, ByteReader(extra).read<Terms>());
+  } else if (kind() == Kind::Get && !cancelled_) {
+    if (arrival.payloadBytes != request().sizeBytes) {
+      note(Error(ErrorCode::Protocol, "the reply has the wrong length"));
+    } else if (arrival.isWhole()) {
+      note(DestinationCursor(order_.into).copy(arrival.payload()));
+    } else {
+      parcel_ = arrival.takePayload();
+      if (parcel_->ended()) return onParcelEnded(Status(parcel_->status()));
+      parcel_->setListener(this);
+      return parcel_->receive(order_.into);
+    }
+  }
+  replied_ = true;
+  if (!active()) end();
+}
+
+void Operation::onParcelEnded(const Status& status) {
+  // An owner withdraws a reply for one reason.
+  const bool withdrawn = !status && status.error().code() == ErrorCode::Cancelled;
+  note(withdrawn ? Error(ErrorCode::Stale, "the region was revoked") : status);
+  replied_ = true;
+  parcel_.reset();
+  if (!active()) return end();
+  if (cancelled_) finishFlight();
+}
+
+void Operation::onReleased() {
+  // Not now, since the outbox is about to say whether the request ever left.
+  if (cancelled_ && !parcel_) flight_.expireAfter(Duration(0));
+}
+
+void Operation::onFinished(const Status& status) {
+  note(status);
+  if (known_ != Delivery::Delivered) known_ = delivery();
+  if (replied_ || known_ == Delivery::NotDelivered) end();
+}
+
+void Operation::note(const Status& status) {
+  if (status_) status_ = status;
+}
+
+void Operation::cancel(const Error& why, Urgency urgency) {
+  const Rc<Flight> self(&flight_);
+  note(why);
+  if (state_ == State::Queued) return end();
+  if (state_ == State::Native) return cancelNative(why, urgency);
+  cancelled_ = true;
+  if (parcel_) parcel_->abort(why, urgency);
+  initiator_->connection().outbox().withdraw(*this, urgency);
+  if (!parcel_ && !usesMemory()) finishFlight();
+}
+
+void Operation::cancelNative(const Error& why, Urgency urgency) {
+  if (kind() == Kind::Atomic) return finishFlight();
+  // The link has the grace time to finish with the memory. The timer that ends it comes back here.
+  const bool overdue = std::exchange(cancelled_, true) && why.code() == ErrorCode::DeadlineExceeded;
+  if (urgency == Urgency::Agreed && !overdue)
+    return flight_.expireAfter(flight_.home().loop().options().graceTime);
+  initiator_->connection().link().abandon(*this);
+  finishFlight();
+  // The link will not say when the pieces that it has posted are over. A request that names no region follows
+  // them, and its refusal tells.
+  order_ = {Kind::Get, {request().id, {}}};
+  initiator_->onAbandoned(*this);
+  startMessage();
+}
+
+void Operation::fail(const Error& error) {
+  note(error);
+  end();
+}
+
+void Operation::finishFlight() {
+  if (flight_.done()) return;
+  if (!status_) {
+    const Delivery state = active() && known_ != Delivery::Delivered ? delivery() : known_;
+    return flight_.finish(describe(kind(), initiator_->peer(), status_.error()).withDelivery(state));
+  }
+  if (fetched_ != nullptr)
+    *fetched_ = request().sizeBytes == 4 ? static_cast<uint32_t>(previous_) : previous_;
+  flight_.finish();
+}
+
+void Operation::end() {
+  finishFlight();
+  initiator_->onEnded(*this);
+  state_ = State::Ended;
+  flight_.release();
+}
+
+}  // namespace errand::detail::rma

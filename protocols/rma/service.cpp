@@ -1,0 +1,150 @@
+#include <errand/protocols/rma/service.h>
+
+#include <errand/protocols/rma/region.h>
+
+namespace errand::detail::rma {
+namespace {
+
+Error revoked() { return {ErrorCode::Stale, "the region was revoked"}; }
+
+// The owner's other threads, and other workers that expose the same words, may be updating them too.
+template <class Word>
+Word apply(std::byte* address, const Request& request) {
+  const std::atomic_ref<Word> word(*reinterpret_cast<Word*>(address));
+  const auto operand = static_cast<Word>(request.operand);
+  auto expected = static_cast<Word>(request.expected);
+  switch (static_cast<Atomic::Operation>(request.operation)) {
+    case Atomic::Add:
+      return word.fetch_add(operand);
+    case Atomic::And:
+      return word.fetch_and(operand);
+    case Atomic::Or:
+      return word.fetch_or(operand);
+    case Atomic::Xor:
+      return word.fetch_xor(operand);
+    case Atomic::Swap:
+      return word.exchange(operand);
+    case Atomic::CompareSwap:
+      word.compare_exchange_strong(expected, operand);
+  }
+  return expected;
+}
+
+}  // namespace
+
+Service::Service(Guest& guest, Region& region, const Request& request)
+    : guest_(&guest), region_(&region), request_(request), reply_{request.id} {
+  guest.services_.pushBack(*this);
+  ++guest.openServices_;
+}
+
+Service::~Service() { --guest_->openServices_; }
+
+void Service::destroy() {
+  const Rc<Guest> guest = guest_;
+  guest->loop().blocks().destroy(this);
+}
+
+MutableBytes Service::range() const { return region_->bytes().subspan(request_.offset, request_.sizeBytes); }
+
+void Service::put(Arrival& arrival) {
+  if (arrival.isWhole()) {
+    copyBytes(range().data(), arrival.payload());
+    return reply({});
+  }
+  parcel_ = arrival.takePayload();
+  if (parcel_->ended()) return reply(parcel_->status());
+  region_->addUser(*this);
+  parcel_->setListener(this);
+  parcel_->receive(range());
+}
+
+void Service::onParcelEnded(const Status& status) {
+  leaveRegion();
+  reply(status);
+}
+
+void Service::get() {
+  payload = Bytes(range());
+  region_->addUser(*this);
+  reply({});
+}
+
+void Service::update() {
+  reply_.previous = request_.sizeBytes == 4 ? apply<uint32_t>(range().data(), request_)
+                                            : apply<uint64_t>(range().data(), request_);
+  reply({});
+}
+
+void Service::stop() {
+  failure_ = revoked();
+  if (parcel_) return parcel_->abort(revoked(), Urgency::Now);
+  if (active()) return guest_->connection().outbox().withdraw(*this, Urgency::Now);
+  reply(failure_);
+}
+
+void Service::leaveRegion() {
+  if (!Listed<UserTag>::linked()) return;
+  Listed<UserTag>::unlink();
+  region_->onUserGone();
+}
+
+void Service::reply(const Status& status, Bytes extra) {
+  if (!status) {
+    reply_.errorCode = static_cast<uint64_t>(status.error().code());
+    extra = textBytes(std::string_view(status.error().message()).substr(0, wire::kMaxErrorTextBytes));
+  }
+  header_ = Block(guest_->loop().blocks(), sizeof reply_ + extra.size());
+  ByteWriter out(header_.data());
+  out.write(reply_);
+  out.put(extra);
+  header = header_.bytes();
+  handler = static_cast<uint16_t>(Kind::Reply);
+  guest_->connection().outbox().send(*this);
+}
+
+// A get whose bytes never set out still owes a reply.
+void Service::onFinished(const Status& status) {
+  if (status || payload.size() == 0 || delivery() != Delivery::NotDelivered) return destroy();
+  if (failure_) failure_ = status;
+  payload = {};
+  guest_->loop().post(*this);
+}
+
+void Service::run() { reply(failure_); }
+
+Guest::Guest(Peer& peer) : peer_(&peer) {}
+Guest::~Guest() = default;
+
+Status Guest::serve(Region& region, Kind kind, const Request& request, Arrival& arrival) {
+  if (openServices_ >= kMaxServices)
+    return Error(ErrorCode::Overloaded, "the peer has too many replies under way on this connection");
+  if (kind == Kind::Grant && (grants_.size() >= kMaxGrants || grants_.contains(region.name().id)))
+    return Error(ErrorCode::Overloaded, "the peer grants no further key on this connection");
+  Service& service = *loop().blocks().make<Service>(*this, region, request);
+  if (kind != Kind::Grant) ++loop().counters().remoteOpsServed;
+  if (kind == Kind::Put) {
+    service.put(arrival);
+  } else if (kind == Kind::Get) {
+    service.get();
+  } else if (kind == Kind::Atomic) {
+    region.update(service);
+  } else {
+    service.grant((grants_[region.name().id] = region.grant(*this))->terms());
+  }
+  return {};
+}
+
+void Guest::onRelease(const Name& region) {
+  if (const auto found = grants_.find(region.id); found != grants_.end()) found->second->end();
+}
+
+void Guest::forgetGrant(const Name& region) { grants_.erase(region.id); }
+
+// The connection has ended the services that it had. Those that are left wait for a job or for their turn.
+void Guest::close() {
+  while (Service* service = services_.popFront()) service->destroy();
+  while (!grants_.empty()) grants_.begin()->second->end();
+}
+
+}  // namespace errand::detail::rma

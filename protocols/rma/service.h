@@ -1,0 +1,70 @@
+// The owner's side of a connection.
+#pragma once
+
+#include <errand/protocols/messaging/worker_core.h>
+
+namespace errand::detail::rma {
+
+class Grant;
+struct UserTag;
+
+/// One request, from its admission until its reply has left. It then destroys itself, which any of these
+/// functions may bring about.
+class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parcel::Listener, Job {
+ public:
+  Service(Guest& guest, Region& region, const Request& request);
+  ~Service();
+
+  void put(Arrival& arrival);
+  void get();
+  void update();
+  void grant(const Terms& terms) { reply({}, bytesOf(terms)); }
+  /// The region is revoked: it stops using the memory now.
+  void stop();
+  void destroy();
+
+ private:
+  MutableBytes range() const;
+  void reply(const Status& status, Bytes extra = {});
+  void leaveRegion();
+  void onParcelEnded(const Status& status) override;
+  void onReleased() override { leaveRegion(); }
+  void onFinished(const Status& status) override;
+  void run() override;
+
+  const Rc<Guest> guest_;
+  const Rc<Region> region_;
+  const Request request_;
+  Reply reply_;
+  Block header_;
+  std::unique_ptr<Parcel> parcel_;
+  Status failure_;
+};
+
+/// A peer that works on this worker's regions.
+class Guest final : public Counted {
+ public:
+  explicit Guest(Peer& peer);
+
+  Connection& connection() const { return peer_->connection(); }
+  Loop& loop() const { return peer_->core().loop(); }
+  size_t openServices() const { return openServices_; }
+  size_t grants() const { return grants_.size(); }
+
+  /// The region has checked the request. An error refuses it.
+  Status serve(Region& region, Kind kind, const Request& request, Arrival& arrival);
+  void onRelease(const Name& region);
+  void forgetGrant(const Name& region);
+  void close();
+
+ private:
+  friend class Service;
+  ~Guest() override;
+
+  const Rc<Peer> peer_;
+  List<Service> services_;
+  size_t openServices_ = 0;
+  std::map<uint64_t, std::unique_ptr<Grant>> grants_;  // By the region's id.
+};
+
+}  // namespace errand::detail::rma
