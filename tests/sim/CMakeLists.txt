@@ -2,17 +2,24 @@
 errand_add_idl(sim_workload_idl workload.capnp)
 
 add_executable(errand_sim
+  active_messages.cpp
   at_rest.cpp
   call_handlers.cpp
   calls.cpp
+  endpoints.cpp
   ledger.cpp
+  lent.cpp
   machine.cpp
   main.cpp
   memory.cpp
+  messages.cpp
   run.cpp
   settings.cpp
-  shutdowns.cpp)
+  shutdowns.cpp
+  tags.cpp)
 target_link_libraries(errand_sim PRIVATE sim_workload_idl Errand::sim)
+target_compile_options(errand_sim PRIVATE -O0) # It spends longer compiling than running.
+target_precompile_headers(errand_sim PRIVATE <errand/protocols/worker.h> <errand/rpc/node.h> <deque> <map>)
 
 if(ERRAND_SANITIZE)
   add_test(NAME sim COMMAND errand_sim --first 1001 --seeds 60)

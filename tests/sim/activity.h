@@ -16,7 +16,7 @@ class Activity {
   virtual void onBoot(Machine&) {}
   /// Starts something at random, on a machine that is up and not stalled.
   virtual void act(Machine& machine) = 0;
-  /// The faults are over. Lets go of whatever would keep an operation from ending.
+  /// The faults are over. Lets go of whatever would keep an operation from ending. It comes many times.
   virtual void quiesce(Machine&) {}
   /// Everything has ended. Starts something that must succeed.
   virtual void probe(Machine&, size_t /*toHost*/) {}
@@ -28,6 +28,9 @@ class Activity {
 };
 
 std::unique_ptr<Activity> makeCalls(Run& run);
+std::unique_ptr<Activity> makeActiveMessages(Run& run);
+std::unique_ptr<Activity> makeTags(Run& run);
+std::unique_ptr<Activity> makeClosings(Run& run);
 std::unique_ptr<Activity> makeShutdowns(Run& run);
 
 /// Every table, credit and pool of a run that has come to rest.

@@ -1,6 +1,7 @@
 // Credit shows in no public gauge, so this alone looks inside.
 #include "activity.h"
 
+#include <errand/protocols/messaging/worker_core.h>
 #include <errand/rpc/core/node_core.h>
 
 namespace workload {
@@ -41,16 +42,25 @@ void checkAtRest(Run& run) {
   for (size_t host = 0; host < run.hosts(); ++host) {
     Node& node = *run.machine(host)->node;
     const Gauges gauges = node.gauges();
+    const Worker& worker = *run.machine(host)->worker;
+    const WorkerGauges messaging = worker.gauges();
     for (const auto& [name, value] : {std::pair{"bufferBytes", gauges.bufferBytes},
                                       {"queuedCalls", gauges.queuedCalls},
                                       {"outgoingCalls", gauges.outgoingCalls},
                                       {"incomingCalls", gauges.incomingCalls},
-                                      {"openTransfers", gauges.openTransfers}}) {
+                                      {"openTransfers", gauges.openTransfers},
+                                      {"its worker's bufferBytes", messaging.bufferBytes},
+                                      {"its worker's operations", messaging.operations},
+                                      {"its worker's openSends", messaging.openSends},
+                                      {"its worker's waitingReceives", messaging.waitingReceives},
+                                      {"its worker's keptMessages", messaging.keptMessages},
+                                      {"its worker's keptBytes", messaging.keptBytes}}) {
       run.require(value == 0, concat(hostName(host), " rests with ", name, " at ", value));
     }
     auto& core = static_cast<NodeCore&>(schedulerOf(node));
     run.require(core.callsUnderWay() == 0, concat(hostName(host), " rests with calls under way"));
     checkConnections(run, hostName(host), core.engine(), credit);
+    checkConnections(run, hostName(host), WorkerCore::of(worker).engine(), credit);
   }
   run.require(
       credit.spentUnits == credit.owedUnits,

@@ -114,7 +114,7 @@ Task<Status> Calls::fetch(IncomingBulk bulk, Entry& entry, Part part, size_t siz
     run_.cover("bulk field fetched");
   };
   const auto how =
-      static_cast<Fetch>(plan(entry.id).probe || run_.oneIn(3) ? 0 : run_.below(mayDrop() ? 7 : 6));
+      static_cast<Fetch>(plan(entry.id).probe || run_.oneIn(3) ? 0 : run_.below(run_.mayDrop() ? 7 : 6));
   if (how == Fetch::Decline) bulk.decline();
   if (how == Fetch::Decline || how == Fetch::Ignore) co_return Status();
   if (run_.oneIn(4)) (void)co_await errand::sleep(run_.someTime(1ms));

@@ -7,9 +7,6 @@ using namespace errand;
 
 namespace {
 
-// Timers tick every 66 microseconds, and a node takes a moment to wake.
-constexpr Duration kTimerSlack = 1ms;
-
 struct Handles {
   AnyLocal actors[kActors];
   Ref<Target> local[kActors];
@@ -213,7 +210,7 @@ void Calls::interruptLater(Machine& machine, const std::shared_ptr<Flight>& flig
   machine.after(wait, [this, weak = std::weak_ptr(flight)] {
     const auto alive = weak.lock();
     if (!alive || !alive->pending.valid() || alive->pending.ready()) return;
-    const bool drop = mayDrop() && run_.oneIn(2);
+    const bool drop = run_.mayDrop() && run_.oneIn(2);
     run_.cover(drop ? "call dropped" : "call cancelled");
     run_.trace(concat("call ", alive->entry.id, drop ? " is dropped" : " is cancelled"));
     const bool slow = !drop && !alive->loans.empty() && run_.settings().simulation.rdma;

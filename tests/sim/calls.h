@@ -53,7 +53,6 @@ class Calls final : public Activity {
   void conclude(Flight& flight, const errand::Result<errand::Reply<Cargo>>& reply);
   void checkCause(const Flight& flight, const errand::Error& error);
   void spawn(Machine& machine, size_t actor);
-  bool mayDrop() const { return run_.settings().rough || !run_.settings().simulation.rdma; }
 
   std::map<uint64_t, CallPlan> plans_;
   /// One-way calls that must run, unless the actor is stopped first.

@@ -9,7 +9,7 @@ using namespace errand;
 Entry& Ledger::open(std::string kind, size_t fromHost, size_t toHost) {
   ++open_;
   Entry& entry = entries_.emplace_back(Entry{entries_.size() + 1, std::move(kind), fromHost, toHost});
-  entry.stalledBefore = run_.stalledTime(fromHost);
+  entry.stalledBefore = run_.stalledTime(fromHost) - run_.stallLeft(fromHost);
   if (run_.tracing())
     run_.trace(concat(entry.kind, " ", entry.id, " starts: ", hostName(fromHost), " to ", hostName(toHost)));
   return entry;

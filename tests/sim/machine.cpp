@@ -10,7 +10,9 @@ Machine::Machine(Run& owner, size_t index, uint64_t number)
     : run(owner),
       host(index),
       boot(number),
-      node(std::make_unique<Node>(run.optionsOf(host), run.simulation().environment(hostName(host)))) {
+      node(std::make_unique<Node>(run.optionsOf(host), run.simulation().environment(hostName(host)))),
+      worker(std::make_unique<Worker>(run.optionsOf(host), run.simulation().environment(hostName(host)))) {
+  worker->listen("*:7001");
   node->listen("*:7000");
   run.hosts_[host].machine = this;
 }
@@ -20,6 +22,9 @@ Machine::~Machine() {
   run.hosts_[host].machine = nullptr;
   if (node) count(node->counters());
   node.reset();
+  count(worker->counters());
+  worker.reset();
+  while (!owed_.empty()) owed_.extract(owed_.begin()).mapped()();
   states_.clear();
   while (!order_.empty()) order_.pop_back();
 }
@@ -28,6 +33,11 @@ void Machine::after(Duration wait, std::function<void()> action) {
   run.simulation().after(wait, [weak = weak_from_this(), action = std::move(action)] {
     if (!weak.expired()) action();
   });
+}
+
+void Machine::later(Duration wait, std::function<void()> action) {
+  owed_[++lastOwed_] = std::move(action);
+  after(wait, [this, number = lastOwed_] { owed_.extract(number).mapped()(); });
 }
 
 void Machine::count(const Counters& counters) {

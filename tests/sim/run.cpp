@@ -13,8 +13,7 @@ struct Kind {
   uint64_t weight;
 };
 constexpr Kind kKinds[] = {
-    {makeCalls, 40},
-    {makeShutdowns, 1},
+    {makeCalls, 40}, {makeActiveMessages, 25}, {makeTags, 25}, {makeClosings, 2}, {makeShutdowns, 1},
 };
 
 size_t hostIndex(std::string_view name) { return name.back() - '0'; }
@@ -114,9 +113,7 @@ void Run::actUnderFaults() {
   simulation_.setFaults(settings_.faults);
   for (int action = 0; action < settings_.actions && breach_.empty(); ++action) {
     const size_t host = below(hosts());
-    Machine* machine = hosts_[host].machine;
-    if (machine != nullptr && !machine->leaving && hosts_[host].stalledUntil <= simulation_.now())
-      lots_[below(lots_.size())]->act(*machine);
+    if (isAwake(host)) lots_[below(lots_.size())]->act(*hosts_[host].machine);
     if (!oneIn(4)) simulation_.runFor(someTime(settings_.pace));
   }
 }
@@ -127,15 +124,10 @@ void Run::heal() {
   trace("healing");
   healed_ = true;
   simulation_.heal();
-  // Time for drains to end in a restart, and for keepalive to find the connections that a crash left half
-  // open.
-  for (const Duration wait : {Duration(2s), Duration(130s)}) {
-    for (const Host& host : hosts_) {
-      for (const auto& activity : activities_) activity->quiesce(*host.machine);
-    }
-    simulation_.runFor(wait);
-  }
-  awaitEndings();
+  quiesce();
+  // Keepalive finds the connections that a crash left half open.
+  simulation_.runFor(130s);
+  quiesce();
 
   trace("probing");
   for (const auto& activity : activities_) {
@@ -147,6 +139,19 @@ void Run::heal() {
   simulation_.runFor(1s);
   for (const auto& activity : activities_) activity->check();
   checkAtRest(*this);
+}
+
+// Letting go of one thing may let another come, so it takes rounds.
+void Run::quiesce() {
+  for (int round = 0, quietRounds = 0; round < 100 && quietRounds < 4; ++round) {
+    simulation_.runFor(75ms);
+    for (const Host& host : hosts_) {
+      for (const auto& activity : activities_) activity->quiesce(*host.machine);
+    }
+    simulation_.runFor(75ms);
+    quietRounds = ledger_.allEnded() ? quietRounds + 1 : 0;
+  }
+  ledger_.requireAllEnded();
 }
 
 void Run::awaitEndings() {
@@ -163,6 +168,16 @@ void Run::stop() {
   require(simulation_.openResources() == 0,
           concat(simulation_.openResources(), " nodes, links or exposures outlived every handle"));
   for (Loan& loan : loans_) require(loan.untouched(), "memory was written outside a loan, or after its end");
+}
+
+Duration Run::stallLeft(size_t host) const {
+  return std::max(hosts_[host].stalledUntil - simulation_.now(), Duration(0));
+}
+
+bool Run::isAwake(size_t host) const {
+  const Host& known = hosts_[host];
+  return known.machine != nullptr && !known.machine->leaving &&
+         (healed_ || known.stalledUntil <= simulation_.now());
 }
 
 size_t Run::someSize() {

@@ -4,6 +4,7 @@
 #include "memory.h"
 #include "settings.h"
 
+#include <errand/protocols/worker.h>
 #include <errand/rpc/node.h>
 #include <errand/transport/base/text.h>
 
@@ -18,6 +19,9 @@ class Activity;
 
 /// Silence is counted in fifths of the timeout, from the next; and what the peer last sent may come late.
 inline constexpr errand::Duration kTimeToNoticeDeath = kPeerTimeout * 7 / 5 + 40 * kMaxDelay;
+
+/// Timers tick every 66 microseconds, and a node takes a moment to wake.
+inline constexpr errand::Duration kTimerSlack = 1ms;
 
 /// How many times each noteworthy thing has happened.
 using Coverage = std::map<std::string, uint64_t, std::less<>>;
@@ -39,6 +43,8 @@ class Machine : public std::enable_shared_from_this<Machine> {
   }
   /// Runs `action` after `wait`, unless this boot has ended by then.
   void after(errand::Duration wait, std::function<void()> action);
+  /// As `after`, but if the boot ends first, it runs then, once the node and the worker have gone.
+  void later(errand::Duration wait, std::function<void()> action);
   /// Adds to the coverage.
   void count(const errand::Counters& counters);
 
@@ -46,11 +52,15 @@ class Machine : public std::enable_shared_from_this<Machine> {
   const size_t host;
   /// Unique in the run, and never 0.
   const uint64_t boot;
+  /// These listen on ports 7000 and 7001.
   std::unique_ptr<errand::Node> node;
+  std::unique_ptr<errand::Worker> worker;
   /// It is draining or being destroyed, so it starts nothing more.
   bool leaving = false;
 
  private:
+  std::map<uint64_t, std::function<void()>> owed_;
+  uint64_t lastOwed_ = 0;
   std::map<std::type_index, std::shared_ptr<void>> states_;
   std::vector<std::shared_ptr<void>> order_;  // So that they go in the same order every time.
 };
@@ -75,6 +85,11 @@ class Run {
   Machine* machine(size_t host) const { return hosts_[host].machine; }
   errand::Options optionsOf(size_t host);
   errand::Duration stalledTime(size_t host) const { return hosts_[host].stalledTime; }
+  errand::Duration stallLeft(size_t host) const;
+  /// Whether it is up, staying, and not stalled.
+  bool isAwake(size_t host) const;
+  /// Dropping an operation may cost an RDMA connection.
+  bool mayDrop() const { return settings_.rough || !settings_.simulation.rdma; }
   bool healed() const { return healed_; }
 
   uint64_t below(uint64_t bound) { return simulation_.random(bound); }
@@ -108,6 +123,7 @@ class Run {
   void onOutage(const errand::Outage& outage);
   void actUnderFaults();
   void heal();
+  void quiesce();
   void awaitEndings();
   void stop();
 

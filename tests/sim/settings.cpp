@@ -68,6 +68,7 @@ Settings::Settings(uint64_t seed) {
     host.maxQueuedBytes = number({8 << 10, 16 << 20, 16 << 20});
     host.maxMailboxCalls = number({2, 8, 1024, 1024});
     host.maxMailboxBytes = number({8 << 10, 16 << 20, 16 << 20});
+    host.maxKeptBytes = number({8 << 10, 256 << 20, 256 << 20});
     host.maxOpenReplies = number({2, 1024, 1024});
     host.maxMessageBytes = dice() % 6 == 0 ? maxSizeBytes / 2 : 1 << 20;
     host.maxBulkBytes = dice() % 6 == 0 ? maxSizeBytes / 2 : 1 << 20;
