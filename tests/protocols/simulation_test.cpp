@@ -1,0 +1,204 @@
+// The simulator as its users see it.
+#include "echo.h"
+
+#include <errand/protocols/worker.h>
+
+namespace errand::test {
+namespace {
+
+Options anyTransport() {
+  Options options = pinnedOptions();
+  options.transports = "auto";
+  return options;
+}
+
+struct Rig {
+  explicit Rig(SimulationOptions options = {}) : simulation(std::move(options)) {
+    simulation.addHost("server", [this] {
+      ++boots;
+      return std::make_shared<EchoServer>(simulation, anyTransport());
+    });
+    ref = client.connect<Echo>("server:7000/echo");
+  }
+
+  /// The virtual time that a call takes.
+  Duration timeOfEcho() {
+    const TimePoint start = simulation.now();
+    BOOST_TEST(sendEcho(ref, 5).wait()->getValue() == 5U);
+    return simulation.now() - start;
+  }
+  PendingCall<Echo::WaitResults> sendEndless() {
+    auto call = ref.waitRequest().timeout(kForever).send();
+    call.delivered().wait().value();
+    return call;
+  }
+
+  int boots = 0;
+  Simulation simulation;
+  Node client{anyTransport(), simulation.environment("client")};
+  Ref<Echo> ref;
+};
+
+BOOST_AUTO_TEST_SUITE(simulator)
+
+BOOST_AUTO_TEST_CASE(waiting_on_one_node_runs_the_others_on_either_link) {
+  for (const bool rdma : {false, true}) {
+    Rig rig({.latency = 500ms, .rdma = rdma});
+    rig.timeOfEcho();
+    const Duration roundTrip = rig.timeOfEcho();
+    BOOST_TEST((roundTrip >= 1s && roundTrip <= 1501ms));
+    BOOST_TEST(rig.ref.connection()->transport == (rdma ? "verbs" : "tcp"));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(run_and_spinning_on_progress_run_the_others_too, Rig) {
+  auto call = sendEcho(ref, 1);
+  simulation.after(1h, [&] { client.stop(); });
+  client.run();
+  BOOST_TEST(call.ready());
+
+  auto request = ref.waitRequest();
+  request.setMilliseconds(200);
+  auto slow = request.send();
+  for (int turns = 0; turns < 10'000 && !slow.ready(); ++turns) client.progress();
+  BOOST_TEST_REQUIRE(slow.ready());
+  BOOST_TEST(succeeded(slow.wait()));
+}
+
+BOOST_AUTO_TEST_CASE(a_node_that_has_stopped_waiting_still_answers) {
+  Simulation simulation;
+  EchoServer server(simulation);
+  server.node.sleep(1s).wait().value();
+  Node client(pinnedOptions(), simulation.environment("client"));
+  BOOST_TEST(succeeded(sendEcho(client.connect<Echo>("server:7000/echo"), 1).wait()));
+}
+
+BOOST_AUTO_TEST_CASE(workers_run_in_it_and_may_be_destroyed_by_their_own_handlers) {
+  Simulation simulation({.rdma = true});
+  auto receiver = std::make_unique<Worker>(anyTransport(), simulation.environment("a"));
+  Worker sender(anyTransport(), simulation.environment("b"));
+  receiver->onMessage(1, [&](Message&) { receiver.reset(); });
+  const Endpoint endpoint = sender.connect(receiver->listen("*:0"));
+  BOOST_TEST(succeeded(endpoint.send(1, {}, {}, {.sync = true}).wait()));
+  BOOST_TEST(simulation.runUntil([&] { return !endpoint.status(); }, 1s));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_wait_that_nothing_can_end_says_so, Rig) {
+  BOOST_TEST(failed(thrownBy([&] { client.run(); }), ErrorCode::Deadlock, "can make no progress"));
+  BOOST_TEST(
+      failed(thrownBy([&] { simulation.runUntil([] { return false; }); }), ErrorCode::Deadlock, "seed 1"));
+  BOOST_TEST(!simulation.runUntil([] { return false; }, 1s));
+  timeOfEcho();
+  simulation.crash("client");
+  BOOST_TEST(failed(thrownBy([&] { client.run(); }), ErrorCode::Deadlock, "has crashed"));
+}
+
+BOOST_AUTO_TEST_CASE(a_wait_that_heartbeats_keep_going_ends_at_the_time_limit) {
+  Rig rig({.timeLimit = 5min});
+  auto call = rig.sendEndless();
+  BOOST_TEST(failed(thrownBy([&] { (void)call.wait(); }), ErrorCode::Deadlock, "timeLimit (300s)"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_stall_or_a_partition_delays_calls_until_it_ends_or_is_healed, Rig) {
+  timeOfEcho();
+  for (const bool stall : {false, true}) {
+    const auto strike = [&](Duration duration) {
+      stall ? simulation.stall("server", duration) : simulation.partition("client", "server", duration);
+    };
+    strike(3s);
+    Duration taken = timeOfEcho();
+    BOOST_TEST((taken >= 3s && taken < 3001ms));
+    strike(kForever);
+    simulation.after(1s, [&] { simulation.heal(); });
+    taken = timeOfEcho();
+    BOOST_TEST((taken >= 1s && taken < 1001ms));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_reset_or_a_crashed_process_shows_at_once_and_a_power_cut_by_silence) {
+  for (const bool rdma : {false, true}) {
+    Rig rig({.rdma = rdma});
+    auto call = rig.sendEndless();
+    rig.simulation.reset("server", "client");
+    BOOST_TEST(failed(call.wait(), ErrorCode::Disconnected, Delivery::Delivered, "reset by the network"));
+
+    call = rig.sendEndless();
+    rig.simulation.crash("server");
+    BOOST_TEST(failed(call.wait(), ErrorCode::Disconnected, Delivery::Delivered, "reset by the peer"));
+    BOOST_TEST(
+        failed(sendEcho(rig.ref, 1).wait(), ErrorCode::Disconnected, Delivery::NotDelivered, "refused"));
+    rig.simulation.restart("server");
+
+    call = rig.sendEndless();
+    rig.simulation.crash("server", Simulation::Crash::Power);
+    BOOST_TEST(failed(call.wait(), ErrorCode::Disconnected, Delivery::Delivered, "silent for peerTimeout"));
+    BOOST_TEST(failed(sendEcho(rig.ref, 1).wait(), ErrorCode::Disconnected, "connectTimeout"));
+    rig.simulation.heal();
+    rig.timeOfEcho();
+    BOOST_TEST(rig.boots == 3);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_seed_repeats_its_trace_and_another_does_not) {
+  const auto play = [](uint64_t seed) {
+    std::string trace;
+    Rig rig({.seed = seed, .trace = [&](std::string_view line) { trace += line; }});
+    rig.simulation.setFaults({.delay = 0.2,
+                              .shortIo = 0.2,
+                              .noRoom = 0.2,
+                              .stallsPerSecond = 5,
+                              .resetsPerSecond = 10,
+                              .partitionsPerSecond = 10,
+                              .crashesPerSecond = 5,
+                              .maxOutage = 100ms});
+    for (uint64_t value = 0; value < 100; ++value) {
+      if (const auto reply = sendEcho(rig.ref, value).wait()) BOOST_TEST(reply->getValue() == value);
+      rig.simulation.runFor(40ms);
+    }
+    for (size_t fault = 0; fault < kFaultKinds; ++fault)
+      BOOST_TEST(rig.simulation.count(static_cast<Fault>(fault)) > 0U, toString(static_cast<Fault>(fault)));
+    return std::pair(rig.simulation.traceHash(), trace);
+  };
+  const auto first = play(1);
+  BOOST_TEST((play(1) == first));
+  BOOST_TEST(play(2).first != first.first);
+  BOOST_TEST(contains(first.second, "server crash"));
+}
+
+BOOST_FIXTURE_TEST_CASE(names_and_ports_behave_as_on_a_network, Rig) {
+  const auto call = [&](const std::string& address) {
+    return sendEcho(client.connect<Echo>(address + "/echo"), 1).wait();
+  };
+  BOOST_TEST(failed(call("nowhere:7000"), ErrorCode::Disconnected, "no such simulated host"));
+  BOOST_TEST(failed(call("localhost:7000"), ErrorCode::Disconnected, "refused"));
+  client.publish("echo", client.spawn<EchoServer::Echoer>());
+  for (const char* address : {"*:0", "127.0.0.1:0", "unix:@echo"})
+    BOOST_TEST(succeeded(call(client.listen(address))), address);
+  Node neighbour(pinnedOptions(), simulation.environment("server"));
+  BOOST_TEST(failed(thrownBy([&] { neighbour.listen("*:7000"); }), ErrorCode::Failed, "in use"));
+  BOOST_TEST(
+      failed(thrownBy([&] { neighbour.listen("client:1"); }), ErrorCode::InvalidArgument, "\"server\""));
+}
+
+BOOST_FIXTURE_TEST_CASE(bad_arguments_throw, Rig) {
+  constexpr ErrorCode kBad = ErrorCode::InvalidArgument;
+  BOOST_TEST(failed(thrownBy([&] { simulation.crash("sever"); }), ErrorCode::NotFound, "no host \"sever\""));
+  BOOST_TEST(failed(thrownBy([&] { simulation.environment("a b"); }), kBad, "bad host name"));
+  BOOST_TEST(failed(thrownBy([&] { simulation.setFaults({.delay = 2}); }), kBad, "from 0 to 1"));
+  BOOST_TEST(failed(thrownBy([&] { simulation.runFor(-1s); }), kBad, "negative"));
+  BOOST_TEST(failed(thrownBy([&] { client.descriptor(); }), kBad, "no descriptor"));
+  BOOST_TEST(failed(thrownBy([] { Simulation({.streamBufferBytes = 0}); }), kBad, "streamBufferBytes"));
+}
+
+BOOST_AUTO_TEST_CASE(a_node_may_outlive_it) {
+  auto simulation = std::make_unique<Simulation>();
+  EchoServer server(*simulation);
+  auto call = sendEcho(server.node.connect<Echo>("server:7000/echo"), 1);
+  simulation.reset();
+  BOOST_TEST(failed(thrownBy([&] { (void)call.wait(); }), ErrorCode::InvalidArgument, "has been destroyed"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace errand::test

@@ -1,0 +1,349 @@
+// A node against a peer that speaks raw bytes: well, badly, or not at all.
+#include "echo.h"
+#include "mock_peer.h"
+
+#include <random>
+
+namespace errand::test {
+namespace {
+
+enum Tag : uint32_t {
+  kHello = 1,
+  kWelcome,
+  kReject,
+  kOffer,
+  kAnswer,
+  kProbe,
+  kSelect,
+  kMessage = 0x10,
+  kFragment,
+  kAck,
+  kHold,
+  kAdmit,
+  kRefuse,
+  kWithdraw,
+  kPull,
+  kDone,
+  kGoodbye,
+  kChunk = 0x80,
+  kSync = 0x100,
+  kExtended = 0x200,
+};
+enum Handler : uint16_t { kCall = 1, kReply = 2, kBind = 4 };
+
+// If one of these must change, the wire format has changed, and peers of the last release will not follow.
+// Each starts with the stream's header: the size and the tag. A dot is any digit.
+constexpr std::string_view kGoldenGreeting =
+    "455252414e440d0a 0100 0100 00000000"  // The magic, and the oldest and newest versions.
+    "0100 0800 0000000000000000"           // Features.
+    "0200 0800 ................"           // The incarnation.
+    "0300 0800 0000000000000000"           // The wanted incarnation.
+    "0500 0800 0000400000000000"           // creditBytes.
+    "0600 0800 0000001000000000"           // maxMessageBytes.
+    "0700 0800 0000000004000000"           // maxBulkBytes.
+    "0800 0800 0004000000000000"           // windowCalls.
+    "0900 0800 0000000100000000"           // windowBytes.
+    "0a00 0800 0000010000000000"           // maxActorsPerConnection.
+    "0400 0300 746370 0000000000";         // Transports, and padding.
+constexpr std::string_view kGoldenSelect = "00000000 07000000";
+constexpr std::string_view kGoldenBind =
+    "1c000000 10000400"
+    "1000 0000 00000000"                  // The header's size, credit returned, and messages decided.
+    "00000000 00000000 0000000000000000"  // Channel 0, with no actor number or token.
+    "6563686f 00000000";                  // "echo".
+constexpr std::string_view kGoldenCall =
+    "30000000 10010100"
+    "1800 0000 00000000"
+    "1122334455667788 00000001 00000000 40420f00 0000 0000"  // Interface, id, channel, 1 s, method, flags.
+    "0000000001000000 2a00000000000000";                     // The parameters: 42.
+constexpr std::string_view kGoldenReply =
+    "20000000 10000200"
+    "0800 0a00 02000000"  // It repays and acknowledges the Bind and the Call.
+    "00000001 00000000"   // The call's id, and no error.
+    "0000000001000000 2a00000000000000";
+constexpr std::string_view kCallHeader = "1122334455667788 00000001 00000000 00000000 0000 0000";
+constexpr std::string_view kParams = "0000000001000000 2a00000000000000";
+
+Verdict matches(const std::string& bytes, std::string_view golden) {
+  const std::string wanted = hex(golden);
+  Verdict result(std::equal(bytes.begin(), bytes.end(), wanted.begin(), wanted.end(),
+                            [](char got, char digit) { return digit == '.' || got == digit; }));
+  result.message() << "\n  got " << bytes << "\n  not " << wanted;
+  return result;
+}
+
+uint32_t kindOf(const std::string& bytes) {
+  return bytes.empty() ? 0 : std::stoul(bytes.substr(8, 2), nullptr, 16);
+}
+std::string word(uint64_t number) { return hexOfNumber(number, 8); }
+std::string notice(uint64_t number, uint64_t errorCode = 0) { return word(number) + word(errorCode << 32); }
+std::string extent(uint64_t payloadBytes, uint64_t attachments, uint64_t hasTicket) {
+  return word(payloadBytes) + word(hasTicket << 32 | attachments);
+}
+
+/// A server with one good client, whose connection nothing that a mock does may disturb.
+struct Served {
+  explicit Served(const Options& options = pinnedOptions()) : server(simulation, options) {
+    sendEcho(ref, 1).wait().value();
+    standing = ref.waitRequest().timeout(kForever).send();
+  }
+
+  /// A mock that has been welcomed, at stage 1, and has also bound channel 0, at stage 2.
+  std::unique_ptr<MockPeer> mockAt(int stage) {
+    auto mock = std::make_unique<MockPeer>(simulation);
+    mock->dial();
+    if (stage > 0) mock->send(frame(kHello, greeting()));
+    if (stage > 0) BOOST_TEST_REQUIRE(kindOf(mock->receive()) == kWelcome);
+    if (stage > 1) mock->send(hex(kGoldenSelect) + hex(kGoldenBind));
+    return mock;
+  }
+
+  void checkOnlyTheGoodClientIsLeft() {
+    simulation.runFor(1ms);
+    BOOST_TEST(sendEcho(ref, 7).wait()->getValue() == 7U);
+    BOOST_TEST(!standing.ready());
+    const Gauges gauges = server.node.gauges();
+    BOOST_TEST(gauges.connections == 1U);
+    BOOST_TEST(gauges.incomingCalls == 1U);
+    BOOST_TEST(gauges.openTransfers == 0U);
+  }
+
+  Simulation simulation;
+  EchoServer server;
+  Node client{pinnedOptions(), simulation.environment("client")};
+  Ref<Echo> ref = client.connect<Echo>("server:7000/echo");
+  PendingCall<Echo::WaitResults> standing;
+};
+
+/// A client whose server is a mock.
+struct Mocked {
+  Mocked() { mock.listen(); }
+  Simulation simulation;
+  MockPeer mock{simulation};
+  Node client{pinnedOptions(), simulation.environment("client")};
+  Ref<Echo> ref = client.connect<Echo>("mock:7000/echo");
+};
+
+BOOST_AUTO_TEST_SUITE(wire)
+
+BOOST_FIXTURE_TEST_CASE(a_caller_writes_the_golden_frames, Mocked) {
+  BOOST_TEST(matches(mock.receive(), "83000000 01000000" + std::string(kGoldenGreeting)));
+  mock.send(frame(kWelcome, greeting()));
+  BOOST_TEST(matches(mock.receive(), kGoldenSelect));
+  auto call = sendEcho(ref, 42, 1s);
+  BOOST_TEST(matches(mock.receive(), kGoldenBind));
+  BOOST_TEST(matches(mock.receive(), kGoldenCall));
+  mock.send(kGoldenReply);
+  BOOST_TEST(call.wait()->getValue() == 42U);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_server_writes_the_golden_frames, Served) {
+  const auto mock = mockAt(0);
+  mock->send(frame(kHello, greeting()));
+  BOOST_TEST(matches(mock->receive(), "83000000 02000000" + std::string(kGoldenGreeting)));
+  mock->send(hex(kGoldenSelect) + hex(kGoldenBind) + hex(kGoldenCall));
+  BOOST_TEST(matches(mock->receive(), kGoldenReply));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_newer_peer_gets_the_common_version_and_its_unknown_fields_are_ignored, Served) {
+  const std::string unknown = field(999, "010203") + field(0xffff, "");
+  const auto mock = mockAt(0);
+  mock->send(frame(kHello, greeting(1, 9, "pigeon,tcp") + unknown + field(1, "ffffffffffffffff")));
+  BOOST_TEST(matches(mock->receive(), "83000000 02000000" + std::string(kGoldenGreeting)));
+  mock->send(frame(kOffer, unknown + field(11, hexOfText("pigeon"))));
+  BOOST_TEST(contains(mock->receive(), hexOfText("does not have it enabled")));
+  mock->send(frame(kSelect, unknown) + hex(kGoldenBind) +
+             message(kCall, kSync, hex(kCallHeader) + unknown, kParams));
+  BOOST_TEST(contains(mock->receive(), hex("00000001 00000000") + hex(kParams)));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_caller_ignores_unknown_fields, Mocked) {
+  auto call = sendEcho(ref, 42);
+  mock.send(frame(kWelcome, greeting() + field(999, "01")));
+  for (const uint32_t kind : {kHello, kSelect, kMessage, kMessage})
+    BOOST_TEST(kindOf(mock.receive()) == kind);
+  mock.send(message(kReply, 0, "00000001 00000000" + field(999, "0102"), kParams));
+  BOOST_TEST(call.wait()->getValue() == 42U);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_dialler_with_no_common_version_is_told_both, Served) {
+  for (const auto& [oldest, newest, words] : {std::tuple{2, 3, "versions 2 to 3"}, {0, 0, "version 0"}}) {
+    const auto mock = mockAt(0);
+    mock->send(frame(kHello, greeting(oldest, newest)));
+    BOOST_TEST(mock->awaitClose());
+    BOOST_TEST(contains(mock->unreadText(),
+                        "the dialler speaks " + std::string(words) + ", and the listener version 1"));
+    BOOST_TEST(kindOf(mock->receive()) == kReject);
+  }
+  checkOnlyTheGoodClientIsLeft();
+}
+
+BOOST_FIXTURE_TEST_CASE(a_listener_with_no_common_version_fails_the_call_naming_both, Mocked) {
+  auto call = sendEcho(ref, 1);
+  mock.send(frame(kWelcome, greeting(4, 4)));
+  BOOST_TEST(failed(call.wait(), ErrorCode::Protocol, Delivery::NotDelivered,
+                    "the dialler speaks version 1, and the listener version 4"));
+}
+
+BOOST_AUTO_TEST_CASE(a_listener_that_answers_wrongly_fails_the_call_as_not_delivered) {
+  for (const auto& [answer, code, words] :
+       {std::tuple{hexOfText("HTTP/1.1 400 Bad Request\r\n\r\n"), ErrorCode::Protocol,
+                   "does not speak Errand's"},
+        {frame(kHello, greeting()), ErrorCode::Protocol, "unexpected frame"},
+        {frame(kWelcome, greeting().substr(0, 60)), ErrorCode::Protocol, "malformed"},
+        {frame(kWelcome, greeting(1, 1, "pigeon")), ErrorCode::Disconnected, "no transport works"},
+        {frame(kReject, field(13, "c8") + field(14, hexOfText("go\x1b"))), ErrorCode::Failed, "go\\x1b"},
+        {frame(kWelcome, greeting()).substr(0, 40), ErrorCode::Disconnected, "connectTimeout"}}) {
+    Mocked rig;
+    auto call = sendEcho(rig.ref, 1);
+    rig.mock.send(answer);
+    BOOST_TEST(failed(call.wait(), code, Delivery::NotDelivered, words));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alone, Served) {
+  const std::string pulled =
+      message(kCall, kSync | kExtended, kCallHeader, extent(64, 0, 1) + word(64) + word(0));
+  const std::tuple<int, const char*, std::string> breaches[] = {
+      {0, "another protocol", hexOfText("GET / HTTP/1.1\r\n\r\n")},
+      {0, "a wrong magic", frame(kHello, "00" + greeting().substr(2))},
+      {0, "a field past the end", frame(kHello, greeting() + "0100ff00")},
+      {0, "too little credit", frame(kHello, greeting() + field(5, word(64)))},
+      {0, "a call before the greeting", hex(kGoldenCall)},
+      {0, "a chunk before the greeting", frame(kChunk, word(1) + word(0) + "00")},
+      {1, "a second greeting", frame(kHello, greeting())},
+      {1, "an answer to no offer", frame(kAnswer)},
+      {1, "a probe on the stream", frame(kProbe)},
+      {1, "endless offers", frame(kOffer) + frame(kOffer) + frame(kOffer)},
+      {1, "a call before the selection", hex(kGoldenCall)},
+      {2, "an unknown kind", frame(0x7f, notice(1))},
+      {2, "a late greeting", frame(kHello, greeting())},
+      {2, "an oversized frame", "f9ff0000 10000100"},
+      {2, "a short prefix", frame(kMessage, "0000")},
+      {2, "a header past the end", frame(kMessage | kCall << 16, word(64) + word(0))},
+      {2, "an oversized header", message(kCall, 0, std::string(2 * 4104, '0'), "")},
+      {2, "credit that was never taken", frame(kAck, "00000000 01000000")},
+      {2, "an ack of what was never sent", frame(kAck, "05000000 00000000")},
+      {2, "a hold of what was never sent", frame(kHold, notice(9))},
+      {2, "a refusal of what was never sent", frame(kRefuse, notice(9, 1))},
+      {2, "a goodbye with no reason", frame(kGoodbye, notice(0))},
+      {2, "a short pull", frame(kPull, word(1))},
+      {2, "a channel bound twice", hex(kGoldenBind)},
+      {2, "a channel that skips ahead", message(kBind, 0, word(9) + word(0), hexOfText("echo"))},
+      {2, "too many attachments", message(kCall, kExtended, kCallHeader, extent(0, 129, 0))},
+      {2, "a missing ticket", message(kCall, kExtended, kCallHeader, extent(0, 1, 0))},
+      {2, "a ticket of another size",
+       message(kCall, kExtended, kCallHeader, extent(64, 0, 1) + word(8) + word(0))},
+      {2, "more payload than announced",
+       message(kCall, kExtended, kCallHeader, extent(8, 0, 0) + hex(kParams))},
+      {2, "a fragment past the end",
+       message(kCall, kExtended, kCallHeader, extent(8, 0, 0)) + frame(kFragment, kParams)},
+      {2, "a chunk out of place", pulled + frame(kChunk, word(2) + word(8 << 8) + word(0))},
+      {2, "a chunk past the end", pulled + frame(kChunk, word(2) + word(0) + std::string(2 * 72, '0'))},
+  };
+  for (const auto& [stage, what, bytes] : breaches) {
+    BOOST_TEST_CONTEXT(what) {
+      const auto mock = mockAt(stage);
+      mock->send(bytes);
+      BOOST_TEST(mock->awaitClose());
+      checkOnlyTheGoodClientIsLeft();
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_peer_that_sends_past_its_credit_and_never_reads_is_cut_off) {
+  Options options = pinnedOptions();
+  options.creditBytes = 256 << 10;
+  Served rig(options);
+  const auto mock = rig.mockAt(2);
+  // All within one turn of the server, so that it has had no chance to return any.
+  rig.simulation.stall("server", 1ms);
+  std::string flood;
+  for (int i = 0; i < 1000; ++i) flood += frame(kFragment);
+  mock->send(flood + flood);
+  BOOST_TEST(mock->awaitClose());
+  BOOST_TEST(contains(mock->unreadText(), "broke the protocol"));
+  rig.checkOnlyTheGoodClientIsLeft();
+}
+
+BOOST_FIXTURE_TEST_CASE(a_malformed_call_in_a_sound_frame_fails_that_call_alone, Served) {
+  for (const auto& [bytes, words] :
+       {std::pair{message(kCall, kSync, "1122", ""), "malformed"},
+        {message(kCall, kSync, "1122334455667788 00000001 07000000 00000000 0000 0000", kParams),
+         "malformed"},
+        {message(kCall, kSync, "1122334455667788 00000001 00000000 00000000 0900 0000", kParams),
+         "no such method"},
+        {message(kCall, kSync, kCallHeader, "010203"), "do not add up"},
+        {message(kCall, kSync, hex(kCallHeader) + field(1, "01000000 09000000"), kParams), "do not add up"},
+        {message(kCall, kSync, kCallHeader, "fcff000001000000"), "out-of-bounds"},
+        {message(kCall, kSync | kExtended, kCallHeader, extent(512 << 20, 0, 0)), "maxMessageBytes"},
+        {message(kReply, kSync, "00000001 00000000", ""), "answers no call"},
+        {message(0xabc, kSync, "", ""), "no handler"}}) {
+    const auto mock = mockAt(2);
+    mock->send(bytes);
+    BOOST_TEST(!mock->awaitClose(1ms), words);
+    BOOST_TEST(contains(mock->unreadText(), words));
+    mock->send(message(kCall, kSync, kCallHeader, kParams));
+    simulation.runFor(1ms);
+    BOOST_TEST(contains(hexOfText(mock->unreadText()), hex(kParams)));
+  }
+  checkOnlyTheGoodClientIsLeft();
+}
+
+BOOST_FIXTURE_TEST_CASE(a_conversation_that_is_cut_off_or_damaged_at_any_byte_leaves_nothing_behind, Served) {
+  const std::string whole = frame(kHello, greeting()) + hex(kGoldenSelect) + hex(kGoldenBind) +
+                            hex(kGoldenCall) +
+                            message(kCall, kSync | kExtended, kCallHeader,
+                                    extent(16, 1, 1) + word(16) + word(0) + word(9) + word(0)) +
+                            frame(kChunk, word(3) + word(0) + hex(kParams));
+  std::mt19937_64 dice;
+  for (size_t at = 0; at <= whole.size(); at += 2) {
+    const std::string damaged = std::string(whole).replace(at, 2, hexOfNumber(dice(), 1));
+    for (const std::string& bytes : {whole.substr(0, at), damaged}) {
+      const auto mock = mockAt(0);
+      mock->send(bytes);
+      simulation.runFor(1ms);
+    }
+    BOOST_TEST_CONTEXT("byte " << at / 2) checkOnlyTheGoodClientIsLeft();
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_peer_that_is_silent_in_the_handshake_is_dropped_at_connect_timeout, Served) {
+  for (const int stage : {0, 1}) {
+    const auto mock = mockAt(stage);
+    BOOST_TEST(!mock->awaitClose(server.node.options().connectTimeout - 1ms));
+    BOOST_TEST(mock->awaitClose(2ms));
+  }
+  checkOnlyTheGoodClientIsLeft();
+}
+
+BOOST_FIXTURE_TEST_CASE(a_peer_that_is_silent_while_it_is_awaited_is_pinged_and_then_dropped, Mocked) {
+  auto call = sendEcho(ref, 1);
+  mock.send(frame(kWelcome, greeting()));
+  const TimePoint start = simulation.now();
+  BOOST_TEST(failed(call.wait(), ErrorCode::Disconnected, Delivery::Unknown, "silent for peerTimeout"));
+  const Duration timeout = client.options().peerTimeout;
+  BOOST_TEST((simulation.now() - start >= timeout && simulation.now() - start <= timeout * 5 / 4));
+  BOOST_TEST(contains(hexOfText(mock.unreadText()), frame(kAck | 0x100, word(0))));
+}
+
+BOOST_AUTO_TEST_CASE(silent_peers_make_way_at_max_handshakes) {
+  Options options = pinnedOptions();
+  options.maxHandshakes = 3;
+  Served rig(options);
+  std::vector<std::unique_ptr<MockPeer>> silent(8);
+  for (auto& mock : silent) mock = rig.mockAt(0);
+  for (size_t i = 0; i < silent.size(); ++i) BOOST_TEST(silent[i]->awaitClose(1ms) == (i < 5), "peer " << i);
+  BOOST_TEST(rig.server.node.gauges().connections == 4U);
+  {
+    Node late(pinnedOptions(), rig.simulation.environment("late"));
+    BOOST_TEST(succeeded(sendEcho(late.connect<Echo>("server:7000/echo"), 1).wait()));
+  }
+  silent.clear();
+  rig.checkOnlyTheGoodClientIsLeft();
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace errand::test

@@ -1,0 +1,151 @@
+#include <errand/transport/base/block_pool.h>
+#include <errand/transport/memory/buffer_pool.h>
+
+#include <support/checks.h>
+#include <support/pattern.h>
+
+#include <random>
+#include <thread>
+
+namespace errand::detail {
+namespace {
+
+using namespace test;
+
+constexpr size_t kKiB = 1 << 10, kMiB = 1 << 20;
+
+std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes) {
+  Options options;
+  options.maxBufferBytes = maxBytes;
+  options.bufferCacheBytes = cacheBytes;
+  return std::make_shared<BufferPool>(options);
+}
+
+uintptr_t addressOf(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
+
+BOOST_AUTO_TEST_SUITE(block_pool)
+
+BOOST_AUTO_TEST_CASE(capacity_covers_the_size_and_wastes_less_than_half) {
+  for (size_t sizeBytes = 33; sizeBytes < 2 * BlockPool::kMaxPooledBytes; ++sizeBytes) {
+    const size_t capacity = BlockPool::capacityFor(sizeBytes);
+    if (capacity < sizeBytes || capacity >= 2 * sizeBytes || BlockPool::capacityFor(capacity) != capacity)
+      BOOST_FAIL(sizeBytes << " has capacity " << capacity);
+  }
+  BOOST_TEST(BlockPool::capacityFor(0) == 64U);
+}
+
+BOOST_AUTO_TEST_CASE(a_block_is_reused_for_its_own_class_alone) {
+  BlockPool pool;
+  std::byte* block = pool.take(100);
+  std::fill_n(block, 128, std::byte{7});
+  pool.give(block, 100);
+  BOOST_TEST(addressOf(pool.tryTake(64)) == 0U);
+  BOOST_TEST(addressOf(pool.tryTake(129)) == 0U);
+  BOOST_TEST_REQUIRE(addressOf(pool.tryTake(128)) == addressOf(block));
+  BOOST_TEST(std::count(block, block + 8, std::byte{0}) == 8);
+  BOOST_TEST(std::count(block + 8, block + 128, std::byte{7}) == 120);
+  BOOST_TEST(addressOf(pool.tryTake(128)) == 0U);
+  BlockPool::deallocate(block);
+}
+
+BOOST_AUTO_TEST_CASE(what_it_keeps_is_bounded) {
+  BlockPool pool;
+  for (const size_t sizeBytes : {BlockPool::kMaxPooledBytes, BlockPool::kMaxPooledBytes + 1}) {
+    for (int i = 0; i < 200; ++i) pool.give(BlockPool::allocate(sizeBytes), sizeBytes);
+    size_t keptBytes = 0;
+    for (; std::byte* block = pool.tryTake(sizeBytes); keptBytes += sizeBytes) BlockPool::deallocate(block);
+    BOOST_TEST(keptBytes == (sizeBytes == BlockPool::kMaxPooledBytes ? 16 * kMiB : 0));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_moved_block_goes_back_once) {
+  BlockPool pool;
+  {
+    Block first(pool, 200);
+    Block second(pool, 200);
+    second = std::move(first);
+    const Block third(std::move(second));
+    BOOST_TEST(third.size() == 200U);
+  }
+  int kept = 0;
+  for (; std::byte* block = pool.tryTake(200); ++kept) BlockPool::deallocate(block);
+  BOOST_TEST(kept == 2);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(buffer_pool)
+
+BOOST_AUTO_TEST_CASE(buffers_never_overlap_and_the_whole_arena_comes_back) {
+  for (const size_t cacheBytes : {size_t{0}, 256 * kKiB}) {
+    const auto pool = makePool(kMiB, cacheBytes);
+    std::mt19937_64 dice;
+    std::vector<std::pair<Buffer, uint64_t>> held(24);
+    int refusals = 0;
+    for (uint64_t step = 0; step < 400; ++step) {
+      auto& [buffer, seed] = held[dice() % held.size()];
+      BOOST_TEST_REQUIRE(isPattern(buffer.bytes(), buffer.size(), seed));
+      buffer = {};
+      auto made = pool->allocate(dice() % (100 * kKiB));
+      if (!made) {
+        BOOST_TEST(failed(made, ErrorCode::Overloaded, "maxBufferBytes"));
+        ++refusals;
+        continue;
+      }
+      buffer = *std::move(made);
+      BOOST_TEST(addressOf(buffer.data()) % (buffer.size() >= 16 * kKiB ? pageBytes() : 64) == 0U);
+      BOOST_TEST(pool->usedBytes() <= kMiB);
+      fillPattern(buffer.bytes(), seed = step);
+    }
+    BOOST_TEST(refusals > 0);
+    held.clear();
+    BOOST_TEST(pool->usedBytes() == 0U);
+    BOOST_TEST(succeeded(pool->allocate(kMiB)));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_size_that_could_never_fit_is_too_large) {
+  const auto pool = makePool(kMiB, 0);
+  BOOST_TEST(failed(pool->allocate(kMiB + 1), ErrorCode::TooLarge, "maxBufferBytes"));
+  BOOST_TEST(failed(pool->allocate(SIZE_MAX), ErrorCode::TooLarge, "maxBufferBytes"));
+  BOOST_TEST(pool->allocate(0)->size() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_freed_buffer_is_reused_unless_it_was_retired) {
+  const auto pool = makePool(kMiB, kMiB);
+  const std::byte* first = pool->allocate(64 * kKiB)->data();
+  Buffer again = *pool->allocate(64 * kKiB);
+  BOOST_TEST_REQUIRE(addressOf(again.data()) == addressOf(first));
+  fillPattern(again.bytes(), 1);
+  pool->retire(first + 100);
+  again = {};
+  std::vector<Buffer> others;
+  for (auto other = pool->allocate(64 * kKiB); other; other = pool->allocate(64 * kKiB))
+    fillCanary(others.emplace_back(*std::move(other)).bytes());
+  BOOST_TEST(others.size() == 15U);
+  BOOST_TEST(isPattern({first, 64 * kKiB}, 64 * kKiB, 1));
+}
+
+BOOST_AUTO_TEST_CASE(only_large_buffers_lie_in_the_arena) {
+  const auto pool = makePool(kMiB, 0);
+  const Buffer large = *pool->allocate(kMiB);
+  BOOST_TEST(pool->arenaOffset(large.bytes().subspan(100)).value() == 100U);
+  BOOST_TEST(!pool->arenaOffset({large.data() + 1, kMiB}).has_value());
+  BOOST_TEST(!pool->arenaOffset(pool->allocate(100)->bytes()).has_value());
+}
+
+BOOST_AUTO_TEST_CASE(a_buffer_outlives_its_pools_owner_and_may_go_on_another_thread) {
+  auto pool = makePool(kMiB, kMiB);
+  const std::weak_ptr<BufferPool> watched = pool;
+  SharedBuffer slice = pool->copy(pattern(32 * kKiB, 3))->slice(0, 100);
+  pool.reset();
+  BOOST_TEST(isPattern(slice.bytes(), 100, 3));
+  BOOST_TEST(failed(thrownBy([&] { slice.slice(1, 100); }), ErrorCode::InvalidArgument, "outside"));
+  std::thread([&] { slice = {}; }).join();
+  BOOST_TEST(watched.expired());
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace errand::detail
