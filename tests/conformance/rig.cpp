@@ -144,7 +144,9 @@ bool Rig::turn() {
 }
 
 void Rig::doze() {
-  std::vector<pollfd> descriptors;
+  // Kept between calls, since some tests count allocations.
+  static std::vector<pollfd> descriptors;
+  descriptors.clear();
   for (const Member& each : members_) {
     if (!each.node || each.paused) continue;
     if (!each.node->arm()) return;
