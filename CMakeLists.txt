@@ -6,6 +6,7 @@ option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_
 option(ERRAND_RDMA "Build the RDMA transports, which need libibverbs" ON)
 option(ERRAND_TLS "Build TLS, which needs OpenSSL 3" ON)
 option(ERRAND_WERROR "Treat warnings in Errand's own code as errors" OFF)
+option(ERRAND_UNITY "Compile the libraries in batches of files" ON)
 set(ERRAND_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -40,9 +41,14 @@ find_package(PkgConfig REQUIRED)
 # Cap'n Proto's own CMake package needs the C language and OpenSSL, which a user's project may not have.
 pkg_check_modules(ERRAND_CAPNP REQUIRED IMPORTED_TARGET GLOBAL capnp>=0.9.2)
 
+include(idl/ErrandCapnp.cmake)
+
 add_subdirectory(transport)
 add_subdirectory(protocols)
 add_subdirectory(rpc)
+# Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
+set_target_properties(errand_transport errand_protocols errand_rpc PROPERTIES
+  UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 24)
 add_subdirectory(idl)
 
 if(ERRAND_BUILD_TOOLS)

@@ -1,4 +1,3 @@
-include(ErrandCapnp.cmake)
 include(ErrandIdl.cmake)
 
 add_executable(capnpc-errand

@@ -15,3 +15,6 @@ annotation reentrant @0xe44a9d5c0b7f31c2 (interface, method) :Void;
 
 annotation timeout @0xe44a9d5c0b7f31d3 (interface, method) :Text;
 # The timeout of calls that set none, such as "250ms" or "forever". A method's overrides its interface's.
+
+annotation idempotent @0xe44a9d5c0b7f31e4 (interface, method) :Void;
+# Running it twice does no harm, so a balanced reference may retry a call that may have been delivered.

@@ -1,23 +1,40 @@
 add_library(errand_rpc
   async/scheduler.cpp
+  client/call_ending.cpp
+  client/call_sending.cpp
   client/channel.cpp
   client/handles.cpp
   client/landings.cpp
-  client/outgoing_call.cpp
+  client/promise_route.cpp
+  client/stream.cpp
+  cluster/balanced_route.cpp
+  cluster/membership.cpp
+  core/call_notes.cpp
   core/drain.cpp
   core/node.cpp
   core/node_core.cpp
   core/session.cpp
+  core/window.cpp
   message/built_message.cpp
   message/bulk.cpp
+  message/header_fields.cpp
   message/received_message.cpp
   message/small_reader.cpp
+  references/holds.cpp
+  references/hooks.cpp
+  references/reference.cpp
+  references/table.cpp
+  references/target.cpp
   server/actor_cell.cpp
+  server/actor_life.cpp
+  server/binding.cpp
+  server/call_admission.cpp
+  server/call_answer.cpp
+  server/chore.cpp
   server/directory.cpp
-  server/handles.cpp
-  server/incoming_call.cpp)
+  server/handles.cpp)
 add_library(Errand::rpc ALIAS errand_rpc)
-target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP)
+target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC)
 
 pkg_check_modules(ERRAND_LIBEVENT IMPORTED_TARGET GLOBAL libevent_core)
 if(ERRAND_LIBEVENT_FOUND)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/bulk.h>
+#include <errand/rpc/metadata.h>
 #include <errand/transport/base/security.h>
 
 #include <string>
@@ -29,6 +30,10 @@ class AnyCall {
   const std::string& peer() const;
   /// What that node proved when it connected.
   const PeerIdentity& identity() const;
+
+  const Metadata& metadata() const;
+  /// Goes with the results, or with the error.
+  Metadata& replyMetadata() const;
 
   /// The data of an `Errand.Bulk` field of the parameters. Fetch it before the handler ends.
   template <class B = Bulk>

@@ -16,6 +16,8 @@ struct MethodInfo {
   bool reentrant = false;
   /// Stands in for `Options::callTimeout`, unless it is zero.
   Duration timeout{};
+  /// Running it twice does no harm, so it may be retried when its fate is unknown.
+  bool idempotent = false;
 };
 
 }  // namespace errand::detail

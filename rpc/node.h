@@ -2,6 +2,8 @@
 
 #include <errand/rpc/actor.h>
 #include <errand/rpc/async/started_task.h>
+#include <errand/rpc/balance.h>
+#include <errand/rpc/interceptor.h>
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/memory/registration.h>
 
@@ -41,10 +43,22 @@ class Node : detail::Immovable {
   /// Makes an actor of a class that derives from a generated `FooActor`.
   template <class T, class... Args>
   Local<T> spawn(Args&&... args) {
-    auto actor = std::make_unique<T>(std::forward<Args>(args)...);
-    T& object = *actor;
-    constexpr bool kReentrant = requires { requires T::kReentrant; };
-    return Local<T>(adopt(std::move(actor), kReentrant), object);
+    return Local<T>(adopt({instantiate<T>(std::forward<Args>(args)...), kIsReentrant<T>}));
+  }
+  /// An actor that stops by itself once it is idle and nothing holds it. Its holds are the returned handle,
+  /// references on this node, and references that this node has sent to others, until those are dropped or
+  /// their connections end. Names, printed references and those passed on to a third node are not.
+  template <class T, class... Args>
+  Local<T> spawnOwned(Args&&... args) {
+    return Local<T>(adopt({instantiate<T>(std::forward<Args>(args)...), kIsReentrant<T>, true}));
+  }
+  /// An actor that is made anew, from copies of `args`, when it crashes. It keeps its names, references and
+  /// mailbox. An exception from a handler is a crash, unless it is an errand::Exception or one of Cap'n
+  /// Proto's.
+  template <class T, class... Args>
+  Local<T> supervise(const RestartPolicy& policy, Args... args) {
+    const auto make = [args...] { return instantiate<T>(args...); };
+    return Local<T>(adopt({make(), kIsReentrant<T>, false, make, policy}));
   }
   /// Lets other nodes call it as `ADDRESS/name`. A name is 1 to 255 letters, digits and `_-.:@`.
   void publish(std::string_view name, const AnyLocal& actor);
@@ -58,12 +72,29 @@ class Node : detail::Immovable {
   /// nothing has changed. `setCredentials(options().tls)` reads the same files again.
   Status setCredentials(const Credentials& credentials);
 
-  /// A reference to `ADDRESS/name`, usable at once: calls queue while it connects. After a connection is
-  /// lost, the next call makes another.
+  /// The addresses that references to this node carry, in place of those that it listens on.
+  void advertise(const std::vector<std::string>& addresses);
+  /// Decides whether to dial an address that came in a message. It must not call into the node.
+  void setDialFilter(std::function<bool(std::string_view address)> allow);
+
+  /// A reference to `ADDRESS/name`, or to what `AnyRef::toString` gave, usable at once: calls queue while it
+  /// connects. After a connection is lost, the next call makes another.
   template <class Interface>
   Ref<Interface> connect(std::string_view reference) {
     return connectAny(reference).as<Interface>();
   }
+
+  /// A reference that spreads calls over the actors of one name on several nodes, skips nodes that are down,
+  /// and retries calls that were not delivered or whose methods are `$Errand.idempotent`. Its calls are not
+  /// ordered. It cannot be printed, sent, monitored or streamed to. With one member, it is a reference that
+  /// retries.
+  template <class Interface>
+  Ref<Interface> balance(std::string_view name, Members members, const BalanceOptions& options = {}) {
+    return balanceAny(name, std::move(members), options).as<Interface>();
+  }
+
+  /// It stays until the node goes.
+  void intercept(std::shared_ptr<Interceptor> interceptor);
 
   /// Runs a coroutine from the run queue. Cancelling or dropping the result cancels its awaits, but one that
   /// has started runs on to its end.
@@ -111,8 +142,18 @@ class Node : detail::Immovable {
 
   /// The one that actors see, which lasts as long as they do.
   explicit Node(detail::NodeCore& core) : core_(core) {}
-  detail::ActorCell& adopt(std::unique_ptr<Actor> actor, bool reentrant);
+  template <class T>
+  static constexpr bool kIsReentrant = requires {
+    requires T::kReentrant;
+  };
+  template <class T, class... Args>
+  static detail::ActorInstance instantiate(Args&&... args) {
+    T* object = new T(std::forward<Args>(args)...);
+    return {std::unique_ptr<Actor>(object), object};
+  }
+  detail::ActorCell& adopt(detail::ActorSpec spec);
   AnyRef connectAny(std::string_view reference);
+  AnyRef balanceAny(std::string_view name, Members members, const BalanceOptions& options);
 
   detail::NodeCore& core_;
   bool owner_ = false;

@@ -2,6 +2,8 @@
 
 #include <errand/rpc/request.h>
 
+#include <capnp/capability.h>
+
 #include <optional>
 #include <string>
 
@@ -17,11 +19,22 @@ struct ConnectionInfo {
   PeerIdentity identity{};
 };
 
+/// What a monitor reports.
+struct ActorEnd {
+  enum class Kind : uint8_t {
+    Stopped,   ///< It was stopped, or was not there.
+    Crashed,   ///< It failed, and will not be restarted.
+    NodeLost,  ///< Its node cannot be reached. It may still be running.
+  };
+  Kind kind;
+  std::string reason;
+};
+
 template <class Interface>
 class Ref;
 
 namespace detail {
-class Channel;
+class Reference;
 struct RefAccess;
 
 /// Generated for each interface: derives from AnyRef and adds a `fooRequest()` for each method.
@@ -35,7 +48,7 @@ class AnyRef {
   AnyRef() = default;
 
   /// False if it refers to nothing.
-  explicit operator bool() const { return static_cast<bool>(channel_); }
+  explicit operator bool() const { return static_cast<bool>(reference_); }
 
   /// Unchecked: a method that the actor lacks fails as Unimplemented.
   template <class Interface>
@@ -48,9 +61,34 @@ class AnyRef {
   /// The connection that its calls take, while one is open.
   std::optional<ConnectionInfo> connection() const;
 
+  /// Text that `Node::connect` takes, in this release and all later ones. Whoever has it can call the actor,
+  /// but it does not keep an owned one alive. Throws for a reference that is promised, balanced or broken.
+  std::string toString() const;
+
+  /// Ends when the actor does, or when its node is lost. A restart is no end. It has no deadline, and does
+  /// not keep an owned actor alive.
+  Pending<ActorEnd> monitor() const;
+
+  /// Ends when every streaming call made through this reference and its copies has been handled, or with the
+  /// first error. After an error, every call through them fails; other references to the actor are unharmed.
+  Pending<void> flush() const;
+
  private:
   friend struct detail::RefAccess;
-  detail::Rc<detail::Counted> channel_;
+  detail::Rc<detail::Counted> reference_;
+};
+
+struct detail::RefAccess {
+  static AnyRef make(Rc<Reference> reference);
+  /// Throws if it refers to nothing.
+  static Reference& reference(const AnyRef& ref);
+  static kj::Own<capnp::ClientHook> toHook(const AnyRef& ref);
+  static AnyRef fromClient(capnp::Capability::Client client);
+};
+
+template <>
+struct detail::ResultOf<ActorEnd> {
+  static Result<ActorEnd> take(Rc<Operation> call);
 };
 
 /// A reference to an actor that implements `Interface`, with a `fooRequest()` for each method `foo`.
@@ -64,15 +102,22 @@ class Ref : public detail::Stubs<Interface::_capnpPrivate::typeId, Interface> {
       const Ref<Derived>& other) {
     static_cast<AnyRef&>(*this) = other;
   }
+
+  /// From an interface-typed field: `Ref<Listener> listener = call.params().getListener()`. A null field
+  /// gives an empty reference.
+  template <class Client>
+  requires std::is_base_of_v<typename Interface::Client, Client> Ref(Client field) {
+    static_cast<AnyRef&>(*this) = detail::RefAccess::fromClient(kj::mv(field));
+  }
+
+  /// To an interface-typed field: `request.setListener(listener)`.
+  template <class Client>
+  requires std::is_base_of_v<Client, typename Interface::Client> &&
+      std::is_base_of_v<capnp::Capability::Client, Client>
+  operator Client() const { return Client(detail::RefAccess::toHook(*this)); }
 };
 
 namespace detail {
-
-struct RefAccess {
-  static AnyRef make(Channel& channel);
-  /// Throws if it refers to nothing.
-  static Channel& channel(const AnyRef& ref);
-};
 
 /// What a generated `fooRequest()` returns.
 template <class Params, class Results>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/bulk.h>
+#include <errand/rpc/metadata.h>
 
 namespace errand {
 
@@ -8,7 +9,9 @@ namespace detail {
 // These take the operation of a call.
 capnp::AnyPointer::Reader resultsOf(Operation& call);
 IncomingBulk takeResultBulk(Operation& call, uint32_t slot);
+const Metadata& replyMetadataOf(Operation& call);
 Pending<void> deliveryOf(Operation& call);
+capnp::AnyPointer::Pipeline pipelineOf(Operation& call);
 }  // namespace detail
 
 /// The results of a call. Readers that it gives out are valid while it, or a copy of it, exists.
@@ -17,6 +20,8 @@ class Reply : public Results::Reader {
  public:
   explicit Reply(detail::Rc<detail::Operation> call)
       : Results::Reader(detail::resultsOf(*call).template getAs<Results>()), call_(std::move(call)) {}
+
+  const Metadata& metadata() const { return detail::replyMetadataOf(*call_); }
 
   /// The data of an `Errand.Bulk` field of these results. What is not taken is declined when the reply goes.
   template <class B = Bulk>
@@ -42,6 +47,13 @@ class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
   using Pending<Reply<Results>>::Pending;
 
   DeliveryEvent delivered() const { return DeliveryEvent(detail::deliveryOf(this->checked())); }
+
+  /// References in the results, to be called before they arrive: `Ref<File> file =
+  /// open.pipeline().getFile()`. While one exists, dropping this does not cancel the call, unless memory was
+  /// lent to it.
+  typename Results::Pipeline pipeline() const {
+    return typename Results::Pipeline(detail::pipelineOf(this->checked()));
+  }
 };
 
 template <class Results>

@@ -5,6 +5,10 @@
 
 #include <functional>
 
+namespace capnp {
+struct StreamResult;
+}  // namespace capnp
+
 namespace errand {
 
 class AnyRef;
@@ -12,6 +16,8 @@ class AnyRef;
 namespace detail {
 
 class OutgoingCall;
+
+enum class CallKind : uint8_t { Plain = 0, OneWay = 1, Streaming = 2, Monitor = 4 };
 
 /// A call that has not been sent, whatever its types.
 class Draft {
@@ -27,9 +33,12 @@ class Draft {
   void setTimeout(Duration timeout);
   void setDeadline(TimePoint deadline);
   void setIndependent();
+  Metadata& metadata();
+  void setBalanceKey(std::string_view key);
   const uint64_t& attach(SharedBuffer data, bool owned);
   void receiveInto(Selector selector, MutableBytes destination);
-  Rc<Operation> send(bool oneWay);
+  Rc<Operation> send(CallKind kind);
+  Pending<void> stream();
 
  private:
   OutgoingCall& call() const;
@@ -41,6 +50,8 @@ class Draft {
 /// The parameters of a call, and how to make it. Send it once; after that, builders from it must not be used.
 template <class Params, class Results>
 class Request : public Params::Builder {
+  static constexpr bool kStreaming = std::is_same_v<Results, capnp::StreamResult>;
+
  public:
   explicit Request(detail::Draft draft)
       : Params::Builder(draft.params().template initAs<Params>()), draft_(std::move(draft)) {}
@@ -59,6 +70,16 @@ class Request : public Params::Builder {
   /// The call takes neither deadline nor cancellation from the handler that makes it, as clean-up must not.
   Request& independent() {
     draft_.setIndependent();
+    return *this;
+  }
+
+  Request& metadata(std::string_view key, std::string_view value) {
+    draft_.metadata().set(key, value);
+    return *this;
+  }
+  /// Chooses the node, for a reference that is balanced by consistent hash.
+  Request& balanceKey(std::string_view key) {
+    draft_.setBalanceKey(key);
     return *this;
   }
 
@@ -88,16 +109,24 @@ class Request : public Params::Builder {
     return *this;
   }
 
-  PendingCall<Results> send() { return PendingCall<Results>(*sendAs(false)); }
+  PendingCall<Results> send() requires(!kStreaming) {
+    return PendingCall<Results>(*spent().send(detail::CallKind::Plain));
+  }
+
+  /// For a `-> stream` method. The result comes when the stream has room for more, or with the stream's first
+  /// error, and dropping it leaves the call alone. Lent bulk memory is copied. See `AnyRef::flush`.
+  Pending<void> send() requires kStreaming { return spent().stream(); }
 
   /// Sends a call whose results nobody wants. It runs even if the caller goes away, and has a deadline at the
   /// actor only if one was set here. Lent bulk memory is copied.
-  DeliveryEvent sendOneWay() { return DeliveryEvent(detail::deliveryOf(*sendAs(true))); }
+  DeliveryEvent sendOneWay() requires(!kStreaming) {
+    return DeliveryEvent(detail::deliveryOf(*spent().send(detail::CallKind::OneWay)));
+  }
 
  private:
-  detail::Rc<detail::Operation> sendAs(bool oneWay) {
+  detail::Draft& spent() {
     static_cast<typename Params::Builder&>(*this) = typename Params::Builder(nullptr);
-    return draft_.send(oneWay);
+    return draft_;
   }
 
   detail::Draft draft_;

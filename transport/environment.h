@@ -77,6 +77,13 @@ class Environment : Immovable {
 
   /// Calls back once, from the loop. The callback may destroy the Dial.
   virtual std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) = 0;
+  /// Every address of a host name. It calls back once, perhaps within this call, unless the result is
+  /// destroyed first.
+  using AddressesCallback = std::function<void(Result<std::vector<Address>>)>;
+  virtual std::unique_ptr<Dial> resolve(const Address& address, AddressesCallback callback) {
+    callback(std::vector{address});
+    return nullptr;
+  }
   /// Calls back, from the loop, with each stream. The callback must not destroy the Acceptor.
   virtual Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) = 0;
 
@@ -90,6 +97,9 @@ class Environment : Immovable {
   virtual void wakeAt(TimePoint time) = 0;
   /// Safe from any thread and from a signal handler.
   virtual void wake() = 0;
+
+  /// What other hosts call this one, for references to a node that listens on every interface.
+  virtual std::string hostName() { return "localhost"; }
 
   /// Whether time passes while the loop spins. If not, it always sleeps.
   virtual bool realTime() const { return true; }

@@ -9,6 +9,7 @@ namespace {
 constexpr uint64_t kBulkId = 0xe44a9d5c0b7f31b1;
 constexpr uint64_t kReentrantId = 0xe44a9d5c0b7f31c2;
 constexpr uint64_t kTimeoutId = 0xe44a9d5c0b7f31d3;
+constexpr uint64_t kIdempotentId = 0xe44a9d5c0b7f31e4;
 
 Duration parseTimeout(const std::string& text, const std::string& place) {
   const Result<Duration> timeout = parseDuration(text);
@@ -26,6 +27,9 @@ CallPolicy readPolicy(Annotations annotations, const std::string& place) {
     if (annotation.getId() == kReentrantId) {
       if (policy.reentrant) throw SchemaError(place, "$Errand.reentrant is given twice");
       policy.reentrant = true;
+    } else if (annotation.getId() == kIdempotentId) {
+      if (policy.idempotent) throw SchemaError(place, "$Errand.idempotent is given twice");
+      policy.idempotent = true;
     } else if (annotation.getId() == kTimeoutId) {
       if (policy.timeout != Duration::zero()) throw SchemaError(place, "$Errand.timeout is given twice");
       policy.timeout = parseTimeout(annotation.getValue().getText(), place);
@@ -102,6 +106,10 @@ std::vector<CallPolicy> policiesOf(SchemaNode interface) {
   for (const Method method : interface.getInterface().getMethods()) {
     const std::string place = placeOf(interface, method.getName());
     CallPolicy policy = readPolicy(method.getAnnotations(), place);
+    if (policy.idempotent && method.getResultStructType() == kStreamResultId) {
+      throw SchemaError(place, "$Errand.idempotent cannot apply to a stream, whose calls are never retried");
+    }
+    policy.idempotent |= shared.idempotent;
     policy.reentrant |= shared.reentrant;
     if (policy.timeout == Duration::zero()) policy.timeout = shared.timeout;
     if (policy.reentrant && method.getResultStructType() == kStreamResultId) {

@@ -9,6 +9,7 @@ namespace errand::detail::idl {
 
 struct CallPolicy {
   bool reentrant = false;
+  bool idempotent = false;
   /// Zero if the schema gives none.
   Duration timeout{};
 };

@@ -115,7 +115,7 @@ class HeaderWriter {
       out_ << "    {0x" << hexId(node) << "u, " << i << ", \"" << dottedName(node) << "\", \""
            << node.getInterface().getMethods()[i].getName().cStr() << "\", "
            << (policies[i].reentrant ? "true" : "false") << ", Duration(" << policies[i].timeout.count()
-           << ")},\n";
+           << "), " << (policies[i].idempotent ? "true" : "false") << "},\n";
     }
     out_ << "};\n\n";
   }

@@ -34,6 +34,9 @@ class Operation : public Counted, public Listed<Operation> {
   bool independent() const { return independent_; }
   void setIndependent() { independent_ = true; }
 
+  /// Whether it should go on when its own result is dropped. It must then use none of the caller's memory.
+  virtual bool wantedByOthers() const { return false; }
+
   /// Does nothing if it is done.
   void finish(Status status = {}) {
     if (std::exchange(done_, true)) return;

@@ -47,7 +47,7 @@ void Context::disown() {
 }
 
 void Operation::abandon() {
-  if (done_ || scheduler_->inForkedChild()) return;
+  if (done_ || scheduler_->inForkedChild() || wantedByOthers()) return;
   cancel(scheduler_->dropped(), Urgency::Now);
 }
 

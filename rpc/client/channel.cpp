@@ -6,75 +6,75 @@
 
 namespace errand::detail {
 
-Status Target::checkName(std::string_view name) {
-  const auto allowed = [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-           std::string_view("_-.:@").find(c) != std::string_view::npos;
-  };
-  if (!name.empty() && name.size() <= wire::kMaxActorNameBytes &&
-      std::all_of(name.begin(), name.end(), allowed))
-    return {};
-  return Error(ErrorCode::InvalidArgument, concat("bad actor name \"", printable(name), "\": expected 1 to ",
-                                                  wire::kMaxActorNameBytes, " letters, digits and _-.:@"));
-}
+Channel::Channel(NodeCore& node, Target target) : Route(node), target_(std::move(target)) {}
 
-Result<Target> Target::parse(std::string_view text) {
-  text = trim(text);
-  const size_t slash = text.rfind('/');
-  if (slash == text.npos || slash + 1 == text.size()) {
-    return Error(ErrorCode::InvalidArgument, concat("bad reference \"", printable(text),
-                                                    "\": expected ADDRESS/NAME, as in node1:7000/store"));
-  }
-  auto address = Address::parsePeer(text.substr(0, slash));
-  if (!address) return address.error();
-  if (Status status = checkName(text.substr(slash + 1)); !status) return status.error();
-  return Target{*std::move(address), std::string(text.substr(slash + 1))};
+Channel::Channel(Session& session, uint32_t id) : Route(session.node()), id_(id), promised_(true) {
+  useSession(session);
 }
-
-std::string Target::key() const {
-  return concat(address ? address->toString() : "", "/",
-                name.empty() ? concat("#", actor, ".", token) : name);
-}
-
-Channel::Channel(NodeCore& node, Target target) : node_(&node), target_(std::move(target)) {}
 
 Channel::~Channel() = default;
 
 void Channel::dispose() {
   // A child must leave the parent's connections alone.
-  if (node_->inForkedChild()) return;
+  if (node().inForkedChild()) return;
   if (id_) session_->unbind(*id_);
-  node_->forget(*this);
+  if (!promised_) node().forget(*this);
   delete this;
 }
 
+std::string Channel::where() const {
+  if (node().isOwn(target_)) return "this node";
+  if (session_ != nullptr) return session_->connection().peerName();
+  return address_ < target_.addresses.size() ? printable(target_.addresses[address_].toString())
+                                             : "a node with no address";
+}
+
+void Channel::useSession(Session& session) {
+  if (session_ != nullptr || session.connection().state() == Connection::State::Closed) return;
+  session_ = &session;
+  session.attach(*this);
+  if (session.connection().state() == Connection::State::Open) down_ = false;
+}
+
 Status Channel::connect() {
-  if (session_ != nullptr) return {};
-  const auto session = node_->sessionTo(target_.address);
-  if (!session) return session.error();
-  session_ = *session;
-  session_->attach(*this);
-  return {};
+  if (session_ != nullptr || running()) return {};
+  const auto session = node().isOwn(target_) ? node().sessionToSelf() : dial();
+  if (session && *session != nullptr) useSession(**session);
+  return session.status();
+}
+
+Result<Session*> Channel::dial() {
+  if (target_.addresses.empty()) {
+    return Error(ErrorCode::Disconnected,
+                 "the actor's node listens nowhere, and its connection to this one is gone");
+  }
+  for (;; ++address_) {
+    const Address& address = target_.addresses[address_];
+    const Status allowed = address_ < target_.firstUntrusted ? Status() : node().checkMayDial(address);
+    Duration wait{};
+    auto session = allowed ? node().sessionTo(address, target_.incarnation, wait) : allowed.error();
+    if (session && *session == nullptr) node().loop().startTimer(*this, wait);
+    if (session) return session;
+    if (address_ + 1 < target_.addresses.size()) continue;
+    address_ = 0;
+    return session;
+  }
 }
 
 bool Channel::canLaunch(const OutgoingCall& call) const {
-  if (session_ == nullptr || session_->connection().state() != Connection::State::Open) return false;
+  if (session_ == nullptr || shutGates_ > 0 || session_->connection().state() != Connection::State::Open)
+    return false;
   const PeerFacts& peer = session_->connection().peer();
-  return inFlight_.hasRoom(call.sizeBytes(), peer.windowCalls, peer.windowBytes);
+  return inFlight_.hasRoom(call.sizeBytes(), peer.windowCalls, peer.windowBytes) || call.isMonitor();
 }
 
 Status Channel::submit(OutgoingCall& call) {
+  call.setChannel(*this);
   if (queue_.empty() && canLaunch(call)) [[likely]]
     return launch(call);
   if (Status status = connect(); !status) return status;
-  const Options& options = node_->loop().options();
-  if (!queued_.hasRoom(call.sizeBytes(), options.maxQueuedCalls, options.maxQueuedBytes)) {
-    return Error(ErrorCode::Overloaded,
-                 queued_.calls() >= options.maxQueuedCalls
-                     ? concat("the queue for this actor holds maxQueuedCalls (", options.maxQueuedCalls, ")")
-                     : concat("the queue for this actor would pass maxQueuedBytes (",
-                              formatBytes(options.maxQueuedBytes), ")"));
-  }
+  if (Status status = checkQueueRoom(queued_, call.sizeBytes(), node().loop().options()); !status)
+    return status;
   queued_.take(call.sizeBytes());
   queue_.pushBack(call);
   pump();
@@ -89,9 +89,14 @@ Status Channel::launch(OutgoingCall& call) {
   }
   if (Status status = call.checkFor(*session_); !status) [[unlikely]]
     return status;
-  inFlight_.take(call.sizeBytes());
+  if (!call.isMonitor()) inFlight_.take(call.sizeBytes());
   call.launch(*session_);
   return {};
+}
+
+void Channel::onAnswered(const OutgoingCall& call) {
+  if (!call.isMonitor()) inFlight_.give(call.sizeBytes());
+  if (!queue_.empty()) pump();
 }
 
 void Channel::dequeue(OutgoingCall& call) {
@@ -101,22 +106,57 @@ void Channel::dequeue(OutgoingCall& call) {
   pump();
 }
 
+std::vector<Rc<OutgoingCall>> Channel::takeQueue() {
+  std::vector<Rc<OutgoingCall>> calls;
+  while (OutgoingCall* call = queue_.popFront()) calls.emplace_back(call);
+  queued_ = {};
+  return calls;
+}
+
+void Channel::openGate(std::span<const Rc<OutgoingCall>> first) {
+  --shutGates_;
+  for (auto call = first.rbegin(); call != first.rend(); ++call) {
+    (*call)->setChannel(*this);
+    queued_.take((*call)->sizeBytes());
+    queue_.pushFront(**call);
+  }
+  if (!queue_.empty()) run();
+}
+
+// As a timer, at the end of a backoff.
+void Channel::run() {
+  const Rc<Channel> self(this);
+  if (const Status status = connect(); !status) {
+    for (const auto& call : takeQueue()) call->failAttempt(status.error());
+  }
+  pump();
+}
+
 void Channel::pump() {
   if (std::exchange(pumping_, true)) return;
   const Rc<Channel> self(this);
   while (!queue_.empty() && canLaunch(*queue_.front())) {
     const Rc<OutgoingCall> call(queue_.front());
     dequeue(*call);
-    if (Status status = launch(*call); !status) call->fail(status.error());
+    if (Status status = launch(*call); !status) call->failAttempt(status.error());
   }
   pumping_ = false;
 }
 
-void Channel::onSessionClosed(const Error& error) {
+void Channel::onSessionOpen() {
+  down_ = false;
+  pump();
+}
+
+void Channel::onSessionClosed(const Error& error, bool wasOpen) {
   const Rc<Channel> self(this);
   session_ = nullptr;
   id_.reset();
-  while (OutgoingCall* call = queue_.front()) call->fail(error);
+  down_ = true;
+  const bool anotherAddress = !wasOpen && address_ + 1 < target_.addresses.size();
+  if (!wasOpen) address_ = anotherAddress ? address_ + 1 : 0;
+  if (anotherAddress && connect()) return pump();
+  for (const auto& call : takeQueue()) call->failAttempt(error);
 }
 
 }  // namespace errand::detail

@@ -1,75 +1,72 @@
 #pragma once
 
+#include <errand/rpc/client/route.h>
 #include <errand/rpc/core/window.h>
-#include <errand/rpc/message/built_message.h>
-#include <errand/transport/base/address.h>
-#include <errand/transport/base/counted.h>
+#include <errand/transport/base/timers.h>
 
 namespace errand::detail {
 
-class NodeCore;
-class OutgoingCall;
 class Session;
-
-/// Which actor, and where.
-struct Target {
-  /// None for an actor of this node.
-  std::optional<Address> address;
-  /// Empty if `actor` and `token` identify it.
-  std::string name;
-  uint32_t actor = 0;
-  uint64_t token = 0;
-
-  /// `ADDRESS/name`.
-  static Result<Target> parse(std::string_view text);
-  static Status checkName(std::string_view name);
-  /// The same for equal targets.
-  std::string key() const;
-};
 
 /// The way from this node to one actor. It keeps calls in order, within the actor's window, and queues the
 /// rest. References and calls keep it alive.
-class Channel final : public Counted, public Listed<Channel> {
+class Channel final : public Route, public Listed<Channel>, Timer {
  public:
   Channel(NodeCore& node, Target target);
+  /// One that has been bound to a promise, and so is of use only on that session.
+  Channel(Session& session, uint32_t id);
 
-  NodeCore& node() const { return *node_; }
   const Target& target() const { return target_; }
+  bool isPromised() const { return promised_; }
   /// Null between connections.
   Session* session() const { return session_; }
   uint32_t id() const { return *id_; }
-  SizeHint& sizeHint() { return sizeHint_; }
   uint64_t queuedCalls() const { return queued_.calls(); }
+  uint64_t callsInFlight() const { return inFlight_.calls(); }
 
-  /// Starts connecting, unless it has a session.
+  /// Whether its last connection failed or was lost, and no other has opened.
+  bool down() const { return down_; }
+
+  /// Starts connecting, now or when the backoff allows, unless it has a session.
   Status connect();
-  /// Launches the call or queues it.
-  Status submit(OutgoingCall& call);
-  void dequeue(OutgoingCall& call);
-  /// A launched call has had its answer.
-  void onAnswered(uint64_t sizeBytes) {
-    inFlight_.give(sizeBytes);
-    if (!queue_.empty()) pump();
-  }
+  /// Does nothing if it has a session, or if this one has closed.
+  void useSession(Session& session);
 
-  void onSessionOpen() { pump(); }
-  void onSessionClosed(const Error& error);
+  Status submit(OutgoingCall& call) override;
+  Result<Channel*> channel() override { return this; }
+  std::string where() const override;
+
+  void dequeue(OutgoingCall& call);
+  /// Takes every call out of the queue.
+  std::vector<Rc<OutgoingCall>> takeQueue();
+  /// While a gate is shut, calls queue. Opening it puts calls ahead of those.
+  void shutGate() { ++shutGates_; }
+  void openGate(std::span<const Rc<OutgoingCall>> first);
+
+  /// A launched call has had its answer.
+  void onAnswered(const OutgoingCall& call);
+  void onSessionOpen();
+  void onSessionClosed(const Error& error, bool wasOpen);
 
  private:
   ~Channel() override;
   void dispose() override;
+  Result<Session*> dial();
+  void run() override;
   bool canLaunch(const OutgoingCall& call) const;
   Status launch(OutgoingCall& call);
   void pump();
 
-  const Rc<NodeCore> node_;
   Session* session_ = nullptr;
   std::optional<uint32_t> id_;  // Once it is bound on this session.
   Window inFlight_;
   Window queued_;
   List<OutgoingCall, Channel> queue_;
+  uint32_t shutGates_ = 0;
   bool pumping_ = false;
-  SizeHint sizeHint_;
+  bool down_ = false;
+  size_t address_ = 0;  // The one that is being tried, or that worked.
+  const bool promised_ = false;
   const Target target_;
 };
 

@@ -1,36 +1,55 @@
 // What the caller's public types do with their OutgoingCall and Channel.
 #include <errand/rpc/client/outgoing_call.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/client/stream.h>
+#include <errand/rpc/cluster/membership.h>
 
 namespace errand {
 
 using namespace detail;
 
 std::optional<ConnectionInfo> AnyRef::connection() const {
-  Session* session = channel_ ? RefAccess::channel(*this).session() : nullptr;
+  if (!reference_) return std::nullopt;
+  const auto channel = RefAccess::reference(*this).route().channel();
+  Session* session = channel ? (*channel)->session() : nullptr;
   if (session == nullptr || session->connection().state() == Connection::State::Opening) return std::nullopt;
   return session->info();
 }
 
+std::string AnyRef::toString() const { return RefAccess::reference(*this).target()->print(); }
+
+Pending<void> AnyRef::flush() const { return RefAccess::reference(*this).startStream().flush(); }
+
+Pending<ActorEnd> AnyRef::monitor() const {
+  static constexpr MethodInfo kMonitor{0, 0, "actor", "monitor", false, kForever};
+  // Through a reference of its own, which does not keep the actor alive.
+  const AnyRef watching = RefAccess::make(Rc(new Reference(RefAccess::reference(*this).route())));
+  return Pending<ActorEnd>(*Draft(watching, kMonitor).send(CallKind::Monitor));
+}
+
 namespace detail {
 
-AnyRef RefAccess::make(Channel& channel) {
+AnyRef RefAccess::make(Rc<Reference> reference) {
   AnyRef ref;
-  ref.channel_ = Rc<Counted>(&channel);
+  ref.reference_ = Rc<Counted>(reference.get());
   return ref;
 }
 
-Channel& RefAccess::channel(const AnyRef& ref) {
-  if (!ref.channel_) [[unlikely]]
+Reference& RefAccess::reference(const AnyRef& ref) {
+  if (!ref.reference_) [[unlikely]]
     raiseMisuse("the reference is empty");
-  return static_cast<Channel&>(*ref.channel_);
+  return static_cast<Reference&>(*ref.reference_);
+}
+
+Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
+  return static_cast<OutgoingCall&>(*call).actorEnd();
 }
 
 Draft::Draft(const AnyRef& ref, const MethodInfo& method) {
-  Channel& channel = RefAccess::channel(ref);
-  if (channel.node().inForkedChild()) [[unlikely]]
+  Reference& reference = RefAccess::reference(ref);
+  NodeCore& node = reference.route().node();
+  if (node.inForkedChild()) [[unlikely]]
     raiseMisuse("a forked child needs a node of its own");
-  call_ = Rc<Operation>(makeOperation<OutgoingCall>(&channel.node(), channel, method).get());
+  call_ = Rc<Operation>(makeOperation<OutgoingCall>(&node, reference, method).get());
 }
 
 OutgoingCall& Draft::call() const {
@@ -48,6 +67,8 @@ void Draft::setDeadline(TimePoint deadline) {
   setTimeout(deadline == kNever ? kForever : std::max(deadline, now) - now);
 }
 
+Metadata& Draft::metadata() { return call().notes().info.metadata; }
+void Draft::setBalanceKey(std::string_view key) { call().setBalanceKey(stableHash(key)); }
 void Draft::setIndependent() { call().setIndependent(); }
 
 const uint64_t& Draft::attach(SharedBuffer data, bool owned) {
@@ -58,9 +79,22 @@ void Draft::receiveInto(Selector selector, MutableBytes destination) {
   call().addLanding(std::move(selector), destination);
 }
 
-Rc<Operation> Draft::send(bool oneWay) {
-  call().submit(oneWay);
+Rc<Operation> Draft::send(CallKind kind) {
+  call().submit(kind);
   return std::move(call_);
+}
+
+Pending<void> Draft::stream() {
+  const Rc<Reference> reference(&call().reference());
+  Stream& stream = reference->startStream();
+  send(CallKind::Streaming);
+  return stream.room();
+}
+
+capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
+  return makePipeline([parent = Rc(&static_cast<OutgoingCall&>(call))](FieldPath path) {
+    return parent->promise(std::move(path));
+  });
 }
 
 capnp::AnyPointer::Reader resultsOf(Operation& call) {
@@ -69,6 +103,10 @@ capnp::AnyPointer::Reader resultsOf(Operation& call) {
 
 IncomingBulk takeResultBulk(Operation& call, uint32_t slot) {
   return static_cast<OutgoingCall&>(call).results().takeBulk(*call.scheduler(), slot);
+}
+
+const Metadata& replyMetadataOf(Operation& call) {
+  return static_cast<OutgoingCall&>(call).notes().info.replyMetadata;
 }
 
 Pending<void> deliveryOf(Operation& call) { return static_cast<OutgoingCall&>(call).deliveryEvent(); }

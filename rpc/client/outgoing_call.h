@@ -1,82 +1,131 @@
 #pragma once
 
-#include <errand/rpc/client/channel.h>
 #include <errand/rpc/client/landings.h>
-#include <errand/rpc/message/wire.h>
-#include <errand/rpc/request.h>
+#include <errand/rpc/client/promise_route.h>
+#include <errand/rpc/core/call_notes.h>
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/message/header_fields.h>
 
 namespace errand::detail {
 
-/// The caller's side of one call, from its first parameter to the last use of its results.
+/// The caller's side of one call, from its first parameter to the last use of its results. Sending is in
+/// call_sending.cpp, and ending in call_ending.cpp.
 ///
 /// Its user may be told of the ending well before this goes: a cancelled call keeps its place in the window
 /// until the actor's node answers, as that does exactly once for every call that it admits.
 class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parcel::Listener {
  public:
-  OutgoingCall(Scheduler* scheduler, Channel& channel, const MethodInfo& method);
+  OutgoingCall(Scheduler* scheduler, Reference& reference, const MethodInfo& method);
 
   // From the user.
+  Reference& reference() const { return *reference_; }
   BuiltMessage& params() { return *params_; }
   void setTimeout(Duration timeout) { timeout_ = timeout; }
+  CallNotes& notes();
+  void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
   void addLanding(Draft::Selector selector, MutableBytes destination);
-  void submit(bool oneWay);
+  void submit(CallKind kind);
   void cancel(const Error& why, Urgency urgency) override;
   ReceivedMessage& results() { return results_; }
   Pending<void> deliveryEvent();
-  bool waitsFor(uint64_t token) const override { return token == token_; }
+  Rc<Reference> promise(FieldPath path);
+  /// Of a monitor that has succeeded.
+  ActorEnd actorEnd() const;
 
-  // From the channel.
+  // From routes.
+  const MethodInfo& method() const { return method_; }
+  CallKind kind() const { return kind_; }
+  bool isMonitor() const { return kind_ == CallKind::Monitor; }
   uint64_t sizeBytes() const { return sizeBytes_; }
+  std::optional<uint64_t> balanceKey() const { return extras_ ? extras_->balanceKey : std::nullopt; }
+  /// Of the last attempt, or null.
+  const Channel* lastChannel() const { return channel_.get(); }
+  /// See Route. Null ends the stewardship.
+  void setSteward(Route* steward) { steward_ = Rc(steward); }
+  void setChannel(Channel& channel) { channel_ = Rc(&channel); }
   Status checkFor(Session& session) const;
   void launch(Session& session);
+  /// Gives the call back to its steward, if it has one, and otherwise fails it.
+  void failAttempt(const Error& error);
   void fail(const Error& error) { cancel(error, Urgency::Agreed); }
+  Session* sessionAwaitingAnswer() const { return answered_ ? nullptr : session_; }
+  wire::CallName name() const { return {header_.channel, header_.call}; }
 
   // From the session.
-  void onReply(Arrival& arrival, uint32_t errorCode, Bytes fields);
+  void onReply(Arrival& arrival, const wire::ReplyHeader& reply, Bytes fields);
   void onSessionClosed(const Error& error);
 
  private:
+  /// What a plain call does without.
+  struct Extras {
+    std::optional<Landings> landings;
+    List<PromiseRoute> promises;
+    Status attemptFailure;
+    std::optional<uint64_t> balanceKey;
+    Rc<CallNotes> notes;
+  };
+
+  NodeCore& node() const { return *static_cast<NodeCore*>(scheduler()); }
+  Extras& extras();
+  Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
+  CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
+  bool landing() const { return landings() != nullptr && landings()->busy(); }
+  bool waitsFor(uint64_t token) const override { return token == token_; }
+  bool wantedByOthers() const override;
+
   Status prepare(Context& context);
-  void inheritChain(Context& context, Bytes segmentTable);
+  Status prepareLongHeader(Context& context);
+  Error timedOut() const;
+
   void leaveSession();
+  void onResultsHere();
   void succeed();
-  bool landing() const { return landings_ && landings_->busy(); }
   void settle();
+  void returnToSteward();
   void conclude();
+  void tellOthers();
+  Rc<Reference> resolutionOf(const FieldPath& path);
+  Delivery attemptDelivery() const;
   Error describe(const Error& cause) const;
   void announceDelivery(const Status& status);
 
-  void run() override;
+  void run() override { fail(timedOut()); }
   void onAdmitted() override;
   void onReleased() override;
   void onFinished(const Status& status) override;
   /// Of the results themselves, and then of all the landings together.
   void onParcelEnded(const Status& status) override;
 
-  const Rc<Channel> channel_;
+  Rc<Reference> reference_;
   const MethodInfo& method_;
+  Rc<Channel> channel_;
   Session* session_ = nullptr;  // While it is in the session's table.
-  Outbox* outbox_ = nullptr;
+  Outbox* outbox_ = nullptr;    // During an attempt, and after the last.
   wire::CallHeader header_{};
   uint64_t sizeBytes_ = 0;
   std::optional<Duration> timeout_;
   uint64_t token_ = 0;
+  uint64_t streamCostBytes_ = 0;  // Once a streaming call has its place.
 
-  bool oneWay_ = false;
+  CallKind kind_ = CallKind::Plain;
+  Delivery earlierAttempts_ = Delivery::NotDelivered;
   bool timedAtActor_ = true;
   bool borrows_ = false;
   bool underWay_ = false;  // It holds a reference to itself.
   bool answered_ = false;
+  bool sentBack_ = false;
   bool cancelSent_ = false;
   bool succeeded_ = false;
   bool stopping_ = false;
+  bool followsStream_ = false;
   Status failure_;  // The first cause, which is what the user will be told.
 
   Block longHeader_;
+  Rc<Route> steward_;
   Rc<Operation> deliveryEvent_;
   BuiltMessage::Handle params_;
   ReceivedMessage results_;
-  std::unique_ptr<Landings> landings_;
+  std::unique_ptr<Extras> extras_;
 };
 
 }  // namespace errand::detail

@@ -1,5 +1,6 @@
 #include <errand/rpc/node.h>
 
+#include <errand/rpc/cluster/balanced_route.h>
 #include <errand/rpc/core/node_core.h>
 #include <errand/rpc/driver.h>
 #include <errand/transport/memory/buffer_pool.h>
@@ -24,9 +25,9 @@ Node::~Node() {
   core_.release();
 }
 
-ActorCell& Node::adopt(std::unique_ptr<Actor> actor, bool reentrant) {
+ActorCell& Node::adopt(ActorSpec spec) {
   core_.root().cancellation().value();
-  return core_.directory().add(core_, std::move(actor), reentrant);
+  return core_.directory().add(core_, std::move(spec));
 }
 
 void Node::publish(std::string_view name, const AnyLocal& actor) {
@@ -39,7 +40,18 @@ void Node::unpublish(std::string_view name) { core_.directory().unpublish(name);
 
 std::string Node::listen(std::string_view address) {
   if (core_.draining()) raiseMisuse("a node that has been drained cannot listen");
-  return core_.engine().listen(address)->toString();
+  return core_.listen(address)->toString();
+}
+
+void Node::advertise(const std::vector<std::string>& addresses) {
+  std::vector<Address> parsed;
+  parsed.reserve(addresses.size());
+  for (const std::string& address : addresses) parsed.push_back(Address::parsePeer(address).value());
+  core_.advertise(std::move(parsed));
+}
+
+void Node::setDialFilter(std::function<bool(std::string_view)> allow) {
+  core_.setDialFilter(std::move(allow));
 }
 
 Status Node::setCredentials(const Credentials& credentials) {
@@ -47,10 +59,30 @@ Status Node::setCredentials(const Credentials& credentials) {
 }
 
 AnyRef Node::connectAny(std::string_view reference) {
-  AnyRef ref = core_.refTo(Target::parse(reference).value());
+  const Rc<Reference> made = core_.referenceTo(Target::parse(reference).value());
   // If this fails, the first call tries again and reports why.
-  (void)RefAccess::channel(ref).connect();
-  return ref;
+  (void)(*made->route().channel())->connect();
+  return RefAccess::make(made);
+}
+
+AnyRef Node::balanceAny(std::string_view name, Members members, const BalanceOptions& options) {
+  Target::checkName(name).value();
+  if (options.maxAttempts == 0 || !(options.retryRatio >= 0))
+    raiseMisuse("maxAttempts must be positive, and retryRatio not negative");
+  if (!members.dnsName_.empty()) {
+    members.resolver_ = [&core = core_, address = Address::parsePeer(members.dnsName_).value()] {
+      return resolveAll(core, address);
+    };
+  }
+  const bool fixed = !members.resolver_;
+  const Rc route(new BalancedRoute(core_, std::string(name), std::move(members.resolver_), options));
+  if (fixed) route->members().assign(members.addresses_).value();
+  return RefAccess::make(Rc(new Reference(*route)));
+}
+
+void Node::intercept(std::shared_ptr<Interceptor> interceptor) {
+  if (!interceptor) raiseMisuse("the interceptor is null");
+  core_.interceptors().push_back(std::move(interceptor));
 }
 
 Pending<void> Node::sleep(Duration duration) { return sleepOn(core_, duration); }
@@ -79,6 +111,8 @@ Gauges Node::gauges() const {
     gauges.openTransfers += session.connection().inbox().openParcels();
     for (const Channel& channel : session.channels()) gauges.queuedCalls += channel.queuedCalls();
   }
+  for (const auto& [key, channel] : core_.channels())
+    gauges.queuedCalls += channel->session() == nullptr ? channel->queuedCalls() : 0;
   return gauges;
 }
 

@@ -1,6 +1,7 @@
 #include <errand/rpc/core/node_core.h>
 
 #include <errand/rpc/message/wire.h>
+#include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
@@ -8,9 +9,8 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
     : EngineHolder{Rc(new Engine(options, std::move(environment)))},
       Scheduler(heldEngine->loop()),
       lastToken_(loop_.environment().random() | 1) {
-  for (const uint16_t id : {wire::kCall, wire::kReply, wire::kCancel, wire::kBind, wire::kUnbind}) {
-    engine().setHandler(id, this);
-  }
+  for (uint16_t id = wire::kCall; id <= wire::kLastRpcHandler; ++id) engine().setHandler(id, this);
+  prepareHooks();
   engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
   loop_.environment().setService([this] {
     const Rc<NodeCore> self(this);
@@ -21,31 +21,73 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
 
 NodeCore::~NodeCore() = default;
 
-AnyRef NodeCore::refTo(Target target) {
+Result<Address> NodeCore::listen(std::string_view text) {
+  auto address = engine().listen(text);
+  if (!address) return address;
+  listening_.push_back(*address);
+  if (address->host == "::" || address->host == "0.0.0.0")
+    listening_.back().host = lowerCase(loop_.environment().hostName());
+  return address;
+}
+
+Status NodeCore::checkMayDial(const Address& address) const {
+  try {
+    if (!dialFilter_ || dialFilter_(address.toString())) return {};
+  } catch (...) {
+    return describeException().withContext("the dial filter threw");
+  }
+  return Error(ErrorCode::PermissionDenied,
+               concat("the dial filter does not allow ", printable(address.toString())));
+}
+
+Rc<Channel> NodeCore::channelTo(Target target) {
+  // However a reference to an actor here was come by, its calls take one channel, and so stay in order.
+  if (isOwn(target)) target.addresses.clear();
   Channel*& channel = channels_[target.key()];
   if (channel == nullptr) channel = new Channel(*this, std::move(target));
-  return RefAccess::make(*channel);
+  return Rc(channel);
+}
+
+Rc<Reference> NodeCore::referenceTo(Target target, bool holding) {
+  ActorCell* cell = holding ? findOwn(target) : nullptr;
+  return Rc(
+      new Reference(*channelTo(std::move(target)), cell != nullptr ? holdLocally(*cell) : Rc<Counted>()));
 }
 
 void NodeCore::forget(Channel& channel) { channels_.erase(channel.target().key()); }
 
-Session& NodeCore::addSession(Connection& connection, std::string key) {
-  auto* session = new Session(*this, connection, std::move(key));
+Session& NodeCore::addSession(Connection& connection, std::string key, std::optional<Address> dialled) {
+  auto* session = new Session(*this, connection, std::move(key), std::move(dialled));
   sessions_.pushBack(*session);
   if (connection.dialled()) dialled_[session->key()] = session;
   return *session;
 }
 
-Result<Session*> NodeCore::sessionTo(const std::optional<Address>& address) {
-  if (!root().cancellation()) return root().cancellation().error();
-  if (drain_.closing()) return Error(ErrorCode::Disconnected, "this node has been drained");
-  std::string key = address ? address->toString() : "";
-  if (const auto found = dialled_.find(key); found != dialled_.end()) return found->second;
-  if (!address) return &addSession(*engine().connectToSelf(), "");
+Status NodeCore::checkMayConnect() {
+  if (drain_.closing() && root().cancellation())
+    return Error(ErrorCode::Disconnected, "this node has been drained");
+  return root().cancellation();
+}
+
+Result<Session*> NodeCore::sessionToSelf() {
+  if (Status status = checkMayConnect(); !status) return status.error();
+  const auto found = dialled_.find("");
+  return found != dialled_.end() ? found->second : &addSession(*engine().connectToSelf(), "");
+}
+
+Result<Session*> NodeCore::sessionTo(const Address& address, uint64_t wanted, Duration& wait) {
+  if (Status status = checkMayConnect(); !status) return status.error();
+  std::string key = address.toString();
+  auto found = dialled_.find(key);
+  if (wanted != 0 && (found == dialled_.end() || found->second->connection().peer().incarnation != wanted)) {
+    found = dialled_.find(key += concat(" ", wanted));
+  }
+  if (found != dialled_.end()) return found->second;
+  if (wait = backoff_.waitFor(key); wait > Duration(0)) return nullptr;
   if (engine().connectionCount() >= loop_.options().maxConnections) closeAnUnusedSession();
-  const auto connection = engine().connect(*address);
+  const auto connection = engine().connect(address, wanted);
   if (!connection) return connection.error();
-  return &addSession(**connection, std::move(key));
+  return &addSession(**connection, std::move(key), address);
 }
 
 // A connection outlives the references that used it, in case more come, until its place is needed.
@@ -120,6 +162,9 @@ void NodeCore::shutDown() {
   while (loop_.hasJobs()) loop_.progress();
   loop_.flush();
   finished_ = true;
+  // They may hold references, which hold this.
+  interceptors_.clear();
+  dialFilter_ = nullptr;
   loop_.environment().setService([] { return true; });
   askDriverAgain();
 }

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <errand/protocols/connection/engine.h>
+#include <errand/rpc/cluster/backoff.h>
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/core/session.h>
+#include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/small_reader.h>
 #include <errand/rpc/node.h>
 
@@ -26,14 +28,32 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Directory& directory() { return directory_; }
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
+  std::vector<std::shared_ptr<Interceptor>>& interceptors() { return interceptors_; }
+  DialBackoff& backoff() { return backoff_; }
+  const auto& channels() const { return channels_; }
   Drain& drain() { return drain_; }
   bool draining() const { return drain_.started(); }
   /// Unique among the calls that any chain will meet.
   uint64_t nextToken() { return lastToken_ += 2; }
 
-  AnyRef refTo(Target target);
-  /// The session to an address, or to this node, dialled if need be.
-  Result<Session*> sessionTo(const std::optional<Address>& address);
+  uint64_t incarnation() const { return engine().facts().incarnation; }
+  bool isOwn(const Target& target) const { return target.incarnation == incarnation(); }
+  ActorCell* findOwn(const Target& target) const {
+    return isOwn(target) ? directory_.find(target.actor, target.token) : nullptr;
+  }
+  Result<Address> listen(std::string_view address);
+  void advertise(std::vector<Address> addresses) { advertised_ = std::move(addresses); }
+  const std::vector<Address>& advertisedAddresses() const { return advertised_ ? *advertised_ : listening_; }
+  void setDialFilter(std::function<bool(std::string_view)> allow) { dialFilter_ = std::move(allow); }
+  Status checkMayDial(const Address& address) const;
+
+  Rc<Channel> channelTo(Target target);
+  /// With `holding`, it keeps an owned actor of this node alive.
+  Rc<Reference> referenceTo(Target target, bool holding = false);
+  /// These dial if need be. An incarnation of 0 takes whatever node is there. Null means that it is too soon
+  /// after a failure, and `wait` says by how much.
+  Result<Session*> sessionTo(const Address& address, uint64_t incarnation, Duration& wait);
+  Result<Session*> sessionToSelf();
   void forget(Channel& channel);
   void forget(Session& session);
   const List<Session>& sessions() const { return sessions_; }
@@ -71,7 +91,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
  private:
   ~NodeCore() override;
   void onMessage(Arrival& arrival) override { Session::of(arrival.connection)->onMessage(arrival); }
-  Session& addSession(Connection& connection, std::string key);
+  Status checkMayConnect();
+  Session& addSession(Connection& connection, std::string key, std::optional<Address> dialled = std::nullopt);
   void closeAnUnusedSession();
   template <class Done>
   void runUntil(Done done);
@@ -79,11 +100,16 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Node facade_{*this};
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_;
+  std::vector<std::shared_ptr<Interceptor>> interceptors_;
+  DialBackoff backoff_{loop_};
   Directory directory_;
   Drain drain_{*this};
   std::unordered_map<std::string, Channel*> channels_;
   std::unordered_map<std::string, Session*> dialled_;
   List<Session> sessions_;
+  std::vector<Address> listening_;
+  std::optional<std::vector<Address>> advertised_;
+  std::function<bool(std::string_view)> dialFilter_;
   int64_t outgoing_ = 0;
   int64_t incoming_ = 0;
   uint64_t lastToken_;

@@ -27,8 +27,14 @@ class Notification final : public Send {
 
 }  // namespace
 
-Session::Session(NodeCore& node, Connection& connection, std::string key)
-    : node_(&node), connection_(&connection), key_(std::move(key)) {
+Session::Session(NodeCore& node, Connection& connection, std::string key, std::optional<Address> dialled)
+    : node_(&node),
+      connection_(&connection),
+      streams_(node.loop().options().maxActorsPerConnection),
+      key_(std::move(key)),
+      dialled_(std::move(dialled)),
+      serial_(node.nextToken()),
+      wasOpen_(connection.state() != Connection::State::Opening) {
   retain();
   connection.setObserver(this);
 }
@@ -40,7 +46,15 @@ ConnectionInfo Session::info() const {
           connection_->identity()};
 }
 
+bool Session::unused() const {
+  const auto bound = [](const Rc<Binding>& binding) { return static_cast<bool>(binding); };
+  return channels_.empty() && holds_.empty() && connection_->inbox().openParcels() == 0 &&
+         std::none_of(bindings_.begin(), bindings_.end(), bound);
+}
+
 void Session::onOpen() {
+  wasOpen_ = true;
+  node_->backoff().onConnected(key_);
   std::vector<Rc<Channel>> channels;
   for (Channel& channel : channels_) channels.emplace_back(&channel);
   for (const auto& channel : channels) channel->onSessionOpen();
@@ -48,11 +62,14 @@ void Session::onOpen() {
 
 void Session::onClosed(const Error& error) {
   node_->forget(*this);
-  while (Channel* channel = channels_.popFront()) channel->onSessionClosed(error);
+  if (!wasOpen_) node_->backoff().onFailed(key_);
+  while (Channel* channel = channels_.popFront()) channel->onSessionClosed(error, wasOpen_);
   calls_.forEach([&](OutgoingCall& call) { call.onSessionClosed(error); });
   for (const Rc<Binding>& binding : std::exchange(bindings_, {})) {
     while (IncomingCall* call = binding ? binding->calls.popFront() : nullptr) call->onCallerGone(error);
   }
+  unfinished_.clear();
+  holds_.onClosed();
   release();
 }
 
@@ -62,11 +79,9 @@ void Session::onMessage(Arrival& arrival) {
       arrival.refuse(status.error());
   } else if (arrival.handler == wire::kReply) {
     onReply(arrival);
-  } else if (arrival.handler != wire::kBind) {
-    onCancelOrUnbind(arrival);
-  } else if (!onBind(arrival)) {
-    // Refusing would not do: the calls that follow would reach the wrong actor.
-    connection_->abort(Error(ErrorCode::Protocol, "a channel was bound against the rules"));
+  } else if (!onNotification(arrival)) {
+    // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
+    connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
   }
 }
 
@@ -77,50 +92,111 @@ void Session::onReply(Arrival& arrival) {
   if (call == nullptr || !reader.ok()) [[unlikely]] {
     return arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
   }
-  call->onReply(arrival, header.errorCode, reader.rest());
+  call->onReply(arrival, header, reader.rest());
 }
 
-bool Session::onBind(const Arrival& arrival) {
+bool Session::onNotification(const Arrival& arrival) {
   ByteReader reader(arrival.header);
-  const auto header = reader.read<wire::BindHeader>();
-  if (!reader.ok() || !arrival.isWhole() || arrival.payloadBytes > wire::kMaxActorNameBytes ||
-      header.channel > bindings_.size() || header.channel >= node_->loop().options().maxActorsPerConnection ||
-      binding(header.channel) != nullptr) {
+  if (!arrival.isWhole()) return false;
+  switch (arrival.handler) {
+    case wire::kBind: {
+      const auto name = reader.read<wire::ActorName>();
+      return reader.ok() && arrival.payloadBytes <= wire::kMaxActorNameBytes &&
+             addBinding(name.channel,
+                        Rc(new Binding(std::string(asText(arrival.payload())), name.actor, name.token)));
+    }
+    case wire::kBindPromise: {
+      const auto name = reader.read<wire::PromiseName>();
+      return reader.ok() && onBindPromise(name, arrival.payload());
+    }
+    case wire::kUnbind: {
+      const uint32_t channel = reader.read<wire::CallName>().channel;
+      // One that still has calls stays, so that a caller cannot escape its window.
+      const Binding* bound = binding(channel);
+      if (bound != nullptr && bound->window.empty() && bound->monitors.empty()) bindings_[channel].reset();
+      break;
+    }
+    case wire::kCancel:
+      if (IncomingCall* call = findCall(reader.read<wire::CallName>())) {
+        call->interrupt(Error(ErrorCode::Cancelled, "the caller cancelled it"));
+      }
+      break;
+    case wire::kFinish:
+      unfinished_.erase(reader.read<wire::CallName>().call);
+      break;
+    case wire::kEndStream:
+      streams_.end(reader.read<uint64_t>());
+      break;
+    default: {
+      const auto name = reader.read<wire::ActorName>();
+      (holds_.*(arrival.handler == wire::kRetain ? &Holds::onRetain : &Holds::onRelease))(name.actor,
+                                                                                          name.token);
+    }
+  }
+  return reader.ok();
+}
+
+bool Session::addBinding(uint32_t channel, const Rc<Binding>& made) {
+  if (channel > bindings_.size() || channel >= node_->loop().options().maxActorsPerConnection ||
+      binding(channel) != nullptr) {
     return false;
   }
-  if (header.channel == bindings_.size()) bindings_.emplace_back();
-  bindings_[header.channel] =
-      Rc(new Binding(std::string(asText(arrival.payload())), header.actor, header.token));
+  if (channel == bindings_.size()) bindings_.emplace_back();
+  bindings_[channel] = made;
   return true;
 }
 
-void Session::onCancelOrUnbind(const Arrival& arrival) {
-  const auto name = ByteReader(arrival.header).read<wire::CallName>();
-  Binding* bound = binding(name.channel);
-  if (bound == nullptr) return;
-  if (arrival.handler == wire::kUnbind) {
-    // One that still has calls stays, so that a caller cannot escape its window.
-    if (bound->window.empty()) bindings_[name.channel].reset();
-    return;
+bool Session::onBindPromise(const wire::PromiseName& name, Bytes encodedPath) {
+  if (encodedPath.size() > 2 * wire::kMaxPathFields || encodedPath.size() % 2 != 0) return false;
+  FieldPath path;
+  for (ByteReader fields(encodedPath); !fields.rest().empty();) path.push_back(fields.read<uint16_t>());
+  IncomingCall* parent = findCall(name.parent);
+  if (const auto answered = unfinished_.find(name.parent.call); answered != unfinished_.end())
+    parent = answered->second.get();
+  const Rc<Binding> promise(new Binding(std::move(path)));
+  if (!addBinding(name.channel, promise)) return false;
+  if (parent != nullptr) {
+    parent->promiseTo(*promise);
+  } else {
+    // It was refused, or answered with no references.
+    promise->keep(*node_, {});
   }
-  // Cancels are rare, and mostly of the oldest calls, so a search saves every call an index.
+  return true;
+}
+
+// Cancels are mostly of the oldest calls and promises of the newest, so a search saves every call an index.
+IncomingCall* Session::findCall(const wire::CallName& name) const {
+  const Binding* bound = binding(name.channel);
+  if (bound == nullptr || bound->calls.empty()) return nullptr;
+  if (bound->calls.back()->id() == name.call) return bound->calls.back();
   for (IncomingCall& call : bound->calls) {
-    if (call.id() == name.call) return call.interrupt(Error(ErrorCode::Cancelled, "the caller cancelled it"));
+    if (call.id() == name.call) return &call;
   }
+  return nullptr;
+}
+
+Result<uint32_t> Session::takeChannelId() {
+  if (!vacantChannelIds_.empty()) {
+    const uint32_t id = vacantChannelIds_.back();
+    vacantChannelIds_.pop_back();
+    return id;
+  }
+  if (channelIdsUsed_ < connection_->peer().maxActors) return channelIdsUsed_++;
+  return Error(ErrorCode::Overloaded,
+               concat("this connection has reached the peer's maxActorsPerConnection (",
+                      connection_->peer().maxActors, ")"));
 }
 
 Result<uint32_t> Session::bind(const Target& target) {
-  if (vacantChannelIds_.empty()) {
-    if (channelIdsUsed_ >= connection_->peer().maxActors) {
-      return Error(ErrorCode::Overloaded,
-                   concat("this connection has reached the peer's maxActorsPerConnection (",
-                          connection_->peer().maxActors, ")"));
-    }
-    vacantChannelIds_.push_back(channelIdsUsed_++);
-  }
-  const uint32_t id = vacantChannelIds_.back();
-  vacantChannelIds_.pop_back();
-  notify(wire::kBind, bytesOf(wire::BindHeader{id, target.actor, target.token}), textBytes(target.name));
+  auto id = takeChannelId();
+  if (id)
+    notify(wire::kBind, bytesOf(wire::ActorName{*id, target.actor, target.token}), textBytes(target.name));
+  return id;
+}
+
+Result<uint32_t> Session::bindPromise(wire::CallName parent, Bytes path) {
+  auto id = takeChannelId();
+  if (id) notify(wire::kBindPromise, bytesOf(wire::PromiseName{*id, parent}), path);
   return id;
 }
 
@@ -134,14 +210,15 @@ void Session::notify(uint16_t handler, Bytes header, Bytes payload) {
   if (!outbox.trySend(handler, header, payload)) outbox.send(*new Notification(handler, header, payload));
 }
 
-Status Session::openReply() {
+Status Session::checkRoomForReply() const {
   const uint64_t limit = node_->loop().options().maxOpenReplies;
-  if (openReplies_ >= limit) {
-    return Error(ErrorCode::Overloaded,
-                 concat("the caller has left maxOpenReplies (", limit, ") large replies unread"));
-  }
-  ++openReplies_;
-  return {};
+  if (largeReplies_ < limit && unfinished_.size() < limit) return {};
+  return Error(ErrorCode::Overloaded,
+               concat("the caller has left maxOpenReplies (", limit, ") large replies unread"));
+}
+
+void Session::keepUntilFinished(IncomingCall& call) {
+  if (connection_->state() != Connection::State::Closed) unfinished_[call.id()] = Rc(&call);
 }
 
 }  // namespace errand::detail

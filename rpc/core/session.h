@@ -3,14 +3,16 @@
 #include <errand/protocols/connection/connection.h>
 #include <errand/rpc/client/call_table.h>
 #include <errand/rpc/client/channel.h>
+#include <errand/rpc/references/holds.h>
 #include <errand/rpc/server/binding.h>
+#include <errand/rpc/server/stream_table.h>
 
 namespace errand::detail {
 
 /// Calls in both directions on one connection. It lives until that closes, and while its incoming calls run.
 class Session final : public Counted, public Listed<Session>, Connection::Observer {
  public:
-  Session(NodeCore& node, Connection& connection, std::string key);
+  Session(NodeCore& node, Connection& connection, std::string key, std::optional<Address> dialled);
 
   static Session* of(const Connection& connection) { return static_cast<Session*>(connection.observer()); }
 
@@ -18,12 +20,14 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   Connection& connection() const { return *connection_; }
   /// What it is filed under, if this node dialled it.
   const std::string& key() const { return key_; }
+  const std::optional<Address>& dialledAddress() const { return dialled_; }
+  /// No other session of this node has had it.
+  uint64_t serial() const { return serial_; }
   bool isLocal() const { return connection_->dialled() && key_.empty(); }
   ConnectionInfo info() const;
   /// Whether closing it would lose nothing.
-  bool unused() const {
-    return channels_.empty() && bindings_.empty() && !connection_->inbox().openParcels();
-  }
+  bool unused() const;
+  Holds& holds() { return holds_; }
 
   void onMessage(Arrival& arrival);
 
@@ -32,6 +36,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   void attach(Channel& channel) { channels_.pushBack(channel); }
   const List<Channel>& channels() const { return channels_; }
   Result<uint32_t> bind(const Target& target);
+  Result<uint32_t> bindPromise(wire::CallName parent, Bytes path);
   void unbind(uint32_t channel);
   /// Sends a small message that has no answer, in order with the calls.
   void notify(uint16_t handler, Bytes header, Bytes payload = {});
@@ -40,9 +45,13 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   Binding* binding(uint32_t channel) const {
     return channel < bindings_.size() ? bindings_[channel].get() : nullptr;
   }
-  /// Counts a reply that has parts for the caller to fetch.
-  Status openReply();
-  void closeReply() { --openReplies_; }
+  StreamTable& streams() { return streams_; }
+  /// Calls that have been admitted, and wait for a promise before they can enter a mailbox.
+  Window& promisedCalls() { return promisedCalls_; }
+  /// A reply is open while it has parts for the caller to fetch, or references for it to take.
+  Status checkRoomForReply() const;
+  void countLargeReplies(int change) { largeReplies_ += change; }
+  void keepUntilFinished(IncomingCall& call);
 
  private:
   ~Session() override;
@@ -51,18 +60,28 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   bool awaitsPeer() const override { return !calls_.empty(); }
 
   void onReply(Arrival& arrival);
-  bool onBind(const Arrival& arrival);
-  void onCancelOrUnbind(const Arrival& arrival);
+  bool onNotification(const Arrival& arrival);
+  bool addBinding(uint32_t channel, const Rc<Binding>& binding);
+  bool onBindPromise(const wire::PromiseName& name, Bytes path);
+  IncomingCall* findCall(const wire::CallName& name) const;
+  Result<uint32_t> takeChannelId();
 
   const Rc<NodeCore> node_;
   const Rc<Connection> connection_;
   CallTable calls_;
   std::vector<Rc<Binding>> bindings_;
-  size_t openReplies_ = 0;
+  size_t largeReplies_ = 0;
+  std::map<uint32_t, Rc<IncomingCall>> unfinished_;
+  Window promisedCalls_;
+  StreamTable streams_;
+  Holds holds_{*this};
   List<Channel> channels_;
   std::vector<uint32_t> vacantChannelIds_;
   uint32_t channelIdsUsed_ = 0;
   const std::string key_;
+  const std::optional<Address> dialled_;
+  const uint64_t serial_;
+  bool wasOpen_;
 };
 
 }  // namespace errand::detail

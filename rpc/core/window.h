@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <errand/transport/base/options.h>
 
 namespace errand::detail {
 
@@ -21,9 +21,25 @@ class Window {
     bytes_ -= sizeBytes;
   }
 
+  /// Why there is no room. `limits` is how the names of the two options start.
+  Error overloaded(std::string_view what, std::string_view limits, uint64_t maxCalls,
+                   uint64_t maxBytes) const;
+
  private:
   uint64_t calls_ = 0;
   uint64_t bytes_ = 0;
 };
+
+inline Status checkQueueRoom(const Window& queue, uint64_t sizeBytes, const Options& options) {
+  if (queue.hasRoom(sizeBytes, options.maxQueuedCalls, options.maxQueuedBytes)) return {};
+  return queue.overloaded("the queue for this actor", "maxQueued", options.maxQueuedCalls,
+                          options.maxQueuedBytes);
+}
+
+inline Status checkMailboxRoom(const Window& mailbox, uint64_t sizeBytes, const Options& options) {
+  if (mailbox.hasRoom(sizeBytes, options.maxMailboxCalls, options.maxMailboxBytes)) [[likely]]
+    return {};
+  return mailbox.overloaded("the mailbox", "maxMailbox", options.maxMailboxCalls, options.maxMailboxBytes);
+}
 
 }  // namespace errand::detail

@@ -1,6 +1,7 @@
 #include <errand/rpc/message/built_message.h>
 
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/references/hooks.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -11,7 +12,6 @@
 namespace errand::detail {
 namespace {
 
-constexpr size_t kWordBytes = sizeof(capnp::word);
 constexpr size_t kMaxSegmentBytes = ((1ULL << 29) - 1) * kWordBytes;
 
 kj::ArrayPtr<capnp::word> wordsOf(std::byte* data, size_t sizeBytes) {
@@ -49,13 +49,25 @@ void BuiltMessage::recycle() {
   pool_.give(kind_, footprintOf(kind_), this);
 }
 
-kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint) { return nullptr; }
-
-capnp::uint BuiltMessage::injectCap(kj::Own<capnp::ClientHook>&&) {
-  raiseMisuse("a message cannot carry a Cap'n Proto capability");
+kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint index) {
+  return hookOf(large_ && index < large_->references.size() ? large_->references[index].get() : nullptr);
 }
 
-void BuiltMessage::dropCap(capnp::uint) {}
+capnp::uint BuiltMessage::injectCap(kj::Own<capnp::ClientHook>&& cap) {
+  large().references.push_back(referenceOf(kj::mv(cap)));
+  return static_cast<capnp::uint>(large_->references.size() - 1);
+}
+
+void BuiltMessage::dropCap(capnp::uint index) {
+  if (large_ && index < large_->references.size()) large_->references[index].reset();
+}
+
+uint64_t BuiltMessage::attachedBytes() const {
+  uint64_t total = 0;
+  for (size_t i = 0; large_ && i < large_->attachments.size(); ++i)
+    total += large_->attachments[i].data.size();
+  return total;
+}
 
 BuiltMessage::Large& BuiltMessage::large() {
   if (!large_) large_ = std::make_unique<Large>();
@@ -98,7 +110,7 @@ Status BuiltMessage::ownAttachments() {
 Status BuiltMessage::sealLarge(Send& send) {
   const auto segments = builder_.getSegmentsForOutput();
   send.attachments = large().attachments;
-  if (segments.size() == 1) {
+  if (segments.size() == 1 && !hasReferences()) {
     send.payload = segmentBytes(segments[0]);
     return {};
   }
@@ -109,6 +121,12 @@ Status BuiltMessage::sealLarge(Send& send) {
   for (const auto& segment : segments) {
     large_->segments.push_back(segmentBytes(segment));
     large_->segmentWords.push_back(static_cast<uint32_t>(segment.size()));
+  }
+  if (segments.size() == 1) large_->segmentWords.clear();
+  if (hasReferences()) {
+    auto encoded = encodeReferences(large_->references);
+    if (!encoded) return encoded.error();
+    large_->segments.emplace_back(large_->encodedReferences = *std::move(encoded));
   }
   send.payload = std::span<const Bytes>(large_->segments);
   return {};

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <errand/protocols/send/send.h>
+#include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
+#include <errand/rpc/references/table.h>
 #include <errand/transport/loop.h>
 
 #include <capnp/message.h>
@@ -10,22 +12,6 @@
 #include <vector>
 
 namespace errand::detail {
-
-/// Remembers how large one caller's messages run, so that the next fits its first segment. Cap'n Proto
-/// allocates for a second one.
-class SizeHint {
- public:
-  static constexpr size_t kKinds = 8;
-
-  size_t kind() const { return kind_; }
-  static constexpr size_t bytesOf(size_t kind) { return size_t{256} << kind; }
-  void learn(size_t messageBytes) {
-    while (messageBytes > bytesOf(kind_) && messageBytes <= bytesOf(kKinds - 1)) ++kind_;
-  }
-
- private:
-  size_t kind_ = 0;
-};
 
 /// Parameters or results under construction, and their bulk fields. It is used over and over, and only what
 /// was written is cleared in between.
@@ -59,8 +45,15 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     send.payload = Bytes(first_.get(), sealedBytes_);
     return {};
   }
-  /// After `seal`, the value of the header field that describes the segments. Empty if there is only one.
-  Bytes segmentTable() const { return large_ ? std::as_bytes(std::span(large_->segmentWords)) : Bytes(); }
+  /// Only after `seal`.
+  MessageShape shape() const {
+    if (!large_) [[likely]]
+      return {};
+    return {std::as_bytes(std::span(large_->segmentWords)),
+            static_cast<uint32_t>(large_->encodedReferences.size())};
+  }
+  bool hasReferences() const { return large_ && !large_->references.empty(); }
+  uint64_t attachedBytes() const;
 
   BuiltMessage* nextSpare = nullptr;
 
@@ -84,6 +77,8 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     std::vector<uint32_t> segmentWords;
     std::vector<Attachment> attachments;
     std::forward_list<uint64_t> slots;
+    ReferenceTable references;
+    ByteVector encodedReferences;
     bool borrows = false;
   };
 

@@ -1,13 +1,12 @@
 #include <errand/rpc/message/received_message.h>
 
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/references/hooks.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
 namespace {
-
-constexpr size_t kWordBytes = sizeof(capnp::word);
 
 Error malformed() { return {ErrorCode::Protocol, "the message's segments do not add up to its size"}; }
 
@@ -15,12 +14,14 @@ Error malformed() { return {ErrorCode::Protocol, "the message's segments do not 
 
 void ReceivedMessage::Destroy::operator()(Large* large) const { large->pool->destroy(large); }
 
-Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, Bytes segmentTable,
+Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
                                     Parcel::Listener& listener) {
   if (arrival.payloadBytes > loop.options().maxMessageBytes) {
     return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
   }
-  if (arrival.payloadBytes % kWordBytes != 0) return malformed();
+  if ((arrival.payloadBytes | shape.referenceBytes) % kWordBytes != 0 ||
+      shape.referenceBytes > arrival.payloadBytes)
+    return malformed();
   std::unique_ptr<Large, Destroy> large(loop.blocks().make<Large>());
   large->pool = &loop.blocks();
   if (arrival.isWhole()) {
@@ -33,8 +34,10 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, Bytes segmentT
     large->buffer = *std::move(buffer);
     large->whole = large->buffer.bytes();
   }
-  if (!segmentTable.empty()) {
-    ByteReader table(segmentTable);
+  large->encodedReferences = large->whole.last(shape.referenceBytes);
+  large->whole = large->whole.first(large->whole.size() - shape.referenceBytes);
+  if (!shape.segmentWords.empty()) {
+    ByteReader table(shape.segmentWords);
     ByteReader body(large->whole);
     while (!table.rest().empty()) large->segments.push_back(body.take(table.read<uint32_t>() * kWordBytes));
     if (!table.ok() || !body.ok() || !body.rest().empty() || large->segments.size() > wire::kMaxSegments) {
@@ -64,7 +67,13 @@ capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
     large_->reader.emplace(large_->segments.empty() ? std::span(&large_->whole, 1)
                                                     : std::span(large_->segments));
   }
-  return large_->reader->getRoot<capnp::AnyPointer>();
+  using Helpers = capnp::_::PointerHelpers<capnp::AnyPointer>;
+  return Helpers::get(
+      Helpers::getInternalReader(large_->reader->getRoot<capnp::AnyPointer>()).imbue(large_.get()));
+}
+
+kj::Maybe<kj::Own<capnp::ClientHook>> ReceivedMessage::Large::extractCap(capnp::uint index) {
+  return hookOf(index < references.size() ? references[index].get() : nullptr);
 }
 
 Parcel* ReceivedMessage::bulk(uint32_t slot) const {

@@ -2,27 +2,34 @@
 
 #include <errand/protocols/receive/arrival.h>
 #include <errand/rpc/bulk.h>
+#include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/small_reader.h>
+#include <errand/rpc/references/table.h>
 
 namespace errand::detail {
 
 /// Parameters or results, in memory that no peer can write, and their bulk fields.
 class ReceivedMessage : Immovable {
  public:
-  /// Takes the payload and attachments. `segmentTable` is the header field of that name. If the payload is
+  /// Takes the payload and attachments.  If the payload is
   /// still `arriving()` afterwards, the listener hears how that ends. Nothing is taken if this fails.
-  Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, Bytes segmentTable,
+  Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
                 Parcel::Listener& listener) {
     const uint64_t sizeBytes = arrival.payloadBytes;
-    if (sizeBytes > SmallReader::kMaxBytes || sizeBytes % 8 != 0 || !arrival.isWhole() ||
-        !segmentTable.empty() || !arrival.attachments().empty()) [[unlikely]] {
-      return acceptLarge(loop, arrival, segmentTable, listener);
+    if (sizeBytes > SmallReader::kMaxBytes || sizeBytes % 8 != 0 || !arrival.isWhole() || !shape.isPlain() ||
+        !arrival.attachments().empty()) [[unlikely]] {
+      return acceptLarge(loop, arrival, shape, listener);
     }
     if (sizeBytes > 0) small_ = SmallReader::make(pool, arrival.payload());
     return {};
   }
 
   bool arriving() const { return large_ && large_->payload && !large_->payload->ended(); }
+  /// Once the payload is here, and before the sender is answered.
+  void takeReferences(Session& from) {
+    if (large_) [[unlikely]]
+      large_->references = decodeReferences(from, large_->encodedReferences);
+  }
   /// Stops the payload arriving, and declines the bulk fields that nobody has taken.
   void abort(const Error& why);
   void declineBulks() {
@@ -38,11 +45,15 @@ class ReceivedMessage : Immovable {
 
  private:
   /// It comes from the loop's pool, so that a message of a few kilobytes allocates nothing either.
-  struct Large {
+  struct Large final : capnp::_::CapTableReader {
+    kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
+
     BlockPool* pool = nullptr;
     Block block;
     Buffer buffer;
     Bytes whole;
+    Bytes encodedReferences;
+    ReferenceTable references;
     std::vector<Bytes> segments;
     std::optional<SegmentReader> reader;
     std::unique_ptr<Parcel> payload;
@@ -53,7 +64,7 @@ class ReceivedMessage : Immovable {
     void operator()(Large* large) const;
   };
 
-  Status acceptLarge(Loop& loop, Arrival& arrival, Bytes segmentTable, Parcel::Listener& listener);
+  Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape, Parcel::Listener& listener);
   capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;

@@ -8,20 +8,49 @@
 namespace errand::detail::wire {
 
 /// The handlers that calls use.
-enum RpcHandler : uint16_t { kCall = 1, kReply = 2, kCancel = 3, kBind = 4, kUnbind = 5 };
+enum RpcHandler : uint16_t {
+  kCall = 1,
+  kReply = 2,
+  kCancel = 3,
+  kBind = 4,
+  kUnbind = 5,
+  kBindPromise = 6,
+  kFinish = 7,
+  kRetain = 8,
+  kRelease = 9,
+  kEndStream = 10,
+  kLastRpcHandler = kEndStream,
+};
 
 /// The fields that may follow a CallHeader or a ReplyHeader.
 enum RpcField : uint16_t {
   kSegmentWords = 1,  ///< 32 bits for each segment, if there are several.
   kChain = 2,         ///< 64 bits for each call that led to this one and holds a serial actor.
   kErrorText = 3,
+  kReferenceBytes = 4,  ///< 32 bits: how much of the payload, at its end, is the table of references.
+  kStreamPlace = 5,
+  kMetadata = 6,
+  kApplicationCode = 7,  ///< 32 bits.
+  kErrorDetails = 8,
 };
 
-inline constexpr size_t kMaxSegments = 512;
+/// The entries of a table of references. The value is the printed reference.
+enum ReferenceEntry : uint16_t { kNoReference = 0, kPlainReference = 1, kOwnedReference = 2 };
+
+inline constexpr size_t kMaxSegments = 256;
 inline constexpr size_t kMaxChainBytes = 64 * 8;
 inline constexpr size_t kMaxActorNameBytes = 255;
+inline constexpr size_t kMaxReferences = 4096;
+inline constexpr size_t kMaxPathFields = 64;
+inline constexpr size_t kMaxMonitorsPerChannel = 1024;
 
+// Flags of a call.
 inline constexpr uint16_t kOneWay = 1;
+inline constexpr uint16_t kStreaming = 2;
+/// It names no method, and is answered when the actor ends.
+inline constexpr uint16_t kMonitor = 4;
+// Flag of a reply: the call was made on a promise that did not lead to an actor here.
+inline constexpr uint16_t kSentBack = 1;
 
 struct CallHeader {
   uint64_t interfaceId;
@@ -34,25 +63,38 @@ struct CallHeader {
 
 struct ReplyHeader {
   uint32_t call;
-  uint32_t errorCode;
+  uint16_t errorCode;
+  uint16_t flags;
 };
 
-/// Cancel, and Unbind, which leaves `call` 0.
+struct StreamPlace {
+  uint64_t stream;
+  uint64_t number;
+};
+
+/// Cancel and Finish; and Unbind, which leaves `call` 0.
 struct CallName {
   uint32_t channel;
   uint32_t call;
 };
 
-/// Gives a channel its actor: the name that follows as the payload or, with none, the one that this
-/// identifies.
-struct BindHeader {
+/// Bind gives a channel its actor: the name that follows as the payload or, with none, the one identified
+/// here. Retain and Release leave `channel` 0.
+struct ActorName {
   uint32_t channel;
   uint32_t actor;
   uint64_t token;
 };
 
+/// Gives a channel the reference in a call's results. The payload is the path to it, 16 bits for each field.
+struct PromiseName {
+  uint32_t channel;
+  CallName parent;
+};
+
+static_assert(sizeof(StreamPlace) == 16 && sizeof(PromiseName) == 12);
 static_assert(sizeof(CallHeader) == 24 && sizeof(ReplyHeader) == 8 && sizeof(CallName) == 8 &&
-              sizeof(BindHeader) == 16);
+              sizeof(ActorName) == 16);
 
 /// A timeout is 0 for none, microseconds, or seconds with the top bit set. It is rounded up.
 inline constexpr uint32_t kInSeconds = 1U << 31;

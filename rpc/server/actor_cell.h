@@ -2,49 +2,82 @@
 
 #include <errand/rpc/actor.h>
 #include <errand/rpc/core/window.h>
+#include <errand/rpc/server/letter.h>
 
 namespace errand::detail {
 
 class NodeCore;
+class ActorAlarm;
 
-/// An actor and its mailbox. Calls start in the order that they were admitted.
+/// An actor's identity and mailbox, which outlast restarts of its object. Letters start in the order that
+/// they were admitted. The mailbox is in actor_cell.cpp, and starting, stopping and restarting in
+/// actor_life.cpp.
 class ActorCell final : public Counted, Job {
  public:
-  ActorCell(NodeCore& node, std::unique_ptr<Actor> actor, bool reentrant, uint32_t id, uint64_t token);
+  ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token);
 
   NodeCore& node() const { return *node_; }
   uint32_t id() const { return id_; }
   uint64_t token() const { return token_; }
+  bool owned() const { return owned_; }
   bool stopped() const { return stopped_; }
+  /// As its own class. Null while it waits for a restart, and once it is gone.
+  void* object() const { return instance_.object; }
 
+  /// Only while it has an object.
   BoundMethod findMethod(uint64_t interfaceId, uint16_t index) {
-    return actor_->errand_findMethod(interfaceId, index);
+    return instance_.actor->errand_findMethod(interfaceId, index);
   }
   /// Why a call of this size, that came by way of `chain`, cannot be admitted, if it cannot.
   Status checkAdmission(uint64_t sizeBytes, Bytes chain) const;
-  void admit(IncomingCall& call);
-  /// The parameters of a call in the mailbox have arrived.
+  void admit(Letter& letter);
+  /// The letter is interrupted when the actor ends: as Stale if it was stopped, and as Failed if it crashed.
+  void addMonitor(Letter& letter);
+  /// A letter in the mailbox has become ready.
   void wake();
-  /// A call has ended, whether or not it started.
-  void onCallEnded(IncomingCall& call);
-  bool isHeldBy(const IncomingCall& call) const { return holder_ == &call; }
+  /// A letter has ended, whether or not it started.
+  void onLetterEnded(Letter& letter);
+  bool isHeldBy(const Letter& letter) const { return holder_ == &letter; }
 
-  void stop();
+  /// An owned actor stops once nothing holds it and it is idle.
+  void countHolds(int change);
+  void stop() { end(Error(ErrorCode::Stale, "the actor was stopped")); }
+  /// Restarts it if its policy allows, and otherwise ends it.
+  void crash(const Error& why);
+  bool supervised() const;
+  /// Its alarms stop with its object.
+  void addAlarm(ActorAlarm& alarm);
 
  private:
+  enum class Phase : uint8_t { New, Starting, Running, Ending, Stopping, Resting, Gone };
+  struct Extras;
+
   ~ActorCell() override;
+  Extras& extras();
   void run() override;
+  void startLetter(Letter& letter);
+  void advanceLife();
+  void runHook(std::string_view name, Task<> (Actor::*hook)());
+  void end(const Error& why);
+  void depart();
+  void rest();
+  void revive();
 
   const Rc<NodeCore> node_;
-  std::unique_ptr<Actor> actor_;
-  List<IncomingCall, ActorCell> mailbox_;
-  List<IncomingCall, ActorCell> running_;
-  IncomingCall* holder_ = nullptr;  // The serial call that is running.
+  ActorInstance instance_;
+  List<Letter, ActorCell> mailbox_;
+  List<Letter, ActorCell> running_;
+  Letter* holder_ = nullptr;  // The serial letter that is running.
   Window load_;
   const uint64_t token_;
   const uint32_t id_;
+  uint32_t holds_ = 0;
+  Phase phase_ = Phase::New;
   const bool reentrant_;
+  const bool owned_;
   bool stopped_ = false;
+  bool started_ = false;  // Its object's onStart has succeeded.
+  std::unique_ptr<Extras> extras_;
 };
 
 }  // namespace errand::detail

@@ -5,13 +5,13 @@
 
 namespace errand::detail {
 
-ActorCell& Directory::add(NodeCore& node, std::unique_ptr<Actor> actor, bool reentrant) {
+ActorCell& Directory::add(NodeCore& node, ActorSpec spec) {
   if (vacant_.empty()) {
     vacant_.push_back(static_cast<uint32_t>(cells_.size()));
     cells_.push_back(nullptr);
   }
   const uint32_t id = vacant_.back();
-  cells_[id] = new ActorCell(node, std::move(actor), reentrant, id, node.loop().environment().random());
+  cells_[id] = new ActorCell(node, std::move(spec), id, node.loop().environment().random());
   vacant_.pop_back();
   return *cells_[id];
 }

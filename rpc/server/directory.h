@@ -9,7 +9,7 @@ namespace errand::detail {
 /// The actors of a node that have not been stopped, by number and by name.
 class Directory : Immovable {
  public:
-  ActorCell& add(NodeCore& node, std::unique_ptr<Actor> actor, bool reentrant);
+  ActorCell& add(NodeCore& node, ActorSpec spec);
   /// With its names.
   void remove(ActorCell& cell);
   void stopAll();

@@ -1,10 +1,21 @@
 // What the actor's public types do with their IncomingCall and ActorCell.
 #include <errand/rpc/core/node_core.h>
+#include <errand/rpc/server/chore.h>
 #include <errand/rpc/server/incoming_call.h>
 
 namespace errand {
 
 using namespace detail;
+
+namespace {
+
+AnyRef refTo(ActorCell& cell) {
+  NodeCore& node = cell.node();
+  const Target target{.incarnation = node.incarnation(), .actor = cell.id(), .token = cell.token()};
+  return RefAccess::make(node.referenceTo(target, true));
+}
+
+}  // namespace
 
 AnyCall::AnyCall(IncomingCall& call) : call_(&call) {}
 
@@ -21,6 +32,8 @@ TimePoint AnyCall::deadline() const {
   return after(call().scheduler().loop().now(), remaining);
 }
 
+const Metadata& AnyCall::metadata() const { return call().notes().info.metadata; }
+Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetadata; }
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
 const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
@@ -38,13 +51,30 @@ Task<> detail::unimplemented(const AnyCall& call) {
   return {};
 }
 
-Node& Actor::node() const {
-  if (errand_cell == nullptr)
-    raiseMisuse("an actor has no node until it is spawned; pass one to its constructor");
-  return errand_cell->node().facade();
+ActorCell& Actor::errand_checkedCell() const {
+  if (errand_cell == nullptr) raiseMisuse("an actor has no node in its constructor; use onStart");
+  return *errand_cell;
 }
 
-AnyLocal::AnyLocal(ActorCell& cell) : cell_(&cell) {}
+Node& Actor::node() const { return errand_checkedCell().node().facade(); }
+AnyRef Actor::errand_self() const { return refTo(errand_checkedCell()); }
+void Actor::stopSelf() { errand_checkedCell().stop(); }
+void Actor::crash(const Error& why) { errand_checkedCell().crash(why); }
+
+Alarm Actor::errand_setAlarm(Duration wait, bool repeats, std::function<Task<>()> work) {
+  ActorCell& cell = errand_checkedCell();
+  auto* alarm = new ActorAlarm(cell, wait, repeats, std::move(work));
+  Alarm handle;
+  handle.alarm_ = Rc<Counted>(alarm);
+  cell.addAlarm(*alarm);
+  return handle;
+}
+
+void Alarm::cancel() {
+  if (alarm_) static_cast<ActorAlarm&>(*alarm_).cancel();
+}
+
+AnyLocal::AnyLocal(ActorCell& cell) : cell_(&cell), hold_(holdLocally(cell)) {}
 
 ActorCell& AnyLocal::cell() const {
   if (!cell_) raiseMisuse("the handle refers to no actor");
@@ -54,8 +84,12 @@ ActorCell& AnyLocal::cell() const {
 void AnyLocal::stop() const { cell().stop(); }
 bool AnyLocal::stopped() const { return cell().stopped(); }
 
-AnyRef AnyLocal::anyRef() const {
-  return cell().node().refTo({std::nullopt, "", cell().id(), cell().token()});
+AnyRef AnyLocal::anyRef() const { return refTo(cell()); }
+
+void* AnyLocal::object() const {
+  if (stopped()) raiseMisuse("the actor has been stopped");
+  if (cell().object() == nullptr) raiseMisuse("the actor is waiting to be restarted");
+  return cell().object();
 }
 
 }  // namespace errand

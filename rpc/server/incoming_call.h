@@ -1,18 +1,20 @@
 #pragma once
 
+#include <errand/rpc/core/call_notes.h>
+#include <errand/rpc/message/built_message.h>
+#include <errand/rpc/message/header_fields.h>
 #include <errand/rpc/message/received_message.h>
-#include <errand/rpc/message/wire.h>
 #include <errand/rpc/server/binding.h>
 
 namespace errand::detail {
 
 class Session;
 
-/// The actor's side of one call, from admission until its answer has gone. It answers exactly once.
+/// The actor's side of one call, from admission until its answer has gone. It answers exactly once. The way
+/// in is in call_admission.cpp, and the way out in call_answer.cpp.
 class IncomingCall final : public Counted,
-                           public Context,
-                           public Listed<ActorCell>,
-                           public Listed<Binding>,
+                           public Letter,
+                           public Listed<IncomingCall>,
                            Send,
                            Timer,
                            Parcel::Listener {
@@ -20,26 +22,25 @@ class IncomingCall final : public Counted,
   /// Puts the call in its actor's mailbox, or says why not.
   static Status admit(Session& session, Arrival& arrival);
 
-  IncomingCall(Session& session, Binding& binding, ActorCell& cell, const BoundMethod& method,
-               const wire::CallHeader& header);
+  IncomingCall(Session& session, Binding& binding, const wire::CallHeader& call);
 
-  // From the actor's cell.
-  uint64_t sizeBytes() const { return sizeBytes_; }
-  bool reentrant() const { return method_.info->reentrant; }
-  std::string_view methodName() const { return method_.info->name; }
-  /// Whether its parameters are all here.
-  bool ready() const { return !params_.arriving(); }
-  void start();
-  /// Ends a call that has not started. One that has is cancelled, and ends when its handler does.
-  void interrupt(const Error& why);
+  std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
+  void start() override;
+  void interrupt(const Error& why) override;
+  void rebind() override;
 
-  // From the session.
-  uint32_t id() const { return reply_.call; }
+  // From the session and the binding.
+  uint32_t id() const { return header_.call; }
   void onCallerGone(const Error& why);
+  /// Keeps the promise now, if the call has ended, or when it does.
+  void promiseTo(Binding& binding);
+  void onPromiseKept();
+  void sendBack();
 
   // From the handler.
   ReceivedMessage& params() { return params_; }
   BuiltMessage& results();
+  CallNotes& notes();
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
   Duration remaining() override;
@@ -47,13 +48,24 @@ class IncomingCall final : public Counted,
  private:
   enum class State : uint8_t { Waiting, Running, Ended };
 
+  bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
+  Window& window() const { return is(wire::kMonitor) ? binding_->monitors : binding_->window; }
+  static Error noSuchMethod();
+  Status checkWindow() const;
+  Status findActor();
+  void enterMailbox();
+
   void dispose() override;
   Bytes chain() const override { return chain_.bytes(); }
   bool holdsActor() const override { return cell_->isHeldBy(*this); }
   void onTaskEnded() override;
+  void onException();
   void end();
   void answer();
   Status sealResults();
+  void encodeLongHeader(Bytes metadata);
+  bool intercept();
+  void keepPromise(Binding& binding);
   void leaveWindow();
 
   void run() override;
@@ -63,20 +75,22 @@ class IncomingCall final : public Counted,
 
   const Rc<Session> session_;
   const Rc<Binding> binding_;
-  const Rc<ActorCell> cell_;
-  const BoundMethod method_;
+  Rc<ActorCell> cell_;  // Null while it waits for a promise.
+  BoundMethod method_;
+  const wire::CallHeader header_;
   wire::ReplyHeader reply_;
-  uint64_t sizeBytes_ = 0;
   State state_ = State::Waiting;
-  const bool oneWay_;
   bool inWindow_ = false;
   bool openReply_ = false;
+  std::optional<wire::StreamPlace> streamPlace_;
   Status failure_;
   Task<> task_;
+  Rc<CallNotes> notes_;
   Block chain_;
   Block longHeader_;
   ReceivedMessage params_;
   BuiltMessage::Handle results_;
+  std::unique_ptr<List<Binding>> promises_;
 };
 
 }  // namespace errand::detail

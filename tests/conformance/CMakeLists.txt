@@ -1,5 +1,5 @@
 # The conformance suite (docs/conformance.md): one program, run once for each variant.
-errand_add_idl(errand_probe_idl probe.capnp)
+errand_add_idl(errand_probe_idl probe.capnp objects.capnp)
 
 add_executable(errand_conformance
   main.cpp
@@ -12,6 +12,7 @@ add_executable(errand_conformance
   calls_test.cpp
   cancellation_test.cpp
   costs_test.cpp
+  clusters_test.cpp
   datatypes_test.cpp
   failures_test.cpp
   guest_test.cpp
@@ -20,6 +21,9 @@ add_executable(errand_conformance
   loops_test.cpp
   payloads_test.cpp
   remote_memory_test.cpp
+  references_test.cpp
+  streams_test.cpp
+  supervision_test.cpp
   tags_test.cpp
   workers_test.cpp
 )

@@ -88,7 +88,7 @@ BOOST_AUTO_TEST_CASE(parameters_and_results_cross_the_connection) {
   BOOST_TEST(call(add)->getSum() == 42);
 }
 
-BOOST_AUTO_TEST_CASE(streams_and_struct_parameters_are_ordinary_calls) {
+BOOST_AUTO_TEST_CASE(streams_and_struct_parameters_work) {
   const auto canvas = serve<Painter>();
   errand::Request<Canvas::TraceParams, capnp::StreamResult> trace = canvas.traceRequest();
   trace.initPoint().setX(100);

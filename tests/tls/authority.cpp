@@ -10,7 +10,7 @@
 namespace errand::test {
 namespace {
 
-using detail::Owned;
+using detail::SslOwned;
 
 void require(bool done) {
   if (!done) throw std::runtime_error(std::string(detail::openSslReason()));
@@ -18,7 +18,7 @@ void require(bool done) {
 
 template <class Write>
 std::string pemOf(Write write) {
-  const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
+  const SslOwned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
   require(write(text.get()) == 1);
   char* data = nullptr;
   const auto sizeBytes = static_cast<size_t>(BIO_get_mem_data(text.get(), &data));
@@ -49,7 +49,7 @@ struct Authority::Signed {
   }
 
   void extend(int kind, const std::string& value) const {
-    const Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
+    const SslOwned<X509_EXTENSION, X509_EXTENSION_free> extension(
         X509V3_EXT_conf_nid(nullptr, nullptr, kind, value.c_str()));
     require(extension && X509_add_ext(certificate.get(), extension.get(), -1) == 1);
   }
@@ -58,8 +58,8 @@ struct Authority::Signed {
     return pemOf([&](BIO* to) { return PEM_write_bio_X509(to, certificate.get()); });
   }
 
-  Owned<EVP_PKEY, EVP_PKEY_free> key{EVP_EC_gen("P-256")};
-  Owned<X509, X509_free> certificate{X509_new()};
+  SslOwned<EVP_PKEY, EVP_PKEY_free> key{EVP_EC_gen("P-256")};
+  SslOwned<X509, X509_free> certificate{X509_new()};
 };
 
 Authority::Authority(const std::string& name, const Authority* parent)

@@ -21,9 +21,9 @@ struct Foreign : TlsRig {
 
   /// Plays an ordinary OpenSSL client, which has no certificate, until the server hangs up.
   void shakeHands(int newestVersion) {
-    const Owned<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
+    const SslOwned<SSL_CTX, SSL_CTX_free> context(SSL_CTX_new(TLS_client_method()));
     SSL_CTX_set_max_proto_version(context.get(), newestVersion);
-    const Owned<SSL, SSL_free> ssl(SSL_new(context.get()));
+    const SslOwned<SSL, SSL_free> ssl(SSL_new(context.get()));
     SSL_set_bio(ssl.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     until([&] {
       const ErrorQueueScope scope;

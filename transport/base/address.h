@@ -19,6 +19,7 @@ struct Address {
   static Result<Address> parsePeer(std::string_view text);
 
   std::string toString() const;
+  bool operator==(const Address&) const = default;
 };
 
 }  // namespace errand::detail

@@ -46,6 +46,9 @@ struct Counters {
   /// Times that the loop went to sleep, or told its host that it may.
   uint64_t sleeps = 0;
 
+  /// Further attempts at calls through balanced references.
+  uint64_t retries = 0;
+
   /// Exceptions that escaped from callbacks. Each is also logged.
   uint64_t callbackExceptions = 0;
 };

@@ -60,14 +60,24 @@ void Error::release(const Facts* facts) {
   if (facts->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) delete facts;
 }
 
-Error Error::withDelivery(Delivery delivery) const {
-  return delivery == facts_->delivery ? *this : Error(code(), message(), delivery, sizeBytes());
+Error Error::withApplicationCode(uint32_t number, std::string bytes) const {
+  if (bytes.size() > kMaxDetailsBytes)
+    detail::raise(detail::tooLarge(bytes.size(), "the limit on an error's details", kMaxDetailsBytes));
+  return Error(new Facts{code(), delivery(), message(), sizeBytes(), number, std::move(bytes)});
 }
 
-Error Error::withSize(uint64_t sizeBytes) const { return {code(), message(), delivery(), sizeBytes}; }
+Error Error::withMessage(std::string text) const {
+  return Error(new Facts{code(), delivery(), std::move(text), sizeBytes(), applicationCode(), details()});
+}
+
+Error Error::withDelivery(Delivery known) const {
+  return known == delivery()
+             ? *this
+             : Error(new Facts{code(), known, message(), sizeBytes(), applicationCode(), details()});
+}
 
 Error Error::withContext(std::string_view context) const {
-  return {code(), detail::concat(context, ": ", message()), delivery(), sizeBytes()};
+  return withMessage(detail::concat(context, ": ", message()));
 }
 
 namespace detail {

@@ -66,6 +66,14 @@ class Error {
   /// For a receive that was truncated, the true length of the message. Otherwise 0.
   uint64_t sizeBytes() const { return facts_->sizeBytes; }
 
+  /// The application's own code, or 0, and its details. They reach the caller unchanged.
+  uint32_t applicationCode() const { return facts_->applicationCode; }
+  const std::string& details() const { return facts_->details; }
+  static constexpr size_t kMaxDetailsBytes = 960;
+  /// `details` is any bytes, such as a serialised message. Throws if there are more than kMaxDetailsBytes.
+  Error withApplicationCode(uint32_t code, std::string details = {}) const;
+
+  Error withMessage(std::string message) const;
   Error withDelivery(Delivery delivery) const;
   Error withSize(uint64_t sizeBytes) const;
   /// The same error, reading "`context`: message".
@@ -79,9 +87,12 @@ class Error {
     Delivery delivery;
     std::string message;
     uint64_t sizeBytes = 0;
+    uint32_t applicationCode = 0;
+    std::string details{};
     mutable std::atomic<uint32_t> owners{1};
   };
   Error() = default;
+  explicit Error(const Facts* facts) : facts_(facts) {}
   Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes);
   static void release(const Facts* facts);
 

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 // Each kind of option can `set` a field from text, `show` it, and `check` it.
 
-Error expected(std::string_view what, std::string_view got) {
+Error outOfRange(std::string_view what, std::string_view got) {
   return {ErrorCode::InvalidArgument, concat("expected ", what, ", got \"", printable(got), "\"")};
 }
 
@@ -46,8 +46,8 @@ struct Number {
   Status check(const Options& options) const {
     const uint64_t value = options.*field;
     if (value >= least && value <= most && (!powerOfTwo || std::has_single_bit(value))) return {};
-    return expected(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
-                    text(value));
+    return outOfRange(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
+                      text(value));
   }
 };
 
@@ -61,9 +61,9 @@ struct Time {
   }
   std::string show(const Options& options) const { return formatDuration(options.*field); }
   Status check(const Options& options) const {
-    if (options.*field == kForever && !mayBeForever) return expected("a finite time", show(options));
+    if (options.*field == kForever && !mayBeForever) return outOfRange("a finite time", show(options));
     return options.*field >= least ? Status()
-                                   : expected(concat("at least ", formatDuration(least)), show(options));
+                                   : outOfRange(concat("at least ", formatDuration(least)), show(options));
   }
 };
 
@@ -86,7 +86,7 @@ struct Choice {
   Status set(Options& options, std::string_view value) const {
     const auto list = splitList(names);
     const auto found = std::find(list.begin(), list.end(), lowerCase(trim(value)));
-    if (found == list.end()) return expected(concat("one of ", names), value);
+    if (found == list.end()) return outOfRange(concat("one of ", names), value);
     options.*field = static_cast<Enum>(found - list.begin());
     return {};
   }
@@ -109,7 +109,7 @@ struct TransportList {
       return std::count(known.begin(), known.end(), name) > 0;
     };
     if (!wanted.empty() && std::all_of(wanted.begin(), wanted.end(), isKnown)) return {};
-    return expected(concat("auto, or a list from ", kTransportNames), options.transports);
+    return outOfRange(concat("auto, or a list from ", kTransportNames), options.transports);
   }
 };
 
@@ -121,7 +121,7 @@ struct DeviceList {
   static std::string show(const Options& options) { return options.devices; }
   static Status check(const Options& options) {
     if (parseDeviceNames(options.devices)) return {};
-    return expected("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
+    return outOfRange("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
   }
 };
 
@@ -179,6 +179,8 @@ constexpr Option kOptions[] = {
     {"spinTime", Time{&Options::spinTime, 0ns, false}},
     {"callTimeout", Time{&Options::callTimeout, 1us}},
     {"connectTimeout", Time{&Options::connectTimeout, 1ms, false}},
+    {"reconnectDelay", Time{&Options::reconnectDelay, 0ns, false}},
+    {"maxReconnectDelay", Time{&Options::maxReconnectDelay, 0ns, false}},
     {"peerTimeout", Time{&Options::peerTimeout, 4ms}},
     {"progressTimeout", Time{&Options::progressTimeout, 1ms}},
     {"graceTime", Time{&Options::graceTime, 1ms, false}},
@@ -189,6 +191,7 @@ constexpr Option kOptions[] = {
     {"maxBulkBytes", Number{&Options::maxBulkBytes, kKiB, 1024 * kTiB, true}},
     {"windowCalls", Number{&Options::windowCalls, 1, kMiB}},
     {"windowBytes", Number{&Options::windowBytes, kKiB, kTiB, true}},
+    {"streamAheadBytes", Number{&Options::streamAheadBytes, 1, kTiB, true}},
     {"maxQueuedCalls", Number{&Options::maxQueuedCalls, 1, kMany}},
     {"maxQueuedBytes", Number{&Options::maxQueuedBytes, kKiB, kTiB, true}},
     {"maxMailboxCalls", Number{&Options::maxMailboxCalls, 1, kMany}},

@@ -33,6 +33,10 @@ struct Options {
   Duration callTimeout = std::chrono::seconds(30);
   /// For resolving, connecting and the handshake together.
   Duration connectTimeout = std::chrono::seconds(10);
+  /// After a failure to connect, the next dial waits this long, doubled for each further failure up to the
+  /// most, and cut by up to half at random. Calls queue meanwhile.
+  Duration reconnectDelay = std::chrono::milliseconds(20);
+  Duration maxReconnectDelay = std::chrono::seconds(2);
   /// A peer that is awaited and stays silent this long is gone. kForever turns heartbeats off.
   Duration peerTimeout = std::chrono::seconds(10);
   /// A large transfer that moves no bytes for this long fails.
@@ -54,6 +58,8 @@ struct Options {
   /// Calls that one connection may have at one actor, and their bytes. Past these, the caller queues.
   uint64_t windowCalls = 1024;
   uint64_t windowBytes = 16ULL << 20;
+  /// Bytes of streaming calls that one reference may have unanswered before its producer is made to wait.
+  uint64_t streamAheadBytes = 1ULL << 20;
   /// What may queue in the caller for one actor, or in an endpoint. Past these, sends fail as Overloaded.
   uint64_t maxQueuedCalls = 16384;
   uint64_t maxQueuedBytes = 256ULL << 20;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/transport/environment.h>
 #include <errand/transport/loop.h>
 #include <errand/transport/system/poller.h>
 #include <errand/transport/system/socket_address.h>
@@ -11,11 +12,10 @@
 namespace errand::detail {
 
 /// One look-up, in the hosts file and DNS, that blocks nothing. Destroying it gives up.
-class Resolution : Immovable {
+class Resolution : public Dial {
  public:
   /// Called once, from the loop, with at least one address or an error. It may destroy the Resolution.
   using Callback = std::function<void(Result<std::vector<SocketAddress>>)>;
-  virtual ~Resolution() = default;
 };
 
 std::unique_ptr<Resolution> resolve(Loop& loop, Poller& poller, const Address& address,

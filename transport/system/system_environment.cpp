@@ -2,11 +2,12 @@
 #include <errand/transport/loop.h>
 #include <errand/transport/rdma/rdma_transport.h>
 #include <errand/transport/shm/shm_transport.h>
-#include <errand/transport/system/poller.h>
+#include <errand/transport/system/resolver.h>
 #include <errand/transport/tcp/sockets.h>
 #include <errand/transport/verbs/verbs_path.h>
 
 #include <sys/random.h>
+#include <unistd.h>
 
 #include <cerrno>
 
@@ -42,8 +43,21 @@ class SystemEnvironment final : public Environment {
   std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) override {
     return dialSocket(*loop_, poller_, address, std::move(callback));
   }
+  std::unique_ptr<Dial> resolve(const Address& address, AddressesCallback callback) override {
+    return detail::resolve(*loop_, poller_, address, [callback = std::move(callback)](auto found) {
+      if (!found) return callback(found.error());
+      std::vector<Address> addresses;
+      for (const SocketAddress& one : *found) addresses.push_back(one.toAddress());
+      callback(std::move(addresses));
+    });
+  }
   Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) override {
     return listenOnSocket(*loop_, poller_, address, std::move(callback));
+  }
+
+  std::string hostName() override {
+    char name[256] = "";
+    return gethostname(name, sizeof name - 1) == 0 ? name : Environment::hostName();
   }
 
   bool poll() override { return poller_.poll(); }

@@ -19,7 +19,7 @@ TlsSession& sessionOf(SSL* ssl) { return *static_cast<TlsSession*>(SSL_get_app_d
 
 /// OpenSSL takes a pre-shared key in the form of a session to resume.
 SSL_SESSION* resumableWith(const ClusterKey& key, SSL* ssl) {
-  Owned<SSL_SESSION, SSL_SESSION_free> session(SSL_SESSION_new());
+  SslOwned<SSL_SESSION, SSL_SESSION_free> session(SSL_SESSION_new());
   const bool made = session &&
                     SSL_SESSION_set1_master_key(session.get(), key.secret.data(), key.secret.size()) == 1 &&
                     SSL_SESSION_set_cipher(session.get(), SSL_CIPHER_find(ssl, kFirstCipherSuite)) == 1 &&
@@ -111,7 +111,7 @@ Status TlsContext::configure(const Credentials& credentials) {
     SSL_CTX_set_psk_find_session_callback(context, findClusterKey);
   }
   if (peerName_.empty()) return {};
-  const Owned<SSL, SSL_free> trial(SSL_new(context));
+  const SslOwned<SSL, SSL_free> trial(SSL_new(context));
   if (!trial) return openSslError("setting up TLS");
   const Status status = expectName(*trial, peerName_);
   return status ? status : status.error().withContext("tlsPeerName");

@@ -13,7 +13,7 @@ struct TlsSession : Immovable {
   Status checkProof() const;
 
   std::shared_ptr<const TlsContext> context;
-  Owned<SSL, SSL_free> ssl;
+  SslOwned<SSL, SSL_free> ssl;
   const ClusterKey* clusterKey = nullptr;
   /// Why a callback turned the peer away.
   std::string_view objection;
@@ -33,8 +33,8 @@ class TlsContext final : public Tls, public std::enable_shared_from_this<TlsCont
   Result<std::unique_ptr<TlsSession>> newSession() const;
   static int onClientHello(SSL* ssl, int* alert, void*);
 
-  Owned<BIO_METHOD, BIO_meth_free> transportMethod_;
-  Owned<SSL_CTX, SSL_CTX_free> context_;
+  SslOwned<BIO_METHOD, BIO_meth_free> transportMethod_;
+  SslOwned<SSL_CTX, SSL_CTX_free> context_;
   std::vector<ClusterKey> clusterKeys_;
   std::string peerName_;
 };

@@ -16,7 +16,7 @@ constexpr size_t kMaxFileBytes = 4 << 20;
 constexpr size_t kMinClusterKeyBytes = 32;
 constexpr std::string_view kSpace = " \t\r\n";
 
-using Certificate = Owned<X509, X509_free>;
+using Certificate = SslOwned<X509, X509_free>;
 
 /// One credential, which comes as text or from a file.
 class Material : Immovable {
@@ -56,11 +56,11 @@ class Material : Immovable {
     return std::string_view(contents_);
   }
 
-  Result<Owned<BIO, BIO_free>> readPem() {
+  Result<SslOwned<BIO, BIO_free>> readPem() {
     const auto text = read();
     if (!text) return text.error();
     if (text->size() > kMaxFileBytes) return bad(concat("it is larger than ", formatBytes(kMaxFileBytes)));
-    Owned<BIO, BIO_free> source(BIO_new_mem_buf(text->data(), static_cast<int>(text->size())));
+    SslOwned<BIO, BIO_free> source(BIO_new_mem_buf(text->data(), static_cast<int>(text->size())));
     if (!source) return bad(openSslReason());
     return source;
   }
@@ -105,7 +105,7 @@ Status useCertificate(Material& certificate, Material& key, SSL_CTX& context) {
   const auto source = key.readPem();
   if (!source) return source.error();
   bool locked = false;
-  const Owned<EVP_PKEY, EVP_PKEY_free> parsed(
+  const SslOwned<EVP_PKEY, EVP_PKEY_free> parsed(
       PEM_read_bio_PrivateKey(source->get(), nullptr, noPassphrase, &locked));
   if (locked) return key.bad("the key has a passphrase; remove it with `openssl pkey`");
   if (!parsed) return key.bad("expected PEM text with a private key, and found none");

@@ -16,7 +16,7 @@ struct FreeWith {
 };
 
 template <class T, auto Free>
-using Owned = std::unique_ptr<T, FreeWith<Free>>;
+using SslOwned = std::unique_ptr<T, FreeWith<Free>>;
 
 /// Empties the thread's error queue as it goes, so that the host's own use of OpenSSL finds nothing of ours.
 struct ErrorQueueScope : Immovable {

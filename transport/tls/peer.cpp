@@ -17,7 +17,7 @@ std::string textOf(const ASN1_STRING* string) {
 }
 
 std::string textOf(const X509_NAME* name) {
-  const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
+  const SslOwned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
   if (!text || X509_NAME_print_ex(text.get(), name, 0, XN_FLAG_RFC2253 & ~ASN1_STRFLGS_ESC_MSB) < 0)
     return {};
   unsigned char* data = nullptr;
@@ -108,7 +108,7 @@ Result<PeerIdentity> identityIn(const X509& certificate) {
                         .subject = textOf(X509_get_subject_name(&certificate)),
                         .issuer = textOf(X509_get_issuer_name(&certificate)),
                         .commonName = commonNameIn(X509_get_subject_name(&certificate))};
-  const Owned<GENERAL_NAMES, GENERAL_NAMES_free> names(
+  const SslOwned<GENERAL_NAMES, GENERAL_NAMES_free> names(
       static_cast<GENERAL_NAMES*>(X509_get_ext_d2i(&certificate, NID_subject_alt_name, nullptr, nullptr)));
   for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i)
     addAlternativeName(*sk_GENERAL_NAME_value(names.get(), i), identity);

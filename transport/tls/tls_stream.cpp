@@ -312,8 +312,8 @@ long onBioControl(BIO*, int command, long, void*) { return command == BIO_CTRL_F
 
 }  // namespace
 
-Owned<BIO_METHOD, BIO_meth_free> makeTransportMethod() {
-  Owned<BIO_METHOD, BIO_meth_free> method(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "errand"));
+SslOwned<BIO_METHOD, BIO_meth_free> makeTransportMethod() {
+  SslOwned<BIO_METHOD, BIO_meth_free> method(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "errand"));
   if (!method) return nullptr;
   BIO_meth_set_read_ex(method.get(), TlsStream::onBioRead);
   BIO_meth_set_write_ex(method.get(), TlsStream::onBioWrite);

@@ -1,0 +1,160 @@
+// An OutgoingCall from its making to its launch.
+#include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/client/stream.h>
+#include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+OutgoingCall::OutgoingCall(Scheduler* scheduler, Reference& reference, const MethodInfo& method)
+    : Operation(scheduler),
+      reference_(&reference),
+      method_(method),
+      params_(node().newMessage(reference.route().sizeHint())) {}
+
+OutgoingCall::Extras& OutgoingCall::extras() {
+  if (!extras_) extras_ = std::make_unique<Extras>();
+  return *extras_;
+}
+
+CallNotes& OutgoingCall::notes() {
+  if (!extras().notes) extras_->notes = Rc(new CallNotes(node()));
+  return *extras_->notes;
+}
+
+void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination) {
+  if (landings() == nullptr)
+    extras().landings.emplace(node(), results_, static_cast<Parcel::Listener&>(*this));
+  landings()->add(std::move(selector), destination);
+}
+
+void OutgoingCall::submit(CallKind kind) {
+  kind_ = kind;
+  underWay_ = true;
+  retain();
+  // A monitor may never end, so a drain does not wait for it.
+  if (!isMonitor()) node().countCalls(1);
+  // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
+  const bool tied = !independent() && (kind == CallKind::Plain || isMonitor());
+  Context& context = tied ? node().current() : node().root();
+
+  const Status prepared = prepare(context);
+  if (!prepared) [[unlikely]]
+    return fail(context.cancellation() ? prepared.error() : context.cancellation().error());
+  context.adopt(*this);
+  if (done()) [[unlikely]]
+    return;
+  if (Status status = reference_->route().submit(*this); !status) [[unlikely]]
+    return failAttempt(status.error());
+  // Last, so that reading the clock does not delay the frame.
+  if (!done()) node().loop().startTimer(*this, *timeout_);
+}
+
+Error OutgoingCall::timedOut() const {
+  return {ErrorCode::DeadlineExceeded,
+          concat("its deadline passed (", formatDuration(std::max(*timeout_, Duration(0))), ")")};
+}
+
+Status OutgoingCall::prepare(Context& context) {
+  if (!node().interceptors().empty() && !isMonitor()) [[unlikely]] {
+    if (Status status = notes().beforeSend(method_); !status) return status;
+  }
+  const bool inherits = context.servesCall() && !isMonitor();
+  const Duration inherited = inherits ? context.remaining() : kForever;
+  if (!timeout_ && method_.timeout != Duration(0)) timeout_ = method_.timeout;
+  timedAtActor_ = kind_ != CallKind::OneWay || timeout_;
+  if (!timeout_ && inherited == kForever) timeout_ = node().loop().options().callTimeout;
+  timeout_ = std::min(timeout_.value_or(kForever), inherited);
+  if (*timeout_ <= Duration(0)) [[unlikely]]
+    return timedOut();
+
+  if (kind_ != CallKind::Plain) [[unlikely]] {
+    if (Status status = params_->ownAttachments(); !status) return status;
+  }
+  borrows_ = params_->borrowsMemory();
+  if (Status status = params_->seal(*this); !status) [[unlikely]]
+    return status;
+  sizeBytes_ = payload.size();
+  reference_->route().sizeHint().learn(sizeBytes_);
+
+  handler = wire::kCall;
+  sync = true;
+  header = bytesOf(header_);
+  if (inherits || !payload.isContiguous() || reference_->stream() != nullptr || existingNotes() != nullptr)
+    return prepareLongHeader(context);
+  return {};
+}
+
+Status OutgoingCall::prepareLongHeader(Context& context) {
+  const auto metadata = existingNotes() != nullptr ? encodeMetadata(notes().info.metadata) : ByteVector();
+  if (!metadata) return metadata.error();
+  HeaderFields fields{.shape = params_->shape(), .metadata = *metadata};
+  if (Stream* stream = reference_->stream()) {
+    if (!stream->status()) return stream->status().error().withContext("the stream has failed");
+    followsStream_ = kind_ != CallKind::Streaming && !stream->idle();
+    if (followsStream_) fields.streamPlace = stream->behind();
+    if (kind_ == CallKind::Streaming) {
+      fields.streamPlace = stream->add(streamCostBytes_ = sizeBytes_ + params_->attachedBytes());
+    }
+  }
+  // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
+  std::byte chain[wire::kMaxChainBytes];
+  ByteWriter out(chain);
+  const Bytes inherited = context.chain();
+  out.put(inherited.last(std::min(inherited.size(), sizeof chain - sizeof token_)));
+  if (context.holdsActor()) out.write(token_ = node().nextToken());
+  fields.chain = {chain, out.at()};
+  longHeader_ = fields.encodeAfter(bytesOf(header_), node().loop().blocks());
+  header = longHeader_.bytes();
+  return {};
+}
+
+Status OutgoingCall::checkFor(Session& session) const {
+  Connection& connection = session.connection();
+  if (sizeBytes_ > connection.peer().maxMessageBytes) {
+    return tooLarge(sizeBytes_, "the peer's maxMessageBytes", connection.peer().maxMessageBytes);
+  }
+  if (session.calls().full()) return Error(ErrorCode::Overloaded, "the connection has run out of call ids");
+  return {};
+}
+
+void OutgoingCall::launch(Session& session) {
+  static_assert(static_cast<uint16_t>(CallKind::OneWay) == wire::kOneWay &&
+                static_cast<uint16_t>(CallKind::Streaming) == wire::kStreaming &&
+                static_cast<uint16_t>(CallKind::Monitor) == wire::kMonitor);
+  const Duration timeout = Timer::running() ? node().loop().remaining(*this) : *timeout_;
+  session_ = &session;
+  outbox_ = &session.connection().outbox();
+  header_ = {.interfaceId = method_.interfaceId,
+             .call = session.calls().add(*this),
+             .channel = channel_->id(),
+             .timeout = timedAtActor_ ? wire::encodeTimeout(timeout) : 0,
+             .method = method_.index,
+             .flags = static_cast<uint16_t>(kind_)};
+  if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
+  if (kind_ == CallKind::Streaming) [[unlikely]]
+    reference_->stream()->onLaunched(session);
+  outbox_->send(*this);
+  if (!extras_) [[likely]]
+    return;
+  std::vector<Rc<PromiseRoute>> promises;
+  for (PromiseRoute& promise : extras_->promises) promises.emplace_back(&promise);
+  for (const auto& promise : promises) promise->onParentLaunched();
+}
+
+Rc<Reference> OutgoingCall::promise(FieldPath path) {
+  if (done()) return resolutionOf(path);
+  if (path.size() > wire::kMaxPathFields) raiseMisuse("the promised field is nested too deeply");
+  for (PromiseRoute& promise : extras().promises) {
+    if (promise.path() == path) return Rc(new Reference(promise));
+  }
+  auto* promise = new PromiseRoute(node(), *this, std::move(path));
+  extras_->promises.pushBack(*promise);
+  return Rc(new Reference(*promise));
+}
+
+bool OutgoingCall::wantedByOthers() const {
+  return extras_ && !extras_->promises.empty() && !borrows_ && landings() == nullptr;
+}
+
+}  // namespace errand::detail

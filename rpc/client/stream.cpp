@@ -1,0 +1,63 @@
+#include <errand/rpc/client/stream.h>
+
+#include <errand/rpc/core/node_core.h>
+
+namespace errand::detail {
+namespace {
+
+// Each call's deadline runs while it waits, so a slow consumer must not have thousands of small ones ahead.
+constexpr uint64_t kMostUnansweredCalls = 256;
+
+}  // namespace
+
+Stream::Stream(NodeCore& node) : node_(node), id_(node.nextToken()) {}
+
+Stream::~Stream() { tellSessionOfEnd(); }
+
+void Stream::tellSessionOfEnd() {
+  if (session_) session_->notify(wire::kEndStream, bytesOf(id_));
+}
+
+wire::StreamPlace Stream::add(uint64_t costBytes) {
+  // With nothing unanswered it starts afresh, which lets it outlast a connection.
+  if (idle()) next_ = 0;
+  unanswered_.take(costBytes);
+  return {id_, next_++};
+}
+
+void Stream::onLaunched(Session& session) {
+  if (session_.get() == &session) return;
+  tellSessionOfEnd();
+  session_ = Rc(&session);
+}
+
+bool Stream::hasRoom() const {
+  const Options& options = node_.loop().options();
+  return unanswered_.hasRoom(1, std::min(kMostUnansweredCalls, options.maxQueuedCalls),
+                             std::min(options.streamAheadBytes, options.maxQueuedBytes / 2));
+}
+
+void Stream::onEnded(uint64_t costBytes, const Status& status) {
+  unanswered_.give(costBytes);
+  if (status_) status_ = status;
+  for (auto [waiters, satisfied] : {std::pair{&wantRoom_, hasRoom()}, {&wantIdle_, idle()}}) {
+    if (!satisfied && status_) continue;
+    for (const Rc<Operation>& waiter : *waiters) waiter->finish(status_);
+    waiters->clear();
+  }
+}
+
+Pending<void> Stream::waitIn(Waiters& waiters, bool satisfied) {
+  const auto waiter = makeOperation<Operation>(&node_);
+  // Even with room, so that a cancelled producer stops.
+  node_.current().adopt(*waiter);
+  if (satisfied || !status_) {
+    waiter->finish(status_);
+  } else {
+    while (!waiters.empty() && waiters.back()->done()) waiters.pop_back();
+    waiters.push_back(waiter);
+  }
+  return Pending<void>(*waiter);
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <errand/transport/environment.h>
+#include <errand/transport/loop.h>
+
+#include <algorithm>
+#include <map>
+
+namespace errand::detail {
+
+/// `first` doubled for each failure after the first, up to `most`, and then cut by up to half at random, so
+/// that those who failed together do not try again together.
+inline Duration backoffAfter(uint32_t failures, Duration first, Duration most, Environment& environment) {
+  Duration wait = std::min(first, most);
+  for (uint32_t i = 1; i < failures && wait < most; ++i) wait = wait > most / 2 ? most : 2 * wait;
+  return wait - Duration(environment.random() % (wait.count() / 2 + 1));
+}
+
+/// When each address that could not be reached may be dialled again.
+class DialBackoff {
+ public:
+  explicit DialBackoff(Loop& loop) : loop_(loop) {}
+
+  void onConnected(const std::string& key) { entries_.erase(key); }
+
+  void onFailed(const std::string& key) {
+    const Options& options = loop_.options();
+    const TimePoint now = loop_.now();
+    const auto forgiven = [&](const Entry& entry) {
+      return after(entry.until, options.maxReconnectDelay) < now;
+    };
+    if (entries_.size() >= options.maxConnections) entries_.erase(entries_.begin());
+    Entry& entry = entries_[key];
+    entry.failures = forgiven(entry) ? 1 : entry.failures + 1;
+    entry.until = after(now, backoffAfter(entry.failures, options.reconnectDelay, options.maxReconnectDelay,
+                                          loop_.environment()));
+  }
+
+  /// Zero or less if it may be now.
+  Duration waitFor(const std::string& key) const {
+    const auto found = entries_.find(key);
+    return found == entries_.end() ? Duration(0) : found->second.until - loop_.now();
+  }
+
+ private:
+  struct Entry {
+    uint32_t failures = 0;
+    TimePoint until;
+  };
+
+  Loop& loop_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <errand/rpc/cluster/membership.h>
+
+#include <unordered_map>
+
+namespace errand::detail {
+
+/// Spreads calls over the members, and tries again where that is known to be safe.
+class BalancedRoute final : public Route {
+ public:
+  BalancedRoute(NodeCore& node, std::string actor, Resolver resolver, const BalanceOptions& options);
+
+  Membership& members() { return members_; }
+
+  Status submit(OutgoingCall& call) override;
+  Result<Channel*> channel() override;
+  std::string where() const override { return "a balanced reference"; }
+  void onAttemptFailed(OutgoingCall& call, const Error& error) override;
+  void onCallEnded(OutgoingCall& call) override;
+
+ private:
+  /// A call that waits, for the first members or for its next attempt, or that has waited.
+  struct Delayed final : Timer, Listed<Delayed> {
+    Delayed(BalancedRoute& owner, OutgoingCall& delayed) : route(owner), call(delayed) {}
+    void run() override { route.resume(call); }
+
+    BalancedRoute& route;
+    OutgoingCall& call;
+    uint32_t failures = 0;
+  };
+
+  ~BalancedRoute() override;
+  Channel& pick(const OutgoingCall& call);
+  void resume(OutgoingCall& call);
+  void onResolved();
+
+  const BalanceOptions options_;
+  Membership members_;
+  double retryBudget_;
+  std::unordered_map<const OutgoingCall*, Delayed> delayed_;
+  List<Delayed> awaitingMembers_;
+  Window awaitingLoad_;
+};
+
+}  // namespace errand::detail

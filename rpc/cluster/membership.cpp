@@ -1,0 +1,148 @@
+#include <errand/rpc/cluster/membership.h>
+
+#include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
+
+#include <set>
+
+namespace errand::detail {
+namespace {
+
+// While a member is down the list may be out of date, so the resolver is asked this often at least.
+constexpr Duration kUrgentRefresh = std::chrono::seconds(1);
+
+uint64_t mixBits(uint64_t value) {
+  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
+  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
+  return value ^ (value >> 31);
+}
+
+class Lookup : public ValueOperation<std::vector<std::string>> {
+ public:
+  Lookup(Scheduler* scheduler, const Address& address) : ValueOperation(scheduler) {
+    lookup_ = scheduler->loop().environment().resolve(address, [this](Result<std::vector<Address>> found) {
+      if (!found) return finish(found.error());
+      std::vector<std::string> addresses;
+      for (const Address& one : *found) addresses.push_back(one.toString());
+      succeed(std::move(addresses));
+    });
+  }
+
+  void cancel(const Error& why, Urgency) override {
+    lookup_.reset();
+    finish(why);
+  }
+
+ private:
+  std::unique_ptr<Dial> lookup_;
+};
+
+}  // namespace
+
+uint64_t stableHash(std::string_view text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
+  return mixBits(hash);
+}
+
+Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address) {
+  const auto lookup = makeOperation<Lookup>(&node, address);
+  node.root().adopt(*lookup);
+  return Pending<std::vector<std::string>>(*lookup);
+}
+
+Membership::Membership(NodeCore& node, std::string actor, Resolver resolver, Duration refresh,
+                       std::function<void()> onResolved)
+    : node_(node),
+      actor_(std::move(actor)),
+      resolver_(std::move(resolver)),
+      refresh_(refresh),
+      onResolved_(std::move(onResolved)),
+      turn_(node.loop().environment().random()) {
+  scheduler = &node;
+}
+
+Membership::~Membership() {
+  if (answer_.valid()) PendingAccess::operation(answer_).setWaiter(nullptr);
+}
+
+Status Membership::assign(const std::vector<std::string>& addresses) {
+  if (addresses.empty()) return Error(ErrorCode::NotFound, "there are no members");
+  std::vector<Member> members;
+  std::set<std::string> seen;
+  for (const std::string& text : addresses) {
+    const auto address = Address::parsePeer(text);
+    if (!address) return address.error();
+    if (!seen.insert(address->toString()).second) continue;
+    members.push_back(
+        {node_.channelTo({.addresses = {*address}, .name = actor_}), stableHash(address->toString())});
+  }
+  members_ = std::move(members);
+  return {};
+}
+
+void Membership::refresh() {
+  if (!resolver_ || answer_.valid() || Waiter::linked()) return;
+  const bool troubled = !status_ || std::any_of(members_.begin(), members_.end(),
+                                                [](const Member& m) { return m.channel->down(); });
+  if (empty() ||
+      node_.loop().now() - answeredAt_ >= (troubled ? std::min(refresh_, kUrgentRefresh) : refresh_)) {
+    node_.loop().post(*this);
+  }
+}
+
+// As a job, to ask or because the answer has come; and as a timer, because it has not.
+void Membership::run() {
+  if (!answer_.valid()) return ask();
+  if (answer_.ready()) {
+    const auto addresses = PendingAccess::take(answer_);
+    return finish(addresses ? assign(*addresses) : addresses.status());
+  }
+  PendingAccess::operation(answer_).setWaiter(nullptr);
+  answer_ = {};
+  finish(Error(ErrorCode::Disconnected, "no answer came within connectTimeout"));
+}
+
+void Membership::ask() {
+  try {
+    const RunningScope scope(&node_, nullptr);
+    answer_ = resolver_();
+    Operation& operation = PendingAccess::operation(answer_);
+    if (operation.done()) return node_.loop().post(*this);
+    operation.setWaiter(this);
+    node_.loop().startTimer(*this, node_.loop().options().connectTimeout);
+  } catch (...) {
+    answer_ = {};
+    finish(describeException());
+  }
+}
+
+void Membership::finish(const Status& status) {
+  stop();
+  Waiter::unlink();
+  answeredAt_ = node_.loop().now();
+  status_ = status ? status : status.error().withContext(concat("finding the nodes of \"", actor_, "\""));
+  if (!status_) node_.loop().log(LogLevel::Warning, status_.error().message());
+  // Last, and from a copy, since it may destroy this.
+  std::function<void()>{onResolved_}();
+}
+
+Channel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid) {
+  size_t best = 0;
+  std::pair<int, uint64_t> bestRank{INT32_MAX, 0};
+  for (size_t step = 1; step <= members_.size(); ++step) {
+    const size_t index = (turn_ + step) % members_.size();
+    Channel& channel = *members_[index].channel;
+    if (channel.down()) (void)channel.connect();
+    const uint64_t score = strategy == Strategy::ConsistentHash ? mixBits(key ^ members_[index].hash)
+                           : strategy == Strategy::LeastLoaded
+                               ? channel.callsInFlight() + channel.queuedCalls()
+                               : 0;
+    const std::pair rank{(channel.down() ? 2 : 0) + (&channel == avoid ? 1 : 0), score};
+    if (rank < bestRank) std::tie(best, bestRank) = std::pair(index, rank);
+  }
+  turn_ = best;
+  return *members_[best].channel;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <errand/rpc/balance.h>
+#include <errand/rpc/client/channel.h>
+
+namespace errand::detail {
+
+/// Every address of `host:port`, without blocking.
+Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address);
+
+/// The channels of a balanced reference, kept up to date from a resolver if it has one, and the choice among
+/// them.
+class Membership final : Waiter, Timer {
+ public:
+  struct Member {
+    Rc<Channel> channel;
+    uint64_t hash;
+  };
+
+  /// `onResolved` runs no user code.
+  Membership(NodeCore& node, std::string actor, Resolver resolver, Duration refresh,
+             std::function<void()> onResolved);
+  ~Membership();
+
+  /// Changes nothing if there are none, or if one is bad.
+  Status assign(const std::vector<std::string>& addresses);
+  bool empty() const { return members_.empty(); }
+  /// Why the resolver last failed.
+  const Status& status() const { return status_; }
+
+  /// Has the resolver asked, unless its answer is fresh.
+  void refresh();
+  /// One that is up and is not `avoid`, as far as there are any. It also probes those that are down.
+  Channel& pick(Strategy strategy, uint64_t key, const Channel* avoid);
+
+ private:
+  void run() override;
+  void ask();
+  void finish(const Status& status);
+
+  NodeCore& node_;
+  const std::string actor_;
+  const Resolver resolver_;
+  const Duration refresh_;
+  const std::function<void()> onResolved_;
+  std::vector<Member> members_;
+  size_t turn_ = 0;
+  Status status_;
+  Pending<std::vector<std::string>> answer_;
+  TimePoint answeredAt_;
+};
+
+/// The same on every node and in every release.
+uint64_t stableHash(std::string_view text);
+
+}  // namespace errand::detail

@@ -1,0 +1,82 @@
+#include <errand/rpc/core/call_notes.h>
+
+#include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+CallNotes::CallNotes(NodeCore& node) : node_(&node) {}
+CallNotes::~CallNotes() = default;
+
+template <class Before>
+Status CallNotes::goIn(const MethodInfo& method, Before before) {
+  info.interfaceName = method.interfaceName;
+  info.methodName = method.name;
+  info.started = node_->loop().now();
+  try {
+    for (; passed_ < node_->interceptors().size(); ++passed_) {
+      if (Status status = before(*node_->interceptors()[passed_]); !status) return status;
+    }
+  } catch (...) {
+    return describeException();
+  }
+  return {};
+}
+
+template <class After>
+void CallNotes::goOut(After after) {
+  for (passed_ = std::min(passed_, node_->interceptors().size()); passed_ > 0;) {
+    try {
+      after(*node_->interceptors()[--passed_]);
+    } catch (...) {
+      node_->reportEscapedException();
+    }
+  }
+}
+
+Status CallNotes::beforeSend(const MethodInfo& method) {
+  return goIn(method, [&](Interceptor& interceptor) { return interceptor.beforeSend(info); });
+}
+
+Status CallNotes::beforeHandler(const MethodInfo& method, const AnyCall& call) {
+  return goIn(method, [&](Interceptor& interceptor) { return interceptor.beforeHandler(info, call); });
+}
+
+void CallNotes::afterHandler(const Status& outcome) {
+  goOut([&](Interceptor& interceptor) { interceptor.afterHandler(info, outcome); });
+}
+
+void CallNotes::afterResult(Status outcome) {
+  if (passed_ == 0 || node_->finished()) return;
+  outcome_ = std::move(outcome);
+  retain();
+
+  node_->loop().post(*this);
+}
+
+void CallNotes::run() {
+  const RunningScope scope(node_.get(), nullptr);
+  goOut([&](Interceptor& interceptor) { interceptor.afterResult(info, outcome_); });
+  release();
+}
+
+Result<ByteVector> encodeMetadata(const Metadata& metadata) {
+  size_t sizeBytes = 0;
+  for (const auto& [key, value] : metadata) sizeBytes += sizeof(FieldHeader) + key.size() + value.size();
+  if (sizeBytes > Metadata::kMaxBytes)
+    return tooLarge(sizeBytes, "the limit on metadata", Metadata::kMaxBytes);
+  ByteVector encoded;
+  for (const auto& [key, value] : metadata)
+    appendField(encoded, static_cast<uint16_t>(key.size()), textBytes(key + value));
+  return encoded;
+}
+
+Metadata decodeMetadata(Bytes encoded) {
+  Metadata metadata;
+  forEachField(encoded, [&](uint16_t keyBytes, Bytes both) {
+    if (keyBytes <= both.size()) metadata.set(asText(both.first(keyBytes)), asText(both.subspan(keyBytes)));
+  });
+  return metadata;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <errand/rpc/interceptor.h>
+#include <errand/transport/base/codec.h>
+
+namespace errand::detail {
+
+class NodeCore;
+struct MethodInfo;
+
+/// A call's metadata and its passage through the interceptors. A call that has neither has none of these.
+class CallNotes final : public Counted, Job {
+ public:
+  explicit CallNotes(NodeCore& node);
+
+  CallInfo info;
+
+  Status beforeSend(const MethodInfo& method);
+  /// The interceptors hear of it from the run queue.
+  void afterResult(Status outcome);
+  Status beforeHandler(const MethodInfo& method, const AnyCall& call);
+  void afterHandler(const Status& outcome);
+
+ private:
+  ~CallNotes() override;
+  template <class Before>
+  Status goIn(const MethodInfo& method, Before before);
+  template <class After>
+  void goOut(After after);
+  void run() override;
+
+  const Rc<NodeCore> node_;
+  size_t passed_ = 0;
+  Status outcome_;
+};
+
+/// A list of fields, each with the key's length as its type, and the key and the value as its value.
+Result<ByteVector> encodeMetadata(const Metadata& metadata);
+/// Leaves out what is malformed.
+Metadata decodeMetadata(Bytes encoded);
+
+}  // namespace errand::detail

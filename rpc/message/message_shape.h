@@ -1,0 +1,18 @@
+#pragma once
+
+#include <errand/transport/base/types.h>
+
+namespace errand::detail {
+
+inline constexpr size_t kWordBytes = 8;
+
+/// How a payload divides into segments and references.
+struct MessageShape {
+  /// 32 bits for each segment, if there are several.
+  Bytes segmentWords;
+  uint32_t referenceBytes = 0;
+
+  bool isPlain() const { return segmentWords.empty() && referenceBytes == 0; }
+};
+
+}  // namespace errand::detail

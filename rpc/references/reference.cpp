@@ -1,0 +1,60 @@
+#include <errand/rpc/references/reference.h>
+
+#include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/client/stream.h>
+#include <errand/rpc/core/node_core.h>
+
+namespace errand::detail {
+namespace {
+
+class BrokenRoute final : public Route {
+ public:
+  BrokenRoute(NodeCore& node, Error why) : Route(node), why_(std::move(why)) {}
+
+  Status submit(OutgoingCall&) override { return why_; }
+  Result<Channel*> channel() override { return why_; }
+  std::string where() const override { return "a broken reference"; }
+
+ private:
+  const Error why_;
+};
+
+}  // namespace
+
+Route::Route(NodeCore& node) : node_(&node) {}
+Route::~Route() = default;
+
+void Route::onAttemptFailed(OutgoingCall& call, const Error& error) { call.fail(error); }
+
+Reference::Reference(Route& route, Rc<Counted> hold) : route_(&route), hold_(std::move(hold)) {}
+Reference::~Reference() = default;
+
+void Reference::dispose() {
+  // A child must leave the parent's connections alone.
+  if (!route_->node().inForkedChild()) delete this;
+}
+
+Rc<Reference> Reference::broken(NodeCore& node, Error why) {
+  return Rc(new Reference(*new BrokenRoute(node, std::move(why))));
+}
+
+Stream& Reference::startStream() {
+  if (!stream_) stream_ = std::make_unique<Stream>(route_->node());
+  return *stream_;
+}
+
+Result<Target> Reference::target() const {
+  const auto channel = route_->channel();
+  if (!channel) return channel.error();
+  Target target = (*channel)->target();
+  if (route_->node().isOwn(target)) target.addresses = route_->node().advertisedAddresses();
+  return target;
+}
+
+bool Reference::isOwnedHere() const {
+  const auto channel = route_->channel();
+  const ActorCell* cell = channel ? route_->node().findOwn((*channel)->target()) : nullptr;
+  return cell != nullptr && cell->owned();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <errand/rpc/client/route.h>
+#include <errand/rpc/ref.h>
+
+namespace errand::detail {
+
+class Stream;
+
+/// What an AnyRef and its copies share.
+class Reference final : public Counted {
+ public:
+  /// `hold` keeps an owned actor alive.
+  explicit Reference(Route& route, Rc<Counted> hold = {});
+
+  /// One whose calls all fail with `why`.
+  static Rc<Reference> broken(NodeCore& node, Error why);
+
+  Route& route() const { return *route_; }
+  /// Null until it has had a streaming call.
+  Stream* stream() const { return stream_.get(); }
+  Stream& startStream();
+
+  /// Where it leads, as another node must be told. Not every reference can say.
+  Result<Target> target() const;
+  /// Whether its actor is one of this node's own, and owned.
+  bool isOwnedHere() const;
+
+ private:
+  ~Reference() override;
+  void dispose() override;
+
+  const Rc<Route> route_;
+  const Rc<Counted> hold_;
+  std::unique_ptr<Stream> stream_;
+};
+
+}  // namespace errand::detail

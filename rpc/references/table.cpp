@@ -1,0 +1,67 @@
+#include <errand/rpc/references/table.h>
+
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/message/wire.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+namespace {
+
+Rc<Reference> decodeOne(Session& from, bool owned, std::string_view text) {
+  NodeCore& node = from.node();
+  auto target = Target::parse(text);
+  if (!target) return Reference::broken(node, Error(ErrorCode::Protocol, target.error().message()));
+  if (node.isOwn(*target)) return node.referenceTo(*std::move(target), true);
+
+  target->firstUntrusted = 0;
+  if (target->incarnation != from.connection().peer().incarnation)
+    return node.referenceTo(*std::move(target));
+  // The sender's own actor is called back over this session. Nothing else is: a peer can claim any
+  // incarnation.
+  target->via = from.serial();
+  if (from.dialledAddress()) {
+    std::erase(target->addresses, *from.dialledAddress());
+    target->addresses.insert(target->addresses.begin(), *from.dialledAddress());
+    target->firstUntrusted = 1;
+  }
+  Rc<Counted> hold = owned ? from.holds().holdRemotely(target->actor, target->token) : Rc<Counted>();
+  const Rc<Channel> channel = node.channelTo(*std::move(target));
+  channel->useSession(from);
+  return Rc(new Reference(*channel, std::move(hold)));
+}
+
+}  // namespace
+
+Result<ByteVector> encodeReferences(const ReferenceTable& table) {
+  if (table.size() > wire::kMaxReferences) {
+    return Error(ErrorCode::TooLarge,
+                 concat("a message can carry ", wire::kMaxReferences, " references, not ", table.size()));
+  }
+  ByteVector encoded;
+  for (const Rc<Reference>& reference : table) {
+    if (!reference) {
+      appendField(encoded, wire::kNoReference, {});
+      continue;
+    }
+    const auto target = reference->target();
+    if (!target) return target.error().withContext("a reference in it cannot be sent");
+    appendField(encoded, reference->isOwnedHere() ? wire::kOwnedReference : wire::kPlainReference,
+                textBytes(target->print()));
+  }
+  encoded.resize(roundUp(encoded.size(), 8));
+  return encoded;
+}
+
+ReferenceTable decodeReferences(Session& from, Bytes encoded) {
+  ReferenceTable table;
+  // The padding reads as an empty entry, or as one that is cut short.
+  forEachField(encoded, [&](uint16_t type, Bytes value) {
+    if (table.size() == wire::kMaxReferences) return;
+    table.push_back(type == wire::kNoReference
+                        ? Rc<Reference>()
+                        : decodeOne(from, type == wire::kOwnedReference, asText(value)));
+  });
+  return table;
+}
+
+}  // namespace errand::detail

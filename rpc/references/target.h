@@ -1,0 +1,34 @@
+#pragma once
+
+#include <errand/transport/base/address.h>
+
+#include <string>
+#include <vector>
+
+namespace errand::detail {
+
+/// Which actor, and where: a name at one address, or an identity at any of several.
+struct Target {
+  std::vector<Address> addresses{};
+  /// Empty for an identity.
+  std::string name{};
+  uint64_t incarnation = 0;
+  uint32_t actor = 0;
+  uint64_t token = 0;
+
+  /// The addresses from this one on came in a message, so the host's filter must allow them.
+  size_t firstUntrusted = SIZE_MAX;
+  /// The serial number of the session on which its own node handed it over, or 0.
+  uint64_t via = 0;
+
+  /// `ADDRESS/name`, or what `print` gives.
+  static Result<Target> parse(std::string_view text);
+  static Status checkName(std::string_view name);
+
+  /// Stays readable by every later release.
+  std::string print() const;
+  /// The same for targets that can share a Channel.
+  std::string key() const;
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,170 @@
+// How an actor starts, stops and restarts. Its hooks, constructor and destructor run from the run queue.
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/server/chore.h>
+#include <errand/transport/base/text.h>
+
+#include <deque>
+
+namespace errand::detail {
+
+/// What an idle, plain actor does without.
+struct ActorCell::Extras final : Timer {
+  explicit Extras(ActorCell& owner) : cell(owner) {}
+  // The rest is over.
+  void run() override { cell.wake(); }
+
+  ActorCell& cell;
+  std::function<ActorInstance()> make;
+  RestartPolicy policy;
+  std::deque<TimePoint> restarts;
+  List<Letter, ActorCell> monitors;
+  List<ActorAlarm> alarms;
+  Status ending;
+};
+
+// It holds a reference to itself until it is gone.
+ActorCell::ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token)
+    : node_(&node),
+      instance_(std::move(spec.instance)),
+      token_(token),
+      id_(id),
+      reentrant_(spec.reentrant),
+      owned_(spec.owned) {
+  instance_.actor->errand_cell = this;
+  if (spec.make) {
+    extras().make = std::move(spec.make);
+    extras_->policy = spec.policy;
+  }
+  retain();
+  wake();
+}
+
+ActorCell::~ActorCell() = default;
+
+ActorCell::Extras& ActorCell::extras() {
+  if (!extras_) extras_ = std::make_unique<Extras>(*this);
+  return *extras_;
+}
+
+bool ActorCell::supervised() const { return extras_ && extras_->make; }
+
+void ActorCell::addMonitor(Letter& letter) {
+  load_.take(letter.sizeBytes);
+  extras().monitors.pushBack(letter);
+}
+
+void ActorCell::addAlarm(ActorAlarm& alarm) {
+  extras().alarms.pushBack(alarm);
+  if (phase_ > Phase::Running) alarm.cancel();
+}
+
+void ActorCell::end(const Error& why) {
+  if (std::exchange(stopped_, true)) return;
+  if (why.code() != ErrorCode::Stale) extras().ending = why;
+  node_->directory().remove(*this);
+  const Error interruption(ErrorCode::Cancelled, why.message());
+  if (phase_ <= Phase::Running) phase_ = Phase::Ending;
+  while (Letter* letter = mailbox_.front()) letter->interrupt(interruption);
+  // Its onStop is left to finish.
+  if (phase_ == Phase::Ending) {
+    for (Letter& letter : running_) letter.interrupt(interruption);
+  }
+  wake();
+}
+
+void ActorCell::crash(const Error& why) {
+  if (phase_ > Phase::Running) return;
+  const std::string what = concat("the actor crashed: ", why.message());
+  const TimePoint now = node_->loop().now();
+  std::deque<TimePoint>& restarts = extras().restarts;
+  while (!restarts.empty() && after(restarts.front(), extras_->policy.within) <= now) restarts.pop_front();
+  const bool again = supervised() && restarts.size() < extras_->policy.maxRestarts;
+  node_->loop().log(LogLevel::Warning, concat(what, again ? "; restarting it" : "; stopping it"));
+  if (!again)
+    return end(Error(ErrorCode::Failed,
+                     supervised() ? concat(what, ", after ", restarts.size(), " restarts") : what));
+  restarts.push_back(now);
+  phase_ = Phase::Ending;
+  for (Letter& letter : running_) letter.interrupt(Error(ErrorCode::Cancelled, what));
+  wake();
+}
+
+void ActorCell::advanceLife() {
+  if (!running_.empty()) return;
+  const RunningScope scope(node_.get(), nullptr);
+  switch (phase_) {
+    case Phase::New:
+      phase_ = Phase::Starting;
+      return runHook("onStart", &Actor::onStart);
+    case Phase::Ending:
+      phase_ = Phase::Stopping;
+      while (ActorAlarm* alarm = extras_ ? extras_->alarms.front() : nullptr) alarm->cancel();
+      if (std::exchange(started_, false)) return runHook("onStop", &Actor::onStop);
+      [[fallthrough]];
+    case Phase::Stopping:
+      instance_ = {};
+      phase_ = Phase::Resting;
+      if (!stopped_) return rest();
+      [[fallthrough]];
+    case Phase::Resting:
+      if (stopped_) return depart();
+      if (!extras_->running()) revive();
+      return;
+    default:
+      return;
+  }
+}
+
+void ActorCell::runHook(std::string_view name, Task<> (Actor::*hook)()) {
+  const bool starting = phase_ == Phase::Starting;
+  const auto onEnd = [this, starting](const Status& outcome) {
+    started_ = starting && outcome;
+    if (started_ && phase_ == Phase::Starting) {
+      phase_ = Phase::Running;
+      wake();
+    } else if (!outcome && starting) {
+      crash(outcome.error().withContext("onStart failed"));
+    } else if (!outcome) {
+      node_->loop().log(LogLevel::Warning, outcome.error().withContext("an actor's onStop failed").message());
+    }
+  };
+  const auto chore = makeOperation<Chore>(
+      node_.get(), *this, name, [this, hook] { return (*instance_.actor.*hook)(); }, onEnd);
+  chore->alwaysSerial = true;
+  load_.take(0);
+  startLetter(*chore);
+}
+
+void ActorCell::rest() {
+  const RestartPolicy& policy = extras_->policy;
+  Duration wait = std::min(policy.backoff, policy.maxBackoff);
+  for (size_t i = 1; i < extras_->restarts.size(); ++i)
+    wait = wait > policy.maxBackoff / 2 ? policy.maxBackoff : 2 * wait;
+  node_->loop().startTimer(*extras_, wait);
+}
+
+void ActorCell::revive() {
+  phase_ = Phase::New;
+  try {
+    instance_ = extras_->make();
+  } catch (...) {
+    return crash(describeException().withContext("its constructor failed"));
+  }
+  instance_.actor->errand_cell = this;
+  for (Letter& letter : mailbox_) letter.rebind();
+  wake();
+}
+
+void ActorCell::depart() {
+  phase_ = Phase::Gone;
+  if (extras_) {
+    const Error why =
+        extras_->ending ? Error(ErrorCode::Stale, "the actor was stopped") : extras_->ending.error();
+    while (Letter* monitor = extras_->monitors.front()) monitor->interrupt(why);
+    extras_.reset();
+  }
+  unlink();
+  release();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,134 @@
+// An IncomingCall from its arrival to its mailbox.
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/server/incoming_call.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+IncomingCall::IncomingCall(Session& session, Binding& binding, const wire::CallHeader& call)
+    : Letter(session.node()),
+      session_(&session),
+      binding_(&binding),
+      header_(call),
+      reply_{call.call, 0, 0} {}
+
+Status IncomingCall::admit(Session& session, Arrival& arrival) {
+  ByteReader reader(arrival.header);
+  const auto header = reader.read<wire::CallHeader>();
+  HeaderFields fields;
+  Binding* binding = session.binding(header.channel);
+  if (!reader.ok() || binding == nullptr || (!reader.rest().empty() && !fields.decode(reader.rest())))
+      [[unlikely]] {
+    return Error(ErrorCode::Protocol, "the call is malformed");
+  }
+  NodeCore& node = session.node();
+  Loop& loop = node.loop();
+  if (node.draining() && !session.isLocal()) [[unlikely]]
+    return Error(ErrorCode::Disconnected, "the peer is shutting down");
+
+  const Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
+  call->sizeBytes = arrival.payloadBytes;
+  call->streamPlace_ = fields.streamPlace;
+  if (!fields.metadata.empty()) [[unlikely]]
+    call->notes().info.metadata = decodeMetadata(fields.metadata);
+  if (!fields.chain.empty()) {
+    call->chain_ = Block(loop.blocks(), fields.chain.size());
+    copyBytes(call->chain_.data(), fields.chain);
+  }
+  if (Status status = call->checkWindow(); !status) [[unlikely]]
+    return status;
+  if (Status status = call->findActor(); !status) [[unlikely]]
+    return status;
+  if (Status status = call->params_.accept(loop, node.readers(), arrival, fields.shape, *call); !status)
+      [[unlikely]]
+    return status;
+
+  call->retain();
+  // A monitor may never end, so a drain does not wait for it.
+  if (!call->is(wire::kMonitor)) node.countIncoming(1);
+  call->inWindow_ = true;
+  call->window().take(call->sizeBytes);
+  binding->calls.pushBack(*call);
+  loop.startTimer(*call, wire::decodeTimeout(header.timeout));
+  call->ready = !call->params_.arriving();
+  if (call->ready) [[likely]]
+    call->params_.takeReferences(session);
+  if (call->cell_) [[likely]] {
+    call->enterMailbox();
+  } else {
+    session.promisedCalls().take(call->sizeBytes);
+  }
+  return {};
+}
+
+Status IncomingCall::checkWindow() const {
+  const Options& options = scheduler().loop().options();
+  if (is(wire::kMonitor)) [[unlikely]] {
+    if (sizeBytes <= 8 && window().calls() < wire::kMaxMonitorsPerChannel) return {};
+    return Error(ErrorCode::Overloaded,
+                 concat("a node can have ", wire::kMaxMonitorsPerChannel, " monitors on one actor"));
+  }
+  if (window().hasRoom(sizeBytes, options.windowCalls, options.windowBytes)) [[likely]]
+    return {};
+  return Error(ErrorCode::Overloaded, "the caller went past windowCalls or windowBytes");
+}
+
+// Succeeds with no cell for a call that must wait for its promise.
+Status IncomingCall::findActor() {
+  if (binding_->state() != Binding::State::Bound) [[unlikely]] {
+    if (binding_->state() == Binding::State::Elsewhere)
+      return Error(ErrorCode::Stale, "the promise leads elsewhere");
+    return checkMailboxRoom(session_->promisedCalls(), sizeBytes, scheduler().loop().options());
+  }
+  ActorCell* cell = binding_->resolve(session_->node().directory());
+  if (cell == nullptr) [[unlikely]]
+    return binding_->noActor();
+  if (Status status = cell->checkAdmission(sizeBytes, is(wire::kMonitor) ? Bytes() : chain()); !status)
+      [[unlikely]]
+    return status;
+  // An actor that awaits its restart cannot say what it has.
+  if (cell->object() != nullptr && !is(wire::kMonitor)) [[likely]] {
+    method_ = cell->findMethod(header_.interfaceId, header_.method);
+    if (method_.info == nullptr) [[unlikely]]
+      return noSuchMethod();
+    reentrant = method_.info->reentrant;
+  }
+  cell_ = Rc(cell);
+  return {};
+}
+
+Error IncomingCall::noSuchMethod() { return {ErrorCode::Unimplemented, "the actor has no such method"}; }
+
+void IncomingCall::rebind() {
+  method_ = cell_->findMethod(header_.interfaceId, header_.method);
+  reentrant = method_.info != nullptr && method_.info->reentrant;
+}
+
+void IncomingCall::enterMailbox() {
+  if (is(wire::kMonitor)) [[unlikely]]
+    return cell_->addMonitor(*this);
+  // The next call of a stream must know how this one ended.
+  alwaysSerial = is(wire::kStreaming);
+  cell_->admit(*this);
+}
+
+void IncomingCall::onPromiseKept() {
+  if (Status status = findActor(); !status) return interrupt(status.error());
+  session_->promisedCalls().give(sizeBytes);
+  enterMailbox();
+}
+
+void IncomingCall::sendBack() {
+  reply_.flags = wire::kSentBack;
+  interrupt(Error(ErrorCode::Stale, "the promise leads elsewhere"));
+}
+
+void IncomingCall::onParcelEnded(const Status& status) {
+  if (state_ == State::Ended) return release();
+  if (!status) return interrupt(status.error());
+  ready = true;
+  params_.takeReferences(*session_);
+  if (cell_) cell_->wake();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,212 @@
+// An IncomingCall from its handler to its answer.
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/server/incoming_call.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+void IncomingCall::dispose() {
+  const Rc<Scheduler> node(&scheduler());
+  if (!node->inForkedChild()) node->loop().blocks().destroy(this);
+}
+
+BuiltMessage& IncomingCall::results() {
+  if (state_ == State::Ended) [[unlikely]]
+    raiseMisuse("the call has ended, so its results cannot change");
+  if (!results_) results_ = session_->node().newMessage(binding_->sizeHint);
+  return *results_;
+}
+
+CallNotes& IncomingCall::notes() {
+  if (!notes_) notes_ = Rc(new CallNotes(session_->node()));
+  return *notes_;
+}
+
+Duration IncomingCall::remaining() {
+  const bool expired = !cancellation() && cancellation().error().code() == ErrorCode::DeadlineExceeded;
+  return expired ? Duration(0) : scheduler().loop().remaining(*this);
+}
+
+void IncomingCall::start() {
+  if (method_.info == nullptr) [[unlikely]]
+    return interrupt(noSuchMethod());
+  if (streamPlace_) [[unlikely]] {
+    if (Status status = session_->streams().begin(*streamPlace_, is(wire::kStreaming)); !status)
+      return interrupt(status.error());
+  }
+  state_ = State::Running;
+  const RunningScope scope(&scheduler(), this);
+  try {
+    if (session_->node().interceptors().empty() || intercept()) [[likely]]
+      task_ = method_.invoke(method_.self, *this);
+  } catch (...) {
+    onException();
+  }
+  if (TaskAccess::start(task_, *this)) onTaskEnded();
+}
+
+bool IncomingCall::intercept() {
+  if (Status status = notes().beforeHandler(*method_.info, AnyCall(*this)); !status)
+    failure_ = std::move(status);
+  return failure_.ok();
+}
+
+void IncomingCall::onException() {
+  failure_ = describeException();
+  try {
+    throw;
+  } catch (const Exception&) {
+    // A deliberate answer.
+  } catch (const kj::Exception&) {
+    // Most likely a malformed message, with which no caller may restart an actor.
+  } catch (...) {
+    if (cell_->supervised()) cell_->crash(failure_.error().withContext(name()));
+  }
+}
+
+void IncomingCall::onTaskEnded() {
+  try {
+    TaskAccess::take(std::move(task_));
+  } catch (...) {
+    onException();
+  }
+  // A handler that was cut short may have left its results half made.
+  if (failure_ && !cancellation()) [[unlikely]]
+    failure_ = cancellation();
+  if (notes_) [[unlikely]]
+    notes_->afterHandler(failure_);
+  if (streamPlace_ && is(wire::kStreaming) && failure_) [[unlikely]]
+    session_->streams().succeed(*streamPlace_);
+  end();
+}
+
+void IncomingCall::run() {
+  interrupt(Error(ErrorCode::DeadlineExceeded, "its deadline passed at the actor"));
+}
+
+void IncomingCall::interrupt(const Error& why) {
+  if (state_ == State::Running) return cancel(why);
+  if (state_ == State::Ended) return;
+  failure_ = why;
+  end();
+}
+
+void IncomingCall::onCallerGone(const Error& why) {
+  // One that waits for a promise would wait for ever, since the binding no longer lists it.
+  if (!is(wire::kOneWay) || !cell_)
+    interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
+}
+
+void IncomingCall::end() {
+  state_ = State::Ended;
+  stop();
+  close();
+  Listed<IncomingCall>::unlink();
+  params_.declineBulks();
+  if (params_.arriving()) [[unlikely]] {
+    // Its buffer must stay until the link has stopped writing there.
+    retain();
+    params_.abort(failure_.error());
+  }
+  answer();
+}
+
+Status IncomingCall::sealResults() {
+  if (Status status = results_->seal(*this); !status) [[unlikely]]
+    return status;
+  binding_->sizeHint.learn(payload.size());
+  Connection& connection = session_->connection();
+  if (payload.size() > connection.peer().maxMessageBytes) [[unlikely]] {
+    return tooLarge(payload.size(), "the caller's maxMessageBytes", connection.peer().maxMessageBytes);
+  }
+  const bool small = payload.size() < connection.outbox().thresholds().plainBytes && attachments.empty();
+  if (small && !results_->hasReferences()) [[likely]]
+    return {};
+  if (Status status = connection.outbox().check(*this); !status) return status;
+  const bool offers = connection.outbox().mayOffer(*this);
+  if (!offers && !results_->hasReferences()) return {};
+  if (Status status = session_->checkRoomForReply(); !status) return status;
+  if (offers) session_->countLargeReplies(1);
+  openReply_ = offers;
+  if (results_->hasReferences()) session_->keepUntilFinished(*this);
+  return {};
+}
+
+void IncomingCall::encodeLongHeader(Bytes metadata) {
+  HeaderFields fields{.metadata = metadata};
+  if (failure_) {
+    if (!payload.isContiguous()) fields.shape = results_->shape();
+  } else {
+    const Error& error = failure_.error();
+    if (is(wire::kOneWay) && reply_.flags == 0) {
+      scheduler().loop().log(LogLevel::Warning,
+                             concat("a one-way call to ", name(), " failed: ", error.message()));
+    }
+    reply_.errorCode = static_cast<uint16_t>(error.code());
+    fields.errorText = textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes));
+    fields.applicationCode = error.applicationCode();
+    fields.errorDetails = textBytes(error.details());
+    payload = {};
+    attachments = {};
+  }
+  longHeader_ = fields.encodeAfter(bytesOf(reply_), scheduler().loop().blocks());
+  header = longHeader_.bytes();
+}
+
+void IncomingCall::answer() {
+  ByteVector metadata;
+  if (notes_) [[unlikely]] {
+    auto encoded = encodeMetadata(notes_->info.replyMetadata);
+    if (!encoded && failure_) failure_ = encoded.error().withContext("its reply");
+    if (encoded) metadata = *std::move(encoded);
+  }
+  if (failure_ && results_ && !is(wire::kOneWay)) [[likely]] {
+    if (Status status = sealResults(); !status) [[unlikely]]
+      failure_ = status.error().withContext("its results");
+  }
+  handler = wire::kReply;
+  header = bytesOf(reply_);
+  if (!failure_ || !payload.isContiguous() || !metadata.empty()) [[unlikely]]
+    encodeLongHeader(metadata);
+  Outbox& outbox = session_->connection().outbox();
+  const bool sent = !openReply_ && attachments.empty() && payload.isContiguous() &&
+                    outbox.trySend(wire::kReply, header, payload.bytes());
+  if (cell_) [[likely]] {
+    cell_->onLetterEnded(*this);
+  } else {
+    session_->promisedCalls().give(sizeBytes);
+  }
+  if (sent && !promises_) [[likely]]
+    return onFinished({});
+  const Rc<IncomingCall> self(this);
+  if (sent) {
+    onFinished({});
+  } else {
+    outbox.send(*this);
+  }
+  while (Binding* binding = promises_ ? promises_->front() : nullptr) keepPromise(*binding);
+}
+
+void IncomingCall::promiseTo(Binding& binding) {
+  if (state_ == State::Ended) return keepPromise(binding);
+  if (!promises_) promises_ = std::make_unique<List<Binding>>();
+  promises_->pushBack(binding);
+}
+
+void IncomingCall::keepPromise(Binding& binding) {
+  Rc(&binding)->keep(session_->node(),
+                     failure_ && results_ ? results_->root().asReader() : capnp::AnyPointer::Reader());
+}
+
+void IncomingCall::leaveWindow() {
+  if (std::exchange(inWindow_, false)) window().give(sizeBytes);
+}
+
+void IncomingCall::onFinished(const Status&) {
+  leaveWindow();
+  if (openReply_) session_->countLargeReplies(-1);
+  if (!is(wire::kMonitor)) session_->node().countIncoming(-1);
+  release();
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,256 @@
+// Reconnection, balanced references and retries; and what rides along with a call.
+#include <map>
+
+#include "things.h"
+
+namespace errand::test {
+namespace {
+
+using Addresses = std::vector<std::string>;
+using Tally = std::map<uint64_t, int>;
+
+Task<> stall(ThingCall) { (void)co_await sleep(kForever); }
+
+/// Three nodes, whose Things are numbered from 0.
+struct Cluster : ThingRig {
+  void setup() {
+    clientOptions.maxReconnectDelay = 40ms;
+    client = &addNode(clientOptions);
+    for (uint64_t number = 0; number < 3; ++number) {
+      const auto [node, where] = addServer(number, ledgers.emplace_back(std::make_shared<Ledger>()));
+      nodes.push_back(&node);
+      addresses.push_back(where);
+    }
+  }
+
+  Ref<Thing> balanced(const BalanceOptions& options = {}) {
+    return client->balance<Thing>("thing", Members::list(addresses), options);
+  }
+  Tally tally(const Ref<Thing>& target, int calls) {
+    Tally counts;
+    for (int i = 0; i < calls; ++i) ++counts[numberOf(target)];
+    return counts;
+  }
+  void kill(size_t index) {
+    const uint64_t before = client->gauges().connections;
+    destroy(*nodes[index]);
+    until([&] { return client->gauges().connections < before; });
+  }
+  void revive(size_t index) {
+    nodes[index] = &addNode();
+    nodes[index]->publish("thing", nodes[index]->spawn<PlainThing>(ledgers[index], index));
+    nodes[index]->listen(addresses[index]);
+  }
+
+  std::vector<Node*> nodes;
+  Addresses addresses;
+  std::vector<std::shared_ptr<Ledger>> ledgers;
+};
+
+class Recorder final : public Interceptor {
+ public:
+  Recorder(std::string name, Addresses& trail) : name_(std::move(name)), trail_(trail) {}
+
+  Status beforeSend(CallInfo& info) override {
+    info.metadata.set(name_, info.methodName);
+    return note("send", info);
+  }
+  void afterResult(const CallInfo& info, const Status& outcome) override {
+    trail_.push_back(name_ + (outcome ? " result " : " error ") +
+                     std::string(info.replyMetadata.get("cost").value_or("-")));
+  }
+  Status beforeHandler(CallInfo& info, const AnyCall&) override { return note("handle", info); }
+  void afterHandler(CallInfo& info, const Status&) override {
+    info.replyMetadata.set("cost", "3");
+    trail_.push_back(name_ + " handled");
+  }
+
+ private:
+  Status note(const std::string& step, const CallInfo& info) {
+    if (info.metadata.get("refuse") == name_) return Error(ErrorCode::PermissionDenied, name_ + " says no");
+    trail_.push_back(name_ + " " + step);
+    return {};
+  }
+
+  const std::string name_;
+  Addresses& trail_;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(clusters, Cluster)
+
+BOOST_AUTO_TEST_CASE(dialling_backs_off_and_a_call_waits_for_it) {
+  const Ref<Thing> direct = client->connect<Thing>(addresses[0] + "/thing");
+  BOOST_TEST(numberOf(direct) == 0U);
+  kill(0);
+  const TimePoint start = now();
+  for (int i = 0; i < 4; ++i)
+    BOOST_TEST(failed(tryNote(direct), ErrorCode::Disconnected, Delivery::NotDelivered));
+  BOOST_TEST((now() - start >= (20ms + 40ms + 40ms) / 2));
+  revive(0);
+  BOOST_TEST(numberOf(direct) == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(round_robin_skips_a_dead_node_until_it_is_back) {
+  const Ref<Thing> any = balanced();
+  BOOST_TEST((tally(any, 6) == Tally{{0, 2}, {1, 2}, {2, 2}}));
+  kill(1);
+  BOOST_TEST((tally(any, 6) == Tally{{0, 3}, {2, 3}}));
+  BOOST_TEST(client->counters().retries == 0U);
+  revive(1);
+  until([&] { return numberOf(any) == 1; });
+}
+
+BOOST_AUTO_TEST_CASE(least_loaded_avoids_a_busy_node) {
+  const Ref<Thing> any = balanced({.strategy = Strategy::LeastLoaded});
+  ledgers[2]->script = stall;
+  auto stuck = client->connect<Thing>(addresses[2] + "/thing").scriptRequest().send();
+  BOOST_TEST((tally(any, 6) == Tally{{0, 3}, {1, 3}}));
+}
+
+BOOST_AUTO_TEST_CASE(a_consistent_hash_moves_only_the_keys_of_a_lost_node) {
+  const auto owners = [&] {
+    const Ref<Thing> any = balanced({.strategy = Strategy::ConsistentHash});
+    Numbers found;
+    for (int key = 0; key < 90; ++key)
+      found.push_back(finish(any.noteRequest().balanceKey(std::to_string(key)).send())->getNumber());
+    return found;
+  };
+  const Numbers before = owners();
+  for (uint64_t number = 0; number < 3; ++number)
+    BOOST_TEST(std::count(before.begin(), before.end(), number) > 0);
+  std::reverse(addresses.begin(), addresses.end());
+  BOOST_TEST(owners() == before);
+  kill(1);
+  const Numbers later = owners();
+  for (size_t key = 0; key < before.size(); ++key)
+    BOOST_TEST((before[key] == 1 ? later[key] != 1 : later[key] == before[key]));
+  BOOST_TEST(failed(tryNote(balanced({.strategy = Strategy::ConsistentHash})), ErrorCode::InvalidArgument,
+                    "balanceKey"));
+}
+
+BOOST_AUTO_TEST_CASE(a_delivered_call_is_retried_only_if_it_is_idempotent) {
+  const Ref<Thing> any = balanced();
+  std::vector<size_t> ranAt;
+  for (size_t index = 0; index < 3; ++index) {
+    ledgers[index]->script = [&, index](ThingCall call) {
+      ranAt.push_back(index);
+      return ranAt.size() < 3 ? stall(call) : (call.results().setData(call.params().getData()), Task<>());
+    };
+  }
+  auto once = any.scriptRequest().send();
+  finish(once.delivered()).value();
+  until([&] { return ranAt.size() == 1; });
+  destroy(*nodes[ranAt[0]]);
+  BOOST_TEST(failed(finish(once), ErrorCode::Disconnected, Delivery::Delivered));
+
+  auto twice = numbered(any.againRequest(), 1, 300 * kKiB).send();
+  until([&] { return ranAt.size() == 2; });
+  destroy(*nodes[ranAt[1]]);
+  BOOST_TEST(finish(twice)->getData().size() == 300 * kKiB);
+  BOOST_TEST(ranAt.size() == 3U);
+}
+
+BOOST_AUTO_TEST_CASE(refused_calls_are_retried_within_the_attempts_and_the_budget) {
+  nodes[0]->unpublish("thing");
+  nodes[1]->unpublish("thing");
+  BOOST_TEST((tally(balanced(), 3) == Tally{{2, 3}}));
+  nodes[2]->unpublish("thing");
+  const uint64_t before = client->counters().retries;
+  const Ref<Thing> any = balanced({.retryBurst = 3, .retryRatio = 0});
+  BOOST_TEST(failed(tryNote(any), ErrorCode::NotFound, Delivery::NotDelivered));
+  BOOST_TEST(client->counters().retries == before + 2);
+  for (int i = 0; i < 2; ++i) BOOST_TEST(failed(tryNote(any), ErrorCode::NotFound, "budget"));
+  BOOST_TEST(client->counters().retries == before + 3);
+}
+
+BOOST_AUTO_TEST_CASE(a_resolver_is_asked_again_and_a_bad_answer_changes_nothing) {
+  Addresses answer;
+  int asked = 0;
+  const auto resolver = [&] {
+    ++asked;
+    Promise<Addresses> promise(*client);
+    promise.fulfil(answer);
+    return promise.pending();
+  };
+  const Ref<Thing> any = client->balance<Thing>("thing", Members::from(resolver), {.refresh = 0ms});
+  BOOST_TEST(failed(tryNote(any), ErrorCode::NotFound, Delivery::NotDelivered, "no members"));
+  answer = {addresses[0]};
+  BOOST_TEST(numberOf(any) == 0U);
+  answer = {addresses[1], "no port"};
+  BOOST_TEST((tally(any, 4) == Tally{{0, 4}}));
+  BOOST_TEST(asked > 2);
+  answer = {addresses[2]};
+  until([&] { return numberOf(any) == 2; });
+  BOOST_TEST(failed(thrownBy([&] { (void)any.toString(); }), ErrorCode::InvalidArgument, "balanced"));
+  BOOST_TEST(failed(thrownBy([&] { (void)client->balance<Thing>("thing", Members::list({"x"})); }),
+                    ErrorCode::InvalidArgument));
+}
+
+BOOST_AUTO_TEST_CASE(a_dns_name_gives_the_members) {
+  const std::string where = nodes[1]->listen("127.0.0.1:0");
+
+  BOOST_TEST(numberOf(client->balance<Thing>(
+                 "thing", Members::dns("localhost" + where.substr(where.find(':'))))) == 1U);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(metadata, ThingPair)
+
+BOOST_AUTO_TEST_CASE(it_goes_both_ways_up_to_its_limit) {
+  const std::string binary("a\0\xff", 3);
+  ledger->script = [](ThingCall call) {
+    for (const auto& [key, value] : call.metadata()) call.replyMetadata().set(key, value + value);
+    return Task<>();
+  };
+  const auto reply =
+      finish(thing.scriptRequest().metadata("k", "old").metadata("k", binary).metadata("", "").send())
+          .value();
+  BOOST_TEST((reply.metadata().get("k") == binary + binary));
+  BOOST_TEST((reply.metadata().get("") == ""));
+  BOOST_TEST(!reply.metadata().get("K"));
+  const auto withValueOf = [&](size_t size) {
+    return finish(thing.scriptRequest().metadata("k", std::string(size, 'x')).send());
+  };
+  BOOST_TEST(failed(withValueOf(1995), ErrorCode::TooLarge, Delivery::Delivered, "metadata"));
+  BOOST_TEST(failed(withValueOf(1996), ErrorCode::TooLarge, Delivery::NotDelivered, "metadata"));
+}
+
+BOOST_AUTO_TEST_CASE(an_application_code_and_its_details_arrive_beside_the_longest_text_and_metadata) {
+  const std::string details(Error::kMaxDetailsBytes, '\0');
+  const Error error(ErrorCode::Failed, std::string(5000, 'e'));
+  ledger->script = [&](ThingCall call) -> Task<> {
+    call.replyMetadata().set("k", std::string(1995, 'x'));
+    throw Exception(error.withApplicationCode(4004, details));
+  };
+  const Error arrived = finish(thing.scriptRequest().send()).error();
+  BOOST_TEST(arrived.applicationCode() == 4004U);
+  BOOST_TEST(arrived.details() == details);
+  BOOST_TEST(
+      failed(thrownBy([&] { (void)error.withApplicationCode(1, details + "x"); }), ErrorCode::TooLarge));
+}
+
+BOOST_AUTO_TEST_CASE(interceptors_nest_on_both_sides_and_can_refuse) {
+  Addresses trail;
+  for (const char* name : {"a", "b"}) client->intercept(std::make_shared<Recorder>(name, trail));
+  for (const char* name : {"x", "y"}) server->intercept(std::make_shared<Recorder>(name, trail));
+  ledger->script = [&](ThingCall call) { return trail.emplace_back(*call.metadata().get("b")), Task<>(); };
+  const auto refusedBy = [&](const char* name) {
+    return trail.clear(), finish(thing.scriptRequest().metadata("refuse", name).send());
+  };
+
+  BOOST_TEST(succeeded(refusedBy("nobody")));
+  BOOST_TEST(trail == (Addresses{"a send", "b send", "x handle", "y handle", "script", "y handled",
+                                 "x handled", "b result 3", "a result 3"}));
+  BOOST_TEST(failed(refusedBy("y"), ErrorCode::PermissionDenied, "y says no"));
+  BOOST_TEST(trail == (Addresses{"a send", "b send", "x handle", "x handled", "b error 3", "a error 3"}));
+  BOOST_TEST(failed(refusedBy("b"), ErrorCode::PermissionDenied, Delivery::NotDelivered));
+  until([&] { return trail.size() == 2; });
+  BOOST_TEST(trail == (Addresses{"a send", "a error -"}));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace errand::test
