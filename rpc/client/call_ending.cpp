@@ -204,7 +204,7 @@ void OutgoingCall::tellOthers() {
   }
   while (PromiseRoute* promise = extras_ ? extras_->promises.front() : nullptr)
     promise->resolve(resolutionOf(promise->path()));
-  if (const Rc<Route> steward = std::move(steward_)) steward->onCallEnded(*this);
+  if (const Rc<CallRoute> steward = std::move(steward_)) steward->onCallEnded(*this);
 }
 
 Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {

@@ -6,9 +6,9 @@
 
 namespace errand::detail {
 
-Channel::Channel(NodeCore& node, Target target) : Route(node), target_(std::move(target)) {}
+Channel::Channel(NodeCore& node, Target target) : CallRoute(node), target_(std::move(target)) {}
 
-Channel::Channel(Session& session, uint32_t id) : Route(session.node()), id_(id), promised_(true) {
+Channel::Channel(Session& session, uint32_t id) : CallRoute(session.node()), id_(id), promised_(true) {
   useSession(session);
 }
 

@@ -10,7 +10,7 @@ class Session;
 
 /// The way from this node to one actor. It keeps calls in order, within the actor's window, and queues the
 /// rest. References and calls keep it alive.
-class Channel final : public Route, public Listed<Channel>, Timer {
+class Channel final : public CallRoute, public Listed<Channel>, Timer {
  public:
   Channel(NodeCore& node, Target target);
   /// One that has been bound to a promise, and so is of use only on that session.

@@ -40,8 +40,8 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   std::optional<uint64_t> balanceKey() const { return extras_ ? extras_->balanceKey : std::nullopt; }
   /// Of the last attempt, or null.
   const Channel* lastChannel() const { return channel_.get(); }
-  /// See Route. Null ends the stewardship.
-  void setSteward(Route* steward) { steward_ = Rc(steward); }
+  /// See CallRoute. Null ends the stewardship.
+  void setSteward(CallRoute* steward) { steward_ = Rc(steward); }
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
   Status checkFor(Session& session) const;
   void launch(Session& session);
@@ -121,7 +121,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   Status failure_;  // The first cause, which is what the user will be told.
 
   Block longHeader_;
-  Rc<Route> steward_;
+  Rc<CallRoute> steward_;
   Rc<Operation> deliveryEvent_;
   BuiltMessage::Handle params_;
   ReceivedMessage results_;

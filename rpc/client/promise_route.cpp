@@ -6,7 +6,7 @@
 namespace errand::detail {
 
 PromiseRoute::PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path)
-    : Route(node), parent_(&parent), path_(std::move(path)) {}
+    : CallRoute(node), parent_(&parent), path_(std::move(path)) {}
 
 PromiseRoute::~PromiseRoute() = default;
 
@@ -90,7 +90,7 @@ void PromiseRoute::onCallEnded(OutgoingCall& call) {
 }
 
 void PromiseRoute::resolve(Rc<Reference> reference) {
-  const Rc<Route> self(this);
+  const Rc<CallRoute> self(this);
   unlink();
   parent_ = nullptr;
   ground();
@@ -124,7 +124,7 @@ void PromiseRoute::handOver() {
   if (!resolution_ ||
       std::any_of(calls_.begin(), calls_.end(), [](const Entry& entry) { return entry.flying; }))
     return;
-  const Rc<Route> self(this);
+  const Rc<CallRoute> self(this);
   std::vector<Rc<OutgoingCall>> calls;
   for (Entry& entry : std::exchange(calls_, {})) {
     entry.call->setSteward(nullptr);

@@ -12,7 +12,7 @@ namespace errand::detail {
 /// Calls follow their parent onto its connection. If the reference turns out to be an actor of that node,
 /// they run there. Otherwise the node sends them back unrun, and they go to the real target, whose channel is
 /// held shut until all are back so that nothing overtakes them. No node ever forwards a call.
-class PromiseRoute final : public Route, public Listed<PromiseRoute> {
+class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
  public:
   PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path);
 

@@ -12,7 +12,7 @@ class OutgoingCall;
 
 /// Where the calls of a reference go. A Channel sends them; other routes choose a channel, or wait for one.
 /// Nothing here runs user code.
-class Route : public Counted {
+class CallRoute : public Counted {
  public:
   NodeCore& node() const { return *node_; }
   SizeHint& sizeHint() { return sizeHint_; }
@@ -31,8 +31,8 @@ class Route : public Counted {
   virtual void onCallEnded(OutgoingCall& /*call*/) {}
 
  protected:
-  explicit Route(NodeCore& node);
-  ~Route() override;
+  explicit CallRoute(NodeCore& node);
+  ~CallRoute() override;
 
  private:
   const Rc<NodeCore> node_;

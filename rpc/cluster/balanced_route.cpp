@@ -18,7 +18,7 @@ bool worthRetrying(const OutgoingCall& call, const Error& error) {
 
 BalancedRoute::BalancedRoute(NodeCore& node, std::string actor, Resolver resolver,
                              const BalanceOptions& options)
-    : Route(node),
+    : CallRoute(node),
       options_(options),
       members_(node, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
       retryBudget_(options.retryBurst) {}
@@ -52,13 +52,13 @@ Channel& BalancedRoute::pick(const OutgoingCall& call) {
 
 void BalancedRoute::resume(OutgoingCall& call) {
   const Rc<OutgoingCall> held(&call);
-  const Rc<Route> self(this);
+  const Rc<CallRoute> self(this);
   if (members_.empty()) return call.fail(members_.status().error());
   if (const Status status = pick(call).submit(call); !status) call.failAttempt(status.error());
 }
 
 void BalancedRoute::onResolved() {
-  const Rc<Route> self(this);
+  const Rc<CallRoute> self(this);
   while (Delayed* delayed = awaitingMembers_.popFront()) {
     awaitingLoad_.give(delayed->call.sizeBytes());
     resume(delayed->call);

@@ -7,7 +7,7 @@
 namespace errand::detail {
 
 /// Spreads calls over the members, and tries again where that is known to be safe.
-class BalancedRoute final : public Route {
+class BalancedRoute final : public CallRoute {
  public:
   BalancedRoute(NodeCore& node, std::string actor, Resolver resolver, const BalanceOptions& options);
 

@@ -7,9 +7,9 @@
 namespace errand::detail {
 namespace {
 
-class BrokenRoute final : public Route {
+class BrokenRoute final : public CallRoute {
  public:
-  BrokenRoute(NodeCore& node, Error why) : Route(node), why_(std::move(why)) {}
+  BrokenRoute(NodeCore& node, Error why) : CallRoute(node), why_(std::move(why)) {}
 
   Status submit(OutgoingCall&) override { return why_; }
   Result<Channel*> channel() override { return why_; }
@@ -21,12 +21,12 @@ class BrokenRoute final : public Route {
 
 }  // namespace
 
-Route::Route(NodeCore& node) : node_(&node) {}
-Route::~Route() = default;
+CallRoute::CallRoute(NodeCore& node) : node_(&node) {}
+CallRoute::~CallRoute() = default;
 
-void Route::onAttemptFailed(OutgoingCall& call, const Error& error) { call.fail(error); }
+void CallRoute::onAttemptFailed(OutgoingCall& call, const Error& error) { call.fail(error); }
 
-Reference::Reference(Route& route, Rc<Counted> hold) : route_(&route), hold_(std::move(hold)) {}
+Reference::Reference(CallRoute& route, Rc<Counted> hold) : route_(&route), hold_(std::move(hold)) {}
 Reference::~Reference() = default;
 
 void Reference::dispose() {

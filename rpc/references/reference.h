@@ -11,12 +11,12 @@ class Stream;
 class Reference final : public Counted {
  public:
   /// `hold` keeps an owned actor alive.
-  explicit Reference(Route& route, Rc<Counted> hold = {});
+  explicit Reference(CallRoute& route, Rc<Counted> hold = {});
 
   /// One whose calls all fail with `why`.
   static Rc<Reference> broken(NodeCore& node, Error why);
 
-  Route& route() const { return *route_; }
+  CallRoute& route() const { return *route_; }
   /// Null until it has had a streaming call.
   Stream* stream() const { return stream_.get(); }
   Stream& startStream();
@@ -30,7 +30,7 @@ class Reference final : public Counted {
   ~Reference() override;
   void dispose() override;
 
-  const Rc<Route> route_;
+  const Rc<CallRoute> route_;
   const Rc<Counted> hold_;
   std::unique_ptr<Stream> stream_;
 };
