@@ -76,6 +76,10 @@ Error Error::withDelivery(Delivery known) const {
              : Error(new Facts{code(), known, message(), sizeBytes(), applicationCode(), details()});
 }
 
+Error Error::withSize(uint64_t size) const {
+  return Error(new Facts{code(), delivery(), message(), size, applicationCode(), details()});
+}
+
 Error Error::withContext(std::string_view context) const {
   return withMessage(detail::concat(context, ": ", message()));
 }
