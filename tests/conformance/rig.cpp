@@ -45,7 +45,7 @@ std::string transportUnderTest() {
 
 std::string freshAddress() {
   static int made = 0;
-  const std::string listen = variable("ERRAND_TEST_LISTEN", "127.0.0.1:0");
+  std::string listen = variable("ERRAND_TEST_LISTEN", "127.0.0.1:0");
   if (listen != "unix") return listen;
   return "unix:@errand-test-" + std::to_string(getpid()) + "-" + std::to_string(++made);
 }
