@@ -1,4 +1,4 @@
-// The messages of remote memory. docs/remote-memory.md is their specification.
+// The messages of remote memory. docs/wire-format.md is their specification.
 #pragma once
 
 #include <errand/protocols/remote_memory.h>
