@@ -45,7 +45,7 @@ void OutgoingCall::cancel(const Error& why, Urgency urgency) {
   const bool nested = std::exchange(stopping_, true);
   if (Listed<Channel>::linked()) channel_->dequeue(*this);
   if (active()) outbox_->withdraw(*this, borrows_ ? urgency : Urgency::Agreed);
-  if (sessionAwaitingAnswer() != nullptr && !std::exchange(cancelSent_, true)) {
+  if (kind_ != CallKind::OneWay && sessionAwaitingAnswer() != nullptr && !std::exchange(cancelSent_, true)) {
     session_->notify(wire::kCancel, bytesOf(name()));
   }
   if (landings() != nullptr) landings()->abort(why, urgency);
@@ -63,7 +63,7 @@ void OutgoingCall::failAttempt(const Error& error) {
 }
 
 void OutgoingCall::onAdmitted() {
-  if (deliveryEvent_) announceDelivery({});
+  if (deliveryEvent_ && !mayBeSentBack()) announceDelivery({});
 }
 
 void OutgoingCall::onReleased() {
@@ -82,9 +82,8 @@ void OutgoingCall::onFinished(const Status& status) {
     leaveSession();
     return failAttempt(status.error());
   }
-  // One that follows a promise may still be sent back.
-  if (kind_ == CallKind::OneWay && status && failure_ && !answered_ && !(steward_ && channel_->isPromised()))
-    succeeded_ = true;
+
+  if (kind_ == CallKind::OneWay && status && failure_ && !answered_ && !mayBeSentBack()) succeeded_ = true;
   settle();
 }
 
@@ -243,7 +242,7 @@ Error OutgoingCall::describe(const Error& cause) const {
 Pending<void> OutgoingCall::deliveryEvent() {
   const auto note = makeOperation<DeliveryNote>(scheduler(), std::move(deliveryEvent_));
   deliveryEvent_ = Rc<Operation>(note.get());
-  if (attemptDelivery() == Delivery::Delivered) {
+  if (attemptDelivery() == Delivery::Delivered && !mayBeSentBack()) {
     announceDelivery({});
   } else if (done()) {
     announceDelivery(status());

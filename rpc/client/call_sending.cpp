@@ -5,6 +5,12 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
+namespace {
+
+// Launching or failing a chain recurses once for each link.
+constexpr size_t kMaxChainOfPromises = 256;
+
+}  // namespace
 
 OutgoingCall::OutgoingCall(Scheduler* scheduler, Reference& reference, const MethodInfo& method)
     : Operation(scheduler),
@@ -45,7 +51,7 @@ void OutgoingCall::submit(CallKind kind) {
   if (done()) [[unlikely]]
     return;
   if (Status status = reference_->route().submit(*this); !status) [[unlikely]]
-    return failAttempt(status.error());
+    failAttempt(status.error());
   // Last, so that reading the clock does not delay the frame.
   if (!done()) node().loop().startTimer(*this, *timeout_);
 }
@@ -142,11 +148,25 @@ void OutgoingCall::launch(Session& session) {
   for (const auto& promise : promises) promise->onParentLaunched();
 }
 
+size_t OutgoingCall::unresolvedAncestors() const {
+  size_t count = 0;
+  for (const OutgoingCall* call = this; call != nullptr; ++count) {
+    const auto* route = dynamic_cast<const PromiseRoute*>(&call->reference_->route());
+    call = route != nullptr ? route->parent() : nullptr;
+  }
+  return count - 1;
+}
+
 Rc<Reference> OutgoingCall::promise(FieldPath path) {
   if (done()) return resolutionOf(path);
   if (path.size() > wire::kMaxPathFields) raiseMisuse("the promised field is nested too deeply");
   for (PromiseRoute& promise : extras().promises) {
     if (promise.path() == path) return Rc(new Reference(promise));
+  }
+  if (unresolvedAncestors() >= kMaxChainOfPromises) {
+    return Reference::broken(
+        node(), Error(ErrorCode::Overloaded, concat("a chain of pipelined calls can be ", kMaxChainOfPromises,
+                                                    " long; await one of them")));
   }
   auto* promise = new PromiseRoute(node(), *this, std::move(path));
   extras_->promises.pushBack(*promise);

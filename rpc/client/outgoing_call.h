@@ -69,6 +69,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   Extras& extras();
   Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
   CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
+  bool mayBeSentBack() const { return steward_ && channel_ && channel_->isPromised(); }
   bool landing() const { return landings() != nullptr && landings()->busy(); }
   bool waitsFor(uint64_t token) const override { return token == token_; }
   bool wantedByOthers() const override;
@@ -76,6 +77,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   Status prepare(Context& context);
   Status prepareLongHeader(Context& context);
   Error timedOut() const;
+  size_t unresolvedAncestors() const;
 
   void leaveSession();
   void onResultsHere();

@@ -17,6 +17,8 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path);
 
   const FieldPath& path() const { return path_; }
+  /// Null once it is resolved.
+  const OutgoingCall* parent() const { return parent_; }
 
   Status submit(OutgoingCall& call) override;
   Result<Channel*> channel() override;

@@ -20,7 +20,7 @@ BalancedRoute::BalancedRoute(NodeCore& node, std::string actor, Resolver resolve
                              const BalanceOptions& options)
     : CallRoute(node),
       options_(options),
-      members_(node, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
+      members_(*this, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
       retryBudget_(options.retryBurst) {}
 
 BalancedRoute::~BalancedRoute() = default;

@@ -51,15 +51,16 @@ Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& addr
   return Pending<std::vector<std::string>>(*lookup);
 }
 
-Membership::Membership(NodeCore& node, std::string actor, Resolver resolver, Duration refresh,
+Membership::Membership(CallRoute& owner, std::string actor, Resolver resolver, Duration refresh,
                        std::function<void()> onResolved)
-    : node_(node),
+    : owner_(owner),
+      node_(owner.node()),
       actor_(std::move(actor)),
       resolver_(std::move(resolver)),
       refresh_(refresh),
       onResolved_(std::move(onResolved)),
-      turn_(node.loop().environment().random()) {
-  scheduler = &node;
+      turn_(node_.loop().environment().random()) {
+  scheduler = &node_;
 }
 
 Membership::~Membership() {
@@ -104,9 +105,12 @@ void Membership::run() {
 }
 
 void Membership::ask() {
+  // The resolver may drop the reference, or make a call through it and so queue this again.
+  const Rc<CallRoute> owner(&owner_);
   try {
     const RunningScope scope(&node_, nullptr);
     answer_ = resolver_();
+    Waiter::unlink();
     Operation& operation = PendingAccess::operation(answer_);
     if (operation.done()) return node_.loop().post(*this);
     operation.setWaiter(this);

@@ -18,7 +18,7 @@ class Membership final : Waiter, Timer {
   };
 
   /// `onResolved` runs no user code.
-  Membership(NodeCore& node, std::string actor, Resolver resolver, Duration refresh,
+  Membership(CallRoute& owner, std::string actor, Resolver resolver, Duration refresh,
              std::function<void()> onResolved);
   ~Membership();
 
@@ -38,6 +38,7 @@ class Membership final : Waiter, Timer {
   void ask();
   void finish(const Status& status);
 
+  CallRoute& owner_;
   NodeCore& node_;
   const std::string actor_;
   const Resolver resolver_;

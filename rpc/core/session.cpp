@@ -89,7 +89,7 @@ void Session::onReply(Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::ReplyHeader>();
   OutgoingCall* call = calls_.find(header.call);
-  if (call == nullptr || !reader.ok()) [[unlikely]] {
+  if (call == nullptr || !reader.ok() || call->sessionAwaitingAnswer() == nullptr) [[unlikely]] {
     return arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
   }
   call->onReply(arrival, header, reader.rest());

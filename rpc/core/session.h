@@ -48,6 +48,8 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   StreamTable& streams() { return streams_; }
   /// Calls that have been admitted, and wait for a promise before they can enter a mailbox.
   Window& promisedCalls() { return promisedCalls_; }
+  /// Calls whose replies wait for the link.
+  Window& unsentReplies() { return unsentReplies_; }
   /// A reply is open while it has parts for the caller to fetch, or references for it to take.
   Status checkRoomForReply() const;
   void countLargeReplies(int change) { largeReplies_ += change; }
@@ -73,6 +75,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   size_t largeReplies_ = 0;
   std::map<uint32_t, Rc<IncomingCall>> unfinished_;
   Window promisedCalls_;
+  Window unsentReplies_;
   StreamTable streams_;
   Holds holds_{*this};
   List<Channel> channels_;

@@ -66,6 +66,7 @@ void ActorCell::run() {
     }
     startLetter(*mailbox_.popFront());
   }
+  wake();
 }
 
 }  // namespace errand::detail

@@ -63,6 +63,12 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
 
 Status IncomingCall::checkWindow() const {
   const Options& options = scheduler().loop().options();
+  // Windows alone would let a caller that reads no replies leave one full for each of its channels.
+  if (const Window& unsent = session_->unsentReplies();
+      !unsent.hasRoom(0, options.maxMailboxCalls, options.maxMailboxBytes)) [[unlikely]] {
+    return unsent.overloaded("the queue of unread replies", "maxMailbox", options.maxMailboxCalls,
+                             options.maxMailboxBytes);
+  }
   if (is(wire::kMonitor)) [[unlikely]] {
     if (sizeBytes <= 8 && window().calls() < wire::kMaxMonitorsPerChannel) return {};
     return Error(ErrorCode::Overloaded,

@@ -182,6 +182,8 @@ void IncomingCall::answer() {
   if (sent) {
     onFinished({});
   } else {
+    unsent_ = true;
+    session_->unsentReplies().take(sizeBytes + payload.size());
     outbox.send(*this);
   }
   while (Binding* binding = promises_ ? promises_->front() : nullptr) keepPromise(*binding);
@@ -200,6 +202,7 @@ void IncomingCall::keepPromise(Binding& binding) {
 
 void IncomingCall::leaveWindow() {
   if (std::exchange(inWindow_, false)) window().give(sizeBytes);
+  if (std::exchange(unsent_, false)) session_->unsentReplies().give(sizeBytes + payload.size());
 }
 
 void IncomingCall::onFinished(const Status&) {

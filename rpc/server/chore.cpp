@@ -67,6 +67,8 @@ void ActorAlarm::cancel() {
 }
 
 void ActorAlarm::run() {
+  // Its mailbox will never run again.
+  if (cell_.stopped()) return;
   const auto work = [this] { return (working_ = Listed<ActorAlarm>::linked()) ? work_() : Task<>(); };
   const auto onEnd = [this, self = Rc(this)](const Status& outcome) {
     const bool ran = std::exchange(working_, false);

@@ -81,6 +81,7 @@ class IncomingCall final : public Counted,
   wire::ReplyHeader reply_;
   State state_ = State::Waiting;
   bool inWindow_ = false;
+  bool unsent_ = false;
   bool openReply_ = false;
   std::optional<wire::StreamPlace> streamPlace_;
   Status failure_;

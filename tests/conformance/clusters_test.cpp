@@ -165,6 +165,19 @@ BOOST_AUTO_TEST_CASE(refused_calls_are_retried_within_the_attempts_and_the_budge
   BOOST_TEST(client->counters().retries == before + 3);
 }
 
+BOOST_AUTO_TEST_CASE(a_call_that_is_turned_away_at_once_keeps_its_deadline) {
+  clientOptions.maxQueuedCalls = 1;
+  const auto any =
+      addNode(clientOptions)
+          .balance<Thing>("thing", Members::list({addresses[0]}), {.maxAttempts = 1000, .retryBurst = 1000});
+  pause(*nodes[0]);
+  auto first = any.noteRequest().send();
+  BOOST_TEST(failed(finish(any.noteRequest().timeout(10ms).send()), ErrorCode::DeadlineExceeded,
+                    Delivery::NotDelivered));
+  resume(*nodes[0]);
+  BOOST_TEST(succeeded(finish(first)));
+}
+
 BOOST_AUTO_TEST_CASE(a_resolver_is_asked_again_and_a_bad_answer_changes_nothing) {
   Addresses answer;
   int asked = 0;

@@ -20,9 +20,11 @@ Task<> callBack(ThingCall call) {
 BOOST_FIXTURE_TEST_SUITE(references, ThingPair)
 
 BOOST_AUTO_TEST_CASE(they_travel_in_fields_lists_and_nested_structs_of_small_and_large_messages) {
-  ledger->script = [](ThingCall call) { return call.results().setNest(call.params().getNest()),
-                                               call.results().setThings(call.params().getThings()),
-                                               call.results().setData(call.params().getData()), Task<>(); };
+  ledger->script = [](ThingCall call) {
+    return call.results().setNest(call.params().getNest()),
+           call.results().setThings(call.params().getThings()),
+           call.results().setData(call.params().getData()), Task<>();
+  };
   for (const size_t dataBytes : {size_t{0}, kMiB}) {
     auto request = numbered(thing.scriptRequest(), 0, dataBytes);
     request.initNest().setInner(open(thing, 7));
@@ -85,15 +87,20 @@ BOOST_AUTO_TEST_CASE(printed_references_parse_and_every_address_is_tried) {
 }
 
 BOOST_AUTO_TEST_CASE(the_printed_form_is_pinned) {
-  for (const char* text : {"errand:v1:id:00000000000000ab.1f.0123456789abcdef@unix:%40errand-test%2fa%2cb,[::1]:1",
-                           "errand:v1:id:00000000000000ab.0.0000000000000001@", "errand:v1:name:a%40b@127.0.0.1:1"}) {
+  for (const char* text :
+       {"errand:v1:id:00000000000000ab.1f.0123456789abcdef@unix:%40errand-test%2fa%2cb,[::1]:1",
+        "errand:v1:id:00000000000000ab.0.0000000000000001@", "errand:v1:name:a%40b@127.0.0.1:1"}) {
     Node node;
     BOOST_TEST(node.connect<Thing>(text).toString() == text);
   }
-  const auto parsing = [&](const char* text) { return thrownBy([&] { (void)client->connect<Thing>(text); }); };
+  const auto parsing = [&](const char* text) {
+    return thrownBy([&] { (void)client->connect<Thing>(text); });
+  };
   BOOST_TEST(failed(parsing("errand:v2:id:1@x"), ErrorCode::InvalidArgument, "newer release"));
-  BOOST_TEST(failed(parsing("errand:v1:id:00000000000000ab.1f.01234567"), ErrorCode::InvalidArgument, "NODE.ACTOR.TOKEN"));
-  BOOST_TEST(failed(parsing("errand:v1:id:00000000000000ab.1f.0123@a:1"), ErrorCode::InvalidArgument, "16 digits"));
+  BOOST_TEST(failed(parsing("errand:v1:id:00000000000000ab.1f.01234567"), ErrorCode::InvalidArgument,
+                    "NODE.ACTOR.TOKEN"));
+  BOOST_TEST(
+      failed(parsing("errand:v1:id:00000000000000ab.1f.0123@a:1"), ErrorCode::InvalidArgument, "16 digits"));
   BOOST_TEST(failed(parsing("errand:v1:name:a@%4"), ErrorCode::InvalidArgument, "escapes"));
   BOOST_TEST(failed(parsing("errand:v1:name:a@"), ErrorCode::InvalidArgument, "one address"));
 }
@@ -103,7 +110,8 @@ BOOST_AUTO_TEST_CASE(forged_stopped_and_restarted_references_are_stale) {
   std::string forged = printed;
   char& digit = forged[forged.find('@') - 1];
   digit = digit == '0' ? '1' : '0';
-  BOOST_TEST(failed(tryNote(client->connect<Thing>(forged)), ErrorCode::Stale, Delivery::NotDelivered, "not genuine"));
+  BOOST_TEST(failed(tryNote(client->connect<Thing>(forged)), ErrorCode::Stale, Delivery::NotDelivered,
+                    "not genuine"));
 
   const Ref<Thing> identity = client->connect<Thing>(printed);
   served.stop();
@@ -116,7 +124,8 @@ BOOST_AUTO_TEST_CASE(forged_stopped_and_restarted_references_are_stale) {
   Node& reborn = addNode();
   reborn.publish("thing", reborn.spawn<PlainThing>(ledger, 3));
   reborn.listen(address);
-  BOOST_TEST(failed(tryNote(identity), ErrorCode::Stale, Delivery::NotDelivered, "no longer at this address"));
+  BOOST_TEST(
+      failed(tryNote(identity), ErrorCode::Stale, Delivery::NotDelivered, "no longer at this address"));
   BOOST_TEST(numberOf(thing) == 3U);
 }
 
@@ -203,14 +212,17 @@ BOOST_AUTO_TEST_CASE(a_chain_runs_with_no_word_from_the_caller) {
 
 BOOST_AUTO_TEST_CASE(an_error_passes_down_the_chain) {
   startThings();
-  const Ref<Thing> directory = numbered(thing.openRequest(), PlainThing::kForbidden).send().pipeline().getThing();
+  const Ref<Thing> directory =
+      numbered(thing.openRequest(), PlainThing::kForbidden).send().pipeline().getThing();
   const Ref<Thing> file = directory.openRequest().send().pipeline().getThing();
   for (int before = 0; before < 2; ++before) {
     BOOST_TEST(failed(tryNote(file), ErrorCode::PermissionDenied, Delivery::NotDelivered, "not that one"));
   }
-  BOOST_TEST(failed(tryNote(thing.noteRequest().send().pipeline().getNest().getInner()), ErrorCode::NotFound, "no reference"));
-  BOOST_TEST(failed(tryNote(client->connect<Thing>(address + "/nobody").openRequest().send().pipeline().getThing()),
-                    ErrorCode::NotFound, "nobody"));
+  BOOST_TEST(failed(tryNote(thing.noteRequest().send().pipeline().getNest().getInner()), ErrorCode::NotFound,
+                    "no reference"));
+  BOOST_TEST(
+      failed(tryNote(client->connect<Thing>(address + "/nobody").openRequest().send().pipeline().getThing()),
+             ErrorCode::NotFound, "nobody"));
 }
 
 BOOST_AUTO_TEST_CASE(order_holds_across_resolution_wherever_the_reference_leads) {
@@ -222,16 +234,19 @@ BOOST_AUTO_TEST_CASE(order_holds_across_resolution_wherever_the_reference_leads)
   uint64_t expected = 2;
   for (const Ref<Thing>& destination : destinations) {
     Promise<void> gate(*server);
-    ledger->script = [&](ThingCall call) { return answerLater(call, std::make_shared<Pending<void>>(gate.pending()), destination); };
+    ledger->script = [&](ThingCall call) {
+      return answerLater(call, std::make_shared<Pending<void>>(gate.pending()), destination);
+    };
     ledger->noted.clear();
     auto parent = thing.scriptRequest().send();
     const Ref<Thing> promised = parent.pipeline().getThing();
     std::vector<PendingCall<Things>> calls;
     const auto send = [&](const Ref<Thing>& target) {
-      calls.push_back(numbered(target.noteRequest(), calls.size() + 1, calls.size() % 5 == 1 ? 300 * kKiB : 0).send());
+      calls.push_back(
+          numbered(target.noteRequest(), calls.size() + 1, calls.size() % 5 == 1 ? 300 * kKiB : 0).send());
     };
     while (calls.size() < 10) send(promised);
-    finish(calls[0].delivered()).value();
+    until([&] { return server->gauges().incomingCalls > 1; });
     gate.fulfil();
     const Ref<Thing> resolved = finish(parent)->getThing();
     while (calls.size() < 20) send(calls.size() % 2 == 0 ? resolved : promised);
@@ -241,18 +256,31 @@ BOOST_AUTO_TEST_CASE(order_holds_across_resolution_wherever_the_reference_leads)
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_chain_has_a_limit) {
+  startThings();
+  Ref<Thing> link = thing;
+  for (int i = 0; i < 256; ++i) link = link.openRequest().send().pipeline().getThing();
+  BOOST_TEST(failed(tryNote(link.openRequest().send().pipeline().getThing()), ErrorCode::Overloaded, "256"));
+  BOOST_TEST(succeeded(tryNote(link)));
+}
+
 BOOST_AUTO_TEST_CASE(cancelling_the_parent_fails_what_waits_on_it) {
   startThings();
   Promise<void> gate(*server);
-  ledger->script = [&](ThingCall call) { return answerLater(call, std::make_shared<Pending<void>>(gate.pending()), {}); };
+  ledger->script = [&](ThingCall call) {
+    return answerLater(call, std::make_shared<Pending<void>>(gate.pending()), {});
+  };
   auto parent = thing.scriptRequest().send();
   const Ref<Thing> promised = parent.pipeline().getThing();
   auto child = promised.noteRequest().send();
-  finish(child.delivered()).value();
+  auto delivery = child.delivered();
+  until([&] { return server->gauges().incomingCalls == 2; });
   auto passing = thing.noteRequest();
   passing.setThing(promised);
-  BOOST_TEST(failed(finish(passing.send()), ErrorCode::InvalidArgument, Delivery::NotDelivered, "await that first"));
+  BOOST_TEST(
+      failed(finish(passing.send()), ErrorCode::InvalidArgument, Delivery::NotDelivered, "await that first"));
   parent.cancel();
+  BOOST_TEST(failed(finish(delivery), ErrorCode::Cancelled));
   BOOST_TEST(failed(finish(child), ErrorCode::Cancelled, Delivery::NotDelivered));
   BOOST_TEST(ledger->noted.empty());
 }

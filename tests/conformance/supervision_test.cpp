@@ -17,7 +17,9 @@ struct Diary {
 /// `note` 1 throws a plain exception, 2 an errand::Exception, and 3 takes a while.
 class Fragile final : public ThingActor {
  public:
-  explicit Fragile(std::shared_ptr<Diary> diary) : diary_(std::move(diary)) { diary_->births.push_back(now()); }
+  explicit Fragile(std::shared_ptr<Diary> diary) : diary_(std::move(diary)) {
+    diary_->births.push_back(now());
+  }
   ~Fragile() override { diary_->events.emplace_back("destroyed"); }
 
   using Actor::after;
@@ -52,13 +54,22 @@ class Fragile final : public ThingActor {
   uint64_t calls_ = 0;
 };
 
+struct Barrier final : ThingActor {
+  Task<> onStart() override { (void)co_await sleep(scaled(5ms)); }
+  Task<> note(ThingCall) override { (void)co_await (++waiting, sleep(kForever)); }
+  static constexpr bool kReentrant = true;
+  int waiting = 0;
+};
+
 struct FragileRig : ThingRig {
   void setup() { startThings(); }
   Ref<Thing> publish(const Local<Fragile>& added) {
     server->publish("fragile", fragile = added);
     return client->connect<Thing>(address + "/fragile");
   }
-  PendingCall<Things> note(const Ref<Thing>& target, uint64_t number) { return numbered(target.noteRequest(), number).send(); }
+  PendingCall<Things> note(const Ref<Thing>& target, uint64_t number) {
+    return numbered(target.noteRequest(), number).send();
+  }
 
   std::shared_ptr<Diary> diary = std::make_shared<Diary>();
   Local<Fragile> fragile;
@@ -108,6 +119,25 @@ BOOST_AUTO_TEST_CASE(timers_go_through_the_mailbox_and_end_with_the_actor) {
   BOOST_TEST(ticks == 3);
 }
 
+BOOST_AUTO_TEST_CASE(a_timer_that_is_due_as_its_actor_stops_leaves_nothing) {
+  BOOST_TEST(numberOf(publish(server->spawn<Fragile>(diary))) == 1U);
+  const auto witness = std::make_shared<int>();
+  fragile->after(0ms, [witness] { ++*witness; });
+  fragile.stop();
+  for (const TimePoint due = now() + 1ms; now() < due;) client->progress();
+  until([&] { return diary->events.back() == "destroyed"; });
+  BOOST_TEST(*witness == 0);
+  BOOST_TEST(witness.use_count() == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_whole_burst_of_re_entrant_calls_starts) {
+  const Local<Barrier> barrier = server->spawn<Barrier>();
+  std::vector<PendingCall<Things>> calls(300);
+  for (auto& call : calls) call = note(barrier.ref(), 0);
+  until([&] { return barrier->waiting == 300; });
+  BOOST_TEST(server->gauges().incomingCalls == 300U);
+}
+
 BOOST_AUTO_TEST_CASE(a_restart_keeps_the_name_the_references_and_the_mailbox) {
   const Ref<Thing> named = publish(server->supervise<Fragile>({}, diary));
   const Ref<Thing> identity = finish(note(named, 0))->getThing();
@@ -122,7 +152,8 @@ BOOST_AUTO_TEST_CASE(a_restart_keeps_the_name_the_references_and_the_mailbox) {
   auto meanwhile = note(identity, 0);
   BOOST_TEST(finish(behind)->getNumber() == 1U);
   BOOST_TEST(finish(meanwhile)->getNumber() == 2U);
-  BOOST_TEST(diary->events == (Events{"start", "call", "call", "stop", "destroyed", "start", "call", "call"}));
+  BOOST_TEST(diary->events ==
+             (Events{"start", "call", "call", "stop", "destroyed", "start", "call", "call"}));
   BOOST_TEST(!monitor.ready());
 }
 
