@@ -292,6 +292,15 @@ BOOST_AUTO_TEST_CASE(lines_are_those_that_have_targets) {
   BOOST_TEST(outcome.err == "");
 }
 
+BOOST_AUTO_TEST_CASE(scale_measures_idle_actors_and_connections) {
+  std::string lines = "^actors-5000 bytes_each [1-9][0-9]*\n";
+  for (const char* figure :
+       {"server_bytes_each", "client_bytes_each", "rtt_alone_us", "rtt_among_us", "rtt_ratio"})
+    lines.append("connections-200 ").append(figure).append(" ").append(kAboveZero).append("\n");
+  BOOST_TEST(
+      run({"errand", "bench", "--scale", "--actors=5000", "--connections=200", "--time=2ms"}).is(0, lines));
+}
+
 BOOST_AUTO_TEST_CASE(only_selects_lines_and_a_changed_option_is_pointed_out) {
   const Outcome outcome =
       run({"errand", "bench", "--lines", "--time=5ms", "--only", "errand-tcp, ERRAND-shm:bulk_GBps"},

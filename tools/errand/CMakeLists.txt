@@ -9,6 +9,7 @@ add_executable(errand_command
   bench/measure.cpp
   bench/message_lines.cpp
   bench/rpc_lines.cpp
+  bench/scale.cpp
   bench/server_process.cpp
   bench/workloads.cpp
   echo_service.cpp

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "bench/lines.h"
+#include "bench/scale.h"
 #include "bench/server_process.h"
 #include "bench/workloads.h"
 #include "commands.h"
@@ -47,6 +48,9 @@ void printTable(const std::string& address, const BenchArguments& arguments) {
 void bench(const BenchArguments& arguments) {
   const Options options = Options().effective().value();
   if (arguments.lines) return printLines(arguments.only, options, arguments.time > 0s ? arguments.time : 1s);
+  if (arguments.scale)
+    return printScale(arguments.actors, arguments.connections, options,
+                      arguments.time > 0s ? arguments.time : 100ms);
   if (arguments.address) return printTable(*arguments.address, arguments);
   const ServerProcess server([&](const ServerProcess::Ready& ready) {
     Node node(options);

@@ -33,6 +33,9 @@ struct BenchArguments {
   std::vector<uint64_t> sizesBytes{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20};
   bool lines = false;
   std::vector<std::string> only;
+  bool scale = false;
+  uint64_t actors = 1'000'000;
+  uint64_t connections = 10'000;
   /// How long each figure is measured for. Zero is the default for the kind of run.
   Duration time{};
 };

@@ -63,6 +63,13 @@ CLI::Option* addTime(CLI::App& app, const std::string& name, Duration& time, Ran
   });
 }
 
+CLI::Option* addCount(CLI::App& app, const std::string& name, uint64_t& count, const std::string& help) {
+  return addOption(app, name, "N", help, [&count](const std::string& text) {
+    count = detail::parseCount(text).value();
+    require(count > 0 && count <= 100'000'000, "1 to 100000000", text);
+  });
+}
+
 std::vector<std::string> splitAtCommas(const std::string& text) {
   std::vector<std::string> items = CLI::detail::split(text, ',');
   for (std::string& item : items) item = detail::lowerCase(detail::trim(item));
@@ -128,8 +135,13 @@ void addBench(CLI::App& parent) {
   addOption(app, "--only", "NAME[:FIGURE],...", "Measure only these lines",
             [arguments](const std::string& text) { arguments->only = splitAtCommas(text); })
       ->needs(lines);
+  auto* scale = app.add_flag("--scale", arguments->scale, "Measure what idle actors and connections cost");
+  scale->excludes(address)->excludes(sizes)->excludes(lines);
+  addCount(app, "--actors", arguments->actors, "How many actors (default 1000000)")->needs(scale);
+  addCount(app, "--connections", arguments->connections, "How many connections (default 10000)")
+      ->needs(scale);
   addTime(app, "--time", arguments->time, Range::Finite,
-          "How long to measure each figure (default 250ms, or 1s with --lines)");
+          "How long to measure each figure (default 250ms; 1s with --lines; 100ms a round with --scale)");
   app.footer(
       "Examples:\n"
       "  errand bench node1:7000 --sizes 64,64KiB,16MiB\n"

@@ -24,6 +24,7 @@ class ServerProcess {
   ~ServerProcess() { end(); }
 
   const std::string& address() const { return address_; }
+  pid_t pid() const { return pid_; }
 
   /// Whether the two processes would have a CPU each.
   static bool canPin();
