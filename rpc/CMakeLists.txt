@@ -32,9 +32,15 @@ add_library(errand_rpc
   server/call_answer.cpp
   server/chore.cpp
   server/directory.cpp
-  server/handles.cpp)
+  server/handles.cpp
+  threads/blocking_client.cpp
+  threads/group_member.cpp
+  threads/inlet.cpp
+  threads/node_group.cpp
+  threads/offload.cpp
+  threads/thread_hub.cpp)
 add_library(Errand::rpc ALIAS errand_rpc)
-target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC)
+target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC -pthread)
 
 pkg_check_modules(ERRAND_LIBEVENT IMPORTED_TARGET GLOBAL libevent_core)
 if(ERRAND_LIBEVENT_FOUND)

@@ -4,6 +4,7 @@
 #include <errand/rpc/async/started_task.h>
 #include <errand/rpc/balance.h>
 #include <errand/rpc/interceptor.h>
+#include <errand/rpc/poster.h>
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/memory/registration.h>
 
@@ -106,6 +107,8 @@ class Node : detail::Immovable {
     return Pending<T>(*started);
   }
   Pending<void> sleep(Duration duration);
+  /// The way for other threads to have work run here.
+  Poster poster();
 
   /// Memory for bulk fields, with unspecified contents.
   Result<Buffer> allocate(size_t sizeBytes);

@@ -12,7 +12,7 @@ namespace errand {
 struct ConnectionInfo {
   /// The address that was dialled, or that the peer came from.
   std::string peer;
-  /// "shm", "tcp" and so on, or "local" within a node.
+  /// "shm", "tcp" and so on, "local" within a node, or "thread" within a group.
   std::string transport;
   /// Why no better transport is in use, and any fallback within this one. Often empty.
   std::string reason;

@@ -8,7 +8,9 @@ add_library(errand_transport
   base/options.cpp
   base/text.cpp
   base/timers.cpp
+  local/doorway.cpp
   local/local_link.cpp
+  local/thread_link.cpp
   loop.cpp
   memory/buffer_pool.cpp
   memory/mapping.cpp
@@ -26,6 +28,7 @@ add_library(errand_transport
   tcp/frame_writer.cpp
   tcp/socket_acceptor.cpp
   tcp/socket_dial.cpp
+  tcp/socket_sorter.cpp
   tcp/socket_stream.cpp
   tcp/stream_link.cpp
   transports.cpp)

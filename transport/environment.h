@@ -3,6 +3,7 @@
 
 #include <errand/transport/base/address.h>
 #include <errand/transport/base/error.h>
+#include <errand/transport/base/fd.h>
 #include <errand/transport/base/types.h>
 
 #include <sys/uio.h>
@@ -57,9 +58,19 @@ class Acceptor : Immovable {
   virtual Address address() const = 0;
 };
 
+/// Comes before all else on a stream whose dialler has been told which member of a group to ask for.
+struct RoutingSlip {
+  /// "ERRANDTO". Neither a frame nor TLS can start so.
+  static constexpr uint64_t kMagic = 0x4f54444e41525245;
+  uint64_t magic = kMagic;
+  uint64_t route = 0;
+};
+static_assert(sizeof(RoutingSlip) == 16);
+
 class Environment : Immovable {
  public:
   using StreamCallback = std::function<void(Result<std::unique_ptr<ByteStream>>)>;
+  using SortedCallback = std::function<void(Fd socket, uint64_t route)>;
 
   virtual ~Environment() = default;
 
@@ -86,6 +97,12 @@ class Environment : Immovable {
   }
   /// Calls back, from the loop, with each stream. The callback must not destroy the Acceptor.
   virtual Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) = 0;
+  /// As `listen`, but gives each socket once it has spoken, with the route on its RoutingSlip or 0.
+  virtual Result<std::unique_ptr<Acceptor>> listenForGroup(const Address&, SortedCallback) {
+    return noSockets();
+  }
+  /// Takes such a socket, whichever environment accepted it.
+  virtual Result<std::unique_ptr<ByteStream>> adopt(Fd /*socket*/) { return noSockets(); }
 
   /// Calls the handlers of what is ready, and says whether there were any.
   virtual bool poll() = 0;
@@ -103,6 +120,9 @@ class Environment : Immovable {
 
   /// Whether time passes while the loop spins. If not, it always sleeps.
   virtual bool realTime() const { return true; }
+
+ private:
+  static Error noSockets() { return {ErrorCode::Unimplemented, "this environment has no sockets"}; }
 };
 
 /// The operating system: sockets, epoll, the monotonic clock and the real transports. Throws if it is refused

@@ -69,6 +69,10 @@ bool Loop::pollDescriptors() {
   descriptorsPolledAt_ = now();
   turnsSinceClock_ = 0;
   bool worked = environment_->poll();
+  if (doorway_ != nullptr) {
+    startPolling(*doorway_);
+    worked |= doorway_->poll();
+  }
   if (timers_.maybeDue(descriptorsPolledAt_)) {
     worked |= pollAll();
     worked |= timers_.advance(descriptorsPolledAt_);

@@ -62,6 +62,8 @@ class Loop : Immovable {
   /// Runs a job at the end of this turn, or the next if none is under way. These never run user code.
   void atTurnEnd(Job& job) { enqueue(turnEnd_, job); }
   void startPolling(Polled& polled) { enqueue(polled_, polled); }
+  /// Polled whenever the descriptors are, since `Environment::wake` tells nobody in particular. May be null.
+  void setDoorway(Polled* doorway) { doorway_ = doorway; }
   /// Has this turn, or the next, look at the descriptors. Spinning loops otherwise do so only now and then.
   void pollDescriptorsSoon() { descriptorsDue_ = true; }
   bool descriptorsDue() const { return descriptorsDue_; }
@@ -129,6 +131,7 @@ class Loop : Immovable {
   int linksOnDescriptors_ = 0;
   uint32_t turnsSinceClock_ = 0;
   uint32_t fruitlessSpins_ = 0;
+  Polled* doorway_ = nullptr;
   std::function<void()> rouser_;
   TimerWheel timers_;
 };

@@ -74,6 +74,7 @@ enum Field : uint16_t {
   kErrorCode = 13,
   kReason = 14,
   kProof = 15,
+  kRoute = 16,  ///< In a Reject: dial again, and start with a RoutingSlip that has this route.
 };
 
 /// Starts a Message. The header follows, padded to 8 bytes.

@@ -109,6 +109,13 @@ Rc<Connection> Engine::connectToSelf() {
   return connection;
 }
 
+Result<Rc<Connection>> Engine::adopt(Agreement agreement, std::string peerName, bool dialled) {
+  if (!running_) return running_.error();
+  Rc connection(&add(std::move(peerName), dialled));
+  connection->open(std::move(agreement));
+  return connection;
+}
+
 std::vector<Rc<Connection>> Engine::connections() const {
   std::vector<Rc<Connection>> all;
   for (const List<Connection>* list : {&connections_, &greeting_}) {

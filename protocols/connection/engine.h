@@ -38,6 +38,14 @@ class Engine final : public Counted {
   /// A connection, already open, that receives what it sends.
   Rc<Connection> connectToSelf();
 
+  // For the members of a group, which share one listener.
+  /// Starts the handshake on a stream that a listener accepted.
+  void accept(Result<std::unique_ptr<ByteStream>> stream);
+  /// A connection that needs no handshake, and is open at once.
+  Result<Rc<Connection>> adopt(Agreement agreement, std::string peerName, bool dialled);
+  /// Gives the route to another node at the same address, for a dialler that wanted that one; or 0.
+  void setRouter(std::function<uint64_t(uint64_t incarnation)> router) { router_ = std::move(router); }
+
   /// Those that are not closed, in no order.
   std::vector<Rc<Connection>> connections() const;
   size_t connectionCount() const { return connectionCount_; }
@@ -51,7 +59,6 @@ class Engine final : public Counted {
 
   ~Engine() override;
   Connection& add(std::string peerName, bool dialled);
-  void accept(Result<std::unique_ptr<ByteStream>> stream);
   Status checkRoom(size_t connections, std::string_view whose) const;
   Status checkRoomToAccept() const;
   void onOpened(Connection& connection);
@@ -70,6 +77,7 @@ class Engine final : public Counted {
   Inbox::Handlers handlers_;
   std::vector<std::unique_ptr<Acceptor>> acceptors_;
   std::function<void(Connection&)> onAccepted_;
+  std::function<uint64_t(uint64_t)> router_;
   Status running_;
 
   // Each connection in these lists has been retained once.

@@ -24,6 +24,15 @@ Error outOfTurn() {
   return {ErrorCode::Protocol, "the peer does not speak Errand's protocol: unexpected frame"};
 }
 
+// It goes in the clear, so that the listener can pass the socket on before anybody starts TLS on it.
+Status sendSlip(ByteStream& stream, uint64_t route) {
+  RoutingSlip slip{.route = route};
+  const iovec whole{&slip, sizeof slip};
+  const auto written = stream.write({&whole, 1});
+  if (!written || *written == sizeof slip) return written.status();
+  return Error(ErrorCode::Overloaded, "a new socket had no room");
+}
+
 }  // namespace
 
 /// The body of Reject, Offer, Answer, Probe and Select.
@@ -33,6 +42,7 @@ struct Handshake::Fields {
   std::string reason{};
   uint8_t errorCode = 0;
   ByteVector proof{};
+  uint64_t route = 0;
 
   static Fields of(const Error& error) {
     return {.reason = error.message(), .errorCode = static_cast<uint8_t>(error.code())};
@@ -45,6 +55,7 @@ struct Handshake::Fields {
       if (type == wire::kTransport) fields.transport = printable(asText(value), 32);
       if (type == wire::kLinkAddress) fields.address.assign(value.begin(), value.end());
       if (type == wire::kProof) fields.proof.assign(value.begin(), value.end());
+      if (type == wire::kRoute) fields.route = ByteReader(value).read<uint64_t>();
       if (type == wire::kReason) fields.reason = printable(asText(value));
       if (type == wire::kErrorCode) fields.errorCode = ByteReader(value).read<uint8_t>();
     });
@@ -58,6 +69,7 @@ struct Handshake::Fields {
     if (!reason.empty())
       appendField(frame, wire::kReason, textBytes(reason.substr(0, wire::kMaxErrorTextBytes)));
     if (!proof.empty()) appendField(frame, wire::kProof, proof);
+    if (route != 0) appendField(frame, wire::kRoute, bytesOf(route));
     if (errorCode != 0) appendField(frame, wire::kErrorCode, bytesOf(errorCode));
     return frame;
   }
@@ -92,9 +104,12 @@ Handshake::Handshake(Engine& engine, const FrameTrace& trace, Callback callback)
 void Handshake::dial(const Address& address, uint64_t wantedIncarnation) {
   request_.dialling = true;
   dialled_ = address;
+  wantedIncarnation_ = wantedIncarnation;
   dial_ = loop_.environment().dial(
       address, [this, wantedIncarnation](Result<std::unique_ptr<ByteStream>> stream) {
         if (!stream) return fail(stream.error());
+        if (Status status = route_ != 0 ? sendSlip(**stream, route_) : Status(); !status)
+          return fail(status.error());
         if (!adopt(*std::move(stream))) return;
         greet(Kind::Hello, wire::kOldestVersion, wire::kNewestVersion, wantedIncarnation);
         awaiting_ = Awaiting::Welcome;
@@ -165,7 +180,7 @@ Result<ByteVector> Handshake::proofFrom(bool dialler) const {
 }
 
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {
-  if (kind == Kind::Reject) return fail(rejection(frame));
+  if (kind == Kind::Reject) return onReject(frame);
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
   if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
     const Status status = readGreeting(frame);
@@ -181,6 +196,17 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   agreement_.transport = kStreamTransportName;
   agreement_.fallbackReason = Fields::decode(frame).reason;
   succeed();
+}
+
+// One redirection at most, to the same address, and within the same connectTimeout.
+void Handshake::onReject(Bytes frame) {
+  const uint64_t route = Fields::decode(frame).route;
+  if (route == 0 || route_ != 0 || awaiting_ != Awaiting::Welcome) return fail(rejection(frame));
+  route_ = route;
+  awaiting_ = Awaiting::Stream;
+  secure_ = nullptr;
+  engine_.bury(std::move(agreement_.stream));
+  dial(dialled_, wantedIncarnation_);
 }
 
 void Handshake::onCandidateFrame(Kind kind, Bytes frame) {
@@ -227,6 +253,14 @@ void Handshake::onHello(Bytes frame) {
   if (Status status = readGreeting(frame); !status) return reject(status.error());
   const uint64_t wanted = agreement_.peer.wantedIncarnation;
   if (wanted != 0 && wanted != engine_.facts().incarnation) {
+    if (const uint64_t route = engine_.router_ ? engine_.router_(wanted) : 0) {
+      const Error elsewhere(ErrorCode::Disconnected,
+                            "the node that was wanted is another member of this group");
+      Fields fields = Fields::of(elsewhere);
+      fields.route = route;
+      sendOnStream(Kind::Reject, fields);
+      return fail(elsewhere);
+    }
     return reject(Error(ErrorCode::Stale, "the node that was wanted is no longer at this address"));
   }
   if (Status status = engine_.checkRoomToAccept(); !status) return reject(status.error());

@@ -69,6 +69,7 @@ class Handshake final : Timer, Immovable {
   Status authorize();
   Result<ByteVector> proofFrom(bool dialler) const;
   void onStreamFrame(wire::Kind kind, Bytes frame);
+  void onReject(Bytes frame);
   void onCandidateFrame(wire::Kind kind, Bytes frame);
   void greet(wire::Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation);
   Status readGreeting(Bytes frame);
@@ -97,6 +98,8 @@ class Handshake final : Timer, Immovable {
   LinkRequest request_{};
   std::unique_ptr<Dial> dial_;
   Address dialled_;
+  uint64_t wantedIncarnation_ = 0;
+  uint64_t route_ = 0;  // Once a member of a group has redirected this to another.
   Agreement agreement_;
   SecureStream* secure_ = nullptr;  // Within `agreement_.stream`, if there is TLS.
   size_t transportsTried_ = 0;

@@ -25,6 +25,7 @@ void Channel::dispose() {
 std::string Channel::where() const {
   if (node().isOwn(target_)) return "this node";
   if (session_ != nullptr) return session_->connection().peerName();
+  if (node().isMember(target_.incarnation)) return "a member of this node's group";
   return address_ < target_.addresses.size() ? printable(target_.addresses[address_].toString())
                                              : "a node with no address";
 }
@@ -44,6 +45,7 @@ Status Channel::connect() {
 }
 
 Result<Session*> Channel::dial() {
+  if (node().isMember(target_.incarnation)) return node().sessionToMember(target_.incarnation);
   if (target_.addresses.empty()) {
     return Error(ErrorCode::Disconnected,
                  "the actor's node listens nowhere, and its connection to this one is gone");

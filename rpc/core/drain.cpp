@@ -22,7 +22,7 @@ void Drain::check() {
 }
 
 void Drain::advance() {
-  if (!closing_ && node_.callsUnderWay() == 0) {
+  if (!closing_ && node_.callsUnderWay() == 0 && (!mayClose_ || mayClose_())) {
     closing_ = true;
     for (const auto& connection : node_.engine().connections()) connection->close();
   }

@@ -20,6 +20,9 @@ class Drain {
   /// A call has ended, or a connection.
   void check();
 
+  /// Asked whenever no call is under way. Connections stay open while it says no.
+  void setGate(std::function<bool()> mayClose) { mayClose_ = std::move(mayClose); }
+
   /// Ends it now.
   void cutOff();
 
@@ -30,6 +33,7 @@ class Drain {
   bool started_ = false;
   bool closing_ = false;
   Status outcome_;
+  std::function<bool()> mayClose_;
   std::vector<Rc<Operation>> watchers_;
   Calling<Job, Drain, &Drain::advance> job_{*this};
   Calling<Timer, Drain, &Drain::cutOff> timer_{*this};

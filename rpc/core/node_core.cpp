@@ -1,6 +1,8 @@
 #include <errand/rpc/core/node_core.h>
 
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/threads/group_member.h>
+#include <errand/rpc/threads/thread_hub.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -23,11 +25,14 @@ NodeCore::~NodeCore() = default;
 
 Result<Address> NodeCore::listen(std::string_view text) {
   auto address = engine().listen(text);
-  if (!address) return address;
-  listening_.push_back(*address);
-  if (address->host == "::" || address->host == "0.0.0.0")
-    listening_.back().host = lowerCase(loop_.environment().hostName());
+  if (address) noteListening(*address);
   return address;
+}
+
+void NodeCore::noteListening(Address address) {
+  if (address.host == "::" || address.host == "0.0.0.0")
+    address.host = lowerCase(loop_.environment().hostName());
+  listening_.push_back(std::move(address));
 }
 
 Status NodeCore::checkMayDial(const Address& address) const {
@@ -159,12 +164,17 @@ void NodeCore::shutDown() {
   directory_.stopAll();
   engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
   drain_.cutOff();
-  while (loop_.hasJobs()) loop_.progress();
+  if (groupMember_) groupMember_->stopListening();
+  if (threads_) threads_->close();
+  do {
+    while (loop_.hasJobs()) loop_.progress();
+  } while (threads_ && threads_->endOffloaded());
   loop_.flush();
   finished_ = true;
   // They may hold references, which hold this.
   interceptors_.clear();
   dialFilter_ = nullptr;
+  groupMember_.reset();
   loop_.environment().setService([] { return true; });
   askDriverAgain();
 }

@@ -13,6 +13,10 @@
 
 namespace errand::detail {
 
+class GroupMember;
+class ThreadHub;
+struct Seat;
+
 /// Holds the engine, which must outlive the Scheduler that uses its loop.
 struct EngineHolder {
   Rc<Engine> heldEngine;
@@ -42,6 +46,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
     return isOwn(target) ? directory_.find(target.actor, target.token) : nullptr;
   }
   Result<Address> listen(std::string_view address);
+  void noteListening(Address address);
   void advertise(std::vector<Address> addresses) { advertised_ = std::move(addresses); }
   const std::vector<Address>& advertisedAddresses() const { return advertised_ ? *advertised_ : listening_; }
   void setDialFilter(std::function<bool(std::string_view)> allow) { dialFilter_ = std::move(allow); }
@@ -57,6 +62,14 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   void forget(Channel& channel);
   void forget(Session& session);
   const List<Session>& sessions() const { return sessions_; }
+
+  // These are in threads/.
+  ThreadHub& threads();
+  GroupMember& join(std::span<Seat> seats, size_t index);
+  /// Null unless it is in a group.
+  GroupMember* groupMember() const { return groupMember_.get(); }
+  bool isMember(uint64_t incarnation) const;
+  Result<Session*> sessionToMember(uint64_t incarnation);
 
   /// Calls that this node has made and that have not ended; and calls that it has admitted and not answered.
   void countCalls(int change) {
@@ -116,6 +129,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   std::atomic<bool> stopWanted_{false};
   bool shutDownWanted_ = false;
   std::function<void()> again_;
+  std::unique_ptr<ThreadHub> threads_;
+  std::unique_ptr<GroupMember> groupMember_;
 };
 
 }  // namespace errand::detail

@@ -9,6 +9,8 @@
 
 namespace errand::detail {
 
+inline constexpr std::string_view kMemberTransport = "thread";
+
 /// Calls in both directions on one connection. It lives until that closes, and while its incoming calls run.
 class Session final : public Counted, public Listed<Session>, Connection::Observer {
  public:
@@ -23,7 +25,10 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   const std::optional<Address>& dialledAddress() const { return dialled_; }
   /// No other session of this node has had it.
   uint64_t serial() const { return serial_; }
-  bool isLocal() const { return connection_->dialled() && key_.empty(); }
+  /// Whether its peer is this node, or another of its group.
+  bool isLocal() const {
+    return (connection_->dialled() && key_.empty()) || connection_->transport() == kMemberTransport;
+  }
   ConnectionInfo info() const;
   /// Whether closing it would lose nothing.
   bool unused() const;

@@ -47,6 +47,10 @@ Result<Target> Reference::target() const {
   const auto channel = route_->channel();
   if (!channel) return channel.error();
   Target target = (*channel)->target();
+  if (target.isMembersName()) {
+    return Error(ErrorCode::InvalidArgument,
+                 "a reference by member index works only where it was made; have the actor give its self()");
+  }
   if (route_->node().isOwn(target)) target.addresses = route_->node().advertisedAddresses();
   return target;
 }

@@ -131,6 +131,7 @@ std::string Target::print() const {
 
 std::string Target::key() const {
   if (via != 0) return concat(actor, ".", token, " via ", via);
+  if (isMembersName()) return concat(name, " of ", incarnation);
   return concat(print(), firstUntrusted < addresses.size() ? " untrusted" : "");
 }
 

@@ -25,6 +25,8 @@ struct Target {
   static Result<Target> parse(std::string_view text);
   static Status checkName(std::string_view name);
 
+  /// A name at one member of this node's group. It has no printed form.
+  bool isMembersName() const { return !name.empty() && incarnation != 0; }
   /// Stays readable by every later release.
   std::string print() const;
   /// The same for targets that can share a Channel.

@@ -200,6 +200,7 @@ constexpr Option kOptions[] = {
     {"maxOpenReplies", Number{&Options::maxOpenReplies, 1, kMany}},
     {"maxConnections", Number{&Options::maxConnections, 1, kMany}},
     {"maxHandshakes", Number{&Options::maxHandshakes, 1, kMany}},
+    {"maxPosts", Number{&Options::maxPosts, 1, kMany}},
     {"creditBytes", Number{&Options::creditBytes, 256 * kKiB, 16 * kGiB, true}},
     {"maxKeptBytes", Number{&Options::maxKeptBytes, 0, kTiB, true}},
     {"maxWaitingReceives", Number{&Options::maxWaitingReceives, 1, kMany}},

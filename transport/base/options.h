@@ -73,6 +73,8 @@ struct Options {
   uint64_t maxConnections = 16384;
   /// Accepted connections that have not finished their handshake.
   uint64_t maxHandshakes = 1024;
+  /// Work that other threads have posted to a node, and that it has not yet run.
+  uint64_t maxPosts = 65536;
   /// Bytes of messages that a peer may have sent and this side not yet admitted.
   uint64_t creditBytes = 4ULL << 20;
   /// What a worker keeps of messages that nobody has received yet. Past this they hold their sender's credit.

@@ -40,7 +40,8 @@ struct PeerIdentity {
     None,  ///< There is no TLS.
     Certificate,
     ClusterKey,
-    SameNode,  ///< The node is calling itself.
+    SameNode,   ///< The node is calling itself.
+    SameGroup,  ///< It is another member of this node's NodeGroup.
   };
 
   Proof proof = Proof::None;

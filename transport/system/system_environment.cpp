@@ -54,6 +54,12 @@ class SystemEnvironment final : public Environment {
   Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) override {
     return listenOnSocket(*loop_, poller_, address, std::move(callback));
   }
+  Result<std::unique_ptr<Acceptor>> listenForGroup(const Address& address, SortedCallback callback) override {
+    return sortSockets(*loop_, poller_, address, std::move(callback));
+  }
+  Result<std::unique_ptr<ByteStream>> adopt(Fd socket) override {
+    return makeSocketStream(*loop_, poller_, std::move(socket));
+  }
 
   std::string hostName() override {
     char name[256] = "";

@@ -75,7 +75,7 @@ Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates) {
 
 class SocketAcceptor final : public Acceptor, Watcher, Timer {
  public:
-  SocketAcceptor(Loop& loop, Poller& poller, Fd socket, Environment::StreamCallback callback)
+  SocketAcceptor(Loop& loop, Poller& poller, Fd socket, SocketCallback callback)
       : loop_(loop),
         poller_(poller),
         socket_(std::move(socket)),
@@ -97,7 +97,7 @@ class SocketAcceptor final : public Acceptor, Watcher, Timer {
   void onEvents(uint32_t) override {
     for (int i = 0; i < kAcceptsPerTurn; ++i) {
       if (Fd socket{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-        callback_(makeSocketStream(loop_, poller_, std::move(socket)));
+        callback_(std::move(socket));
       } else if (errno == EAGAIN) {
         return;
       } else if (errno != ECONNABORTED && errno != EINTR) {
@@ -122,13 +122,22 @@ class SocketAcceptor final : public Acceptor, Watcher, Timer {
   const Fd socket_;
   const Address address_;
   const ino_t socketFile_;
-  const Environment::StreamCallback callback_;
+  const SocketCallback callback_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<Acceptor>> listenOnSocket(Loop& loop, Poller& poller, const Address& address,
                                                  Environment::StreamCallback callback) {
+  return acceptSockets(loop, poller, address,
+                       [&loop, &poller, callback = std::move(callback)](Result<Fd> socket) {
+                         if (!socket) return callback(socket.error());
+                         callback(makeSocketStream(loop, poller, *std::move(socket)));
+                       });
+}
+
+Result<std::unique_ptr<Acceptor>> acceptSockets(Loop& loop, Poller& poller, const Address& address,
+                                                SocketCallback callback) {
   const auto candidates = candidatesFor(address);
   if (!candidates) return candidates.error();
   auto socket = listenOnOneOf(*candidates);

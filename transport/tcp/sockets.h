@@ -17,5 +17,12 @@ std::unique_ptr<Dial> dialSocket(Loop& loop, Poller& poller, const Address& addr
 /// Blocks while it resolves a name.
 Result<std::unique_ptr<Acceptor>> listenOnSocket(Loop& loop, Poller& poller, const Address& address,
                                                  Environment::StreamCallback callback);
+/// The same, giving bare sockets.
+using SocketCallback = std::function<void(Result<Fd>)>;
+Result<std::unique_ptr<Acceptor>> acceptSockets(Loop& loop, Poller& poller, const Address& address,
+                                                SocketCallback callback);
+/// See `Environment::listenForGroup`.
+Result<std::unique_ptr<Acceptor>> sortSockets(Loop& loop, Poller& poller, const Address& address,
+                                              Environment::SortedCallback callback);
 
 }  // namespace errand::detail

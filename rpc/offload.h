@@ -1,0 +1,85 @@
+#pragma once
+
+#include <errand/rpc/node.h>
+
+#include <functional>
+
+namespace errand {
+
+/// The host's way to have a function called on one of its own threads.
+using Executor = std::function<void(std::function<void()>)>;
+
+namespace detail {
+
+/// The part of an operation that lends work to another thread. That thread calls only `execute`, and the
+/// operation does not end while it may.
+class Offloaded : public Listed<Offloaded> {
+ public:
+  void start(const Executor& executor);
+  void withdraw(const Error& why, Urgency urgency);
+
+ protected:
+  explicit Offloaded(Operation& operation) : operation_(operation) {}
+  ~Offloaded() = default;
+
+ private:
+  struct Handoff;
+  class Ticket;
+
+  virtual void execute() = 0;
+  /// On the node's thread, since the work may hold handles of the node's.
+  virtual void end(Status status) = 0;
+  void conclude(Status status);
+
+  Operation& operation_;
+  std::shared_ptr<Handoff> handoff_;
+  Status cancellation_;
+};
+
+template <class Work, class T = std::invoke_result_t<Work&>>
+class OffloadedWork : public ValueOperation<T>, public Offloaded {
+ public:
+  OffloadedWork(Scheduler* scheduler, Work work)
+      : ValueOperation<T>(scheduler), Offloaded(static_cast<Operation&>(*this)), work_(std::move(work)) {}
+
+  void cancel(const Error& why, Urgency urgency) override { withdraw(why, urgency); }
+
+ private:
+  void execute() override {
+    if constexpr (std::is_void_v<T>) {
+      (*work_)();
+    } else {
+      value_.emplace((*work_)());
+    }
+  }
+
+  void end(Status status) override {
+    if constexpr (!std::is_void_v<T>) {
+      if (status) this->succeed(std::move(*value_));
+    }
+    this->finish(std::move(status));
+    work_.reset();
+  }
+
+  std::optional<Work> work_;
+  std::optional<std::conditional_t<std::is_void_v<T>, bool, T>> value_;
+};
+
+}  // namespace detail
+
+/// Has `executor` run `work()`, and gives what that returns, or what it throws as an error. If the executor
+/// throws, or drops the function without calling it, the result is an error too.
+///
+/// Work that is cancelled before it starts never does. Work that has started is waited for, so it may use the
+/// caller's memory: the result comes when it ends, and dropping the result or destroying the node blocks
+/// until then. Keep the result in a variable and await that, since g++ 12 miscompiles a capturing lambda
+/// within `co_await`.
+template <class Work>
+Pending<std::invoke_result_t<Work&>> offload(Node& node, const Executor& executor, Work work) {
+  const auto operation =
+      detail::makeOperation<detail::OffloadedWork<Work>>(&detail::schedulerOf(node), std::move(work));
+  operation->start(executor);
+  return Pending<std::invoke_result_t<Work&>>(*operation);
+}
+
+}  // namespace errand

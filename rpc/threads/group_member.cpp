@@ -1,0 +1,92 @@
+#include <errand/rpc/threads/group_member.h>
+
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/threads/thread_hub.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+GroupMember::GroupMember(NodeCore& node, std::span<Seat> seats, size_t index)
+    : node_(node), seats_(seats), index_(index) {
+  seats_[index].facts = node.engine().facts();
+  seats_[index].inlet = node.threads().inlet();
+  // A route is an index counted from 1.
+  node.engine().setRouter([this](uint64_t incarnation) { return indexOf(incarnation).value_or(-1) + 1; });
+}
+
+std::optional<size_t> GroupMember::indexOf(uint64_t incarnation) const {
+  for (size_t i = 0; i < seats_.size(); ++i) {
+    if (seats_[i].facts.incarnation == incarnation) return i;
+  }
+  return std::nullopt;
+}
+
+Result<Address> GroupMember::listen(std::string_view text) {
+  const auto address = Address::parse(text);
+  if (!address) return address.error();
+  auto acceptor = node_.loop().environment().listenForGroup(
+      *address, [this](Fd socket, uint64_t route) { deal(std::move(socket), route); });
+  if (!acceptor) return acceptor.error().withContext(concat("cannot listen on ", printable(trim(text))));
+  acceptor_ = *std::move(acceptor);
+  return acceptor_->address();
+}
+
+// A route that names no member is from before a restart. Any member will tell its dialler that it is stale.
+void GroupMember::deal(Fd socket, uint64_t route) {
+  Seat& seat = seats_[route != 0 && route <= seats_.size() ? route - 1 : dealt_++ % seats_.size()];
+  const uint64_t limit = node_.loop().options().maxHandshakes;
+  if (seat.arriving >= limit) {
+    return node_.loop().log(LogLevel::Warning, concat("dropped a connection: maxHandshakes (", limit,
+                                                      ") are waiting for member ", &seat - seats_.data()));
+  }
+  ++seat.arriving;
+  (void)seat.inlet->deliver([&seat, socket = std::move(socket)](Node& node) mutable {
+    --seat.arriving;
+    NodeCore& core = coreOf(node);
+    if (core.draining() || core.threads().closed()) return;
+    core.engine().accept(core.loop().environment().adopt(std::move(socket)));
+  });
+}
+
+Result<Rc<Connection>> GroupMember::connect(size_t member) {
+  Inlet& theirs = *seats_[member].inlet;
+  auto ports =
+      ThreadPort::makePair(node_.loop().options().shmRingBytes, seats_[index_].inlet->bell(), theirs.bell());
+  if (!ports) return ports.error();
+  const Status sent = theirs.deliver([port = std::move(ports->second), from = index_](Node& node) mutable {
+    // A refusal closes the port, which the dialler sees.
+    if (!coreOf(node).drain().closing()) (void)coreOf(node).groupMember()->open(std::move(port), from, false);
+  });
+  if (!sent) return sent.error();
+  return open(std::move(ports->first), member, true);
+}
+
+Result<Rc<Connection>> GroupMember::open(std::unique_ptr<ThreadPort> port, size_t member, bool dialled) {
+  Agreement agreement;
+  agreement.upgrade = ThreadPort::open(std::move(port), node_.threads().doorway());
+  agreement.peer = seats_[member].facts;
+  agreement.identity.proof = PeerIdentity::Proof::SameGroup;
+  agreement.version = wire::kNewestVersion;
+  agreement.transport = kMemberTransport;
+  return node_.engine().adopt(std::move(agreement), concat("member ", member), dialled);
+}
+
+GroupMember& NodeCore::join(std::span<Seat> seats, size_t index) {
+  return *(groupMember_ = std::make_unique<GroupMember>(*this, seats, index));
+}
+
+bool NodeCore::isMember(uint64_t incarnation) const {
+  return groupMember_ && groupMember_->indexOf(incarnation);
+}
+
+Result<Session*> NodeCore::sessionToMember(uint64_t incarnation) {
+  if (Status status = checkMayConnect(); !status) return status.error();
+  const size_t member = *groupMember_->indexOf(incarnation);
+  std::string key = concat("member ", member);
+  if (const auto found = dialled_.find(key); found != dialled_.end()) return found->second;
+  const auto connection = groupMember_->connect(member);
+  if (!connection) return connection.error();
+  return &addSession(**connection, std::move(key));
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <errand/protocols/connection/connection.h>
+#include <errand/rpc/threads/inlet.h>
+#include <errand/transport/local/thread_link.h>
+
+namespace errand::detail {
+
+class NodeCore;
+
+/// What the members of a group know of one of their number. It is filled in before any of them runs.
+struct Seat {
+  PeerFacts facts;
+  std::shared_ptr<Inlet> inlet;
+  /// Sockets that have been dealt to it and that it has not yet taken.
+  std::atomic<size_t> arriving{0};
+};
+
+/// One node's side of a group: its links to the other members and, for the first, the listener.
+class GroupMember : Immovable {
+ public:
+  /// Takes the seat at `index`. The seats outlive the node.
+  GroupMember(NodeCore& node, std::span<Seat> seats, size_t index);
+
+  NodeCore& node() const { return node_; }
+  size_t index() const { return index_; }
+  std::span<Seat> seats() const { return seats_; }
+  std::optional<size_t> indexOf(uint64_t incarnation) const;
+
+  /// For the whole group.
+  Result<Address> listen(std::string_view address);
+  void stopListening() { acceptor_.reset(); }
+  /// A connection to another member, open at once.
+  Result<Rc<Connection>> connect(size_t member);
+
+ private:
+  void deal(Fd socket, uint64_t route);
+  Result<Rc<Connection>> open(std::unique_ptr<ThreadPort> port, size_t member, bool dialled);
+
+  NodeCore& node_;
+  const std::span<Seat> seats_;
+  const size_t index_;
+  std::unique_ptr<Acceptor> acceptor_;
+  size_t dealt_ = 0;
+};
+
+}  // namespace errand::detail

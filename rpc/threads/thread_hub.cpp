@@ -1,0 +1,68 @@
+#include <errand/rpc/threads/thread_hub.h>
+
+#include <errand/rpc/core/node_core.h>
+
+namespace errand {
+namespace detail {
+namespace {
+
+constexpr int kPostsPerTurn = 128;
+
+}  // namespace
+
+NodeCore& coreOf(Node& node) { return static_cast<NodeCore&>(schedulerOf(node)); }
+
+ThreadHub::ThreadHub(NodeCore& node)
+    : node_(node),
+      doorway_(node.loop()),
+      inlet_(std::make_shared<Inlet>(doorway_.bell(), node.loop().options().maxPosts)) {
+  doorway_.add(*this);
+  if (!node.root().cancellation()) close();
+}
+
+bool ThreadHub::poll() {
+  if (inlet_->empty()) return false;
+  node_.loop().post(*this);
+  return true;
+}
+
+void ThreadHub::run() {
+  const RunningScope scope(&node_, nullptr);
+  for (int i = 0; i < kPostsPerTurn; ++i) {
+    const std::unique_ptr<Posted> work = inlet_->take();
+    if (!work) return;
+    try {
+      work->run(node_.facade());
+    } catch (...) {
+      node_.reportEscapedException();
+    }
+  }
+  // Otherwise the next poll finds the rest, and the network has its turn first.
+  if (closed_) node_.loop().post(*this);
+}
+
+void ThreadHub::close() {
+  closed_ = true;
+  inlet_->close();
+  clientRefs_.clear();
+  poll();
+}
+
+bool ThreadHub::endOffloaded() {
+  const bool any = !offloaded_.empty();
+  while (Offloaded* work = offloaded_.front()) {
+    work->withdraw(node_.root().cancellation().error(), Urgency::Now);
+  }
+  return any;
+}
+
+ThreadHub& NodeCore::threads() {
+  if (!threads_) threads_ = std::make_unique<ThreadHub>(*this);
+  return *threads_;
+}
+
+}  // namespace detail
+
+Poster Node::poster() { return Poster(core_.threads().inlet()); }
+
+}  // namespace errand
