@@ -1,0 +1,7 @@
+errand_add_idl(replicated_kv_idl replicated_kv.capnp)
+
+add_executable(replicated_kv_server server.cpp)
+target_link_libraries(replicated_kv_server PRIVATE replicated_kv_idl)
+
+add_executable(replicated_kv_client client.cpp)
+target_link_libraries(replicated_kv_client PRIVATE replicated_kv_idl)
