@@ -48,7 +48,7 @@ add_subdirectory(protocols)
 add_subdirectory(rpc)
 # Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
 set_target_properties(errand_transport errand_protocols errand_rpc PROPERTIES
-  UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 24)
+  UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 40)
 add_subdirectory(idl)
 
 if(ERRAND_BUILD_TOOLS)

@@ -47,8 +47,8 @@ class AnyCall {
   }
 
  protected:
-  capnp::AnyPointer::Reader anyParams() const;
-  capnp::AnyPointer::Builder anyResults() const;
+  capnp::_::StructReader anyParams() const;
+  capnp::_::StructBuilder anyResults(capnp::_::StructSize size) const;
 
  private:
   detail::IncomingCall& call() const;
@@ -63,9 +63,11 @@ class Call : public AnyCall {
  public:
   using AnyCall::AnyCall;
 
-  typename Params::Reader params() const { return anyParams().template getAs<Params>(); }
+  typename Params::Reader params() const { return typename Params::Reader(anyParams()); }
   /// Throws once the handler has ended, and builders from it must not be used then.
-  typename Results::Builder results() const { return anyResults().template getAs<Results>(); }
+  typename Results::Builder results() const {
+    return typename Results::Builder(anyResults(capnp::_::structSize<Results>()));
+  }
 };
 
 }  // namespace errand

@@ -15,9 +15,9 @@ struct CallInfo {
   Metadata replyMetadata;
 };
 
-/// Sees every call that a node makes or handles, monitors apart. Interceptors run in the order added on the
-/// way in, and in reverse on the way out. Each `after` runs exactly if its `before` succeeded. An error or an
-/// exception from a `before` fails the call, and nothing is sent or handled.
+/// Sees every call that a node makes or starts to handle, monitors apart. Interceptors run in the order added
+/// on the way in, and in reverse on the way out. Each `after` runs exactly if its `before` succeeded. An
+/// error or an exception from a `before` fails the call, and nothing is sent or handled.
 class Interceptor {
  public:
   virtual ~Interceptor() = default;

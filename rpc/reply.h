@@ -7,7 +7,7 @@ namespace errand {
 
 namespace detail {
 // These take the operation of a call.
-capnp::AnyPointer::Reader resultsOf(Operation& call);
+capnp::_::StructReader resultsOf(Operation& call);
 IncomingBulk takeResultBulk(Operation& call, uint32_t slot);
 const Metadata& replyMetadataOf(Operation& call);
 Pending<void> deliveryOf(Operation& call);
@@ -19,7 +19,7 @@ template <class Results>
 class Reply : public Results::Reader {
  public:
   explicit Reply(detail::Rc<detail::Operation> call)
-      : Results::Reader(detail::resultsOf(*call).template getAs<Results>()), call_(std::move(call)) {}
+      : Results::Reader(detail::resultsOf(*call)), call_(std::move(call)) {}
 
   const Metadata& metadata() const { return detail::replyMetadataOf(*call_); }
 

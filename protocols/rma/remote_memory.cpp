@@ -7,7 +7,6 @@
 namespace errand {
 
 using namespace detail;
-using rma::Kind;
 
 namespace {
 
@@ -16,7 +15,7 @@ Future<T> issue(Peer& peer, const rma::Order& order) {
   const auto fail = [&](const Error& error) {
     return failedFuture<T>(peer.core(), rma::describe(order.kind, peer, error));
   };
-  if (order.kind == Kind::Atomic && !isValidAtomic(order.request))
+  if (order.kind == rma::Kind::Atomic && !isValidAtomic(order.request))
     return fail(Error(ErrorCode::InvalidArgument, "the operation is unknown, or its width is not 4 or 8"));
   if (!peer.canSend()) return fail(peer.whyNotSend());
   rma::Initiator& initiator = peer.core().remoteAccess().initiatorFor(peer);
@@ -28,7 +27,7 @@ Future<T> issue(Peer& peer, const rma::Order& order) {
 
 rma::Order orderOf(const rma::Name& region, uint64_t offset, const Atomic& update) {
   const uint64_t mask = update.widthBytes == 4 ? UINT32_MAX : UINT64_MAX;
-  return {Kind::Atomic,
+  return {rma::Kind::Atomic,
           {0, region, offset, update.widthBytes, update.operation, update.operand & mask,
            update.expected & mask}};
 }
@@ -36,11 +35,11 @@ rma::Order orderOf(const rma::Name& region, uint64_t offset, const Atomic& updat
 }  // namespace
 
 Future<> Endpoint::put(const MemoryKey& key, uint64_t offset, const Source& from) const {
-  return issue<void>(Peer::of(*this), {Kind::Put, {0, key.name_, offset, from.size()}, from});
+  return issue<void>(Peer::of(*this), {rma::Kind::Put, {0, key.name_, offset, from.size()}, from});
 }
 
 Future<> Endpoint::get(const MemoryKey& key, uint64_t offset, const Destination& into) const {
-  return issue<void>(Peer::of(*this), {Kind::Get, {0, key.name_, offset, into.size()}, {}, into});
+  return issue<void>(Peer::of(*this), {rma::Kind::Get, {0, key.name_, offset, into.size()}, {}, into});
 }
 
 Future<> Endpoint::atomic(const MemoryKey& key, uint64_t offset, const Atomic& update) const {

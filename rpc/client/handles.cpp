@@ -97,8 +97,8 @@ capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
   });
 }
 
-capnp::AnyPointer::Reader resultsOf(Operation& call) {
-  return static_cast<OutgoingCall&>(call).results().root();
+capnp::_::StructReader resultsOf(Operation& call) {
+  return static_cast<OutgoingCall&>(call).results().rootStruct();
 }
 
 IncomingBulk takeResultBulk(Operation& call, uint32_t slot) {

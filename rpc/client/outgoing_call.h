@@ -21,11 +21,11 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   Reference& reference() const { return *reference_; }
   BuiltMessage& params() { return *params_; }
   void setTimeout(Duration timeout) { timeout_ = timeout; }
-  CallNotes& notes();
+  [[gnu::cold]] CallNotes& notes();
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
   void addLanding(Draft::Selector selector, MutableBytes destination);
   void submit(CallKind kind);
-  void cancel(const Error& why, Urgency urgency) override;
+  [[gnu::cold]] void cancel(const Error& why, Urgency urgency) override;
   ReceivedMessage& results() { return results_; }
   Pending<void> deliveryEvent();
   Rc<Reference> promise(FieldPath path);
@@ -46,7 +46,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   Status checkFor(Session& session) const;
   void launch(Session& session);
   /// Gives the call back to its steward, if it has one, and otherwise fails it.
-  void failAttempt(const Error& error);
+  [[gnu::cold]] void failAttempt(const Error& error);
   void fail(const Error& error) { cancel(error, Urgency::Agreed); }
   Session* sessionAwaitingAnswer() const { return answered_ ? nullptr : session_; }
   wire::CallName name() const { return {header_.channel, header_.call}; }
@@ -66,7 +66,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   };
 
   NodeCore& node() const { return *static_cast<NodeCore*>(scheduler()); }
-  Extras& extras();
+  [[gnu::cold]] Extras& extras();
   Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
   CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
   bool mayBeSentBack() const { return steward_ && channel_ && channel_->isPromised(); }
@@ -83,13 +83,13 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   void onResultsHere();
   void succeed();
   void settle();
-  void returnToSteward();
+  [[gnu::cold]] void returnToSteward();
   void conclude();
-  void tellOthers();
+  [[gnu::cold]] void tellOthers();
   Rc<Reference> resolutionOf(const FieldPath& path);
   Delivery attemptDelivery() const;
-  Error describe(const Error& cause) const;
-  void announceDelivery(const Status& status);
+  [[gnu::cold]] Error describe(const Error& cause) const;
+  [[gnu::cold]] void announceDelivery(const Status& status);
 
   void run() override { fail(timedOut()); }
   void onAdmitted() override;

@@ -44,6 +44,7 @@ std::string Node::listen(std::string_view address) {
 }
 
 void Node::advertise(const std::vector<std::string>& addresses) {
+  if (addresses.size() > Target::kMaxAddresses) raiseMisuse("a reference can carry 16 addresses at most");
   std::vector<Address> parsed;
   parsed.reserve(addresses.size());
   for (const std::string& address : addresses) parsed.push_back(Address::parsePeer(address).value());

@@ -30,6 +30,13 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   capnp::AnyPointer::Builder root() { return root_; }
 
+  /// Makes it on first use.
+  capnp::_::StructBuilder rootStruct(capnp::_::StructSize size) {
+    auto pointer = capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(root());
+    return ByteReader({first_.get(), kWordBytes}).read<uint64_t>() == 0 ? pointer.initStruct(size)
+                                                                        : pointer.getStruct(size, nullptr);
+  }
+
   /// Returns the value of the field that names it.
   const uint64_t& attach(Attachment attachment);
   bool borrowsMemory() const { return large_ && large_->borrows; }

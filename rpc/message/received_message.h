@@ -38,6 +38,7 @@ class ReceivedMessage : Immovable {
 
   /// Validation is lazy, so this and every getter can throw.
   capnp::AnyPointer::Reader root() { return small_ ? small_->root() : largeRoot(); }
+  capnp::_::StructReader rootStruct() { return small_ ? small_->rootStruct() : structAt(largeRoot()); }
   /// Moves a bulk field out. Throws if the message has no such slot.
   IncomingBulk takeBulk(Scheduler& scheduler, uint32_t slot);
   /// Null if it has been taken, or if there is no such slot.

@@ -31,6 +31,12 @@ SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
   fresh_.mark(reader_);
 }
 
+void SmallReader::checkRoot() {
+  rootStruct_ = structAt(root_);
+  checkedPointer_ = ByteReader(segment_).read<uint64_t>();
+  farRoot_ = (checkedPointer_ & 3) != 0;
+}
+
 void SmallReader::recycle() {
   if (!pool_.hasRoom()) [[unlikely]]
     return delete this;

@@ -9,6 +9,11 @@
 
 namespace errand::detail {
 
+/// The struct that `root` points to. Throws if it is malformed.
+inline capnp::_::StructReader structAt(capnp::AnyPointer::Reader root) {
+  return capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalReader(kj::mv(root)).getStruct(nullptr);
+}
+
 /// Reads segments that stay where they are.
 class SegmentReader final : public capnp::MessageReader {
  public:
@@ -41,11 +46,18 @@ class SmallReader final : Immovable {
   }
 
   const capnp::AnyPointer::Reader& root() const { return root_; }
+  /// Checking the root depends only on its pointer and on the size, so a check that passed is remembered.
+  const capnp::_::StructReader& rootStruct() {
+    if (ByteReader(segment_).read<uint64_t>() != checkedPointer_ || farRoot_) [[unlikely]]
+      checkRoot();
+    return rootStruct_;
+  }
 
   SmallReader* nextSpare = nullptr;
 
  private:
   SmallReader(Pool& pool, size_t sizeBytes);
+  void checkRoot();
   void recycle();
 
   Pool& pool_;
@@ -53,6 +65,9 @@ class SmallReader final : Immovable {
   const Bytes segment_;
   SegmentReader reader_;
   capnp::AnyPointer::Reader root_;
+  uint64_t checkedPointer_ = 0;
+  bool farRoot_ = false;  // Then it depends on more than itself.
+  capnp::_::StructReader rootStruct_;
   Rewind<SegmentReader> fresh_;  // With the whole traversal limit left.
 };
 

@@ -48,7 +48,7 @@ Result<ByteVector> encodeReferences(const ReferenceTable& table) {
     appendField(encoded, reference->isOwnedHere() ? wire::kOwnedReference : wire::kPlainReference,
                 textBytes(target->print()));
   }
-  encoded.resize(roundUp(encoded.size(), 8));
+  while (encoded.size() % 8 != 0) encoded.push_back({});
   return encoded;
 }
 

@@ -12,7 +12,6 @@ namespace {
 constexpr std::string_view kScheme = "errand:v";
 constexpr std::string_view kNamed = "errand:v1:name:";
 constexpr std::string_view kIdentity = "errand:v1:id:";
-constexpr size_t kMaxAddresses = 16;
 
 bool isAlphanumericOr(char c, std::string_view others) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
@@ -84,7 +83,7 @@ Result<Target> parsePrinted(std::string_view text) {
   }
   while (!rest.empty()) {
     const auto plain = unescape(takeUpTo(rest, ','));
-    if (!plain || target.addresses.size() == kMaxAddresses)
+    if (!plain || target.addresses.size() == Target::kMaxAddresses)
       return bad(text, "at most 16 addresses, with %XX escapes");
     auto address = Address::parsePeer(*plain);
     if (!address) return address.error();

@@ -132,8 +132,14 @@ Status IncomingCall::sealResults() {
   return {};
 }
 
-void IncomingCall::encodeLongHeader(Bytes metadata) {
-  HeaderFields fields{.metadata = metadata};
+void IncomingCall::checkReplyMetadata() {
+  if (const auto encoded = encodeMetadata(notes_->info.replyMetadata); !encoded)
+    failure_ = encoded.error().withContext("its reply");
+}
+
+void IncomingCall::encodeLongHeader() {
+  const auto metadata = notes_ ? encodeMetadata(notes_->info.replyMetadata) : ByteVector();
+  HeaderFields fields{.metadata = metadata ? Bytes(*metadata) : Bytes()};
   if (failure_) {
     if (!payload.isContiguous()) fields.shape = results_->shape();
   } else {
@@ -154,20 +160,16 @@ void IncomingCall::encodeLongHeader(Bytes metadata) {
 }
 
 void IncomingCall::answer() {
-  ByteVector metadata;
-  if (notes_) [[unlikely]] {
-    auto encoded = encodeMetadata(notes_->info.replyMetadata);
-    if (!encoded && failure_) failure_ = encoded.error().withContext("its reply");
-    if (encoded) metadata = *std::move(encoded);
-  }
+  if (notes_ && failure_) [[unlikely]]
+    checkReplyMetadata();
   if (failure_ && results_ && !is(wire::kOneWay)) [[likely]] {
     if (Status status = sealResults(); !status) [[unlikely]]
       failure_ = status.error().withContext("its results");
   }
   handler = wire::kReply;
   header = bytesOf(reply_);
-  if (!failure_ || !payload.isContiguous() || !metadata.empty()) [[unlikely]]
-    encodeLongHeader(metadata);
+  if (!failure_ || !payload.isContiguous() || notes_) [[unlikely]]
+    encodeLongHeader();
   Outbox& outbox = session_->connection().outbox();
   const bool sent = !openReply_ && attachments.empty() && payload.isContiguous() &&
                     outbox.trySend(wire::kReply, header, payload.bytes());

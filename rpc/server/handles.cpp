@@ -37,8 +37,10 @@ Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetad
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
 const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
-capnp::AnyPointer::Reader AnyCall::anyParams() const { return call().params().root(); }
-capnp::AnyPointer::Builder AnyCall::anyResults() const { return call().results().root(); }
+capnp::_::StructReader AnyCall::anyParams() const { return call().params().rootStruct(); }
+capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
+  return call().results().rootStruct(size);
+}
 IncomingBulk AnyCall::takeBulk(uint32_t slot) const {
   return call().params().takeBulk(call().scheduler(), slot);
 }

@@ -40,7 +40,7 @@ class IncomingCall final : public Counted,
   // From the handler.
   ReceivedMessage& params() { return params_; }
   BuiltMessage& results();
-  CallNotes& notes();
+  [[gnu::cold]] CallNotes& notes();
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
   Duration remaining() override;
@@ -59,13 +59,14 @@ class IncomingCall final : public Counted,
   Bytes chain() const override { return chain_.bytes(); }
   bool holdsActor() const override { return cell_->isHeldBy(*this); }
   void onTaskEnded() override;
-  void onException();
+  [[gnu::cold]] void onException();
   void end();
   void answer();
   Status sealResults();
-  void encodeLongHeader(Bytes metadata);
-  bool intercept();
-  void keepPromise(Binding& binding);
+  [[gnu::cold]] void checkReplyMetadata();
+  [[gnu::cold]] void encodeLongHeader();
+  [[gnu::cold]] bool intercept();
+  [[gnu::cold]] void keepPromise(Binding& binding);
   void leaveWindow();
 
   void run() override;

@@ -104,10 +104,12 @@ class ByteWriter {
 
 using ByteVector = std::vector<std::byte>;
 
-inline void append(ByteVector& to, Bytes bytes) {
+// Out of line, since it is never on a hot path and g++ 12 warns falsely about vectors that it inlines.
+[[gnu::noinline]] inline void append(ByteVector& to, Bytes bytes) {
+  if (bytes.empty()) return;
   const size_t at = to.size();
   to.resize(at + bytes.size());
-  if (!bytes.empty()) std::memcpy(to.data() + at, bytes.data(), bytes.size());
+  std::memcpy(to.data() + at, bytes.data(), bytes.size());
 }
 
 /// A list of optional, typed fields. Readers skip the types that they do not know, so formats can grow.

@@ -45,7 +45,7 @@ class Result;
 /// An immutable description of a failure. Cheap to copy.
 class Error {
  public:
-  Error(ErrorCode code, std::string message, Delivery delivery = Delivery::NotDelivered);
+  [[gnu::cold]] Error(ErrorCode code, std::string message, Delivery delivery = Delivery::NotDelivered);
   Error(const Error& other) : facts_(other.facts_) {
     if (facts_ != nullptr) [[unlikely]]
       facts_->owners.fetch_add(1, std::memory_order_relaxed);
@@ -77,7 +77,7 @@ class Error {
   Error withDelivery(Delivery delivery) const;
   Error withSize(uint64_t sizeBytes) const;
   /// The same error, reading "`context`: message".
-  Error withContext(std::string_view context) const;
+  [[gnu::cold]] Error withContext(std::string_view context) const;
 
  private:
   template <class T>
@@ -93,8 +93,8 @@ class Error {
   };
   Error() = default;
   explicit Error(const Facts* facts) : facts_(facts) {}
-  Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes);
-  static void release(const Facts* facts);
+  [[gnu::cold]] Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes);
+  [[gnu::cold]] static void release(const Facts* facts);
 
   // One word, and no more than a test to destroy, since every operation that succeeds returns an empty one.
   const Facts* facts_ = nullptr;

@@ -15,7 +15,7 @@ inline void appendText(std::string& to, std::string_view text) { to += text; }
 void appendText(std::string& to, std::integral auto number) { to += std::to_string(number); }
 
 template <class... Parts>
-std::string concat(const Parts&... parts) {
+[[gnu::cold, gnu::noinline]] std::string concat(const Parts&... parts) {
   std::string text;
   (appendText(text, parts), ...);
   return text;
