@@ -38,11 +38,19 @@ target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_IN
 target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_CARES)
 
 if(ERRAND_RDMA)
-  pkg_check_modules(ERRAND_VERBS IMPORTED_TARGET libibverbs>=1.11)
+  pkg_check_modules(ERRAND_VERBS IMPORTED_TARGET libibverbs>=1.11 libmlx5)
   if(NOT ERRAND_VERBS_FOUND)
-    message(FATAL_ERROR "RDMA needs libibverbs from rdma-core 32 or later: install it, or pass -DERRAND_RDMA=OFF")
+    message(FATAL_ERROR "RDMA needs libibverbs and libmlx5 from rdma-core 32 or later: install them, or pass -DERRAND_RDMA=OFF")
   endif()
   target_sources(errand_transport PRIVATE
+    mlx5/completion_queue.cpp
+    mlx5/dc_initiator.cpp
+    mlx5/dc_path.cpp
+    mlx5/dc_sender.cpp
+    mlx5/direct_path.cpp
+    mlx5/rc_path.cpp
+    mlx5/receive_queue.cpp
+    mlx5/send_queue.cpp
     rdma/hub.cpp
     rdma/lane.cpp
     rdma/memory_domain.cpp

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace errand::detail {
 
@@ -15,8 +16,10 @@ struct LinkRequest {
   /// The two ends of the stream that carries the handshake.
   Address local;
   Address peer;
-  /// Connections that this worker has already.
+  /// Connections that this worker or the peer has already, whichever is more.
   size_t peers;
+  /// Those that the peer has enabled.
+  std::vector<std::string> peerTransports{};
 };
 
 /// One for each kind of link in a worker. It owns what its links share, and outlives them.

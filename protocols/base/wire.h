@@ -75,6 +75,7 @@ enum Field : uint16_t {
   kReason = 14,
   kProof = 15,
   kRoute = 16,  ///< In a Reject: dial again, and start with a RoutingSlip that has this route.
+  kConnections = 17,
 };
 
 /// Starts a Message. The header follows, padded to 8 bytes.

@@ -227,6 +227,7 @@ void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t want
   append(frame, bytesOf(wire::Greeting{wire::kMagic, oldest, newest, 0}));
   PeerFacts facts = engine_.facts();
   facts.wantedIncarnation = wantedIncarnation;
+  facts.connections = engine_.connectionCount() - 1;
   facts.encode(frame);
   send(*agreement_.stream, kind, frame);
 }
@@ -326,7 +327,8 @@ void Handshake::onAnswer(const Fields& answer) {
 Status Handshake::createCandidate(const std::string& name) {
   Transport* transport = engine_.transports().find(name);
   if (transport == nullptr) return Error(ErrorCode::Unimplemented, "the peer does not have it enabled");
-  request_.peers = engine_.connectionCount() - 1;
+  request_.peers = std::max<size_t>(engine_.connectionCount() - 1, agreement_.peer.connections);
+  request_.peerTransports = agreement_.peer.transports;
   auto link = transport->createLink(request_);
   if (!link) return link.error();
   agreement_.transport = name;

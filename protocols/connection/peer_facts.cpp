@@ -17,6 +17,7 @@ constexpr Number kNumbers[] = {
     {wire::kFeatures, &PeerFacts::features, 0, UINT64_MAX},
     {wire::kIncarnation, &PeerFacts::incarnation, 1, UINT64_MAX},
     {wire::kWantedIncarnation, &PeerFacts::wantedIncarnation, 0, UINT64_MAX},
+    {wire::kConnections, &PeerFacts::connections, 0},
     {wire::kCreditBytes, &PeerFacts::creditBytes, 256 << 10, 16ULL << 30},
     {wire::kMaxMessageBytes, &PeerFacts::maxMessageBytes, 1},
     {wire::kMaxBulkBytes, &PeerFacts::maxBulkBytes, 1},

@@ -18,6 +18,8 @@ struct PeerFacts {
   /// From a dialler that will take no other node; otherwise 0.
   uint64_t wantedIncarnation = 0;
   std::vector<std::string> transports;
+  /// How many it has besides this one.
+  uint64_t connections = 0;
 
   // The limits of its Options that a sender must keep to.
   uint64_t creditBytes = 0;

@@ -1,6 +1,7 @@
 #include <errand/protocols/rma/service.h>
 
 #include <errand/protocols/rma/region.h>
+#include <errand/transport/base/text.h>
 
 namespace errand::detail::rma {
 namespace {

@@ -7,7 +7,7 @@ namespace {
 constexpr ExposeOptions kEverything = {.read = true, .write = true, .atomics = true, .nativeAtomics = true};
 constexpr Atomic kIncrement = {Atomic::Add, 1};
 
-bool linkIsNative() { return transportUnderTest() == "verbs" || transportUnderTest() == "mlx5"; }
+bool linkIsNative() { return transportUnderTest() == "verbs" || transportUnderTest().starts_with("mlx5"); }
 
 template <class T>
 MutableBytes bytesIn(T& value) {

@@ -30,14 +30,19 @@ class Arbiter {
     if (!contender.linked()) waiting_.pushBack(contender);
   }
 
+  /// Puts the contender first, wherever it was waiting, for work that had its turn and must be done again.
+  void enterAtHead(Contender& contender) {
+    contender.unlink();
+    waiting_.pushFront(contender);
+  }
+
   /// Gives turns until nobody waits, and then returns true, or until one is blocked.
   bool dispatch() {
     while (Contender* contender = waiting_.popFront()) {
       const Contender::Turn turn = contender->takeTurn();
       if (turn == Contender::Turn::Again) enter(*contender);
       if (turn != Contender::Turn::Blocked) continue;
-      contender->unlink();
-      waiting_.pushFront(*contender);
+      enterAtHead(*contender);
       return false;
     }
     return true;

@@ -38,6 +38,14 @@ struct Counters {
   uint64_t rdmaRegistrations = 0;  ///< Times that memory was pinned.
   uint64_t rdmaPinFailures = 0;    ///< Transfers that were copied because it could not be.
 
+  /// The mlx5 transports.
+  uint64_t mlx5BlueFlamePosts = 0;    ///< Doorbells that carried their work request.
+  uint64_t mlx5ScatteredPackets = 0;  ///< Received inside their completion entry.
+  uint64_t mlx5InitiatorWaits = 0;    ///< Times that a peer had work and no DC initiator was free.
+  uint64_t mlx5InitiatorResets = 0;
+  uint64_t mlx5Resends = 0;     ///< Work requests that were posted again after a reset.
+  uint64_t mlx5Duplicates = 0;  ///< Packets that were received again, and dropped.
+
   /// System calls made to move frames or to wait for them.
   uint64_t streamReads = 0;
   uint64_t streamWrites = 0;

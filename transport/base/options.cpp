@@ -147,7 +147,9 @@ struct Credential {
 
 struct Option {
   std::string_view name;
-  std::variant<Number, Time, Switch, Choice<Waiting>, TransportList, DeviceList, Credential> kind;
+  std::variant<Number, Time, Switch, Choice<Waiting>, Choice<Mlx5Doorbell>, Choice<Mlx5Scatter>,
+               Choice<Mlx5ReceiveQueue>, Choice<Mlx5DcPolicy>, TransportList, DeviceList, Credential>
+      kind;
 
   Status check(const Options& options) const {
     return std::visit([&](const auto& k) { return k.check(options); }, kind);
@@ -216,6 +218,15 @@ constexpr Option kOptions[] = {
     {"rdmaReceiveBuffers", Number{&Options::rdmaReceiveBuffers, 32, kMiB}},
     {"rdmaServiceLevel", Number{&Options::rdmaServiceLevel, 0, 15}},
     {"rdmaTrafficClass", Number{&Options::rdmaTrafficClass, 0, 255}},
+    {"mlx5Doorbell", Choice<Mlx5Doorbell>{&Options::mlx5Doorbell, "blueflame, plain"}},
+    {"mlx5Scatter", Choice<Mlx5Scatter>{&Options::mlx5Scatter, "off, 32, 64"}},
+    {"mlx5ReceiveQueue", Choice<Mlx5ReceiveQueue>{&Options::mlx5ReceiveQueue, "list, cyclic"}},
+    {"mlx5SendBlocks", Number{&Options::mlx5SendBlocks, 4, 8192}},
+    {"mlx5SolicitedWakeUps", Switch{&Options::mlx5SolicitedWakeUps}},
+    {"mlx5DcPeers", Number{&Options::mlx5DcPeers, 0, kMany}},
+    {"mlx5DcInitiators", Number{&Options::mlx5DcInitiators, 1, 256}},
+    {"mlx5DcPolicy", Choice<Mlx5DcPolicy>{&Options::mlx5DcPolicy, "dcs, dcs-quota, random"}},
+    {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
     {"traceFrames", Switch{&Options::traceFrames}},
     {"tlsCertificate", Credential{&Credentials::certificate}},
     {"tlsCertificateFile", Credential{&Credentials::certificateFile}},

@@ -21,6 +21,28 @@ enum class Waiting : uint8_t {
 
 enum class LogLevel : uint8_t { Debug, Info, Warning };
 
+/// How an mlx5 device is told of work.
+enum class Mlx5Doorbell : uint8_t {
+  BlueFlame,  ///< A lone work request is written to the device, where it has a register for that.
+  Plain,      ///< The device always fetches it.
+};
+
+/// The packets that an mlx5 device puts in their completion entry instead of a buffer, by size in bytes.
+enum class Mlx5Scatter : uint8_t { Off, UpTo32, UpTo64 };
+
+/// The order in which the entries of an mlx5 device's shared receive queue are reused.
+enum class Mlx5ReceiveQueue : uint8_t {
+  List,    ///< As they come free.
+  Cyclic,  ///< As a ring, which is less work, but waits for an entry that a stalled sender holds.
+};
+
+/// How peers get DC initiators.
+enum class Mlx5DcPolicy : uint8_t {
+  Dcs,       ///< A peer borrows one until all its work there has ended.
+  DcsQuota,  ///< The same, but while others wait it stops adding work after `mlx5DcQuota` requests.
+  Random,    ///< A peer shares one, chosen at random, for good.
+};
+
 /// Every setting and limit. Each, the hooks apart, can be overridden by an environment variable:
 /// `callTimeout` by ERRAND_CALL_TIMEOUT, and so on. Later releases add fields, so set them by name.
 struct Options {
@@ -108,6 +130,21 @@ struct Options {
   /// The InfiniBand service level, and the traffic class (on RoCE v2, the DSCP times 4).
   uint64_t rdmaServiceLevel = 0;
   uint64_t rdmaTrafficClass = 0;
+
+  Mlx5Doorbell mlx5Doorbell = Mlx5Doorbell::BlueFlame;
+  Mlx5Scatter mlx5Scatter = Mlx5Scatter::UpTo64;
+  Mlx5ReceiveQueue mlx5ReceiveQueue = Mlx5ReceiveQueue::List;
+  /// The 64-byte blocks of work requests that one mlx5 send queue may have outstanding. A request is 1 to 4.
+  uint64_t mlx5SendBlocks = 256;
+  /// A sleeping node is woken by the last packet that a peer posts at a time, instead of the first.
+  bool mlx5SolicitedWakeUps = false;
+  /// A new connection takes mlx5-dc before mlx5-rc if either side has this many already. The dialler's
+  /// counts.
+  uint64_t mlx5DcPeers = 64;
+  /// DC initiators on each port.
+  uint64_t mlx5DcInitiators = 16;
+  Mlx5DcPolicy mlx5DcPolicy = Mlx5DcPolicy::DcsQuota;
+  uint64_t mlx5DcQuota = 32;
 
   /// Any of these turns TLS on. As options they are `tlsKeyFile` (ERRAND_TLS_KEY_FILE) and so on.
   Credentials tls{};

@@ -5,7 +5,7 @@
 namespace errand::detail {
 
 /// Every transport, in the order that "auto" prefers them.
-inline constexpr std::string_view kTransportNames = "shm, verbs, tcp";
+inline constexpr std::string_view kTransportNames = "shm, mlx5-dc, mlx5-rc, verbs, tcp";
 /// The transport that stays on the stream that was dialled, whether that is TCP or a Unix socket.
 inline constexpr std::string_view kStreamTransportName = "tcp";
 

@@ -8,6 +8,7 @@ namespace errand::detail {
 
 class Hub;
 class Lane;
+struct LinkRequest;
 
 /// One buffer of a pool.
 struct Slot {
@@ -94,6 +95,8 @@ struct DataPathKind {
   /// Why the device will not do, if it will not.
   Status (*check)(const Device& device);
   Result<std::unique_ptr<DataPath>> (*create)(Hub& hub);
+  /// Why this link is better left to another transport, if it is. May be null.
+  Status (*checkRequest)(const Options& options, const LinkRequest& request) = nullptr;
 };
 
 }  // namespace errand::detail

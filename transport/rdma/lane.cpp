@@ -2,6 +2,8 @@
 
 #include <errand/transport/rdma/hub.h>
 
+#include <algorithm>
+
 namespace errand::detail {
 namespace {
 
@@ -68,7 +70,7 @@ void Lane::post() {
     unsignalled_ = 0;
   }
   const uint64_t end = pipe_->post(posted_, pushed_);
-  hub_.onPosted(end - posted_);
+  if (end != posted_) hub_.onPosted(end - posted_);
   for (; posted_ < end; ++posted_) {
     if (Entry& entry = at(posted_); entry.work.inlined) giveBack(std::exchange(entry.slot, nullptr));
   }
@@ -91,6 +93,17 @@ void Lane::retireOne() {
   borrowedBytes_ -= borrowedBy(entry);
   entry.region.reset();
   if (entry.slot != nullptr) giveBack(entry.slot);
+}
+
+void Lane::onOutcomeLost(uint64_t number) {
+  at(number).copyTo = nullptr;
+  lostOutcomes_.push_back(number);
+}
+
+bool Lane::takeLostOutcome(uint64_t end) {
+  const bool lost = std::ranges::count(lostOutcomes_, end - 1) > 0;
+  std::erase_if(lostOutcomes_, [&](uint64_t number) { return number < end; });
+  return lost;
 }
 
 void Lane::onQuiesced() {

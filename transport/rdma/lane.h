@@ -73,6 +73,9 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   /// Stops the pipe for good, and waits until the device has let go of the callers' memory.
   void halt();
 
+  /// Whether the outcome of the last work before `end` was lost. It forgets all such before `end`.
+  bool takeLostOutcome(uint64_t end);
+
   const Status& status() const { return status_; }
   /// The device has said that it will take no more receive buffers for this lane.
   bool quiesced() const { return quiesced_; }
@@ -81,6 +84,8 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   const Work& work(uint64_t number) const { return ring_[number % kDepth].work; }
   /// That work has ended, with all before it. If it failed, `fail` comes first.
   void onCompleted(uint64_t number);
+  /// That work may or may not have taken effect, though the lane is whole. It is still to be completed.
+  void onOutcomeLost(uint64_t number);
   void onQuiesced();
   /// The first error counts.
   void fail(const Error& error);
@@ -98,6 +103,7 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   ReceiveWindow window_;
   std::unique_ptr<Pipe> pipe_;
   Status status_;
+  std::vector<uint64_t> lostOutcomes_;
   uint64_t pushed_ = 0;
   uint64_t posted_ = 0;
   uint64_t retired_ = 0;

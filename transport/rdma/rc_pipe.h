@@ -21,6 +21,8 @@ class RcPipe : public Pipe {
   ibv_qp_init_attr_ex wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const;
   /// Creates it with `create`, asking for less inline data for as long as that is refused.
   Status open(ibv_qp_init_attr_ex attributes, const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create);
+  /// For a subclass that has more to do once the queue pair has gone.
+  void destroy() { pair_.reset(); }
 
   Hub& hub_;
   Lane& lane_;

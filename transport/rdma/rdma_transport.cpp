@@ -24,6 +24,9 @@ class RdmaTransport final : public Transport {
   }
 
   Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) override {
+    if (kind_.checkRequest != nullptr) {
+      if (Status status = kind_.checkRequest(loop_.options(), request); !status) return status.error();
+    }
     const auto found = routes(request.local);
     if (!found) return found.error();
     const Route& route = found->front();
@@ -46,7 +49,8 @@ class RdmaTransport final : public Transport {
     if (!found) return found;
     Status unsuitable;
     std::erase_if(*found, [&](const Route& route) {
-      const Status status = kind_.check(*route.device);
+      const Status status = route.device->suitable ? Status() : kind_.check(*route.device);
+      route.device->suitable = status.ok();
       if (!status) unsuitable = status.error().withContext(route.device->name);
       return !status;
     });

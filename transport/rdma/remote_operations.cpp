@@ -120,10 +120,15 @@ void RemoteOperations::count(Work::Kind kind, size_t sizeBytes, bool copied) {
   }
 }
 
-bool RemoteOperations::finishOne(const Lane& lane) {
+bool RemoteOperations::finishOne(Lane& lane) {
   if (finishing_.empty() || finishing_.front().end > lane.retired()) return false;
-  const Finishing finished = std::move(finishing_.front());
+  Finishing finished = std::move(finishing_.front());
   finishing_.pop_front();
+  if (lane.takeLostOutcome(finished.end)) [[unlikely]] {
+    finished.status =
+        Error(ErrorCode::Failed, "its send queue was reset, so it may or may not have taken effect",
+              Delivery::Unknown);
+  }
   finished.completion->onComplete(finished.status);
   return true;
 }

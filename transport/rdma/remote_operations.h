@@ -33,7 +33,7 @@ class RemoteOperations : Immovable {
     finishing_.push_back({&completion, lane.pushed()});
   }
   /// Tells the oldest operation of its end, if that has come.
-  bool finishOne(const Lane& lane);
+  bool finishOne(Lane& lane);
   /// Forgets the operations of one completion, or with null all.
   void forget(const Completion* completion);
 

@@ -16,6 +16,8 @@ struct Device {
   ibv_device_attr attributes{};
   /// It has reported a fatal error, and must be opened afresh.
   bool broken = false;
+  /// It has passed the check of the transport that opened it.
+  bool suitable = false;
 };
 
 enum class Fabric : uint8_t { InfiniBand, RoceV1, RoceV2 };

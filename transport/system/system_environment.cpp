@@ -1,5 +1,6 @@
 #include <errand/transport/environment.h>
 #include <errand/transport/loop.h>
+#include <errand/transport/mlx5/mlx5_paths.h>
 #include <errand/transport/rdma/rdma_transport.h>
 #include <errand/transport/shm/shm_transport.h>
 #include <errand/transport/system/resolver.h>
@@ -22,7 +23,9 @@ class SystemEnvironment final : public Environment {
     transports.push_back(makeShmTransport(loop, poller_));
 #ifdef ERRAND_RDMA
     const auto budget = std::make_shared<PinBudget>(loop.options());
-    transports.push_back(makeRdmaTransport(loop, poller_, budget, verbsDataPath()));
+    for (const DataPathKind* kind : {&mlx5DcDataPath(), &mlx5RcDataPath(), &verbsDataPath()}) {
+      transports.push_back(makeRdmaTransport(loop, poller_, budget, *kind));
+    }
 #endif
     return transports;
   }

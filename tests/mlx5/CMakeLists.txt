@@ -1,0 +1,33 @@
+# The mlx5 transports (docs/mlx5.md). Their own tests join the conformance program, and need the NIC model.
+target_sources(errand_conformance PRIVATE dc_test.cpp direct_test.cpp queues_test.cpp star.cpp)
+target_link_libraries(errand_conformance PRIVATE ibverbs mlx5)
+
+set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
+set(rc ERRAND_TRANSPORTS=mlx5-rc,tcp NIC_MODEL_DOORBELL=register)
+set(dc ERRAND_TRANSPORTS=mlx5-dc,tcp NIC_MODEL_DOORBELL=register)
+# The model has a thread of its own, and without descriptors libibverbs reports no device instead of the cause.
+set(not_on_model --run_test=!guest/no_thread_* --run_test=!guest/a_shortage_of_descriptors_*)
+
+errand_add_conformance(mlx5_rc ${on_model} ENV ${rc}
+  SUITES only_rdma only_nic only_mlx5 only_mlx5_queues only_mlx5_choice ARGS ${not_on_model})
+# On DC a failed queue pair is reset without failing a peer, and every post asks for a completion.
+errand_add_conformance(mlx5_dc ${on_model} ENV ${dc}
+  SUITES only_rdma only_nic only_mlx5 only_mlx5_dc
+  ARGS ${not_on_model}
+       --run_test=!only_nic/faults/a_queue_pair_error_* --run_test=!only_nic/link_faults/small_sends_*)
+
+if(ERRAND_BUILD_TOOLS)
+  foreach(kind rc dc)
+    errand_add_nic_test(kv_mlx5_${kind} SETTINGS DOORBELL=register
+      COMMAND ${PROJECT_SOURCE_DIR}/tests/rdma/kv $<TARGET_FILE_DIR:errand_conformance> mlx5-${kind})
+  endforeach()
+endif()
+
+# Valgrind cannot run a sanitized program, and the count holds only for an optimised one.
+if(NOT ERRAND_SANITIZE)
+  add_executable(mlx5_instructions instructions.cpp)
+  target_compile_options(mlx5_instructions PRIVATE -O2)
+  target_link_libraries(mlx5_instructions PRIVATE errand_transport ibverbs mlx5)
+  errand_add_nic_test(mlx5_instructions
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/instructions $<TARGET_FILE:mlx5_instructions>)
+endif()

@@ -1,0 +1,171 @@
+#include <errand/transport/mlx5/dc_initiator.h>
+
+#include <errand/transport/environment.h>
+#include <errand/transport/rdma/rc_pipe.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace errand::detail::mlx5 {
+namespace {
+
+constexpr uint8_t kRetries = 7;
+// Duplicates and packets for closed links take buffers that no credit covers, so "receiver not ready" is no
+// fault here. `peerTimeout` bounds the wait.
+constexpr uint8_t kEndlessNotReadyRetries = 7;
+constexpr int kMaxReadDepth = 16;
+
+Status modify(ibv_qp* pair, ibv_qp_state state, ibv_qp_attr attributes, int mask) {
+  attributes.qp_state = state;
+  const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask);
+  return error == 0 ? Status() : systemError("setting up a DC initiator", error);
+}
+
+}  // namespace
+
+Owned<ibv_qp> Initiator::createPair(ibv_pd* domain, ibv_cq* completions, uint32_t blocks) {
+  ibv_qp_init_attr_ex attributes{};
+  attributes.send_cq = attributes.recv_cq = completions;
+  attributes.cap = SendQueue::capacityFor(blocks);
+  attributes.qp_type = IBV_QPT_DRIVER;
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  attributes.pd = domain;
+  mlx5dv_qp_init_attr direct{};
+  direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC | MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
+  direct.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
+  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
+  return Owned<ibv_qp>(mlx5dv_create_qp(domain->context, &attributes, &direct));
+}
+
+Status Initiator::open() {
+  const uint32_t blocks = path_.options().mlx5SendBlocks;
+  pair_ = createPair(path_.hub().memory().get(), path_.sendCompletions().get(), blocks);
+  if (!pair_) return pinningError("creating a queue pair as a DC initiator", errno);
+  if (Status status = queue_.open(pair_.get(), blocks, path_.doorbells()); !status) return status;
+  senders_.resize(queue_.slots());
+  return connect();
+}
+
+Status Initiator::connect() {
+  const Route& route = pool_.route();
+  const auto path = route.pathTo(route.address, path_.options());
+  if (!path) return path.error();
+  ibv_qp_attr attributes{};
+  attributes.port_num = route.port;
+  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
+  attributes.ah_attr = *path;
+  attributes.timeout = ackTimeoutFor(path_.options());
+  attributes.retry_cnt = kRetries;
+  attributes.rnr_retry = kEndlessNotReadyRetries;
+  attributes.max_rd_atomic = std::clamp(route.device->attributes.max_qp_init_rd_atom, 1, kMaxReadDepth);
+  Status status = modify(pair_.get(), IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+  if (status) status = modify(pair_.get(), IBV_QPS_RTR, attributes, IBV_QP_PATH_MTU | IBV_QP_AV);
+  if (!status) return status;
+  return modify(
+      pair_.get(), IBV_QPS_RTS, attributes,
+      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+void Initiator::onCompletion(Cqe cqe) {
+  if (failed_) return;
+  while (queue_.oldest() != cqe.wqeIndex() && queue_.oldest() != queue_.next()) deliverOldest();
+  if (queue_.oldest() == queue_.next()) [[unlikely]]
+    return path_.hub().fail(Error(ErrorCode::Failed, "it completed work that was never posted"));
+  if (!cqe.failed()) [[likely]]
+    return deliverOldest();
+  failed_ = mustReset_ = true;
+  if (!cqe.flushed()) senders_[queue_.slotOf(queue_.oldest())]->onBlamed(cqe.error());
+}
+
+void Initiator::deliverOldest() {
+  const uint16_t index = queue_.oldest();
+  senders_[queue_.slotOf(index)]->onDelivered(queue_.retireThrough(index));
+}
+
+void Initiator::reset() {
+  ++path_.hub().loop().counters().mlx5InitiatorResets;
+  if (const Status status = modify(pair_.get(), IBV_QPS_RESET, {}, 0); !status)
+    path_.hub().fail(status.error());
+}
+
+void Initiator::restart() {
+  Listed::unlink();
+  failed_ = mustReset_ = false;
+  // If this fails so does every lane, and then nothing is posted again.
+  if (const Status status = connect(); !status) path_.hub().fail(status.error());
+  std::vector<uint16_t> unfinished;
+  for (uint16_t index = queue_.oldest(); index != queue_.next(); index = queue_.after(index)) {
+    unfinished.push_back(index);
+  }
+  for (auto index = unfinished.rbegin(); index != unfinished.rend(); ++index) {
+    senders_[queue_.slotOf(*index)]->onReturned(queue_.numberAt(*index), queue_.copyAt(*index));
+  }
+  queue_.restart();
+}
+
+InitiatorPool::~InitiatorPool() {
+  for (const auto& initiator : initiators_) all_.remove(*initiator);
+}
+
+Status InitiatorPool::open() {
+  while (initiators_.size() < path_.options().mlx5DcInitiators) {
+    auto initiator = std::make_unique<Initiator>(path_, *this);
+    if (Status status = initiator->open(); !status) return status;
+    all_.add(*initiator);
+    idle_.push_back(initiator.get());
+    initiators_.push_back(std::move(initiator));
+  }
+  return {};
+}
+
+Initiator* InitiatorPool::borrow() {
+  if (idle_.empty()) return nullptr;
+  Initiator* initiator = idle_.back();
+  idle_.pop_back();
+  return initiator;
+}
+
+Initiator& InitiatorPool::pickAtRandom() {
+  return *initiators_[path_.hub().loop().environment().random() % initiators_.size()];
+}
+
+bool Initiators::poll() {
+  if (!reap()) return false;
+  serve();
+  return true;
+}
+
+void Initiators::recall(Initiator& initiator) {
+  initiator.demandReset();
+  markDue(initiator);
+  serve();
+}
+
+bool Initiators::reap() {
+  return completions_.poll(DirectPath::kPollBatch, [&](Cqe cqe) {
+    if (Initiator* initiator = table_.find(cqe.queuePair())) {
+      initiator->onCompletion(cqe);
+      markDue(*initiator);
+    }
+  });
+}
+
+void Initiators::markDue(Initiator& initiator) {
+  if (!initiator.linked()) due_.pushBack(initiator);
+}
+
+void Initiators::serve() {
+  while (Initiator* initiator = due_.popFront()) {
+    if (initiator->mustReset()) [[unlikely]] {
+      initiator->reset();
+      // None of its CQEs may be left when its indices start again.
+      while (reap()) {
+      }
+      initiator->restart();
+    }
+    initiator->waiting().dispatch();
+    initiator->pool().waiting().dispatch();
+  }
+}
+
+}  // namespace errand::detail::mlx5

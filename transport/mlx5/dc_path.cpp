@@ -1,0 +1,246 @@
+#include <errand/transport/base/text.h>
+#include <errand/transport/base/transport_names.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/mlx5/dc_sender.h>
+#include <errand/transport/mlx5/mlx5_paths.h>
+#include <errand/transport/transport.h>
+
+#include <algorithm>
+#include <cerrno>
+
+namespace errand::detail {
+namespace mlx5 {
+namespace {
+
+constexpr uint8_t kNotReadyWait = 14;  // 1.3 ms.
+
+struct DcAddress {
+  PortAddress port;
+  uint32_t target;
+  uint64_t key;
+  DcHeader firstHeader;
+};
+static_assert(sizeof(DcAddress) == 40);
+
+/// All that DC needs on one port and GID, for any number of peers.
+struct Station {
+  Station(Initiators& all, DirectPath& path, const Route& route)
+      : pool(all, path, route), key(path.hub().loop().environment().random()) {}
+
+  InitiatorPool pool;
+  const uint64_t key;
+  Owned<ibv_qp> target;
+};
+
+class DcPipe;
+
+class DcPath final : public DirectPath {
+ public:
+  explicit DcPath(Hub& hub) : DirectPath(hub) {}
+
+  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override;
+  bool pollSends() override { return initiators_.poll(); }
+  bool pollReceives() override;
+
+  Initiators& initiators() { return initiators_; }
+  bool hasAtomics() const { return hub().device().attributes.atomic_cap != IBV_ATOMIC_NONE; }
+  /// Returns the pipe's place in the table.
+  uint16_t enrol(DcPipe& pipe);
+  void forget(uint16_t index) { pipes_[index] = nullptr; }
+
+ private:
+  Result<Station*> stationFor(const Route& route);
+  Status openTarget(Station& station, const Route& route);
+
+  Initiators initiators_{sendCompletions()};
+  std::vector<std::unique_ptr<Station>> stations_;
+  std::vector<DcPipe*> pipes_;
+};
+
+class DcPipe final : public Pipe {
+ public:
+  DcPipe(DcPath& path, Station& station, Lane& lane)
+      : path_(path),
+        station_(station),
+        lane_(lane),
+        sender_(path, path.initiators(), station.pool, lane),
+        expected_{static_cast<uint32_t>(path.hub().loop().environment().random()), path.enrol(*this),
+                  static_cast<uint16_t>(path.hub().loop().environment().random())} {
+    using enum AtomicUpdate::Operation;
+    maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
+    if (path.hasAtomics()) atomics_ = AtomicUpdate{Add, 8}.ability() | AtomicUpdate{CompareSwap, 8}.ability();
+  }
+  ~DcPipe() override { path_.forget(expected_.index); }
+
+  ByteVector address() const override {
+    const DcAddress own{station_.pool.route().address, station_.target->qp_num, station_.key, expected_};
+    ByteVector address;
+    append(address, bytesOf(own));
+    return address;
+  }
+  Status connect(Bytes peerAddress) override;
+  uint64_t post(uint64_t begin, uint64_t end) override { return sender_.post(begin, end); }
+  void halt() override {
+    sender_.halt();
+    lane_.onQuiesced();
+  }
+
+  /// The lane, if the packet with that header is its next.
+  Lane* admit(const DcHeader& header);
+
+ private:
+  DcPath& path_;
+  Station& station_;
+  Lane& lane_;
+  DcSender sender_;
+  DcHeader expected_;
+};
+
+Status DcPipe::connect(Bytes peerAddress) {
+  ByteReader reader(peerAddress);
+  const auto peer = reader.read<DcAddress>();
+  if (!reader.ok() || peer.target > k24Bits) {
+    return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
+  }
+  const Route& route = station_.pool.route();
+  const auto path = route.pathTo(peer.port, path_.options());
+  if (!path) return path.error();
+  // Initiators and targets have one MTU for all their peers.
+  if (peer.port.mtu != route.address.mtu) {
+    return Error(ErrorCode::Failed, concat("the ports have different MTUs, ", 128 << route.address.mtu,
+                                           " and ", 128 << peer.port.mtu));
+  }
+  const auto vector = addressVectorFor(path_.hub().memory().get(), *path, peer.target, peer.key);
+  if (!vector) return vector.error().withContext(concat("connecting from ", route.describe()));
+  sender_.connect(*vector, peer.firstHeader);
+  return {};
+}
+
+Lane* DcPipe::admit(const DcHeader& header) {
+  if (header.secret != expected_.secret) return nullptr;
+  const auto ahead = static_cast<int16_t>(header.sequence - expected_.sequence);
+  if (ahead == 0) [[likely]] {
+    ++expected_.sequence;
+    return &lane_;
+  }
+  if (ahead < 0) {
+    ++path_.hub().loop().counters().mlx5Duplicates;
+  } else {
+    lane_.fail(Error(ErrorCode::Protocol, "a DC packet arrived ahead of its turn"));
+  }
+  return nullptr;
+}
+
+bool DcPath::pollReceives() {
+  // A failed receive only costs its buffer. Its sender hears of it, and the target carries on.
+  return receive([&](Cqe, Bytes& packet) -> Lane* {
+    ByteReader reader(packet);
+    const auto header = reader.read<DcHeader>();
+    if (!reader.ok() || header.index >= pipes_.size() || pipes_[header.index] == nullptr) return nullptr;
+    packet = reader.rest();
+    return pipes_[header.index]->admit(header);
+  });
+}
+
+// The hub allows far fewer than 2^16 lanes.
+uint16_t DcPath::enrol(DcPipe& pipe) {
+  const size_t index = std::find(pipes_.begin(), pipes_.end(), nullptr) - pipes_.begin();
+  if (index == pipes_.size()) pipes_.push_back(nullptr);
+  pipes_[index] = &pipe;
+  return index;
+}
+
+Result<std::unique_ptr<Pipe>> DcPath::createPipe(Lane& lane, const Route& route) {
+  const auto station = stationFor(route);
+  if (!station) return station.error();
+  return std::unique_ptr<Pipe>(std::make_unique<DcPipe>(*this, **station, lane));
+}
+
+Result<Station*> DcPath::stationFor(const Route& route) {
+  for (const auto& station : stations_) {
+    const Route& known = station->pool.route();
+    if (known.port == route.port && known.gidIndex == route.gidIndex &&
+        std::ranges::equal(bytesOf(known.address), bytesOf(route.address))) {
+      return station.get();
+    }
+  }
+  auto station = std::make_unique<Station>(initiators_, *this, route);
+  Status status = openTarget(*station, route);
+  if (status) status = station->pool.open();
+  if (!status) return status.error();
+  return stations_.emplace_back(std::move(station)).get();
+}
+
+Status DcPath::openTarget(Station& station, const Route& route) {
+  const auto path = route.pathTo(route.address, options());
+  if (!path) return path.error();
+  ibv_qp_init_attr_ex wanted{};
+  wanted.send_cq = wanted.recv_cq = receiveCompletions().get();
+  wanted.srq = receiveQueue();
+  wanted.qp_type = IBV_QPT_DRIVER;
+  wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
+  wanted.pd = hub().memory().get();
+  mlx5dv_qp_init_attr direct = receiverAttributes();
+  direct.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DC;
+  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT;
+  direct.dc_init_attr.dct_access_key = station.key;
+  station.target.reset(mlx5dv_create_qp(hub().device().context.get(), &wanted, &direct));
+  if (!station.target) return systemError("creating a queue pair as a DC target", errno);
+
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_INIT;
+  attributes.port_num = route.port;
+  attributes.qp_access_flags =
+      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (hasAtomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  int error = ibv_modify_qp(station.target.get(), &attributes,
+                            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  attributes.qp_state = IBV_QPS_RTR;
+  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
+  attributes.ah_attr = *path;
+  attributes.min_rnr_timer = kNotReadyWait;
+  if (error == 0) {
+    error = ibv_modify_qp(station.target.get(), &attributes,
+                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER);
+  }
+  return error == 0 ? Status() : systemError("setting up a DC target", error);
+}
+
+// No query tells whether a device has DC.
+Status checkDevice(const Device& device) {
+  if (Status status = DirectPath::check(device); !status) return status;
+  const Owned<ibv_pd> domain(ibv_alloc_pd(device.context.get()));
+  if (!domain) return systemError("ibv_alloc_pd", errno);
+  const Owned<ibv_cq> completions(ibv_create_cq(device.context.get(), 1, nullptr, nullptr, 0));
+  if (!completions) return pinningError("creating a completion queue", errno);
+  if (Initiator::createPair(domain.get(), completions.get(), kMaxWqeBlocks)) return {};
+  return pinningError("creating a queue pair as a DC initiator", errno);
+}
+
+// The dialler decides, and holds back only where the two can use mlx5-rc instead.
+Status checkRequest(const Options& options, const LinkRequest& request) {
+  const auto hasRc = [](const std::vector<std::string>& names) {
+    return std::ranges::count(names, mlx5RcDataPath().name) > 0;
+  };
+  if (!request.dialling || request.peers >= options.mlx5DcPeers || !hasRc(request.peerTransports) ||
+      !hasRc(transportNames(options.transports))) {
+    return {};
+  }
+  return Error(ErrorCode::Failed,
+               concat("neither side has mlx5DcPeers (", options.mlx5DcPeers, ") peers yet"));
+}
+
+Result<std::unique_ptr<DataPath>> createDcPath(Hub& hub) {
+  auto path = std::make_unique<DcPath>(hub);
+  if (Status status = path->open(); !status) return status.error();
+  return std::unique_ptr<DataPath>(std::move(path));
+}
+
+}  // namespace
+}  // namespace mlx5
+
+const DataPathKind& mlx5DcDataPath() {
+  static constexpr DataPathKind kKind{"mlx5-dc", mlx5::checkDevice, mlx5::createDcPath, mlx5::checkRequest};
+  return kKind;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,148 @@
+#include <errand/transport/mlx5/dc_sender.h>
+
+#include <cerrno>
+
+namespace errand::detail::mlx5 {
+
+Result<mlx5_wqe_av> addressVectorFor(ibv_pd* domain, ibv_ah_attr path, uint32_t target, uint64_t key) {
+  // Only for an address handle does the kernel look up a RoCE peer's MAC address.
+  const std::unique_ptr<ibv_ah, decltype(&ibv_destroy_ah)> handle(ibv_create_ah(domain, &path),
+                                                                  ibv_destroy_ah);
+  if (!handle) return systemError("ibv_create_ah", errno);
+  mlx5dv_ah layout{};
+  mlx5dv_obj object{};
+  object.ah = {handle.get(), &layout};
+  if (const int error = mlx5dv_init_obj(&object, MLX5DV_OBJ_AH)) return systemError("mlx5dv_init_obj", error);
+  mlx5_wqe_av vector = *layout.av;
+  vector.key.dc_key = htobe64(key);
+  vector.dqp_dct = htobe32(target | (path.is_global != 0 ? uint32_t{MLX5_EXTENDED_UD_AV} : 0));
+  return vector;
+}
+
+DcSender::DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, Lane& lane)
+    : counters_(path.hub().loop().counters()),
+      all_(all),
+      pool_(pool),
+      lane_(lane),
+      policy_(path.options().mlx5DcPolicy),
+      quota_(policy_ == Mlx5DcPolicy::DcsQuota ? path.options().mlx5DcQuota : UINT64_MAX),
+      initiator_(shares() ? &pool.pickAtRandom() : nullptr) {}
+
+void DcSender::connect(const mlx5_wqe_av& address, DcHeader first) {
+  address_ = address;
+  addressBytes_ = (be32toh(address.dqp_dct) & MLX5_EXTENDED_UD_AV) != 0 ? sizeof address : kUnitBytes;
+  header_ = first;
+}
+
+uint64_t DcSender::post(uint64_t begin, uint64_t end) {
+  if (inTurn_) return write(begin, end, initiator_->waiting().empty() ? UINT32_MAX : kTurnWqes);
+  if (linked() || halted_) return begin;
+  if (initiator_ == nullptr && !(pool_.waiting().empty() && borrow())) {
+    ++counters_.mlx5InitiatorWaits;
+    pool_.waiting().enter(*this);
+    return begin;
+  }
+  const uint64_t next = initiator_->waiting().empty() ? write(begin, end, UINT32_MAX) : begin;
+  if (next != end && !mustDrain(next)) initiator_->waiting().enter(*this);
+  return next;
+}
+
+bool DcSender::borrow() {
+  initiator_ = pool_.borrow();
+  sinceBorrowing_ = 0;
+  return initiator_ != nullptr;
+}
+
+// Whether that work must wait until all before it has ended, which then wakes this.
+bool DcSender::mustDrain(uint64_t next) const {
+  if (outstanding_ == 0) return false;
+  // What is before a fence could otherwise be sent again after what is behind it has taken effect.
+  return lane_.work(next).fenced || (sinceBorrowing_ >= quota_ && !pool_.waiting().empty());
+}
+
+uint64_t DcSender::write(uint64_t begin, uint64_t end, uint32_t most) {
+  uint32_t count = 0;
+  for (next_ = begin; next_ != end && count < most && initiator_->hasRoom() && !mustDrain(next_); ++next_) {
+    const Work& work = lane_.work(next_);
+    initiator_->queueFor(*this).add(work, next_, SendQueue::endsRunOfSends(lane_, next_, end),
+                                    {address(), bytesOf(header_)});
+    if (work.kind == Work::Kind::Send) ++header_.sequence;
+    ++outstanding_;
+    ++sinceBorrowing_;
+    ++count;
+  }
+  if (count > 0) initiator_->ring(count);
+  return next_;
+}
+
+void DcSender::resend() {
+  uint32_t count = 0;
+  for (; !returned_.empty() && initiator_->hasRoom(); returned_.pop_back(), ++count) {
+    initiator_->queueFor(*this).add(returned_.back().wqe, returned_.back().number);
+  }
+  outstanding_ += count;
+  counters_.mlx5Resends += count;
+  if (count > 0) initiator_->ring(count);
+}
+
+Contender::Turn DcSender::takeTurn() {
+  if (!hasWork()) {
+    if (outstanding_ == 0) onDrained();
+    return Turn::Done;
+  }
+  const bool firstStage = initiator_ == nullptr;
+  if (firstStage ? !borrow() : !initiator_->hasRoom()) return Turn::Blocked;
+  resend();
+  if (returned_.empty()) {
+    inTurn_ = true;
+    lane_.post();
+    inTurn_ = false;
+  }
+  if (!hasWork() || (returned_.empty() && mustDrain(next_))) return Turn::Done;
+  if (!firstStage) return Turn::Again;
+  initiator_->waiting().enter(*this);
+  return Turn::Done;
+}
+
+void DcSender::onDelivered(uint64_t number) {
+  lane_.onCompleted(number);
+  if (--outstanding_ == 0) onDrained();
+}
+
+void DcSender::onDrained() {
+  if (!shares() && initiator_ != nullptr) {
+    unlink();
+    pool_.giveBack(*std::exchange(initiator_, nullptr));
+  }
+  if (hasWork()) (shares() ? initiator_->waiting() : pool_.waiting()).enter(*this);
+}
+
+void DcSender::onReturned(uint64_t number, const WqeCopy& wqe) {
+  --outstanding_;
+  if (stopped()) {
+    lane_.onCompleted(number);
+    if (outstanding_ == 0) onDrained();
+    return;
+  }
+  Returned& again = returned_.emplace_back(Returned{number, wqe});
+  if (lane_.work(number).kind == Work::Kind::Atomic) {
+    // It must not run twice. A write of nothing takes its place, so that it still ends in its turn.
+    lane_.onOutcomeLost(number);
+    WqeWriter writer(again.wqe.bytes);
+    const uint8_t opcode = writer.body({.kind = Work::Kind::Write}, {address()});
+    WqeWriter::place(again.wqe.bytes, 0, 0, opcode, writer.units());
+  }
+  initiator_->waiting().enterAtHead(*this);
+}
+
+void DcSender::halt() {
+  if (std::exchange(halted_, true)) return;
+  unlink();
+  while (outstanding_ > 0 && all_.poll()) {
+  }
+  // One peer's WQEs cannot be picked out of a queue.
+  if (outstanding_ > 0) all_.recall(*initiator_);
+  if (next_ > 0) lane_.onCompleted(next_ - 1);
+}
+
+}  // namespace errand::detail::mlx5
