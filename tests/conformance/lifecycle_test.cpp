@@ -141,6 +141,7 @@ BOOST_FIXTURE_TEST_SUITE(destruction, Pair)
 
 BOOST_AUTO_TEST_CASE(a_node_that_goes_ends_its_calls_tasks_and_sleeps) {
   PendingNote running = hold();
+  BOOST_TEST(succeeded(finish(running.delivered())));
   std::vector<Status> endings;
   const auto record = [&](const auto& result) { endings.push_back(statusOf(result)); };
   const auto body = []() -> Task<> { (co_await sleep(kForever)).value(); };
