@@ -102,6 +102,7 @@ Status OutgoingCall::prepareLongHeader(Context& context) {
     if (kind_ == CallKind::Streaming) {
       fields.streamPlace = stream->add(streamCostBytes_ = sizeBytes_ + params_->attachedBytes());
     }
+    if (fields.streamPlace) streamNumber_ = fields.streamPlace->number;
   }
   // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
   std::byte chain[wire::kMaxChainBytes];
@@ -137,6 +138,8 @@ void OutgoingCall::launch(Session& session) {
              .timeout = timedAtActor_ ? wire::encodeTimeout(timeout) : 0,
              .method = method_.index,
              .flags = static_cast<uint16_t>(kind_)};
+  if (streamNumber_ != 0 && reference_->stream()->hasReached(streamNumber_)) [[unlikely]]
+    header_.flags |= wire::kCaughtUp;
   if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
   if (kind_ == CallKind::Streaming) [[unlikely]]
     reference_->stream()->onLaunched(session);

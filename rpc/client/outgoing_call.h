@@ -108,6 +108,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   std::optional<Duration> timeout_;
   uint64_t token_ = 0;
   uint64_t streamCostBytes_ = 0;  // Once a streaming call has its place.
+  uint64_t streamNumber_ = 0;
 
   CallKind kind_ = CallKind::Plain;
   Delivery earlierAttempts_ = Delivery::NotDelivered;

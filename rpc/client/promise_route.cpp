@@ -77,7 +77,7 @@ PromiseRoute::Entry* PromiseRoute::find(const OutgoingCall& call) {
 }
 
 void PromiseRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
-  if (error.delivery() != Delivery::NotDelivered) return call.fail(error);
+  if (error.delivery() != Delivery::NotDelivered || ranThere_) return call.fail(error);
   *find(call) = {Rc(&call), false, error};
   handOver();
 }
@@ -97,18 +97,20 @@ void PromiseRoute::resolve(Rc<Reference> reference) {
   resolution_ = std::move(reference);
   const auto target = channel();
   const Session* session = wire_ ? wire_->session() : nullptr;
-  const bool ranThere = target && session != nullptr &&
-                        (*target)->target().incarnation == session->connection().peer().incarnation;
+  ranThere_ = target && session != nullptr &&
+              (*target)->target().incarnation == session->connection().peer().incarnation;
+  const bool sameConnection = ranThere_ && (*target)->session() == session;
   wire_.reset();
   if (target) {
     shut_ = Rc(*target);
     shut_->shutGate();
   }
   std::vector<Entry> refused;
-  if (ranThere) {
+  if (ranThere_) {
     // Those that left have met their own fate at the actor. The rest have yet to go.
     for (Entry& entry : std::exchange(calls_, {})) {
-      if (!entry.flying && entry.failure) {
+      const bool couldBeOvertaken = entry.flying && !sameConnection && !entry.call->isMonitor();
+      if (couldBeOvertaken || (!entry.flying && entry.failure)) {
         calls_.push_back(std::move(entry));
         continue;
       }

@@ -11,7 +11,8 @@ namespace errand::detail {
 ///
 /// Calls follow their parent onto its connection. If the reference turns out to be an actor of that node,
 /// they run there. Otherwise the node sends them back unrun, and they go to the real target, whose channel is
-/// held shut until all are back so that nothing overtakes them. No node ever forwards a call.
+/// held shut until all are back so that nothing overtakes them. It is also held shut, until they have ended,
+/// if it reaches that same node by another connection. No node ever forwards a call.
 class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
  public:
   PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path);
@@ -48,6 +49,7 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   OutgoingCall* parent_;  // Null once it is resolved.
   const FieldPath path_;
   bool mayFly_ = true;
+  bool ranThere_ = false;
   Rc<Channel> wire_;
   std::deque<Entry> calls_;  // In the order sent.
   Window held_;

@@ -20,7 +20,7 @@ void Stream::tellSessionOfEnd() {
 
 wire::StreamPlace Stream::add(uint64_t costBytes) {
   // With nothing unanswered it starts afresh, which lets it outlast a connection.
-  if (idle()) next_ = 0;
+  if (idle()) next_ = ended_ = 0;
   unanswered_.take(costBytes);
   return {id_, next_++};
 }
@@ -39,6 +39,7 @@ bool Stream::hasRoom() const {
 
 void Stream::onEnded(uint64_t costBytes, const Status& status) {
   unanswered_.give(costBytes);
+  ++ended_;
   if (status_) status_ = status;
   for (auto [waiters, satisfied] : {std::pair{&wantRoom_, hasRoom()}, {&wantIdle_, idle()}}) {
     if (!satisfied && status_) continue;

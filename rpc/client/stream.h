@@ -26,6 +26,8 @@ class Stream : Immovable {
   wire::StreamPlace add(uint64_t costBytes);
   /// The place of an ordinary call that comes behind those that are unanswered.
   wire::StreamPlace behind() const { return {id_, next_}; }
+  /// Whether every call before that place has succeeded.
+  bool hasReached(uint64_t number) const { return status_ && ended_ == number; }
   void onLaunched(Session& session);
   void onEnded(uint64_t costBytes, const Status& status);
 
@@ -42,6 +44,7 @@ class Stream : Immovable {
   NodeCore& node_;
   const uint64_t id_;
   uint64_t next_ = 0;
+  uint64_t ended_ = 0;
   Window unanswered_;
   Status status_;
   Rc<Session> session_;

@@ -49,6 +49,8 @@ inline constexpr uint16_t kOneWay = 1;
 inline constexpr uint16_t kStreaming = 2;
 /// It names no method, and is answered when the actor ends.
 inline constexpr uint16_t kMonitor = 4;
+/// All that came before it in its stream has succeeded, though perhaps on another connection.
+inline constexpr uint16_t kCaughtUp = 8;
 // Flag of a reply: the call was made on a promise that did not lead to an actor here.
 inline constexpr uint16_t kSentBack = 1;
 

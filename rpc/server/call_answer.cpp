@@ -31,7 +31,8 @@ void IncomingCall::start() {
   if (method_.info == nullptr) [[unlikely]]
     return interrupt(noSuchMethod());
   if (streamPlace_) [[unlikely]] {
-    if (Status status = session_->streams().begin(*streamPlace_, is(wire::kStreaming)); !status)
+    if (Status status = session_->streams().begin(*streamPlace_, is(wire::kStreaming), is(wire::kCaughtUp));
+        !status)
       return interrupt(status.error());
   }
   state_ = State::Running;

@@ -13,9 +13,9 @@ class StreamTable {
   explicit StreamTable(size_t maxStreams) : maxStreams_(maxStreams) {}
 
   /// Whether a call may start. A streaming one breaks its stream until it succeeds.
-  Status begin(const wire::StreamPlace& place, bool streaming) {
+  Status begin(const wire::StreamPlace& place, bool streaming, bool caughtUp) {
     const auto found = next_.find(place.stream);
-    if (place.number != 0 && (found == next_.end() || found->second != place.number)) {
+    if (place.number != 0 && !caughtUp && (found == next_.end() || found->second != place.number)) {
       return Error(ErrorCode::Failed, "an earlier call of its stream failed");
     }
     if (found == next_.end() && next_.size() >= maxStreams_) {
