@@ -4,18 +4,25 @@ errand_add_idl(sim_workload_idl workload.capnp)
 add_executable(errand_sim
   active_messages.cpp
   at_rest.cpp
+  balancing.cpp
   call_handlers.cpp
   calls.cpp
   endpoints.cpp
+  jobs.cpp
   ledger.cpp
   lent.cpp
   machine.cpp
   main.cpp
   memory.cpp
   messages.cpp
+  pipelines.cpp
+  references.cpp
+  remote_memory.cpp
   run.cpp
   settings.cpp
   shutdowns.cpp
+  streams.cpp
+  supervision.cpp
   tags.cpp)
 target_link_libraries(errand_sim PRIVATE sim_workload_idl Errand::sim)
 target_compile_options(errand_sim PRIVATE -O0) # It spends longer compiling than running.

@@ -30,6 +30,12 @@ class Activity {
 std::unique_ptr<Activity> makeCalls(Run& run);
 std::unique_ptr<Activity> makeActiveMessages(Run& run);
 std::unique_ptr<Activity> makeTags(Run& run);
+std::unique_ptr<Activity> makeReferences(Run& run);
+std::unique_ptr<Activity> makePipelines(Run& run);
+std::unique_ptr<Activity> makeStreams(Run& run);
+std::unique_ptr<Activity> makeSupervision(Run& run);
+std::unique_ptr<Activity> makeBalancing(Run& run);
+std::unique_ptr<Activity> makeRemoteMemory(Run& run);
 std::unique_ptr<Activity> makeClosings(Run& run);
 std::unique_ptr<Activity> makeShutdowns(Run& run);
 

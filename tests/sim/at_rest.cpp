@@ -54,6 +54,10 @@ void checkAtRest(Run& run) {
                                       {"its worker's openSends", messaging.openSends},
                                       {"its worker's waitingReceives", messaging.waitingReceives},
                                       {"its worker's keptMessages", messaging.keptMessages},
+                                      {"its worker's exposedRegions", messaging.exposedRegions},
+                                      {"its worker's openRemoteOps", messaging.openRemoteOps},
+                                      {"its worker's grantsGiven", messaging.grantsGiven},
+                                      {"its worker's grantsHeld", messaging.grantsHeld},
                                       {"its worker's keptBytes", messaging.keptBytes}}) {
       run.require(value == 0, concat(hostName(host), " rests with ", name, " at ", value));
     }

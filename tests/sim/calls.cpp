@@ -84,7 +84,8 @@ void Calls::act(Machine& machine) {
   for (uint64_t calls = run_.oneIn(12) ? 2 + run_.below(8) : 1; calls > 0; --calls)
     machine.node->start(call(machine, *machine.node, 0)).then([](const Status&) {});
   run_.require(machine.node->gauges().queuedCalls <=
-                   machine.node->options().maxQueuedCalls * (run_.hosts() * kActors + spawns_[machine.host]),
+                   machine.node->options().maxQueuedCalls * (run_.hosts() * kActors + spawns_[machine.host]) +
+                       machine.openJobCalls,
                "more calls are queued than maxQueuedCalls allows");
 }
 

@@ -48,6 +48,8 @@ void Machine::count(const Counters& counters) {
   run.cover("zcopy" + link, counters.zcopyMessages);
   run.cover("fragments" + link, counters.fragmentedMessages);
   run.cover("rendezvous" + link, counters.rendezvousMessages);
+  run.cover("native remote operation", counters.remoteOpsNative);
+  run.cover("remote operation by message", counters.remoteOpsByMessage);
   run.cover("chunks placed", counters.bytesPlaced);
   run.cover("chunks staged", counters.bytesStaged);
   run.cover("buffers borrowed", counters.bytesBorrowed);

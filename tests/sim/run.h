@@ -57,6 +57,8 @@ class Machine : public std::enable_shared_from_this<Machine> {
   std::unique_ptr<errand::Worker> worker;
   /// It is draining or being destroyed, so it starts nothing more.
   bool leaving = false;
+  /// Its calls that may be queued on references other than those of the plain calls.
+  uint64_t openJobCalls = 0;
 
  private:
   std::map<uint64_t, std::function<void()>> owed_;
