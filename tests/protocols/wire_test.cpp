@@ -38,13 +38,14 @@ constexpr std::string_view kGoldenGreeting =
     "0100 0800 0000000000000000"           // Features.
     "0200 0800 ................"           // The incarnation.
     "0300 0800 0000000000000000"           // The wanted incarnation.
+    "1100 0800 ................"           // Its other connections.
     "0500 0800 0000400000000000"           // creditBytes.
     "0600 0800 0000001000000000"           // maxMessageBytes.
     "0700 0800 0000000004000000"           // maxBulkBytes.
     "0800 0800 0004000000000000"           // windowCalls.
     "0900 0800 0000000100000000"           // windowBytes.
     "0a00 0800 0000010000000000"           // maxActorsPerConnection.
-    "0400 0300 746370 0000000000";         // Transports, and padding.
+    "0400 0300 746370 00";                 // Transports, and padding.
 constexpr std::string_view kGoldenSelect = "00000000 07000000";
 constexpr std::string_view kGoldenBind =
     "1c000000 10000400"
@@ -127,7 +128,7 @@ struct Mocked {
 BOOST_AUTO_TEST_SUITE(wire)
 
 BOOST_FIXTURE_TEST_CASE(a_caller_writes_the_golden_frames, Mocked) {
-  BOOST_TEST(matches(mock.receive(), "83000000 01000000" + std::string(kGoldenGreeting)));
+  BOOST_TEST(matches(mock.receive(), "8f000000 01000000" + std::string(kGoldenGreeting)));
   mock.send(frame(kWelcome, greeting()));
   BOOST_TEST(matches(mock.receive(), kGoldenSelect));
   auto call = sendEcho(ref, 42, 1s);
@@ -140,7 +141,7 @@ BOOST_FIXTURE_TEST_CASE(a_caller_writes_the_golden_frames, Mocked) {
 BOOST_FIXTURE_TEST_CASE(a_server_writes_the_golden_frames, Served) {
   const auto mock = mockAt(0);
   mock->send(frame(kHello, greeting()));
-  BOOST_TEST(matches(mock->receive(), "83000000 02000000" + std::string(kGoldenGreeting)));
+  BOOST_TEST(matches(mock->receive(), "8f000000 02000000" + std::string(kGoldenGreeting)));
   mock->send(hex(kGoldenSelect) + hex(kGoldenBind) + hex(kGoldenCall));
   BOOST_TEST(matches(mock->receive(), kGoldenReply));
 }
@@ -149,7 +150,7 @@ BOOST_FIXTURE_TEST_CASE(a_newer_peer_gets_the_common_version_and_its_unknown_fie
   const std::string unknown = field(999, "010203") + field(0xffff, "");
   const auto mock = mockAt(0);
   mock->send(frame(kHello, greeting(1, 9, "pigeon,tcp") + unknown + field(1, "ffffffffffffffff")));
-  BOOST_TEST(matches(mock->receive(), "83000000 02000000" + std::string(kGoldenGreeting)));
+  BOOST_TEST(matches(mock->receive(), "8f000000 02000000" + std::string(kGoldenGreeting)));
   mock->send(frame(kOffer, unknown + field(11, hexOfText("pigeon"))));
   BOOST_TEST(contains(mock->receive(), hexOfText("does not have it enabled")));
   mock->send(frame(kSelect, unknown) + hex(kGoldenBind) +
