@@ -51,6 +51,35 @@ BOOST_AUTO_TEST_CASE(waiting_on_one_node_runs_the_others_on_either_link) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_chain_of_three_pipelined_calls_takes_one_round_trip) {
+  struct Link final : ChainActor {
+    explicit Link(uint32_t place) : depth(place) {}
+    Task<> next(NextCall call) override {
+      call.results().setChain(node().spawnOwned<Link>(depth + 1).ref());
+      call.results().setDepth(depth);
+      return {};
+    }
+    const uint32_t depth;
+  };
+  for (const bool rdma : {false, true}) {
+    Simulation simulation({.latency = 100ms, .rdma = rdma});
+    Node server(anyTransport(), simulation.environment("server"));
+    server.publish("chain", server.spawn<Link>(1));
+    server.listen("*:7000");
+    Node client(anyTransport(), simulation.environment("client"));
+    const auto first = client.connect<Chain>("server:7000/chain");
+    first.nextRequest().send().wait().value();
+
+    const TimePoint start = simulation.now();
+    const Ref<Chain> second = first.nextRequest().send().pipeline().getChain();
+    const Ref<Chain> third = second.nextRequest().send().pipeline().getChain();
+    BOOST_TEST(third.nextRequest().send().wait()->getDepth() == 3U);
+    // A round trip takes 200 to 300 ms, so two take at least 400.
+    const Duration taken = simulation.now() - start;
+    BOOST_TEST((taken >= 200ms && taken <= 301ms));
+  }
+}
+
 BOOST_FIXTURE_TEST_CASE(run_and_spinning_on_progress_run_the_others_too, Rig) {
   auto call = sendEcho(ref, 1);
   simulation.after(1h, [&] { client.stop(); });
