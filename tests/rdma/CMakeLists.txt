@@ -4,7 +4,8 @@ target_sources(errand_conformance PRIVATE
   devices_test.cpp faults_test.cpp link_rig.cpp link_test.cpp memory_test.cpp)
 add_dependencies(errand_conformance nic_model)
 
-set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
+# The model has a thread of its own, so only the guest shows that the transport starts none.
+set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ARGS --run_test=!guest/no_thread_*)
 errand_add_conformance(verbs_ib ${on_model} SUITES only_rdma only_nic ENV ERRAND_TRANSPORTS=verbs,tcp)
 errand_add_conformance(verbs_roce ${on_model} SUITES only_rdma only_nic only_nic_roce
   ENV ERRAND_TRANSPORTS=verbs,tcp NIC_MODEL_LINK=roce NIC_MODEL_SRQ_REORDER=8)

@@ -8,7 +8,10 @@
 #include <ifaddrs.h>
 #include <unistd.h>
 
+#include <sys/eventfd.h>
+
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <tuple>
@@ -175,6 +178,11 @@ Result<std::shared_ptr<Device>> Router::open(ibv_device* found) {
 }
 
 Result<std::vector<Route>> Router::routes(const Address& local) {
+  // Short of descriptors, libibverbs reports no device or no GID instead of the cause.
+  if (std::array<Fd, 4> spare; !std::all_of(spare.begin(), spare.end(),
+                                            [](Fd& fd) { return bool(fd = Fd(eventfd(0, EFD_CLOEXEC))); })) {
+    return systemError("listing RDMA devices", errno);
+  }
   int count = 0;
   const Owned<ibv_device*> list(ibv_get_device_list(&count));
   if (!list && errno != ENOSYS) return systemError("listing RDMA devices", errno);

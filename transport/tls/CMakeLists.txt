@@ -8,3 +8,7 @@ if(ERRAND_TLS)
 else()
   target_sources(errand_transport PRIVATE absent.cpp)
 endif()
+
+# Apart from the batches, so that a test can link absent.cpp in their place.
+set_source_files_properties(context.cpp credentials.cpp peer.cpp tls_stream.cpp
+  TARGET_DIRECTORY errand_transport PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
