@@ -32,7 +32,9 @@ BOOST_AUTO_TEST_CASE(a_slow_consumer_slows_its_producer_and_nobody_else) {
   clientOptions.streamAheadBytes = 64 * kKiB;
   startThings();
   Promise<void> gate(*server);
-  ledger->afterWrite = [stall = std::make_shared<Pending<void>>(gate.pending())](WriteCall) { return waitFor(stall); };
+  ledger->afterWrite = [stall = std::make_shared<Pending<void>>(gate.pending())](WriteCall) {
+    return waitFor(stall);
+  };
   uint64_t sent = 0;
   auto producer = client->start(produce(thing, 200, 8 * kKiB, &sent));
   until([&] { return ledger->noted.size() == 1; });
@@ -49,7 +51,8 @@ BOOST_AUTO_TEST_CASE(the_first_error_fails_what_follows_on_that_reference_alone)
     if (call.params().getNumber() == 3) call.fail(ErrorCode::Overloaded, "the disk is full");
     return Task<>();
   };
-  for (const uint64_t number : upTo(10)) BOOST_TEST(succeeded(numbered(thing.writeRequest(), number).send().wait()));
+  for (const uint64_t number : upTo(10))
+    BOOST_TEST(succeeded(numbered(thing.writeRequest(), number).send().wait()));
   auto done = numbered(thing.noteRequest(), 11).send();
   BOOST_TEST(failed(finish(thing.flush()), ErrorCode::Overloaded, "the disk is full"));
   BOOST_TEST(failed(finish(done), ErrorCode::Overloaded, "the disk is full"));
@@ -63,7 +66,8 @@ BOOST_AUTO_TEST_CASE(the_first_error_fails_what_follows_on_that_reference_alone)
 BOOST_AUTO_TEST_CASE(nothing_runs_after_a_call_that_never_arrived) {
   serverOptions.maxMessageBytes = 64 * kKiB;
   startThings();
-  for (const uint64_t number : upTo(5)) (void)numbered(thing.writeRequest(), number, number == 3 ? 100 * kKiB : 0).send();
+  for (const uint64_t number : upTo(5))
+    (void)numbered(thing.writeRequest(), number, number == 3 ? 100 * kKiB : 0).send();
   BOOST_TEST(failed(finish(thing.flush()), ErrorCode::TooLarge, "maxMessageBytes"));
   untilAtRest();
   BOOST_TEST(ledger->noted == upTo(2));

@@ -5,8 +5,8 @@ target_link_libraries(errand_conformance PRIVATE ibverbs mlx5)
 set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
 set(rc ERRAND_TRANSPORTS=mlx5-rc,tcp NIC_MODEL_DOORBELL=register)
 set(dc ERRAND_TRANSPORTS=mlx5-dc,tcp NIC_MODEL_DOORBELL=register)
-# The model has a thread of its own, and without descriptors libibverbs reports no device instead of the cause.
-set(not_on_model --run_test=!guest/no_thread_* --run_test=!guest/a_shortage_of_descriptors_*)
+# The model has a thread of its own.
+set(not_on_model --run_test=!guest/no_thread_*)
 
 errand_add_conformance(mlx5_rc ${on_model} ENV ${rc}
   SUITES only_rdma only_nic only_mlx5 only_mlx5_queues only_mlx5_choice ARGS ${not_on_model})

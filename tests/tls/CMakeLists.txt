@@ -19,5 +19,8 @@ target_link_libraries(errand_conformance PRIVATE Errand::sim PkgConfig::ERRAND_O
 errand_add_conformance(tls_security SUITES only_tls ARGS --run_test=only_tls ENV ERRAND_TRANSPORTS=tcp)
 
 set(with_credentials ${CMAKE_CURRENT_SOURCE_DIR}/with_credentials)
-errand_add_conformance(tls_tcp ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates)
-errand_add_conformance(tls_shm ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key)
+# A dialler that is turned away before TLS is up cannot be told why, and OpenSSL allocates for each record.
+set(untold --run_test=!limits/past_max_handshakes_*)
+errand_add_conformance(tls_tcp ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates
+  ARGS ${untold} --run_test=!costs/*_allocate_nothing)
+errand_add_conformance(tls_shm ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key ARGS ${untold})
