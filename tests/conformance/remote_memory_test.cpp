@@ -276,7 +276,13 @@ BOOST_AUTO_TEST_CASE(a_cancelled_get_leaves_its_destination_alone_and_the_connec
   const uint64_t started = counters.remoteOpsNative + counters.remoteOpsByMessage;
   until([&] { return counters.remoteOpsNative + counters.remoteOpsByMessage > started; });
   get.cancel();
-  BOOST_TEST(failed(finish(get), ErrorCode::Cancelled));
+  // A NIC works by itself, and may have finished first.
+  const Status outcome = finish(get);
+  if (outcome && linkIsNative()) {
+    BOOST_TEST(isPattern(into, memory.size(), 1));
+  } else {
+    BOOST_TEST(failed(outcome, ErrorCode::Cancelled));
+  }
   fillCanary(into);
   BOOST_TEST(succeeded(finish(out.flush())));
   requireUsable(key);

@@ -152,7 +152,7 @@ std::shared_ptr<Calls::Flight> Calls::send(Machine& machine, Node& node, size_t 
                                                       : "call",
                                     machine.host, toHost);
   const CallPlan& plan = plans_[entry.id] = shape;
-  const auto flight = std::make_shared<Flight>(run_.ledger(), entry, plan);
+  auto flight = std::make_shared<Flight>(run_.ledger(), entry, plan);
   request.setId(entry.id);
   const auto data = dataOf(pattern(entry.id, kParams, plan.paramBytes));
   std::copy(data.begin(), data.end(), request.getData().begin());
