@@ -87,7 +87,7 @@ class Handlers final : public TargetActor {
 
 template <bool kReentrant>
 AnyLocal spawnHandlers(Calls& calls, Machine& machine, Ref<Target>& ref) {
-  const auto actor = machine.node->spawn<Handlers<kReentrant>>(calls, machine);
+  auto actor = machine.node->spawn<Handlers<kReentrant>>(calls, machine);
   ref = actor.ref();
   return actor;
 }

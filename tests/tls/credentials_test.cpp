@@ -158,7 +158,8 @@ BOOST_AUTO_TEST_CASE(a_cluster_key_is_rotated_one_node_at_a_time_without_an_outa
   serverOptions.tls = clientOptions.tls = {.clusterKey = old};
   start();
   client->publish("probe", client->spawn<Prober>());
-  for (const std::string& keys : {old + "\n" + fresh + "\n", fresh + "\r\n" + old, fresh}) {
+  const std::string stages[] = {old + "\n" + fresh + "\n", fresh + "\r\n" + old, fresh};
+  for (const std::string& keys : stages) {
     for (Node* node : {server, client}) {
       BOOST_TEST(succeeded(node->setCredentials({.clusterKeyFile = folder.write("keys", keys)})));
       // A new address makes a new connection.
