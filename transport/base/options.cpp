@@ -227,6 +227,8 @@ constexpr Option kOptions[] = {
     {"mlx5DcInitiators", Number{&Options::mlx5DcInitiators, 1, 256}},
     {"mlx5DcPolicy", Choice<Mlx5DcPolicy>{&Options::mlx5DcPolicy, "dcs, dcs-quota, random"}},
     {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
+    {"reflection", Switch{&Options::reflection}},
+    {"remoteStatistics", Switch{&Options::remoteStatistics}},
     {"traceFrames", Switch{&Options::traceFrames}},
     {"tlsCertificate", Credential{&Credentials::certificate}},
     {"tlsCertificateFile", Credential{&Credentials::certificateFile}},

@@ -149,6 +149,10 @@ struct Options {
   /// Any of these turns TLS on. As options they are `tlsKeyFile` (ERRAND_TLS_KEY_FILE) and so on.
   Credentials tls{};
 
+  /// Lets peers list this node's actors and read their schemas.
+  bool reflection = true;
+  /// Lets peers read this node's statistics and its calls in flight.
+  bool remoteStatistics = true;
   /// Gives `log` a Debug line for every frame, decoded.
   bool traceFrames = false;
   /// Whether ERRAND_* variables override the fields above.
