@@ -228,6 +228,7 @@ constexpr Option kOptions[] = {
     {"mlx5DcPolicy", Choice<Mlx5DcPolicy>{&Options::mlx5DcPolicy, "dcs, dcs-quota, random"}},
     {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
     {"reflection", Switch{&Options::reflection}},
+    {"callStatistics", Switch{&Options::callStatistics}},
     {"remoteStatistics", Switch{&Options::remoteStatistics}},
     {"traceFrames", Switch{&Options::traceFrames}},
     {"tlsCertificate", Credential{&Credentials::certificate}},

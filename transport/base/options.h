@@ -151,6 +151,8 @@ struct Options {
 
   /// Lets peers list this node's actors and read their schemas.
   bool reflection = true;
+  /// Counts and times the calls of each method.
+  bool callStatistics = true;
   /// Lets peers read this node's statistics and its calls in flight.
   bool remoteStatistics = true;
   /// Gives `log` a Debug line for every frame, decoded.
