@@ -5,6 +5,7 @@
 #include <errand/rpc/balance.h>
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/poster.h>
+#include <errand/rpc/statistics.h>
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/memory/registration.h>
 
@@ -17,18 +18,6 @@ class Environment;
 class NodeCore;
 Scheduler& schedulerOf(Node& node);
 }  // namespace detail
-
-/// What a node holds at this moment. All but the first three are 0 when it is at rest. Later releases add
-/// fields.
-struct Gauges {
-  uint64_t connections = 0;
-  uint64_t actors = 0;
-  uint64_t bufferBytes = 0;    ///< In Buffers of 16 KiB and more, whoever holds them.
-  uint64_t queuedCalls = 0;    ///< Waiting here for a connection or a window.
-  uint64_t outgoingCalls = 0;  ///< Sent and not answered, cancelled ones too.
-  uint64_t incomingCalls = 0;  ///< In a mailbox, running, or with a reply on its way.
-  uint64_t openTransfers = 0;  ///< Large parts announced to this node and not yet fetched or declined.
-};
 
 /// A home for actors, and the caller of others. It starts no thread, and it and all that comes from it belong
 /// to one thread at a time. Setting up throws an Exception on bad input; calls return their errors.
@@ -138,6 +127,11 @@ class Node : detail::Immovable {
   Gauges gauges() const;
   std::vector<ConnectionInfo> connections() const;
   std::vector<TransportInfo> transports() const;
+  /// These three gather their answers when asked, and may be called from a handler.
+  Statistics statistics() const;
+  std::string prometheusText() const;
+  /// The oldest, oldest first. Monitors are left out.
+  std::vector<CallInFlight> callsInFlight(size_t maxCalls = 1000) const;
 
  private:
   friend class detail::NodeCore;
