@@ -1,8 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(Errand VERSION 0.1.0 LANGUAGES CXX)
+project(Errand VERSION 0.1.0 DESCRIPTION "Actor-style RPC for C++20" LANGUAGES CXX)
 
 option(ERRAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(ERRAND_INSTALL "Add the rules that install Errand" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_RDMA "Build the RDMA transports, which need libibverbs" ON)
 option(ERRAND_TLS "Build TLS, which needs OpenSSL 3" ON)
 option(ERRAND_WERROR "Treat warnings in Errand's own code as errors" OFF)
@@ -40,8 +41,12 @@ endforeach()
 find_package(PkgConfig REQUIRED)
 # Cap'n Proto's own CMake package needs the C language and OpenSSL, which a user's project may not have.
 pkg_check_modules(ERRAND_CAPNP REQUIRED IMPORTED_TARGET GLOBAL capnp>=0.9.2)
-
+pkg_check_modules(ERRAND_CAPNP_RPC REQUIRED IMPORTED_TARGET GLOBAL capnp-rpc>=0.9.2)
 include(idl/ErrandCapnp.cmake)
+if(NOT TARGET Errand::capnp)
+  message(FATAL_ERROR "Errand needs the programs capnp and capnpc-c++: install capnproto")
+endif()
+include(tools/packaging/libraries.cmake)
 
 add_subdirectory(transport)
 add_subdirectory(protocols)
@@ -50,10 +55,20 @@ add_subdirectory(rpc)
 set_target_properties(errand_transport errand_protocols errand_rpc PROPERTIES
   UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 40)
 add_subdirectory(idl)
+include(tools/packaging/ErrandDrivers.cmake)
+
+errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc idl)
+foreach(library IN LISTS ERRAND_LIBRARIES)
+  errand_finish_library(${library})
+endforeach()
 
 if(ERRAND_BUILD_TOOLS)
   add_subdirectory(tools/errand)
   add_subdirectory(services/examples)
+endif()
+
+if(ERRAND_INSTALL)
+  add_subdirectory(tools/packaging)
 endif()
 
 if(ERRAND_BUILD_TESTS)

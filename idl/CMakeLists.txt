@@ -8,6 +8,7 @@ add_executable(capnpc-errand
   plugin/reorder.cpp
   plugin/schema_set.cpp)
 add_executable(Errand::capnpc ALIAS capnpc-errand)
+set_target_properties(capnpc-errand PROPERTIES EXPORT_NAME capnpc)
 target_link_libraries(capnpc-errand PRIVATE errand_transport PkgConfig::ERRAND_CAPNP)
 
 # errand.capnp sits beside its header, as it installs, so one include folder serves both compilers.

@@ -1,13 +1,11 @@
-# Finds what errand_add_idl needs of Cap'n Proto: PkgConfig::ERRAND_CAPNP_RPC, and the programs Errand::capnp and
-# Errand::capnpc_cxx. Generated code demands the library's exact version, so those beside the library come first.
-if(TARGET Errand::capnp)
+# Defines the programs that errand_add_idl runs, Errand::capnp and Errand::capnpc_cxx, if it finds them. It needs the
+# results of pkg_check_modules(ERRAND_CAPNP_RPC): generated code demands the library's exact version, so the programs
+# beside the library come first.
+find_program(ERRAND_CAPNP_PROGRAM capnp HINTS "${ERRAND_CAPNP_RPC_PREFIX}/bin")
+find_program(ERRAND_CAPNPC_CXX_PROGRAM capnpc-c++ HINTS "${ERRAND_CAPNP_RPC_PREFIX}/bin")
+if(TARGET Errand::capnp OR NOT ERRAND_CAPNP_PROGRAM OR NOT ERRAND_CAPNPC_CXX_PROGRAM)
   return()
 endif()
-
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ERRAND_CAPNP_RPC REQUIRED IMPORTED_TARGET GLOBAL capnp-rpc>=0.9.2)
-find_program(ERRAND_CAPNP_PROGRAM capnp HINTS "${ERRAND_CAPNP_RPC_PREFIX}/bin" REQUIRED)
-find_program(ERRAND_CAPNPC_CXX_PROGRAM capnpc-c++ HINTS "${ERRAND_CAPNP_RPC_PREFIX}/bin" REQUIRED)
 
 add_executable(Errand::capnp IMPORTED GLOBAL)
 set_target_properties(Errand::capnp PROPERTIES

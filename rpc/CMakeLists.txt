@@ -42,9 +42,4 @@ add_library(errand_rpc
 add_library(Errand::rpc ALIAS errand_rpc)
 target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC -pthread)
 
-pkg_check_modules(ERRAND_LIBEVENT IMPORTED_TARGET GLOBAL libevent_core)
-if(ERRAND_LIBEVENT_FOUND)
-  add_library(errand_libevent INTERFACE)
-  add_library(Errand::libevent ALIAS errand_libevent)
-  target_link_libraries(errand_libevent INTERFACE errand_rpc PkgConfig::ERRAND_LIBEVENT)
-endif()
+# Errand::asio, Errand::libevent and Errand::libuv are defined in tools/packaging/ErrandDrivers.cmake.

@@ -1,5 +1,3 @@
-pkg_check_modules(ERRAND_CARES REQUIRED IMPORTED_TARGET libcares)
-
 add_library(errand_transport
   base/address.cpp
   base/block_pool.cpp
@@ -35,13 +33,11 @@ add_library(errand_transport
 add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)
-target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_CARES)
+errand_link_modules(errand_transport PRIVATE ERRAND_CARES libcares HINT "install libc-ares-dev")
 
 if(ERRAND_RDMA)
-  pkg_check_modules(ERRAND_VERBS IMPORTED_TARGET libibverbs>=1.11 libmlx5)
-  if(NOT ERRAND_VERBS_FOUND)
-    message(FATAL_ERROR "RDMA needs libibverbs and libmlx5 from rdma-core 32 or later: install them, or pass -DERRAND_RDMA=OFF")
-  endif()
+  errand_link_modules(errand_transport PRIVATE ERRAND_VERBS libibverbs>=1.11 libmlx5
+    HINT "install libibverbs-dev from rdma-core 32 or later, or configure with -DERRAND_RDMA=OFF")
   target_sources(errand_transport PRIVATE
     mlx5/completion_queue.cpp
     mlx5/dc_initiator.cpp
@@ -64,7 +60,6 @@ if(ERRAND_RDMA)
     rdma/route.cpp
     verbs/verbs_path.cpp)
   set_source_files_properties(system/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
-  target_link_libraries(errand_transport PRIVATE PkgConfig::ERRAND_VERBS)
 endif()
 add_subdirectory(sim)
 

@@ -1,0 +1,48 @@
+# Writes and installs pkg-config's files.
+
+# errand_interface_of(VARIABLE LIBRARY): what must be linked with it. For a static one that includes its private needs.
+function(errand_interface_of variable library)
+  get_property(links TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM links REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
+  # CMake's marks around what another folder added.
+  list(FILTER links EXCLUDE REGEX "^::@")
+  set(${variable} ${links} PARENT_SCOPE)
+endfunction()
+
+function(errand_install_pc name requires libs)
+  foreach(folder BINDIR INCLUDEDIR LIBDIR)
+    set(${folder} "\${prefix}")
+    cmake_path(APPEND ${folder} "${CMAKE_INSTALL_${folder}}")
+  endforeach()
+  set(prefix "${CMAKE_INSTALL_PREFIX}")
+  if(NOT IS_ABSOLUTE "${CMAKE_INSTALL_LIBDIR}")
+    string(REGEX REPLACE "[^/]+" ".." up "${CMAKE_INSTALL_LIBDIR}")
+    cmake_path(APPEND up ..)
+    set(prefix "\${pcfiledir}/${up}")
+  endif()
+  configure_file(errand.pc.in ${name}.pc @ONLY)
+  install(FILES "${CMAKE_CURRENT_BINARY_DIR}/${name}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
+
+# Errand::NAME becomes errand-NAME. Nothing is under Requires.private, so users need no --static, which would ask for
+# the static form of every dependency too.
+function(errand_install_pc_for library)
+  get_target_property(name ${library} EXPORT_NAME)
+  set(requires "")
+  set(libs "-L\${libdir} -lerrand_${name}")
+  errand_interface_of(links ${library})
+  foreach(link IN LISTS links)
+    if(link MATCHES "^PkgConfig::")
+      get_target_property(modules ${link} ERRAND_MODULES)
+      list(TRANSFORM modules REPLACE "[<>=]+" " \\0 ")
+      list(APPEND requires ${modules})
+    elseif(TARGET ${link})
+      get_target_property(other ${link} EXPORT_NAME)
+      list(APPEND requires "errand-${other} = ${PROJECT_VERSION}")
+    else()
+      string(APPEND libs " ${link}")
+    endif()
+  endforeach()
+  list(JOIN requires ", " requires)
+  errand_install_pc(errand-${name} "${requires}" "${libs}")
+endfunction()
