@@ -10,6 +10,8 @@
 
 namespace errand::detail {
 
+class TagUser;
+
 /// What the handshake knows when it asks a transport for a link.
 struct LinkRequest {
   bool dialling;
@@ -32,6 +34,8 @@ class Transport : Immovable {
   virtual Result<std::string> probe() = 0;
   /// This side of a link, still to be connected. The error becomes the reason for falling back.
   virtual Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) = 0;
+  /// Has its devices match tags for `user` where they can. Only before the first link. See tag_offload.h.
+  virtual void offloadTags(TagUser& /*user*/) {}
   /// All links have closed, and the loop may never run again. It may block briefly for their last frames.
   virtual void shutDown() {}
 };

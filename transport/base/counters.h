@@ -45,6 +45,18 @@ struct Counters {
   uint64_t mlx5InitiatorResets = 0;
   uint64_t mlx5Resends = 0;     ///< Work requests that were posted again after a reset.
   uint64_t mlx5Duplicates = 0;  ///< Packets that were received again, and dropped.
+  uint64_t mlx5MaskedAtomics = 0;      ///< Those of `rdmaAtomics` that only mlx5 devices have.
+  uint64_t mlx5DeviceMemorySends = 0;  ///< Packets that were sent from the device's own memory.
+
+  /// Tag matching by a device.
+  uint64_t tagOffloadPosts = 0;      ///< Receives that were put in its list.
+  uint64_t tagOffloadRemovals = 0;   ///< Those that were taken out again, unmatched.
+  uint64_t tagOffloadMatches = 0;    ///< Messages that it matched.
+  uint64_t tagOffloadMisses = 0;     ///< Messages for which it had no receive.
+  uint64_t tagOffloadSyncs = 0;      ///< Times that it was told only how many of those had been handled.
+  uint64_t tagOffloadReads = 0;      ///< Matched rendezvous messages that it fetched.
+  uint64_t tagOffloadHandBacks = 0;  ///< Matched rendezvous messages that it left to software.
+  uint64_t tagOffloadFins = 0;       ///< Rendezvous messages from here that a peer's device fetched.
 
   /// System calls made to move frames or to wait for them.
   uint64_t streamReads = 0;

@@ -227,6 +227,8 @@ constexpr Option kOptions[] = {
     {"mlx5DcInitiators", Number{&Options::mlx5DcInitiators, 1, 256}},
     {"mlx5DcPolicy", Choice<Mlx5DcPolicy>{&Options::mlx5DcPolicy, "dcs, dcs-quota, random"}},
     {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
+    {"mlx5DeviceMemoryBytes", Number{&Options::mlx5DeviceMemoryBytes, 0, kMiB, true}},
+    {"tagOffload", Switch{&Options::tagOffload}},
     {"reflection", Switch{&Options::reflection}},
     {"callStatistics", Switch{&Options::callStatistics}},
     {"remoteStatistics", Switch{&Options::remoteStatistics}},

@@ -145,6 +145,10 @@ struct Options {
   uint64_t mlx5DcInitiators = 16;
   Mlx5DcPolicy mlx5DcPolicy = Mlx5DcPolicy::DcsQuota;
   uint64_t mlx5DcQuota = 32;
+  /// The most of an mlx5 device's own memory that each transport takes, for packets of up to 2 KiB.
+  uint64_t mlx5DeviceMemoryBytes = 8ULL << 10;
+  /// Lets a device that can do so match a worker's tag messages, and fetch the large ones.
+  bool tagOffload = false;
 
   /// Any of these turns TLS on. As options they are `tlsKeyFile` (ERRAND_TLS_KEY_FILE) and so on.
   Credentials tls{};
