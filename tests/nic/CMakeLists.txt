@@ -47,7 +47,8 @@ set_tests_properties(nic_rc_pingpong nic_rc_pingpong_events nic_srq_pingpong nic
   PROPERTIES FAIL_REGULAR_EXPRESSION "invalid data")
 
 foreach(transport rc_mlx5 dc_mlx5)
-  set(perftest env UCX_MODULES=ib ${pair} ucx_perftest -x ${transport} -d mlx5_0:1 -f -w 10)
+  set(program ${pair} ucx_perftest -x ${transport} -d mlx5_0:1 -f -w 10)
+  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=n ${program})
   # Enough messages to wrap the 16-bit counters.
   errand_add_nic_test(nic_ucx_${transport}_am SETTINGS DOORBELL=register SRQ_REORDER=4
     COMMAND ${perftest} -t am_bw -s 100 -n 70000)
@@ -57,4 +58,15 @@ foreach(transport rc_mlx5 dc_mlx5)
   errand_add_nic_test(nic_ucx_${transport}_get COMMAND ${perftest} -t get -D zcopy -s 300000 -n 200)
   errand_add_nic_test(nic_ucx_${transport}_fadd SETTINGS DOORBELL=register REGISTERS=shared
     COMMAND ${perftest} -t fadd -s 8 -n 200)
+
+  # UCX learns of masked atomics through DEVX. add_lat waits for each sum to appear in memory.
+  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_MLX5_DEVX_OBJECTS= ${program} -n 100)
+  foreach(bytes 4 8)
+    foreach(operation add_lat fadd swap cswap)
+      errand_add_nic_test(nic_ucx_${transport}_atomic_${operation}_${bytes} SETTINGS DOORBELL=register
+        COMMAND ${perftest} -t ${operation} -s ${bytes})
+    endforeach()
+  endforeach()
+  errand_add_nic_test(nic_ucx_${transport}_atomic_roce SETTINGS LINK=roce ATOMIC_REPLY=big
+    COMMAND ${perftest} -t swap -s 8)
 endforeach()

@@ -21,7 +21,7 @@ void describeContext(Command& command, const Doorbells& doorbells) {
   reply.num_ports = 1;
   reply.cqe_version = 1;
   reply.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
-  // Offering static registers keeps libmlx5 from asking for pages by ioctl.
+  // Offering static registers keeps libmlx5 from asking for pages one by one.
   reply.tot_bfregs = Doorbells::kStaticRegisters;
   reply.num_dyn_bfregs = Doorbells::kDynamicRegisters;
   reply.bf_reg_size = doorbells.registerBytes();
@@ -48,7 +48,8 @@ void describeDevice(Command& command, const Settings& settings) {
   device.max_cqe = kMaxCqEntries - 1;
   device.max_qp_rd_atom = device.max_qp_init_rd_atom = kMaxFetches;
   device.max_res_rd_atom = device.max_qp * kMaxFetches;
-  device.atomic_cap = settings.atomics != 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+  device.atomic_cap =
+      settings.atomics != 0 && settings.bigEndianAtomics == 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
   device.max_srq_wr = kMaxQueueEntries - 1;
   device.max_srq_sge = kMaxReceiveSegments;
   device.max_pkeys = 1;
@@ -57,6 +58,7 @@ void describeDevice(Command& command, const Settings& settings) {
   if (!command.extended()) return command.reply(device);
 
   reply.device_cap_flags_ex = device.device_cap_flags;
+  reply.max_dm_size = settings.deviceMemoryBytes;
   reply.response_length = std::min(sizeof(reply), command.replyCoreBytes());
   command.reply(reply);
   mlx5_ib_query_device_resp driver{};

@@ -12,20 +12,6 @@ namespace {
 
 constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
-template <typename Table>
-const typename Table::mapped_type& find(const Table& table, uint32_t handle) {
-  auto found = table.find(handle);
-  require(found != table.end(), EINVAL, "no such object");
-  return found->second;
-}
-
-// The object is destroyed when the caller has finished with it.
-template <typename Table>
-typename Table::mapped_type removeUnused(Table& table, uint32_t handle) {
-  require(find(table, handle).use_count() == 1, EBUSY, "the object is in use");
-  return std::move(table.extract(handle).mapped());
-}
-
 // The extended command has the plain one's fields, less the reply address, and then options of its own.
 ib_uverbs_create_qp qpRequest(Command& command) {
   if (!command.extended()) return command.request<ib_uverbs_create_qp>();
@@ -50,7 +36,7 @@ QueuePair::Type typeOf(const ib_uverbs_create_qp& request, uint32_t flags, const
 }  // namespace
 
 Context::Context(Device& device, int fd)
-    : device_(device), settings_(defaultSettings()), doorbells_(fd, settings_) {}
+    : device_(device), settings_(defaultSettings()), doorbells_(fd, settings_), window_(fd) {}
 
 void Context::execute(Command& command) {
   if (command.code() == IB_USER_VERBS_CMD_GET_CONTEXT) return open(command);
@@ -121,7 +107,8 @@ void Context::open(Command& command) {
   require(serial_ == 0, EINVAL, "the context is open already");
   command.request<ib_uverbs_get_context>();
   // libmlx5 asks for DEVX first, and again without when it is refused.
-  if (command.driverRequest<mlx5_ib_alloc_ucontext_req_v2>().flags != 0) throw Refusal{EOPNOTSUPP, nullptr};
+  bool wantsDevx = command.driverRequest<mlx5_ib_alloc_ucontext_req_v2>().flags != 0;
+  if (wantsDevx && settings_.devx == 0) throw Refusal{EOPNOTSUPP, nullptr};
   asyncEvents_ = device_.events().openEvents(EventQueue::Kind::kAsync);
   serial_ = ++counters.contextsOpened;
   ib_uverbs_get_context_resp reply{};
@@ -137,11 +124,16 @@ void Context::createDomain(Command& command) {
   command.driverReply(mlx5_ib_alloc_pd_resp{lastHandle_});
 }
 
+uint32_t Context::newKey() {
+  uint32_t key = device_.newKey();
+  while (regions_.contains(key)) key = device_.newKey();
+  return key;
+}
+
 void Context::registerMemory(Command& command) {
   auto request = command.request<ib_uverbs_reg_mr>();
   const auto& domain = find(domains_, request.pd_handle);
-  uint32_t key = device_.newKey();
-  while (regions_.contains(key)) key = device_.newKey();
+  uint32_t key = newKey();
   domain->add(key, {request.start, request.length, request.hca_va, request.access_flags},
               settings_.pinLimitBytes);
   regions_[key] = domain;

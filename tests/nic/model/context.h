@@ -1,16 +1,18 @@
 #pragma once
 
-#include <map>
 #include <memory>
 
 #include "capabilities.h"
+#include "device_memory.h"
 #include "doorbell.h"
 #include "queue_pair.h"
 #include "settings.h"
+#include "table.h"
 
 namespace nic {
 
 class Device;
+class Method;
 
 /// One opening of the device: the objects made through it, and the commands that make them.
 class Context {
@@ -20,6 +22,7 @@ class Context {
 
   /// Throws Refusal where the kernel would fail the command.
   void execute(Command& command);
+  void execute(Method& method);
 
   /// Looks at the doorbells and runs the queue pairs. Says whether there was anything to do.
   bool step(Time now, Time& wakeAt);
@@ -41,9 +44,6 @@ class Context {
   uint64_t serial() const { return serial_; }
 
  private:
-  template <typename T>
-  using Table = std::map<uint32_t, std::shared_ptr<T>>;  // By handle. A second owner makes an object busy.
-
   void open(Command& command);
   void createDomain(Command& command);
   void registerMemory(Command& command);
@@ -54,6 +54,11 @@ class Context {
   void modifySrq(Command& command);
   void createQp(Command& command);
   void modifyQp(Command& command);
+  void allocateDeviceMemory(Method& method);
+  void registerDeviceMemory(Method& method);
+  void executeDevx(Method& method);
+  void pinForDevx(Method& method);
+  uint32_t newKey();
 
   Device& device_;
   Settings settings_;
@@ -63,6 +68,9 @@ class Context {
   // Each of these may refer to those above it.
   Doorbells doorbells_;
   std::shared_ptr<EventQueue> asyncEvents_;
+  MemoryWindow window_;
+  Table<DeviceMemory> deviceMemory_;
+  Table<Domain> pinnedForDevx_;  // Each holds one region, which no key reaches.
   Table<Domain> domains_;
   Table<Domain> regions_;    // The domain of each. A region's handle is its key.
   Table<Domain> addresses_;  // The domain of each.

@@ -12,6 +12,7 @@ namespace nic {
 namespace {
 
 std::span<uint8_t> pagesOf(const Domain::Region& region) {
+  if (region.onDevice) return {};
   uint64_t pageMask = getpagesize() - 1;
   uint64_t first = region.start & ~pageMask;
   return {reinterpret_cast<uint8_t*>(first), ((region.start + region.length + pageMask) & ~pageMask) - first};
@@ -48,10 +49,12 @@ void Domain::add(uint32_t key, const Region& region, uint64_t pinLimitBytes) {
                               IBV_ACCESS_MW_BIND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
   bool writable = (region.access & IBV_ACCESS_LOCAL_WRITE) != 0;
   require((region.access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP, "on-demand paging is not modelled");
-  require((region.access & ~kKnown) == 0, EINVAL, "unknown access flags");
+  require((region.access & ~kKnown) == (region.onDevice ? IBV_ACCESS_ZERO_BASED : 0), EINVAL,
+          "unknown access flags");
   require(writable || (region.access & kRemoteChange) == 0, EINVAL, "remote write needs local write");
-  require(region.length != 0 && region.start + region.length > region.start, EINVAL, "bad length");
-  require((region.start - region.deviceAddress) % getpagesize() == 0, EINVAL, "iova has another page offset");
+  require(region.onDevice || region.start + region.length > region.start, EINVAL, "bad length");
+  require(region.onDevice || (region.start - region.deviceAddress) % getpagesize() == 0, EINVAL,
+          "iova has another page offset");
   std::span<uint8_t> pages = pagesOf(region);
   require(pinLimitBytes == 0 || counters.pinnedBytes + pages.size() <= pinLimitBytes, ENOMEM,
           "past pin_limit_bytes");
@@ -109,6 +112,13 @@ bool Domain::walk(std::span<const Segment> list, uint64_t offset, uint64_t lengt
 
 bool Domain::allows(std::span<const Segment> list, uint64_t offset, uint64_t length, uint32_t access) const {
   return walk(list, offset, length, access, [](uint8_t*, uint64_t, uint64_t) {});
+}
+
+bool Domain::onDevice(std::span<const Segment> list) const {
+  return std::ranges::any_of(list, [&](const Segment& segment) {
+    auto found = regions_.find(segment.key);
+    return found != regions_.end() && found->second.onDevice != nullptr;
+  });
 }
 
 bool Domain::gather(std::span<const Segment> list, uint64_t offset, std::span<uint8_t> to) const {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <unordered_map>
 
 #include "base.h"
 
 namespace nic {
+
+class DeviceMemory;
 
 /// A range named by a key, as a WQE gives it.
 struct Segment {
@@ -29,6 +32,7 @@ class Domain {
     uint64_t length;
     uint64_t deviceAddress;  // What WQEs call `start`.
     uint32_t access;
+    std::shared_ptr<DeviceMemory> onDevice = {};  // What `start` is in, unless that is host memory.
   };
 
   Domain() = default;
@@ -44,6 +48,9 @@ class Domain {
 
   /// Whether `length` bytes from `offset` into a scatter list are all accessible.
   bool allows(std::span<const Segment> list, uint64_t offset, uint64_t length, uint32_t access) const;
+
+  /// Whether any of a scatter list is device memory.
+  bool onDevice(std::span<const Segment> list) const;
 
   /// Copy from and to a scatter list. They return false at the first part that is not accessible.
   bool gather(std::span<const Segment> list, uint64_t offset, std::span<uint8_t> to) const;

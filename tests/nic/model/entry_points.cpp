@@ -1,10 +1,11 @@
 // What the library exports: the C library functions through which libibverbs reaches the kernel, and the
-// functions of control.h. ioctl is left alone. It fails with ENOTTY on the file behind the device, which
-// makes libibverbs write its commands instead.
+// functions of control.h.
 
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -31,6 +32,7 @@ auto next(const char* name) {
 [[gnu::constructor]] void resolveEarly() {
   next<open>("open");
   next<close>("close");
+  next<ioctl>("ioctl");
   next<read>("read");
   next<write>("write");
 }
@@ -94,6 +96,17 @@ ssize_t write(int fd, const void* from, size_t size) {
     return Process::instance().write(fd, {static_cast<const uint8_t*>(from), size});
   }
   return next<write>("write")(fd, from, size);
+}
+
+int ioctl(int fd, unsigned long request, ...) noexcept {
+  va_list arguments;
+  va_start(arguments, request);
+  void* argument = va_arg(arguments, void*);
+  va_end(arguments);
+  if (request == RDMA_VERBS_IOCTL && Process::mayOwn(fd) && Process::instance().isDevice(fd)) {
+    return Process::instance().ioctl(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument));
+  }
+  return next<ioctl>("ioctl")(fd, request, argument);
 }
 
 ssize_t read(int fd, void* to, size_t size) {

@@ -51,8 +51,7 @@ struct Packet {
   uint32_t partBytes = 0;
   uint32_t remoteKey = 0;
   uint64_t remoteAddress = 0;
-  uint64_t operand = 0;
-  uint64_t compare = 0;
+  Atomic atomic = {};
   uint64_t dcKey = 0;
 
   Answer answer = Answer::kAck;

@@ -7,6 +7,7 @@
 
 #include "command.h"
 #include "context.h"
+#include "method.h"
 
 namespace nic {
 namespace {
@@ -94,11 +95,10 @@ std::shared_ptr<EventQueue> Process::findEvents(int fd) {
 }
 
 int Process::open(const char* directory) {
-  // A sparse file, so that the client's mmap of register pages needs no help.
+  // A sparse file, so that the client's mmap of registers and device memory needs no help.
   Fd file(memfd_create("uverbs0", MFD_CLOEXEC));
-  if (!file || ftruncate(file.get(), Doorbells::kFileBytes / Doorbells::kPageBytes * getpagesize()) != 0) {
-    return -1;
-  }
+  off_t pages = MemoryWindow::kFirstPage + MemoryWindow::kPages;
+  if (!file || ftruncate(file.get(), pages * getpagesize()) != 0) return -1;
   try {
     std::lock_guard guard(lock_);
     if (!engine_) engine_ = std::make_unique<Engine>(directory, static_cast<EventRegistry&>(*this), lock_);
@@ -112,7 +112,8 @@ int Process::open(const char* directory) {
   }
 }
 
-ssize_t Process::write(int fd, Bytes bytes) {
+template <typename Request, typename Source>
+int Process::execute(int fd, Source& source) {
   std::lock_guard guard(lock_);
   Context* context = findContext(fd);
   if (context == nullptr) {
@@ -121,7 +122,7 @@ ssize_t Process::write(int fd, Bytes bytes) {
   }
   uint32_t code = 0;
   try {
-    Command command(bytes);
+    Request command(source);
     code = command.code();
     trace("command %#x", code);
     context->execute(command);
@@ -131,8 +132,14 @@ ssize_t Process::write(int fd, Bytes bytes) {
   }
   context->publish();
   engine_->device().fabric().wake();
-  return std::ssize(bytes);
+  return 0;
 }
+
+ssize_t Process::write(int fd, Bytes bytes) {
+  return execute<Command>(fd, bytes) == 0 ? std::ssize(bytes) : -1;
+}
+
+int Process::ioctl(int fd, ib_uverbs_ioctl_hdr& header) { return execute<Method>(fd, header); }
 
 ssize_t Process::read(int fd, std::span<uint8_t> to) {
   for (;;) {

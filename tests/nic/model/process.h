@@ -9,6 +9,8 @@
 
 #include "engine.h"
 
+struct ib_uverbs_ioctl_hdr;
+
 namespace nic {
 
 /// The model as the threads of a client meet it. The engine exists while a context is open.
@@ -25,6 +27,7 @@ class Process final : Device::EventRegistry {
 
   int open(const char* directory);
   ssize_t write(int fd, Bytes bytes);
+  int ioctl(int fd, ib_uverbs_ioctl_hdr& header);
   ssize_t read(int fd, std::span<uint8_t> to);
 
   /// Destroys what stands behind a descriptor that is about to be closed.
@@ -41,6 +44,8 @@ class Process final : Device::EventRegistry {
 
   std::shared_ptr<EventQueue> openEvents(EventQueue::Kind kind) override;
   std::shared_ptr<EventQueue> findEvents(int fd) override;
+  template <typename Request, typename Source>
+  int execute(int fd, Source& source);
   Context* findContext(int fd);
   bool isInherited(int fd) const;
   std::vector<Context*> select(uint64_t serial);

@@ -30,15 +30,17 @@ uint64_t newEpoch() {
   return ++last;
 }
 
-void countSuccess(const SendWqe& wqe) {
+void countSuccess(const SendWqe& wqe, const Domain& domain) {
+  if (!fetches(wqe.operation) && domain.onDevice(wqe.segments)) ++counters.deviceMemorySends;
   if (wqe.operation == Operation::kSend) {
     ++counters.sends;
   } else if (wqe.operation == Operation::kWrite) {
     ++counters.writes;
   } else if (wqe.operation == Operation::kRead) {
     ++counters.reads;
-  } else if (wqe.operation != Operation::kNop) {
+  } else if (wqe.operation == Operation::kAtomic) {
     ++counters.atomics;
+    if (wqe.atomic.masked) ++counters.maskedAtomics;
   }
 }
 
@@ -124,12 +126,16 @@ uint8_t Requester::inspect(const SendWqe& wqe) {
     return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
   }
   const Settings& settings = qp_.context().settings();
-  bool atomic = fetches(wqe.operation) && wqe.operation != Operation::kRead;
-  if (wqe.malformed != nullptr || (atomic && settings.atomics == 0)) {
-    explain("QP %#x: WQE %u: %s", qp_.number(), fetched_, wqe.malformed ? wqe.malformed : "atomics are off");
+  bool atomic = wqe.operation == Operation::kAtomic;
+  const char* problem = wqe.malformed;
+  if (atomic && (settings.atomics == 0 || (wqe.atomic.masked && settings.maskedAtomics == 0))) {
+    problem = "such atomics are off";
+  }
+  if (problem != nullptr) {
+    explain("QP %#x: WQE %u: %s", qp_.number(), fetched_, problem);
     return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
   }
-  if (atomic ? wqe.length != sizeof(uint64_t) : wqe.length > settings.maxMessageBytes) {
+  if (atomic ? wqe.length != wqe.atomic.bytes : wqe.length > settings.maxMessageBytes) {
     return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
   }
   // The destination of a read is checked when the data comes, as on hardware.
@@ -201,8 +207,7 @@ void Requester::sendPart(Work& work, Time now) {
                 .partBytes = size,
                 .remoteKey = wqe.remoteKey,
                 .remoteAddress = wqe.remoteAddress,
-                .operand = wqe.operand,
-                .compare = wqe.compare,
+                .atomic = wqe.atomic,
                 .dcKey = destination_.dcKey};
   link->send(packet, payload);
   inFlight_.push_back(size);
@@ -244,6 +249,13 @@ void Requester::onAck(Bytes payload) {
   if (last && work.losesAck) return fail(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
 
   bool inCqe = wqe.signalled && wqe.length <= qp_.replyScatterBytes();
+  // The device turns an atomic's reply round only if it has eight bytes, and only on its way to a buffer.
+  uint64_t inHostOrder = 0;
+  if (wqe.operation == Operation::kAtomic && payload.size() == sizeof(inHostOrder) && !inCqe &&
+      qp_.context().settings().bigEndianAtomics == 0) {
+    inHostOrder = be64toh(load<uint64_t>(payload.data()));
+    payload = {reinterpret_cast<const uint8_t*>(&inHostOrder), sizeof(inHostOrder)};
+  }
   bool placed = inCqe ? qp_.domain().allows(wqe.segments, 0, payload.size(), IBV_ACCESS_LOCAL_WRITE)
                       : qp_.domain().scatter(wqe.segments, work.ackedBytes, payload);
   if (!placed) return fail(MLX5_CQE_SYNDROME_LOCAL_PROT_ERR);
@@ -307,7 +319,7 @@ void Requester::complete(uint8_t syndrome, Bytes scattered) {
   const Work& work = queue_.front();
   const SendWqe& wqe = work.wqe;
   if (syndrome == 0) {
-    countSuccess(wqe);
+    countSuccess(wqe, qp_.domain());
     // Hardware reads a WQE again when it retransmits.
     if (!ring_.holds(work.index, wqe.bytes)) {
       violation("QP %#x: WQE %u changed before it completed", qp_.number(), work.index);

@@ -15,16 +15,6 @@ uint32_t rightFor(Operation operation) {
   return operation == Operation::kRead ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
 }
 
-// Values are in host order, as on a device that reports IBV_ATOMIC_HCA.
-uint64_t applyAtomic(const Packet& request, uint64_t* target) {
-  if (request.operation == Operation::kFetchAdd) {
-    return __atomic_fetch_add(target, request.operand, __ATOMIC_SEQ_CST);
-  }
-  uint64_t old = request.compare;
-  __atomic_compare_exchange_n(target, &old, request.operand, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-  return old;
-}
-
 }  // namespace
 
 void Responder::start() {
@@ -123,8 +113,13 @@ Answer Responder::accessMemory(Stream& stream, const Packet& request, Bytes payl
       request.fetchesInFlight > qp_.attributes().max_dest_rd_atomic) {
     return refuse(Answer::kInvalidRequest, "more reads and atomics are in flight than max_dest_rd_atomic");
   }
-  if (right == IBV_ACCESS_REMOTE_ATOMIC && request.remoteAddress % sizeof(uint64_t) != 0) {
-    return refuse(Answer::kInvalidRequest, "the atomic is misaligned");
+  if (request.operation == Operation::kAtomic) {
+    if (request.remoteAddress % request.atomic.bytes != 0) {
+      return refuse(Answer::kInvalidRequest, "the atomic is misaligned");
+    }
+    if (request.atomic.masked && qp_.context().settings().maskedAtomics == 0) {
+      return refuse(Answer::kInvalidRequest, "masked atomics are off");
+    }
   }
   // The key is checked for every part, so that deregistration stops a transfer. An empty one needs none.
   uint8_t* memory = nullptr;
@@ -142,8 +137,8 @@ Answer Responder::accessMemory(Stream& stream, const Packet& request, Bytes payl
     std::ranges::copy(payload, memory);
     if (notifies) deliver(stream, request, {});
   } else {
-    atomicReply_ = applyAtomic(request, reinterpret_cast<uint64_t*>(memory));
-    reply = {reinterpret_cast<const uint8_t*>(&atomicReply_), sizeof(atomicReply_)};
+    request.atomic.apply(memory, atomicReply_);
+    reply = {atomicReply_, request.atomic.bytes};
   }
   return Answer::kAck;
 }

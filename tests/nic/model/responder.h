@@ -52,7 +52,7 @@ class Responder {
   ReceiveQueue* queue_;
   std::map<uint32_t, Stream> streams_;  // By the requester's number.
   bool established_ = false;
-  uint64_t atomicReply_ = 0;
+  uint8_t atomicReply_[sizeof(uint64_t)] = {};
 };
 
 }  // namespace nic

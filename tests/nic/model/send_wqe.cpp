@@ -27,9 +27,10 @@ std::optional<Operation> operationOf(uint8_t opcode) {
     case MLX5_OPCODE_RDMA_READ:
       return Operation::kRead;
     case MLX5_OPCODE_ATOMIC_CS:
-      return Operation::kCompareSwap;
     case MLX5_OPCODE_ATOMIC_FA:
-      return Operation::kFetchAdd;
+    case MLX5_OPCODE_ATOMIC_MASKED_CS:
+    case MLX5_OPCODE_ATOMIC_MASKED_FA:
+      return Operation::kAtomic;
     default:
       return std::nullopt;
   }
@@ -79,7 +80,9 @@ SendWqe::SendWqe(std::vector<uint8_t> wqe, const Port* dcPort) : bytes(std::move
 
 const char* SendWqe::decodeBody(const Port* dcPort) {
   std::optional<Operation> known = operationOf(opcode);
-  if (!known || bytes[0] != 0) return "its opcode or modifier is not modelled";
+  uint8_t modifier = bytes[0];
+  if (!known || (modifier != 0 && known != Operation::kAtomic))
+    return "its opcode or modifier is not modelled";
   operation = *known;
   size_t size = declaredBytes(bytes);
   if (size == 0 || size > bytes.size()) return kTooShort;
@@ -102,11 +105,8 @@ const char* SendWqe::decodeBody(const Port* dcPort) {
     remoteAddress = be64toh(remote.raddr);
     remoteKey = be32toh(remote.rkey);
   }
-  if (operation == Operation::kCompareSwap || operation == Operation::kFetchAdd) {
-    mlx5_wqe_atomic_seg atomic{};
-    if (!consume(rest, &atomic, sizeof(atomic))) return kTooShort;
-    operand = be64toh(atomic.swap_add);
-    compare = be64toh(atomic.compare);
+  if (operation == Operation::kAtomic) {
+    if (const char* why = atomic.decode(opcode, modifier, rest)) return why;
   }
   return decodeData(rest);
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "atomic.h"
 #include "domain.h"
 
 namespace nic {
@@ -30,7 +31,7 @@ struct SendRing {
 /// The size that a WQE's control segment declares.
 inline size_t declaredBytes(Bytes wqe) { return (wqe[7] & 0x3f) * size_t{16}; }
 
-enum class Operation : uint8_t { kNop, kSend, kWrite, kRead, kCompareSwap, kFetchAdd };
+enum class Operation : uint8_t { kNop, kSend, kWrite, kRead, kAtomic };
 
 /// Whether the answer carries data.
 inline bool fetches(Operation operation) { return operation >= Operation::kRead; }
@@ -66,8 +67,7 @@ struct SendWqe {
   Destination destination;
   uint64_t remoteAddress = 0;
   uint32_t remoteKey = 0;
-  uint64_t operand = 0;
-  uint64_t compare = 0;
+  Atomic atomic;
   std::vector<Segment> segments;
   uint64_t length = 0;
 

@@ -14,6 +14,13 @@ struct Settings {
   uint64_t graceMs = 2000;
   uint64_t dc = 1;
   uint64_t atomics = 1;
+  uint64_t maskedAtomics = 1;
+  uint64_t bigEndianAtomics = 0;
+  uint64_t devx = 1;
+  uint64_t deviceMemoryBytes = 128 << 10;
+  uint64_t tagMatching = 1;
+  uint64_t rendezvousOffload = 1;
+  uint64_t maxTags = 127;
   uint64_t maxQps = 8192;
   uint64_t maxMessageBytes = 1 << 30;
   uint64_t pinLimitBytes = 0;
