@@ -11,6 +11,7 @@ add_library(errand_rpc
   cluster/membership.cpp
   core/call_notes.cpp
   core/drain.cpp
+  core/driver.cpp
   core/node.cpp
   core/node_core.cpp
   core/session.cpp

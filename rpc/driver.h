@@ -2,24 +2,40 @@
 
 #include <errand/rpc/node.h>
 
-namespace errand::detail {
+namespace errand {
 
-/// What every loop driver does, whatever the loop. The node may go before it, and either may go in a
-/// callback.
+class Worker;
+
+/// What a loop driver can run. It has one driver at most: making a second throws.
+template <class T>
+concept Drivable = std::is_convertible_v<T*, Node*> || std::is_convertible_v<T*, Worker*>;
+
+namespace detail {
+
+/// What every loop driver does, whatever the loop. The node or worker may go before it, and either may go in
+/// a callback.
 class Driver : Immovable {
  public:
-  /// `again` asks the host to call `service` soon, after its other work. Throws if the node has a driver.
+  /// `again` asks the host to call `service` soon, after its other work.
   Driver(Node& node, std::function<void()> again);
+  Driver(Worker& worker, std::function<void()> again);
   ~Driver();
 
   int descriptor() const;
   /// Call when the descriptor is readable, and when asked to. This object may be gone when it returns.
-  void service();
+  void service() { service_(*core_); }
   /// Once true, the host should stop watching the descriptor.
-  bool nodeIsGone() const { return scheduler_->finished(); }
+  bool finished() const { return finished_(*core_); }
 
  private:
-  Rc<Scheduler> scheduler_;
+  template <class Core>
+  Driver(Core& core, const char* ifTaken, std::function<void()> again);
+
+  const Rc<Counted> core_;
+  Loop& loop_;
+  void (*const service_)(Counted& core);
+  bool (*const finished_)(Counted& core);
 };
 
-}  // namespace errand::detail
+}  // namespace detail
+}  // namespace errand

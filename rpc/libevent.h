@@ -6,15 +6,15 @@
 
 namespace errand {
 
-/// Runs a node from the host's `event_base`, for as long as this and the node exist. It never spins, and
-/// gives way to the host's own events after each bounded turn. It must be destroyed before the base.
+/// Runs a node or a worker from the host's `event_base`, for as long as it and this exist. It never spins,
+/// and gives way to the host's own events after each bounded turn. It must be destroyed before the base.
 class LibeventDriver {
  public:
-  LibeventDriver(Node& node, event_base* base)
-      : again_(checked(event_new(base, -1, 0, onEvent, this))), driver_(node, [this] { runSoon(); }) {
+  LibeventDriver(Drivable auto& driven, event_base* base)
+      : again_(checked(event_new(base, -1, 0, onEvent, this))), driver_(driven, [this] { runSoon(); }) {
     readable_.reset(checked(event_new(base, driver_.descriptor(), EV_READ | EV_PERSIST, onEvent, this)));
     if (event_add(readable_.get(), nullptr) != 0)
-      throw Exception(ErrorCode::Failed, "libevent cannot watch the node");
+      throw Exception(ErrorCode::Failed, "libevent cannot watch Errand's descriptor");
     runSoon();
   }
 
@@ -36,7 +36,7 @@ class LibeventDriver {
 
   static void onEvent(evutil_socket_t, short, void* argument) {
     auto& self = *static_cast<LibeventDriver*>(argument);
-    if (self.driver_.nodeIsGone()) return self.readable_.reset();
+    if (self.driver_.finished()) return self.readable_.reset();
     self.driver_.service();
   }
 

@@ -44,8 +44,8 @@ TimePoint Loop::now() { return now_ = environment_->now(); }
 
 void Loop::rouse() {
   armed_ = false;
-  if (rouser_) {
-    rouser_();
+  if (again_) {
+    again_();
   } else {
     environment_->wake();
   }

@@ -77,8 +77,13 @@ class Loop : Immovable {
   bool progress();
   /// True if the host may sleep until the descriptor is readable; false if it must call `progress` again.
   bool arm();
-  /// Replaces the write to the descriptor that tells an armed host of work made on its own thread.
-  void setRouser(std::function<void()> rouser) { rouser_ = std::move(rouser); }
+  /// A driver's way to have its host call again soon, or null. It replaces the write to the descriptor that
+  /// tells an armed host of work made on its own thread.
+  void setDriver(std::function<void()> again) { again_ = std::move(again); }
+  bool hasDriver() const { return static_cast<bool>(again_); }
+  void askDriverAgain() const {
+    if (again_) again_();
+  }
   /// Runs what `atTurnEnd` has queued, outside a turn.
   void flush();
 
@@ -132,7 +137,7 @@ class Loop : Immovable {
   uint32_t turnsSinceClock_ = 0;
   uint32_t fruitlessSpins_ = 0;
   Polled* doorway_ = nullptr;
-  std::function<void()> rouser_;
+  std::function<void()> again_;
   TimerWheel timers_;
 };
 

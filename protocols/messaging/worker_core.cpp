@@ -100,6 +100,8 @@ void WorkerCore::drive(Done done) {
   if (!loop_.inTurn()) loop_.flush();
   if (ending_) [[unlikely]]
     shutDown();
+  // The worker is no longer armed, so a host that also drives it must look again.
+  loop_.askDriverAgain();
 }
 
 void WorkerCore::run() {
@@ -178,6 +180,7 @@ void WorkerCore::shutDown() {
   routes_.clear();
   callbacks_ = {};
   loop_.flush();
+  loop_.askDriverAgain();
 }
 
 }  // namespace errand::detail

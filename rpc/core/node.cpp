@@ -2,7 +2,6 @@
 
 #include <errand/rpc/cluster/balanced_route.h>
 #include <errand/rpc/core/node_core.h>
-#include <errand/rpc/driver.h>
 #include <errand/transport/memory/buffer_pool.h>
 
 namespace errand {
@@ -123,22 +122,6 @@ std::vector<ConnectionInfo> Node::connections() const {
     if (session.connection().state() != Connection::State::Opening) all.push_back(session.info());
   }
   return all;
-}
-
-Driver::Driver(Node& node, std::function<void()> again) : scheduler_(&schedulerOf(node)) {
-  auto& core = static_cast<NodeCore&>(*scheduler_);
-  if (core.hasDriver()) raiseMisuse("the node has a driver already");
-  core.setDriver(std::move(again));
-}
-
-Driver::~Driver() { static_cast<NodeCore&>(*scheduler_).setDriver(nullptr); }
-
-int Driver::descriptor() const { return scheduler_->loop().environment().descriptor(); }
-
-void Driver::service() {
-  const Rc<NodeCore> core(static_cast<NodeCore*>(scheduler_.get()));
-  core->progress();
-  if (!core->finished() && !core->loop().arm()) core->askDriverAgain();
 }
 
 }  // namespace errand

@@ -126,7 +126,7 @@ void NodeCore::runUntil(Done done) {
   if (shutDownWanted_) [[unlikely]]
     shutDown();
   // The node is no longer armed, so a host that also drives it must look again.
-  askDriverAgain();
+  loop_.askDriverAgain();
 }
 
 void NodeCore::run() {
@@ -150,11 +150,6 @@ Status NodeCore::waitFor(const Operation& operation) {
                           : Error(ErrorCode::Cancelled, "the node was destroyed", Delivery::Unknown);
 }
 
-void NodeCore::setDriver(std::function<void()> again) {
-  again_ = std::move(again);
-  loop_.setRouser(again_);
-}
-
 void NodeCore::shutDown() {
   shutDownWanted_ = true;
   if (loop_.inTurn() || !root().cancellation()) return;
@@ -176,7 +171,7 @@ void NodeCore::shutDown() {
   dialFilter_ = nullptr;
   groupMember_.reset();
   loop_.environment().setService([] { return true; });
-  askDriverAgain();
+  loop_.askDriverAgain();
 }
 
 }  // namespace errand::detail

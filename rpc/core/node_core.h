@@ -91,13 +91,6 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Status waitFor(const Operation& operation) override;
   void stop();
 
-  /// Null while no driver is attached.
-  void setDriver(std::function<void()> again);
-  bool hasDriver() const { return static_cast<bool>(again_); }
-  void askDriverAgain() const {
-    if (again_) again_();
-  }
-
   /// At once, or at the end of the turn that is under way.
   void shutDown();
 
@@ -128,7 +121,6 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   uint64_t lastToken_;
   std::atomic<bool> stopWanted_{false};
   bool shutDownWanted_ = false;
-  std::function<void()> again_;
   std::unique_ptr<ThreadHub> threads_;
   std::unique_ptr<GroupMember> groupMember_;
 };
