@@ -67,7 +67,9 @@ class Layout {
   Kind kind_ : 8 = Kind::Contiguous;
 };
 
+/// What a send reads.
 using Source = Layout<Bytes, Packer>;
+/// What a receive fills.
 using Destination = Layout<MutableBytes, Unpacker>;
 
 }  // namespace errand

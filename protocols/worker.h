@@ -2,6 +2,7 @@
 
 #include <errand/protocols/message.h>
 #include <errand/transport/base/transport_info.h>
+#include <errand/transport/memory/registration.h>
 
 #include <vector>
 
@@ -99,6 +100,9 @@ class Worker : detail::Immovable {
 
   /// Memory that peers on this host read with a single copy. Its contents are unspecified.
   Result<Buffer> allocate(size_t sizeBytes);
+  /// Keeps the application's own memory registered with RDMA devices, as Buffers are. Fails if it overlaps a
+  /// Buffer or another registration. Harmless without RDMA.
+  Result<Registration> registerMemory(Bytes bytes);
 
   /// Lets peers that are given its key work on `bytes`, which must last until that is revoked.
   Result<ExposedMemory> expose(MutableBytes bytes, const ExposeOptions& options);
@@ -114,7 +118,7 @@ class Worker : detail::Immovable {
   /// Runs the worker until `condition`, which is asked between turns. False if the time ran out first.
   bool runUntil(const std::function<bool()>& condition, Duration timeout = kForever);
 
-  /// For a loop of the host's: call `progress` when `descriptor` is readable, and before each sleep call
+  /// For a loop that has no driver: call `progress` when `descriptor` is readable, and before each sleep call
   /// `arm`. If that returns false, there is more to do first. `progress` does bounded work, and says if it
   /// did any.
   int descriptor() const;

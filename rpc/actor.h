@@ -143,6 +143,7 @@ class AnyLocal {
   detail::Rc<detail::Counted> hold_;
 };
 
+/// An actor of this node whose class is T.
 template <class T>
 class Local : public AnyLocal {
  public:

@@ -29,6 +29,7 @@ class Members {
   Resolver resolver_;
 };
 
+/// How a balanced reference picks the node for a call.
 enum class Strategy : uint8_t {
   RoundRobin,
   /// The node with the fewest of this node's calls unanswered.

@@ -58,6 +58,7 @@ class AnyCall {
   detail::Rc<detail::Counted> call_;
 };
 
+/// What a handler is given. A generated `FooActor` names it `BarCall` for each method `bar`.
 template <class Params, class Results>
 class Call : public AnyCall {
  public:

@@ -1,6 +1,8 @@
-// All of the RPC API but the loop drivers. Generated headers include it.
+// The RPC API, less the loop drivers and the tools for threads. Generated headers include it.
 #pragma once
 
+#include <errand/rpc/bytes.h>
 #include <errand/rpc/node.h>
 #include <errand/rpc/promise.h>
 #include <errand/rpc/when_all.h>
+#include <errand/transport/base/units.h>

@@ -15,7 +15,7 @@ class Continuation;
 ///
 /// Dropping it cancels the operation, and by the time that returns, no memory that was lent to the operation
 /// is in use. Over RDMA that can cost the connection, which `cancel()` and then taking the result does not.
-template <class T>
+template <class T = void>
 class [[nodiscard]] Pending {
  public:
   Pending() = default;
@@ -70,6 +70,7 @@ class [[nodiscard]] Pending {
     operation.setWaiter(continuation);
   }
 
+  /// Gives the `Result<T>`. The operation shares the deadline and cancellation of the task that awaits it.
   auto operator co_await() { return Awaiter(*this); }
 
  protected:

@@ -6,7 +6,7 @@ namespace errand {
 
 /// A result that the application supplies, such as from one of the host loop's own callbacks. Use it on the
 /// node's thread. The first ending counts, and destroying it is one.
-template <class T>
+template <class T = void>
 class Promise {
  public:
   explicit Promise(Node& node)

@@ -9,6 +9,7 @@
 
 namespace errand {
 
+/// An open connection. Later releases add fields.
 struct ConnectionInfo {
   /// The address that was dialled, or that the peer came from.
   std::string peer;
@@ -58,7 +59,7 @@ class AnyRef {
     return ref;
   }
 
-  /// The connection that its calls take, while one is open.
+  /// The connection that its calls take, while one is open. So this also says whether it is connected.
   std::optional<ConnectionInfo> connection() const;
 
   /// Text that `Node::connect` takes, in this release and all later ones. Whoever has it can call the actor,
@@ -91,12 +92,14 @@ struct detail::ResultOf<ActorEnd> {
   static Result<ActorEnd> take(Rc<Operation> call);
 };
 
-/// A reference to an actor that implements `Interface`, with a `fooRequest()` for each method `foo`.
+/// A reference to an actor that implements `Interface`: an AnyRef with a `fooRequest()` for each method
+/// `foo`.
 template <class Interface>
 class Ref : public detail::Stubs<Interface::_capnpPrivate::typeId, Interface> {
  public:
   Ref() = default;
 
+  /// From a reference to an interface that extends this one.
   template <class Derived>
   requires std::is_base_of_v<typename Interface::Client, typename Derived::Client> Ref(
       const Ref<Derived>& other) {

@@ -58,7 +58,7 @@ class Request : public Params::Builder {
   Request(Request&&) noexcept = default;
   Request& operator=(Request&&) noexcept = default;
 
-  /// Counts from `send`. An earlier deadline of the handler that makes the call still applies.
+  /// The timeout counts from `send`. An earlier deadline of the handler that makes the call still applies.
   Request& timeout(Duration timeout) {
     draft_.setTimeout(timeout);
     return *this;
@@ -73,6 +73,7 @@ class Request : public Params::Builder {
     return *this;
   }
 
+  /// Replaces any value that the key had.
   Request& metadata(std::string_view key, std::string_view value) {
     draft_.metadata().set(key, value);
     return *this;
@@ -98,7 +99,7 @@ class Request : public Params::Builder {
   /// Has a bulk field of the results land in `destination` before the call ends:
   /// `request.receiveInto(&Store::GetResults::Reader::getValue, bytes)`. `field` is any function from the
   /// results to the field. The memory is lent as for `attach`. If it is too small, the call fails as
-  /// TooLarge.
+  /// TooLarge. `reply.bulk(field).size()` says how much of it was filled.
   template <class Field>
   Request& receiveInto(Field field, MutableBytes destination) {
     draft_.receiveInto(
@@ -109,6 +110,7 @@ class Request : public Params::Builder {
     return *this;
   }
 
+  /// Dropping the result cancels the call.
   PendingCall<Results> send() requires(!kStreaming) {
     return PendingCall<Results>(*spent().send(detail::CallKind::Plain));
   }

@@ -75,8 +75,8 @@ using PendingValue = decltype(valueOfPending(std::declval<P>()));
 
 }  // namespace detail
 
-/// Waits for every one, whether it fails or not, and gives their results in order. Cancelling or dropping the
-/// whole does the same to each.
+/// Waits for every one, whether it fails or not, and gives their results in order. The whole never fails:
+/// cancelling or dropping it does the same to each, and their own results say how they ended.
 template <class P>
 Pending<std::vector<Result<detail::PendingValue<P>>>> whenAll(std::vector<P> pendings) {
   std::vector<detail::Operation*> parts;
@@ -90,6 +90,7 @@ Pending<std::vector<Result<detail::PendingValue<P>>>> whenAll(std::vector<P> pen
   });
 }
 
+/// The same for results of different types, which come as a tuple.
 template <class... Ps>
 Pending<std::tuple<Result<detail::PendingValue<Ps>>...>> whenAll(Ps... pendings) {
   std::vector<detail::Operation*> parts{&detail::PendingAccess::operation(pendings)...};

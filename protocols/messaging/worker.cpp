@@ -72,6 +72,9 @@ std::optional<TagInfo> Worker::probeTag(const TagFilter& filter) const { return 
 std::optional<Message> Worker::claimTag(const TagFilter& filter) { return core_.tags().claim(filter); }
 
 Result<Buffer> Worker::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
+Result<Registration> Worker::registerMemory(Bytes bytes) {
+  return core_.engine().transports().registerMemory(bytes);
+}
 Status Worker::submit(std::function<void()> work) { return core_.submit(std::move(work)); }
 void Worker::run() { core_.run(); }
 void Worker::stop() { core_.stop(); }

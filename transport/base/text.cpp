@@ -71,24 +71,6 @@ size_t printableLength(std::string_view text) {
 
 }  // namespace
 
-std::string formatBytes(uint64_t sizeBytes) {
-  if (sizeBytes < 1024) return concat(sizeBytes, " B");
-  constexpr std::string_view kNames[] = {" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
-  double value = static_cast<double>(sizeBytes) / 1024;
-  size_t unit = 0;
-  for (; value >= 1024; ++unit) value /= 1024;
-  return concat(decimal(value, std::chars_format::fixed, 1), kNames[unit]);
-}
-
-std::string formatDuration(Duration duration) {
-  if (duration == kForever) return "forever";
-  auto value = static_cast<double>(duration.count());
-  constexpr std::string_view kNames[] = {"ns", "us", "ms", "s"};
-  size_t unit = 0;
-  for (; unit < 3 && std::abs(value) >= 1000; ++unit) value /= 1000;
-  return concat(decimal(value, std::chars_format::general, std::abs(value) < 1000 ? 4 : 10), kNames[unit]);
-}
-
 std::string formatHex(uint64_t value) {
   std::string text(16, '0');
   for (size_t i = 16; i-- > 0; value >>= 4) text[i] = "0123456789abcdef"[value & 15];
@@ -135,21 +117,9 @@ std::vector<std::string> splitList(std::string_view text) {
   return items;
 }
 
-Result<uint64_t> parseBytes(std::string_view text) {
-  if (auto value = parseQuantity(text, kByteUnits)) return *value;
-  return expected("a size such as 4096, 64k or 1.5GiB", text);
-}
-
 Result<uint64_t> parseCount(std::string_view text) {
   if (auto value = parseQuantity(text, kCountUnits)) return *value;
   return expected("a whole number such as 100 or 16k", text);
-}
-
-Result<Duration> parseDuration(std::string_view text) {
-  if (lowerCase(trim(text)) == "forever") return kForever;
-  if (trim(text) == "0") return Duration(0);
-  if (auto value = parseQuantity(text, kTimeUnits)) return Duration(*value);
-  return expected("a time with a unit, such as 250ms or 2s, or \"forever\"", text);
 }
 
 Result<bool> parseSwitch(std::string_view text) {
@@ -160,3 +130,39 @@ Result<bool> parseSwitch(std::string_view text) {
 }
 
 }  // namespace errand::detail
+
+namespace errand {
+
+using namespace detail;
+
+std::string formatBytes(uint64_t sizeBytes) {
+  if (sizeBytes < 1024) return concat(sizeBytes, " B");
+  constexpr std::string_view kNames[] = {" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
+  double value = static_cast<double>(sizeBytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024; ++unit) value /= 1024;
+  return concat(decimal(value, std::chars_format::fixed, 1), kNames[unit]);
+}
+
+std::string formatDuration(Duration duration) {
+  if (duration == kForever) return "forever";
+  auto value = static_cast<double>(duration.count());
+  constexpr std::string_view kNames[] = {"ns", "us", "ms", "s"};
+  size_t unit = 0;
+  for (; unit < 3 && std::abs(value) >= 1000; ++unit) value /= 1000;
+  return concat(decimal(value, std::chars_format::general, std::abs(value) < 1000 ? 4 : 10), kNames[unit]);
+}
+
+Result<uint64_t> parseBytes(std::string_view text) {
+  if (auto value = parseQuantity(text, kByteUnits)) return *value;
+  return expected("a size such as 4096, 64k or 1.5GiB", text);
+}
+
+Result<Duration> parseDuration(std::string_view text) {
+  if (lowerCase(trim(text)) == "forever") return kForever;
+  if (trim(text) == "0") return Duration(0);
+  if (auto value = parseQuantity(text, kTimeUnits)) return Duration(*value);
+  return expected("a time with a unit, such as 250ms or 2s, or \"forever\"", text);
+}
+
+}  // namespace errand

@@ -1,8 +1,7 @@
 // Turning values into text for people, and back.
 #pragma once
 
-#include <errand/transport/base/error.h>
-#include <errand/transport/base/types.h>
+#include <errand/transport/base/units.h>
 
 #include <concepts>
 #include <string>
@@ -26,10 +25,11 @@ inline std::string_view asText(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// "17 B", "3.0 GiB".
-std::string formatBytes(uint64_t sizeBytes);
-/// "250ms", "1.5s", "forever".
-std::string formatDuration(Duration duration);
+using errand::formatBytes;
+using errand::formatDuration;
+using errand::parseBytes;
+using errand::parseDuration;
+
 std::string formatHex(uint64_t value);
 /// "3.0 GiB exceeds the peer's maxBulkBytes (2.0 GiB)", in exact bytes if the two would read alike.
 Error tooLarge(uint64_t sizeBytes, std::string_view limitName, uint64_t limitBytes);
@@ -43,10 +43,6 @@ std::string lowerCase(std::string_view text);
 std::vector<std::string> splitList(std::string_view text);
 
 // These take any letter case and spaces. Their errors say what was expected.
-/// "4096", "64k", "1.5 GiB". Every unit is a power of 1024.
-Result<uint64_t> parseBytes(std::string_view text);
-/// "250ms", "2 s", "forever".
-Result<Duration> parseDuration(std::string_view text);
 /// "1000", "16k".
 Result<uint64_t> parseCount(std::string_view text);
 /// "on", "off", "true", "no", "1".
