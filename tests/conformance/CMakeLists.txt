@@ -3,6 +3,7 @@ errand_add_idl(errand_probe_idl probe.capnp objects.capnp)
 
 add_executable(errand_conformance
   main.cpp
+  host_loop.cpp
   prober.cpp
   rig.cpp
   spy.cpp
@@ -14,6 +15,7 @@ add_executable(errand_conformance
   costs_test.cpp
   clusters_test.cpp
   datatypes_test.cpp
+  drivers_test.cpp
   failures_test.cpp
   guest_test.cpp
   lifecycle_test.cpp
@@ -27,7 +29,8 @@ add_executable(errand_conformance
   tags_test.cpp
   workers_test.cpp
 )
-target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent)
+target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
+  Errand::asio Errand::libuv)
 target_compile_options(errand_conformance PRIVATE -O0) # It spends longer compiling than running.
 foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg)
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.

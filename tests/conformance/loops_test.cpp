@@ -1,19 +1,16 @@
-// The ways to run a node: its own loop, libevent's, and any other.
-#include <errand/rpc/libevent.h>
-
+// The ways to run a node: its own loop, a driver, and the bare descriptor. drivers_test.cpp has more on
+// drivers.
 #include <poll.h>
 
 #include <atomic>
 #include <csignal>
 #include <thread>
 
+#include "host_loop.h"
 #include "rig.h"
 
 namespace errand::test {
 namespace {
-
-using EventBase = std::unique_ptr<event_base, decltype(&event_base_free)>;
-EventBase makeEventBase() { return {event_base_new(), event_base_free}; }
 
 /// With no timer to wake it, a node that misses a wake-up stays asleep.
 Options withoutTimers(Waiting waiting) {
@@ -51,20 +48,20 @@ void serveUntilSignalled(const Arguments& arguments) {
 }
 const ChildRole kStoppableServer("stoppable_server", serveUntilSignalled);
 
-void serveUnderLibevent(const Arguments& arguments) {
-  const EventBase base = makeEventBase();
+void serveUnderHost(const Arguments& arguments) {
+  const auto host = HostLoop::make(arguments.at(1));
   Node node(optionsFrom(arguments));
-  const LibeventDriver driver(node, base.get());
+  const auto driver = host->drive(node);
   announce(node, node.spawn<Prober>(), arguments);
-  event_base_dispatch(base.get());
+  host->run();
 }
-const ChildRole kLibeventServer("libevent_server", serveUnderLibevent);
+const ChildRole kHostedServer("hosted_server", serveUnderHost);
 
 struct Loops : Rig {
   /// Starts a conversation with a child. A timer ends it if it hangs.
-  ChildServer& converseWith(const ChildRole& role, Waiting waiting, size_t rounds,
-                            std::function<void()> then) {
-    ChildServer& child = startChild(role, withoutTimers(waiting));
+  ChildServer& converseWith(const ChildRole& role, Waiting waiting, size_t rounds, std::function<void()> then,
+                            const Arguments& extra = {}) {
+    ChildServer& child = startChild(role, withoutTimers(waiting), freshAddress(), extra);
     client = &addNode(withoutTimers(waiting));
     probe = connect(*client, child.address);
     const auto end = [this, then](const Status& status) {
@@ -122,11 +119,10 @@ BOOST_AUTO_TEST_CASE(adaptive_nodes_lose_no_wake_up) {
   BOOST_TEST((clientSleeps > 0 && serverSleeps > 0));
 }
 
-BOOST_AUTO_TEST_CASE(nodes_under_libevent_lose_no_wake_up) {
-  const EventBase base = makeEventBase();
-  converseWith(kLibeventServer, Waiting::Sleep, 600, [&] { event_base_loopbreak(base.get()); });
-  const LibeventDriver driver(*client, base.get());
-  event_base_dispatch(base.get());
+ERRAND_TEST_UNDER_EACH_LOOP(nodes_lose_no_wake_up, Loops) {
+  converseWith(kHostedServer, Waiting::Sleep, 600, [&] { host.stop(); }, {hostName});
+  const auto driver = host.drive(*client);
+  host.run();
   BOOST_TEST(succeeded(outcome.value()));
 }
 
@@ -182,53 +178,6 @@ BOOST_AUTO_TEST_CASE(stop_works_from_another_thread_and_ahead_of_run) {
   BOOST_REQUIRE(stopper.joinable());
   stopper.join();
   BOOST_TEST((now() - began < patience()));
-}
-
-BOOST_AUTO_TEST_CASE(libevent_runs_two_nodes_beside_the_hosts_own_events) {
-  start();
-  const EventBase base = makeEventBase();
-  const LibeventDriver serverDriver(*server, base.get());
-  const LibeventDriver clientDriver(*client, base.get());
-  BOOST_TEST(failed(thrownBy([&] { const LibeventDriver second(*client, base.get()); }),
-                    ErrorCode::InvalidArgument, "has a driver"));
-
-  // Calls go on without a break until an event of the host's, which they must not starve, keeps a promise.
-  Promise<void> fromHost(*client);
-  const auto keep = [](evutil_socket_t, short, void* promise) {
-    static_cast<Promise<void>*>(promise)->fulfil();
-  };
-  const timeval soon{0, 5000};
-  event_base_once(base.get(), -1, EV_TIMEOUT, keep, &fromHost, &soon);
-  const TimePoint limit = now() + patience();
-  const auto body = [&]() -> Task<> {
-    const Pending<void> heard = fromHost.pending();
-    do {
-      (co_await probe.echoRequest().deadline(limit).send()).value();
-    } while (!heard.ready());
-  };
-  client->start(body()).then([&](const Status& status) {
-    outcome = status;
-    event_base_loopbreak(base.get());
-  });
-  event_base_dispatch(base.get());
-  BOOST_TEST(succeeded(outcome.value()));
-}
-
-BOOST_AUTO_TEST_CASE(a_libevent_loop_ends_when_its_node_goes_in_a_callback) {
-  const EventBase base = makeEventBase();
-  Node& node = addNode();
-  const LibeventDriver driver(node, base.get());
-  node.sleep(1ms).then([&](Status) { destroy(node); });
-  BOOST_TEST(event_base_dispatch(base.get()) == 1);
-}
-
-BOOST_AUTO_TEST_CASE(a_driver_may_go_in_a_callback_and_leave_the_node_usable) {
-  start();
-  const EventBase base = makeEventBase();
-  auto driver = std::make_unique<LibeventDriver>(*client, base.get());
-  client->sleep(1ms).then([&](Status) { driver.reset(); });
-  BOOST_TEST(event_base_dispatch(base.get()) == 1);
-  BOOST_TEST(echoes(probe));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
