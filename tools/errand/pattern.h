@@ -22,22 +22,29 @@ struct Pattern {
   }
 
   bool matches(Bytes payload) const {
-    bool same = true;
+    uint64_t differences = 0;
     forEachWord(payload.size(), [&](size_t offset, uint64_t word, size_t sizeBytes) {
-      same &= memcmp(payload.data() + offset, &word, sizeBytes) == 0;
+      uint64_t found = word;
+      memcpy(&found, payload.data() + offset, sizeBytes);
+      differences |= found ^ word;
     });
-    return same;
+    return differences == 0;
   }
 
  private:
   template <class Visit>
-  void forEachWord(size_t sizeBytes, Visit visit) const {
+  [[gnu::always_inline]] void forEachWord(size_t sizeBytes, Visit visit) const {
     const uint64_t first = seed * 0x9e3779b97f4a7c15;
     const auto word = [&](size_t index) { return first + index * 0xbf58476d1ce4e5b9; };
     const size_t words = sizeBytes / 8;
     const size_t stride = whole || words < 128 ? 1 : std::bit_floor(words / 64);
-    for (size_t i = (first >> 32) & (stride - 1); i < words; i += stride) visit(i * 8, word(i), 8);
-    if (stride > 1) visit((words - 1) * 8, word(words - 1), 8);
+    if (stride == 1) {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < words; ++i) visit(i * 8, word(i), 8);
+    } else {
+      for (size_t i = (first >> 32) & (stride - 1); i < words; i += stride) visit(i * 8, word(i), 8);
+      visit((words - 1) * 8, word(words - 1), 8);
+    }
     if (sizeBytes % 8 != 0) visit(words * 8, word(words), sizeBytes % 8);
   }
 };
