@@ -11,68 +11,75 @@
 
 namespace errand::detail {
 
-class RingGeometry {
+/// A place in a ring, as either end keeps it.
+class RingCursor {
  public:
   /// The size is a power of two, of at least 256 bytes.
-  explicit RingGeometry(MutableBytes memory)
-      : base_(memory.data()), capacity_(memory.size()), lapShift_(std::countr_zero(memory.size())) {}
+  explicit RingCursor(MutableBytes memory)
+      : at_(memory.data()),
+        end_(at_ + memory.size()),
+        capacity_(memory.size()),
+        maxFrameBytes_(std::min<size_t>(capacity_ / 4, 32 << 10) - kHeaderBytes) {}
 
   /// A quarter of the ring at most, so that a writer finds room once the reader has caught up.
-  size_t maxFrameBytes() const { return std::min<size_t>(capacity_ / 4, 32 << 10) - kHeaderBytes; }
+  size_t maxFrameBytes() const { return maxFrameBytes_; }
 
  protected:
   static constexpr size_t kHeaderBytes = 8;
   static constexpr size_t kLineBytes = 64;
   // A header is, from the low bits up: the size (16 bits), the stamp (16), the tag (32).
-  static constexpr uint64_t kSizeMask = 0xffff;
-  static constexpr uint64_t kStampMask = 0xffff0000;
-  static constexpr uint64_t kSkipToStart = kSizeMask;
+  static constexpr uint32_t kSizeMask = 0xffff;
+  static constexpr uint32_t kStampMask = 0xffff0000;
+  static constexpr uint32_t kSkipToStart = kSizeMask;
 
   static size_t recordBytes(size_t frameBytes) { return roundUp(kHeaderBytes + frameBytes, kLineBytes); }
-  size_t offsetOf(uint64_t position) const { return position & (capacity_ - 1); }
-  std::byte* at(uint64_t position) const { return base_ + offsetOf(position); }
-  /// Never zero, which is what fresh memory holds.
-  uint64_t stampAt(uint64_t position) const {
-    return (((position >> lapShift_) << 17) | 0x10000) & kStampMask;
+  static std::atomic_ref<uint64_t> wordAt(std::byte* at) {
+    return std::atomic_ref(*reinterpret_cast<uint64_t*>(at));
   }
-  std::atomic_ref<uint64_t> wordAt(uint64_t position) const {
-    return std::atomic_ref(*reinterpret_cast<uint64_t*>(at(position)));
+  bool isOfThisLap(uint64_t header) const { return (header & kStampMask) == stamp_; }
+  size_t bytesToEnd() const { return static_cast<size_t>(end_ - at_); }
+  /// Counts bytes from the start of the first lap.
+  uint64_t position() const { return (lap_ + 1) * capacity_ - bytesToEnd(); }
+
+  void startNextLap() {
+    at_ = end_ - capacity_;
+    ++lap_;
+    stamp_ += 0x20000;
   }
 
-  std::byte* base_;
+  std::byte* at_;
+  std::byte* end_;
+  uint32_t stamp_ = 0x10000;  // Odd, and so never zero, which is what fresh memory holds.
   size_t capacity_;
-  int lapShift_;
+  size_t maxFrameBytes_;
+  uint64_t lap_ = 0;
 };
 
-class RingWriter : public RingGeometry {
+class RingWriter : public RingCursor {
  public:
   RingWriter(MutableBytes memory, const std::atomic<uint64_t>& consumed)
-      : RingGeometry(memory), consumed_(&consumed), limit_(capacity_) {}
+      : RingCursor(memory), roomBytes_(capacity_), consumed_(&consumed), limit_(capacity_) {}
 
   /// Room for a frame of at most `maxFrameBytes()`, or null.
   std::byte* claim(size_t sizeBytes) {
-    const size_t needed = recordBytes(sizeBytes);
-    const size_t toEnd = capacity_ - offsetOf(head_);
-    if (needed > toEnd) [[unlikely]] {
-      if (!reach(head_ + toEnd + needed)) return nullptr;
-      wordAt(head_).store(stampAt(head_) | kSkipToStart, std::memory_order_release);
-      head_ += toEnd;
-    }
-    return reach(head_ + needed) ? at(head_) + kHeaderBytes : nullptr;
+    if (recordBytes(sizeBytes) > roomBytes_ && !makeRoom(recordBytes(sizeBytes))) [[unlikely]]
+      return nullptr;
+    // A reader that waits holds both lines. Stores alone would take them one after the other.
+    prefetchTwoLinesToWrite(at_);
+    return at_ + kHeaderBytes;
   }
 
   void commit(FrameTag tag, size_t sizeBytes) {
-    const uint64_t next = head_ + recordBytes(sizeBytes);
-    if ((wordAt(next).load(std::memory_order_relaxed) & kStampMask) == stampAt(next)) [[unlikely]] {
-      wordAt(next).store(0, std::memory_order_relaxed);
-    }
-    wordAt(head_).store(uint64_t{tag} << 32 | stampAt(head_) | sizeBytes, std::memory_order_release);
-    head_ = next;
+    std::byte* const record = at_;
+    const uint64_t header = uint64_t{tag} << 32 | stamp_ | sizeBytes;
+    at_ += recordBytes(sizeBytes);
+    roomBytes_ -= recordBytes(sizeBytes);
     // Takes the lines of the records to come out of the reader's cache while nobody waits for them.
-    if (next + kWriteAheadBytes + 2 * kLineBytes <= limit_) {
-      prefetchToWrite(at(next + kWriteAheadBytes));
-      prefetchToWrite(at(next + kWriteAheadBytes + kLineBytes));
-    }
+    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
+    // The first word of the ring is a header on every lap, so it needs no defacing.
+    if (at_ != end_ && isOfThisLap(wordAt(at_).load(std::memory_order_relaxed))) [[unlikely]]
+      wordAt(at_).store(0, std::memory_order_relaxed);
+    wordAt(record).store(header, std::memory_order_release);
   }
 
   /// Whether the reader has made room since a claim failed.
@@ -81,68 +88,79 @@ class RingWriter : public RingGeometry {
  private:
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
 
-  static void prefetchToWrite(const std::byte* line) {
+  static void prefetchTwoLinesToWrite(const std::byte* first) {
 #if defined(__x86_64__)
     // The builtin asks only to read, unless the whole build targets a newer CPU.
-    __asm__ volatile("prefetchw %0" : : "m"(*line));
+    __asm__ volatile("prefetchw (%0)\n\tprefetchw 64(%0)" : : "r"(first));
 #else
-    __builtin_prefetch(line, 1);
+    __builtin_prefetch(first, 1);
+    __builtin_prefetch(first + kLineBytes, 1);
 #endif
   }
 
-  bool reach(uint64_t position) {
-    if (position > limit_) [[unlikely]]
-      limit_ = consumed_->load(std::memory_order_acquire) + capacity_;
-    return position <= limit_;
+  [[gnu::noinline]] bool makeRoom(size_t neededBytes) {
+    const bool wraps = neededBytes > bytesToEnd();
+    const uint64_t reach = position() + (wraps ? bytesToEnd() : 0) + neededBytes;
+    if (reach > limit_) limit_ = consumed_->load(std::memory_order_acquire) + capacity_;
+    if (reach > limit_) return false;
+    if (wraps) {
+      if (at_ != end_) wordAt(at_).store(stamp_ | kSkipToStart, std::memory_order_release);
+      startNextLap();
+    }
+    roomBytes_ = std::min<uint64_t>(bytesToEnd(), limit_ - position());
+    return true;
   }
 
+  size_t roomBytes_;  // Known to be free, before the end.
   const std::atomic<uint64_t>* consumed_;
-  uint64_t head_ = 0;
   uint64_t limit_;
 };
 
-class RingReader : public RingGeometry {
+class RingReader : public RingCursor {
  public:
   enum class Found { Nothing, Frame, Corruption };
 
   RingReader(MutableBytes memory, std::atomic<uint64_t>& consumed)
-      : RingGeometry(memory), consumed_(&consumed) {}
+      : RingCursor(memory), consumed_(&consumed) {}
 
-  bool hasRecord() const {
-    return (wordAt(tail_).load(std::memory_order_acquire) & kStampMask) == stampAt(tail_);
-  }
+  bool hasRecord() const { return isOfThisLap(wordAt(at_).load(std::memory_order_acquire)); }
 
   /// Takes the next frame, which stays in place until `publish`.
-  Found next(FrameTag& tag, Bytes& frame) {
-    uint64_t header = wordAt(tail_).load(std::memory_order_acquire);
-    if ((header & (kStampMask | kSizeMask)) == (stampAt(tail_) | kSkipToStart)) [[unlikely]] {
-      tail_ += capacity_ - offsetOf(tail_);
-      header = wordAt(tail_).load(std::memory_order_acquire);
+  [[gnu::always_inline]] Found next(FrameTag& tag, Bytes& frame) {
+    uint64_t header = wordAt(at_).load(std::memory_order_acquire);
+    if (static_cast<uint32_t>(header) == (stamp_ | kSkipToStart)) [[unlikely]] {
+      unpublishedBytes_ += bytesToEnd();
+      startNextLap();
+      header = wordAt(at_).load(std::memory_order_acquire);
     }
-    if ((header & kStampMask) != stampAt(tail_)) return Found::Nothing;
+    if (!isOfThisLap(header)) return Found::Nothing;
+    // The frame's second line, and then the next header, travel while the first is handled.
+    __builtin_prefetch(at_ + kLineBytes);
     const size_t sizeBytes = header & kSizeMask;
-    if (sizeBytes > maxFrameBytes() || recordBytes(sizeBytes) > capacity_ - offsetOf(tail_))
+    if (sizeBytes > maxFrameBytes_ || recordBytes(sizeBytes) > bytesToEnd()) [[unlikely]]
       return Found::Corruption;
     tag = static_cast<FrameTag>(header >> 32);
-    frame = {at(tail_) + kHeaderBytes, sizeBytes};
-    // The frame's second line and the next header travel while the first is handled.
-    __builtin_prefetch(at(tail_ + kLineBytes));
-    tail_ += recordBytes(sizeBytes);
-    __builtin_prefetch(at(tail_));
+    frame = {at_ + kHeaderBytes, sizeBytes};
+    unpublishedBytes_ += recordBytes(sizeBytes);
+    at_ += recordBytes(sizeBytes);
+    if (at_ == end_) [[unlikely]]
+      startNextLap();
+    __builtin_prefetch(at_);
     return Found::Frame;
   }
 
   /// Gives the writer back what has been taken, if that is worth a cache line's journey, and says if it was.
   bool publish() {
-    if (tail_ - published_ < capacity_ / 4) return false;
-    consumed_->store(published_ = tail_, std::memory_order_release);
+    if (unpublishedBytes_ < capacity_ / 4) [[likely]]
+      return false;
+    unpublishedBytes_ = 0;
+    consumed_->store(position(), std::memory_order_release);
     return true;
   }
 
  private:
   std::atomic<uint64_t>* consumed_;
-  uint64_t tail_ = 0;
-  uint64_t published_ = 0;
+  size_t unpublishedBytes_ = 0;
 };
 
 }  // namespace errand::detail

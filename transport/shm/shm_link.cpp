@@ -6,6 +6,8 @@ namespace errand::detail {
 namespace {
 
 constexpr int kMaxFramesPerTurn = 128;
+// After this many empty polls the loop is spinning, and the next frame most likely comes alone.
+constexpr uint32_t kPollsOfASpin = 2;
 
 }  // namespace
 
@@ -53,11 +55,14 @@ std::byte* ShmLink::claim(size_t sizeBytes) {
   if (!open_) [[unlikely]]
     return nullptr;
   std::byte* room = writer_->claim(sizeBytes);
-  if (room == nullptr) [[unlikely]] {
-    blocked_ = true;
-    disarm();
-  }
+  if (room == nullptr) [[unlikely]]
+    awaitRoom();
   return room;
+}
+
+void ShmLink::awaitRoom() {
+  blocked_ = true;
+  disarm();
 }
 
 void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
@@ -75,26 +80,34 @@ void ShmLink::wakePeer(uint32_t reason) {
   if (session_->wakePeer(reason)) ++loop_.counters().wakeUpsSent;
 }
 
-bool ShmLink::poll() {
-  const bool worked = reader_->hasRecord() && receive();
-  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores()) || worked;
-}
-
-bool ShmLink::receive() {
+[[gnu::always_inline]] inline void ShmLink::receive(int maxFrames) {
   FrameTag tag = 0;
   Bytes frame;
-  for (int frames = 0; frames < kMaxFramesPerTurn && open_; ++frames) {
+  for (int frames = 0; frames < maxFrames && open_; ++frames) {
     const RingReader::Found found = reader_->next(tag, frame);
     if (found == RingReader::Found::Frame) [[likely]] {
       sink_->onFrame(tag, frame);
     } else if (found == RingReader::Found::Corruption) {
-      sink_->onLinkFailed(Error(ErrorCode::Protocol, "the peer corrupted the shared ring"));
-      break;
+      return onCorruption();
     }
     if (reader_->publish()) wakePeer(ShmSide::kWakeForRoom);
     if (found == RingReader::Found::Nothing) break;
   }
-  return true;
+}
+
+void ShmLink::onCorruption() {
+  sink_->onLinkFailed(Error(ErrorCode::Protocol, "the peer corrupted the shared ring"));
+}
+
+bool ShmLink::poll() {
+  const bool worked = reader_->hasRecord();
+  if (worked) {
+    // Looking for a second frame would delay the answer to the first by a cache miss.
+    receive(std::exchange(emptyPolls_, 0) >= kPollsOfASpin ? 1 : kMaxFramesPerTurn);
+  } else {
+    ++emptyPolls_;
+  }
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores()) || worked;
 }
 
 bool ShmLink::doChores() {
@@ -115,6 +128,7 @@ bool ShmLink::doChores() {
 }
 
 bool ShmLink::arm() {
+  emptyPolls_ = 0;
   if (!reads_.empty()) return false;
   session_->requestWake(ShmSide::kWakeForFrames | ShmSide::kWakeForReturns |
                         (blocked_ ? ShmSide::kWakeForRoom : 0));
@@ -152,7 +166,7 @@ void ShmLink::onEvents(uint32_t) {
 void ShmLink::drain() {
   // Bounded by what the ring can hold, in case the peer is still writing.
   const size_t rounds = session_->memory.size() / 64 / kMaxFramesPerTurn;
-  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receive();
+  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receive(kMaxFramesPerTurn);
 }
 
 std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {

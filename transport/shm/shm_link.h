@@ -45,14 +45,17 @@ class ShmLink final : public Link, Polled, Watcher {
   void onEvents(uint32_t events) override;
   void open();
   void disarm();
-  bool receive();
-  bool doChores();
+  inline void receive(int maxFrames);
+  [[gnu::cold, gnu::noinline]] void onCorruption();
+  [[gnu::cold, gnu::noinline]] void awaitRoom();
+  [[gnu::noinline]] bool doChores();
   void notifyPeer();
   void wakePeer(uint32_t reason);
 
   Loop& loop_;
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
+  uint32_t emptyPolls_ = 0;
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
