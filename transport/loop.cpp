@@ -15,8 +15,17 @@ using namespace std::chrono_literals;
 constexpr Duration kHousekeepingInterval = 1ms;
 constexpr Duration kTrafficInterval = 20us;
 constexpr int kJobsPerTurn = 512;
-constexpr int kPollsPerSpin = 64;
+constexpr int kPollsPerSpin = 32;
 constexpr uint32_t kBusyTurnsPerClock = 16;
+
+// Without this the CPU runs many polls ahead, and must undo them all when the line changes.
+void pauseInSpin() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
 
 }  // namespace
 
@@ -51,7 +60,7 @@ void Loop::rouse() {
   }
 }
 
-bool Loop::pollAll() {
+[[gnu::always_inline]] inline bool Loop::pollAll() {
   bool worked = false;
   for (Polled* polled = polled_.front(); polled != nullptr;) {
     Polled* next = polled_.next(*polled);
@@ -80,14 +89,10 @@ bool Loop::pollDescriptors() {
   return worked;
 }
 
-bool Loop::runJobs() {
+[[gnu::always_inline]] inline bool Loop::runJobs() {
   int count = 0;
   for (; count < kJobsPerTurn && !jobs_.empty(); ++count) jobs_.popFront()->run();
   return count > 0;
-}
-
-void Loop::flush() {
-  while (Job* job = turnEnd_.popFront()) job->run();
 }
 
 void Loop::requireOwnProcess() const {
@@ -112,7 +117,10 @@ bool Loop::turn(int polls) {
   // What the host sent since the last turn leaves before anything is waited for.
   flush();
   bool worked = pollAll();
-  while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) worked = pollAll();
+  while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) {
+    pauseInSpin();
+    worked = pollAll();
+  }
   if (descriptorsDue_) worked |= pollDescriptors();
   worked |= runJobs();
   flush();
@@ -130,9 +138,15 @@ bool Loop::checkClock() {
 bool Loop::progress() {
   // A simulated clock stands still, so it cannot say when to look.
   if (!environment_->realTime()) descriptorsDue_ = true;
+  Polled* likely = armed_ ? std::exchange(likelyWaker_, nullptr) : nullptr;
+  if (likely != nullptr) {
+    armed_ = descriptorsDue_ = false;
+    startPolling(*likely);
+  }
   const bool thorough = descriptorsDue_;
   const bool worked = turn(1);
-  return !thorough && checkClock() ? turn(1) || worked : worked;
+  descriptorsDue_ |= likely != nullptr;
+  return !thorough && (descriptorsDue_ || checkClock()) ? turn(1) || worked : worked;
 }
 
 bool Loop::arm() {

@@ -64,6 +64,9 @@ class Loop : Immovable {
   void startPolling(Polled& polled) { enqueue(polled_, polled); }
   /// Polled whenever the descriptors are, since `Environment::wake` tells nobody in particular. May be null.
   void setDoorway(Polled* doorway) { doorway_ = doorway; }
+  /// Names what is likely to end the sleep that is starting. The host's next `progress` tries it before the
+  /// descriptors, which takes a system call out of the way of the answer. May be null.
+  void expectWakeFrom(Polled* likely) { likelyWaker_ = likely; }
   /// Has this turn, or the next, look at the descriptors. Spinning loops otherwise do so only now and then.
   void pollDescriptorsSoon() { descriptorsDue_ = true; }
   bool descriptorsDue() const { return descriptorsDue_; }
@@ -85,7 +88,9 @@ class Loop : Immovable {
     if (again_) again_();
   }
   /// Runs what `atTurnEnd` has queued, outside a turn.
-  void flush();
+  void flush() {
+    while (Job* job = turnEnd_.popFront()) job->run();
+  }
 
   /// Takes turns, waiting as the options say, until `done()`. Not from within a turn.
   template <class Done>
@@ -110,9 +115,9 @@ class Loop : Immovable {
   void rouse();
   void requireOwnProcess() const;
   bool turn(int polls);
-  bool pollAll();
-  bool pollDescriptors();
-  bool runJobs();
+  inline bool pollAll();
+  [[gnu::noinline]] bool pollDescriptors();
+  inline bool runJobs();
   bool checkClock();
   void step(Patience& patience);
   bool keepSpinning(Patience& patience);
@@ -138,6 +143,7 @@ class Loop : Immovable {
   uint32_t fruitlessSpins_ = 0;
   Polled* doorway_ = nullptr;
   std::function<void()> again_;
+  Polled* likelyWaker_ = nullptr;
   TimerWheel timers_;
 };
 

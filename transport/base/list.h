@@ -2,6 +2,8 @@
 
 #include <errand/transport/base/types.h>
 
+#include <utility>
+
 namespace errand::detail {
 
 /// Makes an object a member of at most one List with the same Tag. It leaves the list when destroyed.
@@ -49,19 +51,26 @@ class List {
   void pushFront(T& value) { insert(value, *head_.next_); }
 
   T* popFront() {
-    T* first = front();
-    if (first != nullptr) static_cast<Node*>(first)->unlink();
-    return first;
+    if (empty()) return nullptr;
+    Node* first = head_.next_;
+    head_.next_ = std::exchange(first->next_, nullptr);
+    head_.next_->previous_ = &head_;
+    return static_cast<T*>(first);
   }
 
   /// Moves all of `other` to the end of this list.
   void takeAll(List& other) {
-    if (other.empty()) return;
-    other.head_.next_->previous_ = head_.previous_;
-    head_.previous_->next_ = other.head_.next_;
-    other.head_.previous_->next_ = &head_;
-    head_.previous_ = other.head_.previous_;
-    other.head_.next_ = other.head_.previous_ = &other.head_;
+    if (!other.empty()) takeThrough(other, *other.back());
+  }
+  /// The same, as far as `last`.
+  void takeThrough(List& other, Node& last) {
+    Node& first = *other.head_.next_;
+    other.head_.next_ = last.next_;
+    last.next_->previous_ = &other.head_;
+    first.previous_ = head_.previous_;
+    head_.previous_->next_ = &first;
+    last.next_ = &head_;
+    head_.previous_ = &last;
   }
 
   /// The list must not change during iteration.

@@ -5,14 +5,31 @@
 
 namespace errand::detail {
 
-void TimerWheel::place(Timer& timer) {
+List<Timer>& TimerWheel::slotFor(TimePoint due) {
   // The tick after the one that holds the due time: never early, and never in the past.
-  const uint64_t tick = std::max(tickOf(timer.due_), tick_) + 1;
+  const uint64_t tick = std::max(tickOf(due), tick_) + 1;
   const int level = static_cast<int>(std::bit_width(tick ^ tick_) - 1) / 6;
   const uint64_t slot = tick >> (6 * level);
-  slots_[level][slot & 63].pushBack(timer);
   occupied_[level] |= 1ULL << (slot & 63);
   earliestTick_ = std::min(earliestTick_, slot << (6 * level));
+  return slots_[level][slot & 63];
+}
+
+void TimerWheel::anchor(TimePoint now) {
+  // Most of a turn's timers have the same wait, and so go to one slot together.
+  while (const Timer* first = floating_.front()) {
+    const TimePoint wait = first->due_;
+    const TimePoint due = after(now, wait.time_since_epoch());
+    Timer* last = nullptr;
+    for (Timer* timer = floating_.front(); timer != nullptr && timer->due_ == wait;
+         timer = floating_.next(*timer)) {
+      timer->due_ = due;
+      timer->floating_ = false;
+      last = timer;
+    }
+    List<Timer> never;
+    (due != kNever ? slotFor(due) : never).takeThrough(floating_, *last);
+  }
 }
 
 TimerWheel::Slot TimerWheel::firstSlot() {
@@ -37,7 +54,7 @@ bool TimerWheel::advance(TimePoint now) {
     timers.takeAll(slots_[slot.level][slot.index]);
     while (Timer* timer = timers.popFront()) {
       if (tickOf(timer->due_) >= tick_) {
-        place(*timer);
+        slotFor(timer->due_).pushBack(*timer);
       } else {
         timer->run();
         ran = true;

@@ -32,7 +32,7 @@ class TimerWheel : Immovable {
     timer.stop();
     timer.due_ = due;
     timer.floating_ = false;
-    if (due != kNever) place(timer);
+    if (due != kNever) slotFor(due).pushBack(timer);
   }
 
   /// As `start`, but the wait counts from the next `anchor`, so that many timers share one reading of the
@@ -44,9 +44,7 @@ class TimerWheel : Immovable {
     if (wait != kForever) floating_.pushBack(timer);
   }
   bool hasFloating() const { return !floating_.empty(); }
-  void anchor(TimePoint now) {
-    while (Timer* timer = floating_.front()) start(*timer, after(now, timer->due_.time_since_epoch()));
-  }
+  void anchor(TimePoint now);
 
   /// Of a timer that is running.
   static Duration remaining(const Timer& timer, TimePoint now) {
@@ -74,7 +72,7 @@ class TimerWheel : Immovable {
   static uint64_t tickOf(TimePoint time) {
     return time < TimePoint() ? 0 : static_cast<uint64_t>(time.time_since_epoch().count()) >> kTickShift;
   }
-  void place(Timer& timer);
+  List<Timer>& slotFor(TimePoint due);
   Slot firstSlot();
 
   uint64_t tick_;

@@ -31,6 +31,11 @@ bool StreamHub::poll() {
   return !loop_.descriptorsDue() && lastHeard_->receive();
 }
 
+bool StreamHub::arm() {
+  if (pollsPerSurvey_ == kMaxPollsPerSurvey) loop_.expectWakeFrom(this);
+  return true;
+}
+
 StreamLink::StreamLink(StreamHub& hub, std::unique_ptr<ByteStream> stream)
     : hub_(hub),
       loop_(hub.loop_),

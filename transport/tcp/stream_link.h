@@ -13,12 +13,13 @@ class StreamLink;
 class StreamHub final : Polled {
  public:
   explicit StreamHub(Loop& loop) : loop_(loop), buffer_(new std::byte[FrameReader::kSharedBytes]) {}
+  ~StreamHub() { loop_.expectWakeFrom(nullptr); }
 
  private:
   friend class StreamLink;
   void heard(StreamLink& link);
   bool poll() override;
-  bool arm() override { return true; }
+  bool arm() override;
 
   Loop& loop_;
   const std::unique_ptr<std::byte[]> buffer_;
