@@ -39,7 +39,8 @@ class Outlet : Immovable {
 
   /// These never fail, and do nothing once closed.
   void sendControl(wire::Kind kind, Bytes frame);
-  void sendNotice(wire::Kind kind, uint64_t message, uint32_t part = 0, const Status& status = {});
+  [[gnu::noinline]] void sendNotice(wire::Kind kind, uint64_t message, uint32_t part = 0,
+                                    const Status& status = {});
   void ping();
 
   /// Sends an Ack at the end of the turn, unless a message has carried the receipts by then.

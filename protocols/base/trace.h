@@ -23,7 +23,8 @@ class FrameTrace {
   }
 
  private:
-  [[gnu::cold]] void log(const char* direction, FrameTag tag, Bytes start, size_t sizeBytes) const;
+  [[gnu::cold, gnu::noinline]] void log(const char* direction, FrameTag tag, Bytes start,
+                                        size_t sizeBytes) const;
 
   Loop* const loop_;
   const std::string& peerName_;

@@ -99,11 +99,11 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   void onChunk(Bytes head, size_t offset, Bytes piece) override;
   void onRoom() override { outbox_.onRoom(); }
   void onLinkFailed(const Error& error) override { fail(error); }
-  bool onOtherFrame(FrameTag tag, Bytes frame);
+  [[gnu::noinline]] bool onOtherFrame(FrameTag tag, Bytes frame);
   bool onNotice(wire::Kind kind, const wire::Notice& notice, const Status& status);
-  void onViolation(FrameTag tag);
+  [[gnu::cold, gnu::noinline]] void onViolation(FrameTag tag);
 
-  void startHeartbeat();
+  [[gnu::noinline]] void startHeartbeat();
   void onHeartbeat();
   bool closeIsDelayed() const { return observer_ != nullptr && observer_->delaysClose(); }
   void sayGoodbyeIfQuiet();

@@ -6,7 +6,8 @@ namespace errand::detail {
 
 using wire::Kind;
 
-void Connection::onFrame(FrameTag tag, Bytes frame) {
+// Flattened, as are the other ways in for a small message: calls would be a third of its cost.
+[[gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) {
   heard_ = true;
   ++loop_.counters().framesReceived;
   outlet_.trace().received(tag, frame, frame.size());

@@ -9,17 +9,21 @@ using namespace detail;
 
 namespace {
 
-[[gnu::cold]] Future<> headerTooLarge(Peer& peer, Bytes header) {
+[[gnu::cold, gnu::noinline]] Future<> noSuchHandlerId(Peer& peer, uint32_t handlerId) {
+  return failedSend(peer, Routes::badHandlerId(handlerId));
+}
+
+[[gnu::cold, gnu::noinline]] Future<> headerTooLarge(Peer& peer, Bytes header) {
   return failedSend(peer, tooLarge(header.size(), "maxHeaderBytes", wire::kMaxUserHeaderBytes));
 }
 
 }  // namespace
 
-Future<> Endpoint::send(uint32_t handlerId, Bytes header, const Source& payload,
-                        const SendOptions& options) const {
+[[gnu::flatten]] Future<> Endpoint::send(uint32_t handlerId, Bytes header, const Source& payload,
+                                         const SendOptions& options) const {
   Peer& peer = Peer::of(*this);
   if (handlerId > kMaxHandlerId) [[unlikely]]
-    return failedSend(peer, Routes::badHandlerId(handlerId));
+    return noSuchHandlerId(peer, handlerId);
   if (header.size() > wire::kMaxUserHeaderBytes) [[unlikely]]
     return headerTooLarge(peer, header);
   return sendMessage(peer, wire::kFirstUserHandler + handlerId, header, payload, options);
@@ -44,7 +48,8 @@ Future<> Endpoint::push(Bytes header, const Source& payload, const SendOptions& 
   return sendMessage(peer, wire::kPushed, header, payload, options);
 }
 
-Future<> Endpoint::sendTag(uint64_t tag, const Source& payload, const SendOptions& options) const {
+[[gnu::flatten]] Future<> Endpoint::sendTag(uint64_t tag, const Source& payload,
+                                            const SendOptions& options) const {
   return sendMessage(Peer::of(*this), wire::kTagged, bytesOf(tag), payload, options);
 }
 

@@ -48,12 +48,18 @@ void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worke
   try {
     handler(message);
   } catch (...) {
-    const Error error = peer.core().reportEscapedException();
-    if (message.state_ != Message::State::Decided) message.refuse(error);
+    refuseForException(peer, message);
   }
   if (message.state_ == Message::State::Undecided) [[unlikely]]
-    message.take().discard();
+    discard(message);
 }
+
+void MessageAccess::refuseForException(Peer& peer, Message& message) {
+  const Error error = peer.core().reportEscapedException();
+  if (message.state_ != Message::State::Decided) message.refuse(error);
+}
+
+void MessageAccess::discard(Message& message) { message.take().discard(); }
 
 Message MessageAccess::of(Kept::Owner kept) {
   Message message;
@@ -93,7 +99,7 @@ void Message::adopt(Message& other) {
   other.header_ = {};
 }
 
-void Message::drop() {
+[[gnu::noinline]] void Message::drop() {
   Kept* kept = std::exchange(kept_, nullptr);
   if (!Peer::of(endpoint_).core().inForkedChild()) Kept::Destroy()(kept);
 }

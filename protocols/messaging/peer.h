@@ -73,7 +73,7 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   bool awaitsPeer() const override { return !flights_.empty(); }
   bool delaysClose() const override;
   void discard(Kept& kept) override;
-  void announceNow();
+  [[gnu::noinline]] void announceNow();
   Future<> awaitIn(List<Flight>& list);
   Status closingResult() const;
 

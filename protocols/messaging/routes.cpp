@@ -12,7 +12,7 @@ class Routes::Route final : public Counted, public MessageHandler {
   Route(Worker::Handler handler, std::string_view owner) : handler_(std::move(handler)), owner_(owner) {}
 
   std::string_view owner() const { return owner_; }
-  void onMessage(Arrival& arrival) override { deliver(arrival, arrival.header); }
+  [[gnu::flatten]] void onMessage(Arrival& arrival) override { deliver(arrival, arrival.header); }
 
   void deliver(Arrival& arrival, Bytes header) {
     // User code may replace this route, close the connection or destroy the worker.
@@ -20,11 +20,15 @@ class Routes::Route final : public Counted, public MessageHandler {
     const Rc<Peer> peer(&Peer::of(arrival.connection));
     peer->announce();
     if (peer->core().ending() || !arrival.connection.status()) [[unlikely]]
-      return arrival.refuse(Error(ErrorCode::Disconnected, "the peer is shutting down"));
+      return refuseForShutdown(arrival);
     MessageAccess::lend(*peer, arrival, header, handler_);
   }
 
  private:
+  [[gnu::cold, gnu::noinline]] static void refuseForShutdown(Arrival& arrival) {
+    arrival.refuse(Error(ErrorCode::Disconnected, "the peer is shutting down"));
+  }
+
   const Worker::Handler handler_;
   const std::string owner_;
 };

@@ -5,8 +5,8 @@
 namespace errand::detail {
 
 /// The way of every send that is not one plain frame which can leave now.
-Future<> sendTracked(Peer& peer, uint16_t handler, Bytes header, const Source& payload,
-                     const SendOptions& options);
+[[gnu::noinline]] Future<> sendTracked(Peer& peer, uint16_t handler, Bytes header, const Source& payload,
+                                       const SendOptions& options);
 
 /// Fails a send, with the peer's name.
 Future<> failedSend(Peer& peer, const Error& error);

@@ -108,7 +108,7 @@ void WorkerCore::run() {
   drive([this] { return stopWanted_.load(std::memory_order_relaxed) && stopWanted_.exchange(false); });
 }
 
-bool WorkerCore::runUntil(const std::function<bool()>& condition, Duration timeout) {
+[[gnu::flatten]] bool WorkerCore::runUntil(const std::function<bool()>& condition, Duration timeout) {
   struct Limit final : Timer {
     void run() override { passed = true; }
     bool passed = false;

@@ -23,7 +23,7 @@ class WorkerCore final : public Home {
 
   explicit WorkerCore(Rc<Engine> engine);
   static WorkerCore& of(const Worker& worker) { return worker.core_; }
-  static Error forkedChildError();
+  [[gnu::cold, gnu::noinline]] static Error forkedChildError();
   static Error destroyedError();
 
   Engine& engine() const { return *engine_; }
@@ -68,7 +68,7 @@ class WorkerCore final : public Home {
   Status submit(std::function<void()> work);
 
   /// At once, or at the end of the turn that is under way.
-  void shutDown();
+  [[gnu::cold, gnu::noinline]] void shutDown();
   /// True from when the Worker is destroyed. No handler runs after that.
   bool ending() const { return ending_; }
 

@@ -39,7 +39,7 @@ void Inbox::forEachParcel(uint64_t first, uint64_t last, Visit visit) {
 bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body) {
   // The sender gave up the last message part of the way through.
   if (assembling_ != nullptr) [[unlikely]]
-    std::exchange(assembling_, nullptr)->onWithdrawn();
+    abandonAssembly();
 
   const size_t paddedBytes = roundUp(headerBytes, 8);
   if (headerBytes > wire::kMaxHeaderBytes || paddedBytes > body.size()) [[unlikely]]
@@ -71,12 +71,14 @@ bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, 
 [[gnu::always_inline]] inline void Inbox::callHandler(Arrival& arrival) {
   const uint64_t limit = outlet_.loop().options().maxBulkBytes;
   uint64_t largest = arrival.payloadBytes;
-  for (const auto& attachment : arrival.attachments_) largest = std::max(largest, attachment->size());
+  for (const auto& attachment : arrival.attachments()) largest = std::max(largest, attachment->size());
   if (largest > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
       [[unlikely]]
     return turnAway(arrival, largest, limit);
   handlers_[arrival.handler]->onMessage(arrival);
 }
+
+void Inbox::abandonAssembly() { std::exchange(assembling_, nullptr)->onWithdrawn(); }
 
 void Inbox::finishParcels(Arrival& arrival, uint32_t& credit) {
   // A refusal covers every part.

@@ -24,7 +24,7 @@ class Parcel final : Completion, Timer, Immovable {
     ~Listener() = default;
   };
 
-  ~Parcel();
+  [[gnu::noinline]] ~Parcel();
 
   uint64_t size() const { return sizeBytes_; }
   /// False once it has been given a destination, or has ended.

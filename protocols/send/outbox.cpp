@@ -137,13 +137,8 @@ Outbox::Emitted Outbox::emitPlain(Send& send) {
 }
 
 void Outbox::markStarted(Send& send, bool awaitsVerdict) {
-  send.number_ = sent_;
-  send.delivery_ = Delivery::Unknown;
-  send.awaitsVerdict_ = awaitsVerdict;
+  markLeft(send, awaitsVerdict);
   send.onStarted();
-  if (!awaitsVerdict) return;
-  if (unacked_.empty()) control_.watchPeer();
-  unacked_.pushBack(send);
 }
 
 void Outbox::dequeue(Send& send) {
@@ -195,12 +190,14 @@ void Outbox::settle(Send& send) {
   if (send.awaitsVerdict_) return;
   send.Listed<UnackedTag>::unlink();
   if (std::exchange(send.indexed_, false)) index_.erase(send.number_);
+  if (send.status_) [[likely]]
+    return finish(send, {});
+  finish(send, std::exchange(send.status_, {}).error().withDelivery(send.delivery_));
+}
+
+void Outbox::finish(Send& send, const Status& status) {
   send.active_ = false;
-  if (send.status_) [[likely]] {
-    send.onFinished({});
-  } else {
-    send.onFinished(std::exchange(send.status_, {}).error().withDelivery(send.delivery_));
-  }
+  send.onFinished(status);
   if (idle()) control_.onQuieter();
 }
 
@@ -222,7 +219,8 @@ void Outbox::admit(Send& send) {
   send.awaitsVerdict_ = false;
   send.delivery_ = Delivery::Delivered;
   send.onAdmitted();
-  settle(send);
+  if (send.usesMemory_ || send.indexed_ || !send.status_) return settle(send);
+  finish(send, {});
 }
 
 // A notice about a message also says that those before it have had their verdicts.

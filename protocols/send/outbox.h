@@ -34,12 +34,19 @@ class Outbox final : Contender, Immovable {
 
   /// Sends a small message, with no verdict, if that can be done at once.
   [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload) {
-    return queue_.empty() && payload.size() < thresholds_.plainBytes &&
-           header.size() <= wire::kMaxHeaderBytes &&
-           writePlain(wire::messageTag(handler), header, payload.size(), [&](std::byte* to) {
-             copyBytes(to, payload);
-             return true;
-           });
+    return trySendTagged(wire::messageTag(handler), header, payload);
+  }
+  /// As `trySend`, for one that awaits its verdict. Its memory is then the owner's again, with no call to
+  /// `onStarted` or `onReleased`.
+  [[gnu::always_inline]] bool trySendSync(Send& send) {
+    if (!send.payload.isContiguous() || !send.attachments.empty() ||
+        send.protocol == Send::Protocol::Rendezvous ||
+        !trySendTagged(wire::messageTag(send.handler) | wire::kSync, send.header, send.payload.bytes())) {
+      return false;
+    }
+    send.active_ = true;
+    markLeft(send, true);
+    return true;
   }
   /// Why `send` would fail for its size, if it would. Only once open.
   Status check(const Send& send) const;
@@ -79,6 +86,24 @@ class Outbox final : Contender, Immovable {
     return sizeof(wire::Prefix) + roundUp(header.size(), 8) + payloadBytes;
   }
 
+  [[gnu::always_inline]] bool trySendTagged(FrameTag tag, Bytes header, Bytes payload) {
+    return queue_.empty() && payload.size() < thresholds_.plainBytes &&
+           header.size() <= wire::kMaxHeaderBytes &&
+           writePlain(tag, header, payload.size(), [&](std::byte* to) {
+             copyBytes(to, payload);
+             return true;
+           });
+  }
+
+  void markLeft(Send& send, bool awaitsVerdict) {
+    send.number_ = sent_;
+    send.delivery_ = Delivery::Unknown;
+    send.awaitsVerdict_ = awaitsVerdict;
+    if (!awaitsVerdict) return;
+    if (unacked_.empty()) control_.watchPeer();
+    unacked_.pushBack(send);
+  }
+
   template <class Fill>
   [[gnu::always_inline]] bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
     const size_t frameBytes = plainFrameBytes(header, payloadBytes);
@@ -106,7 +131,7 @@ class Outbox final : Contender, Immovable {
   Emitted emitPlain(Send& send);
   void markStarted(Send& send, bool awaitsVerdict);
   void pump();
-  void enter(Contender& contender);
+  [[gnu::noinline]] void enter(Contender& contender);
   void dequeue(Send& send);
   void index(Send& send);
   Send* find(uint64_t message) const;
@@ -115,7 +140,8 @@ class Outbox final : Contender, Immovable {
   Send* takeVerdictOf(uint64_t message);
   void admit(Send& send);
   void abort(Send& send, const Error& error, Urgency urgency);
-  void settle(Send& send);
+  [[gnu::noinline]] void settle(Send& send);
+  void finish(Send& send, const Status& status);
 
   Outlet& outlet_;
   ConnectionControl& control_;
