@@ -167,9 +167,12 @@ Contender::Turn Transfer::sendChunk(Offer& offer) {
   const size_t mostBytes = lend ? std::min(outlet_.link().limits().maxChunkBytes, cursor.here().size())
                                 : bytesToCopy(cursor, outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes);
   const auto head = wire::ChunkHead::of(send_.number_, offer.part, cursor.offset());
-  const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor,
-                                     std::min<uint64_t>(mostBytes, offer.granted - cursor.offset()), lend);
-  if (written == Written::Yes) return Contender::Turn::Again;
+  const size_t sizeBytes = std::min<uint64_t>(mostBytes, offer.granted - cursor.offset());
+  const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor, sizeBytes, lend);
+  if (written == Written::Yes) {
+    outlet_.loop().counters().bytesStreamed += sizeBytes;
+    return Contender::Turn::Again;
+  }
   if (written == Written::NoRoom) return Contender::Turn::Blocked;
   outbox_.withdraw(send_, Urgency::Agreed);
   return Contender::Turn::Done;

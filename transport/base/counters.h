@@ -25,6 +25,9 @@ struct Counters {
   uint64_t bytesStaged = 0;       ///< Copied out of a ring or a receive buffer.
   uint64_t bytesRdmaRead = 0;     ///< RDMA read straight into their destination. Gets count too.
 
+  /// Rendezvous bytes sent to receivers that cannot read them remotely.
+  uint64_t bytesStreamed = 0;
+
   /// Puts, gets and atomics.
   uint64_t remoteOpsNative = 0;     ///< Started here, and left to the link.
   uint64_t remoteOpsByMessage = 0;  ///< Started here, as messages.
@@ -43,8 +46,8 @@ struct Counters {
   uint64_t mlx5ScatteredPackets = 0;  ///< Received inside their completion entry.
   uint64_t mlx5InitiatorWaits = 0;    ///< Times that a peer had work and no DC initiator was free.
   uint64_t mlx5InitiatorResets = 0;
-  uint64_t mlx5Resends = 0;     ///< Work requests that were posted again after a reset.
-  uint64_t mlx5Duplicates = 0;  ///< Packets that were received again, and dropped.
+  uint64_t mlx5Resends = 0;            ///< Work requests that were posted again after a reset.
+  uint64_t mlx5Duplicates = 0;         ///< Packets that were received again, and dropped.
   uint64_t mlx5MaskedAtomics = 0;      ///< Those of `rdmaAtomics` that only mlx5 devices have.
   uint64_t mlx5DeviceMemorySends = 0;  ///< Packets that were sent from the device's own memory.
 
