@@ -3,6 +3,7 @@ include(ErrandIdl.cmake)
 add_executable(capnpc-errand
   plugin/annotations.cpp
   plugin/cpp_names.cpp
+  plugin/embedded_schema.cpp
   plugin/header_writer.cpp
   plugin/main.cpp
   plugin/reorder.cpp

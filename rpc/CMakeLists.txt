@@ -1,5 +1,8 @@
 add_library(errand_rpc
   async/scheduler.cpp
+  builtin/builtins.cpp
+  builtin/health.cpp
+  builtin/reflection.cpp
   client/call_ending.cpp
   client/call_sending.cpp
   client/channel.cpp
@@ -44,3 +47,16 @@ add_library(Errand::rpc ALIAS errand_rpc)
 target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC -pthread)
 
 # Errand::asio, Errand::libevent and Errand::libuv are defined in tools/packaging/ErrandDrivers.cmake.
+
+# The built-in services. Their schema and headers sit beside errand.capnp, and their code is part of this library.
+set(schema ${ERRAND_INCLUDE_DIR}/errand/builtin.capnp)
+configure_file(../idl/builtin.capnp ${schema} COPYONLY)
+add_custom_command(
+  OUTPUT ${schema}.h ${schema}.c++ ${ERRAND_INCLUDE_DIR}/errand/builtin.errand.h
+  COMMAND Errand::capnp compile -o$<TARGET_FILE:Errand::capnpc_cxx> -o$<TARGET_FILE:capnpc-errand>
+          -I$<TARGET_PROPERTY:Errand::capnp,ERRAND_IMPORT_DIRS> errand/builtin.capnp
+  WORKING_DIRECTORY ${ERRAND_INCLUDE_DIR}
+  DEPENDS ${schema} Errand::capnpc_cxx capnpc-errand
+  VERBATIM)
+target_sources(errand_rpc PRIVATE ${schema}.c++)
+set_source_files_properties(${schema}.c++ PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -44,6 +44,15 @@ struct BoundMethod {
   Task<> (*invoke)(void* self, IncomingCall& call) = nullptr;
 };
 
+/// What generated code tells reflection.
+struct ActorSchema {
+  uint64_t interfaceId = 0;
+  /// Null unless the interface is generic.
+  const capnp::_::RawBrandedSchema* brand = nullptr;
+  /// A packed CodeGeneratorRequest.
+  std::string_view packedNodes;
+};
+
 /// What a generated handler does unless it is overridden.
 Task<> unimplemented(const AnyCall& call);
 
@@ -112,6 +121,7 @@ class Actor : detail::Immovable {
  private:
   friend class detail::ActorCell;
   virtual detail::BoundMethod errand_findMethod(uint64_t interfaceId, uint16_t index) = 0;
+  virtual detail::ActorSchema errand_schema() const = 0;
 
   detail::ActorCell& errand_checkedCell() const;
   AnyRef errand_self() const;

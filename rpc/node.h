@@ -19,6 +19,9 @@ class NodeCore;
 Scheduler& schedulerOf(Node& node);
 }  // namespace detail
 
+/// What the built-in health service says of a node.
+enum class Health : uint8_t { Serving, NotServing, Draining };
+
 /// A home for actors, and the caller of others. It starts no thread, and it and all that comes from it belong
 /// to one thread at a time. Setting up throws an Exception on bad input; calls return their errors.
 class Node : detail::Immovable {
@@ -50,13 +53,18 @@ class Node : detail::Immovable {
     const auto make = [args...] { return instantiate<T>(args...); };
     return Local<T>(adopt({make(), kIsReentrant<T>, false, make, policy}));
   }
-  /// Lets other nodes call it as `ADDRESS/name`. A name is 1 to 255 letters, digits and `_-.:@`.
+  /// Lets other nodes call it as `ADDRESS/name`. A name is 1 to 255 letters, digits and `_-.:@`. Those
+  /// that start with `errand.` are reserved.
   void publish(std::string_view name, const AnyLocal& actor);
   void unpublish(std::string_view name);
 
   /// `host:port`, `[v6]:port`, `*:port` or `unix:PATH`. Returns the address, with the real port if that was
   /// 0.
   std::string listen(std::string_view address);
+
+  /// Sets the answer of `ADDRESS/errand.health`, and changes nothing else. It is Serving at first, and
+  /// Draining once `drain` has been called, whatever is set.
+  void setHealth(Health health, std::string_view reason = {});
 
   /// Replaces the TLS credentials for the connections to come, and leaves those that are open. If it fails,
   /// nothing has changed. `setCredentials(options().tls)` reads the same files again.

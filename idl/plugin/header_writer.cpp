@@ -6,6 +6,7 @@
 
 #include "annotations.h"
 #include "cpp_names.h"
+#include "embedded_schema.h"
 
 namespace errand::detail::idl {
 namespace {
@@ -183,7 +184,16 @@ class HeaderWriter {
       out_ << "\n";
     }
     writeDispatch(interface.node, bases);
+    writeSchema(interface.node);
     out_ << "};\n";
+  }
+
+  void writeSchema(SchemaNode node) {
+    const std::string packed = packSchema(schemas_, node);
+    out_ << "\n  ::errand::detail::ActorSchema errand_schema() const override {\n    return {0x"
+         << hexId(node) << "u, "
+         << (node.getIsGeneric() ? "&::capnp::_::rawBrandedSchema<Implements>()" : "nullptr") << ", {"
+         << stringLiteral(packed, "        ") << ", " << packed.size() << "}};\n  }\n";
   }
 
   void writeDispatch(SchemaNode node, const Strings& bases) {

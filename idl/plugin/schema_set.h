@@ -29,6 +29,7 @@ class SchemaSet {
   explicit SchemaSet(capnp::schema::CodeGeneratorRequest::Reader request);
 
   SchemaNode operator[](uint64_t id) const;
+  bool contains(uint64_t id) const { return nodes_.contains(id); }
 
   /// From the file to `node` itself.
   std::vector<SchemaNode> scopes(SchemaNode node) const;

@@ -157,6 +157,7 @@ void NodeCore::shutDown() {
   const Error gone(ErrorCode::Cancelled, "the node was destroyed");
   root().cancel(gone);
   directory_.stopAll();
+  builtins_.stopAll();
   engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
   drain_.cutOff();
   if (groupMember_) groupMember_->stopListening();

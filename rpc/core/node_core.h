@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/connection/engine.h>
+#include <errand/rpc/builtin/builtins.h>
 #include <errand/rpc/cluster/backoff.h>
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/core/session.h>
@@ -30,6 +31,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Node& facade() { return facade_; }
   Engine& engine() const { return *heldEngine; }
   Directory& directory() { return directory_; }
+  Builtins& builtins() { return builtins_; }
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
   std::vector<std::shared_ptr<Interceptor>>& interceptors() { return interceptors_; }
@@ -47,6 +49,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   }
   Result<Address> listen(std::string_view address);
   void noteListening(Address address);
+  bool hasListened() const { return !listening_.empty(); }
   void advertise(std::vector<Address> addresses) { advertised_ = std::move(addresses); }
   const std::vector<Address>& advertisedAddresses() const { return advertised_ ? *advertised_ : listening_; }
   void setDialFilter(std::function<bool(std::string_view)> allow) { dialFilter_ = std::move(allow); }
@@ -123,6 +126,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   bool shutDownWanted_ = false;
   std::unique_ptr<ThreadHub> threads_;
   std::unique_ptr<GroupMember> groupMember_;
+  Builtins builtins_{*this};
 };
 
 }  // namespace errand::detail

@@ -28,6 +28,8 @@ class ActorCell final : public Counted, Job {
   BoundMethod findMethod(uint64_t interfaceId, uint16_t index) {
     return instance_.actor->errand_findMethod(interfaceId, index);
   }
+  /// Empty while it has no object.
+  ActorSchema schema() const { return instance_.actor ? instance_.actor->errand_schema() : ActorSchema(); }
   /// Why a call of this size, that came by way of `chain`, cannot be admitted, if it cannot.
   Status checkAdmission(uint64_t sizeBytes, Bytes chain) const;
   void admit(Letter& letter);

@@ -23,7 +23,7 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
   }
   NodeCore& node = session.node();
   Loop& loop = node.loop();
-  if (node.draining() && !session.isLocal()) [[unlikely]]
+  if (node.draining() && !session.isLocal() && binding->name() != kHealthName) [[unlikely]]
     return Error(ErrorCode::Disconnected, "the peer is shutting down");
 
   const Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
@@ -87,8 +87,10 @@ Status IncomingCall::findActor() {
     return checkMailboxRoom(session_->promisedCalls(), sizeBytes, scheduler().loop().options());
   }
   ActorCell* cell = binding_->resolve(session_->node().directory());
-  if (cell == nullptr) [[unlikely]]
-    return binding_->noActor();
+  if (cell == nullptr) [[unlikely]] {
+    cell = session_->node().builtins().find(binding_->name());
+    if (cell == nullptr) return binding_->noActor();
+  }
   if (Status status = cell->checkAdmission(sizeBytes, is(wire::kMonitor) ? Bytes() : chain()); !status)
       [[unlikely]]
     return status;

@@ -17,6 +17,7 @@ ActorCell& Directory::add(NodeCore& node, ActorSpec spec) {
 }
 
 void Directory::remove(ActorCell& cell) {
+  if (cell.id() == kUnlisted) return;
   cells_[cell.id()] = nullptr;
   vacant_.push_back(cell.id());
   const auto [first, last] = names_.equal_range(&cell);
@@ -33,6 +34,10 @@ void Directory::stopAll() {
 
 Status Directory::publish(std::string_view name, ActorCell& cell) {
   if (Status status = Target::checkName(name); !status) return status;
+  if (name.starts_with(kBuiltinPrefix)) {
+    return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": names that start with \"",
+                                                    kBuiltinPrefix, "\" are reserved"));
+  }
   if (cell.stopped())
     return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": it has been stopped"));
   if (!byName_.emplace(name, &cell).second) {

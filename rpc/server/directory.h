@@ -9,6 +9,9 @@ namespace errand::detail {
 /// The actors of a node that have not been stopped, by number and by name.
 class Directory : Immovable {
  public:
+  /// The number of an actor that no reference can name.
+  static constexpr uint32_t kUnlisted = UINT32_MAX;
+
   ActorCell& add(NodeCore& node, ActorSpec spec);
   /// With its names.
   void remove(ActorCell& cell);
@@ -20,6 +23,7 @@ class Directory : Immovable {
   /// Null if there is none.
   ActorCell* find(std::string_view name) const;
   ActorCell* find(uint32_t id, uint64_t token) const;
+  const auto& published() const { return byName_; }
   /// Changes whenever something that was found may no longer be.
   uint64_t version() const { return version_; }
   size_t size() const { return cells_.size() - vacant_.size(); }

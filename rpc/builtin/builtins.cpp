@@ -1,0 +1,42 @@
+#include <errand/rpc/builtin/builtins.h>
+
+#include <errand/rpc/core/node_core.h>
+
+namespace errand::detail {
+
+ActorCell* Builtins::find(std::string_view name) {
+  struct Service {
+    std::string_view name;
+    bool offered;
+    std::unique_ptr<Actor> (*make)(NodeCore&);
+  };
+  if (!node_.hasListened() || !node_.root().cancellation()) return nullptr;
+  const Options& options = node_.loop().options();
+  const Service services[] = {{kHealthName, true, makeHealthService},
+                              {kReflectionName, options.reflection, makeReflectionService}};
+  for (size_t i = 0; i < std::size(services); ++i) {
+    if (services[i].name != name || !services[i].offered) continue;
+    if (cells_[i] == nullptr) {
+      std::unique_ptr<Actor> actor = services[i].make(node_);
+      Actor* object = actor.get();
+      cells_[i] = new ActorCell(node_, {{std::move(actor), object}}, Directory::kUnlisted, 0);
+    }
+    return cells_[i];
+  }
+  return nullptr;
+}
+
+void Builtins::stopAll() {
+  for (ActorCell* cell : std::exchange(cells_, {})) {
+    if (cell != nullptr) cell->stop();
+  }
+}
+
+AnyRef builtinBeside(const AnyRef& actor, std::string_view name) {
+  const Reference& reference = RefAccess::reference(actor);
+  const Target target = reference.target().value();
+  return RefAccess::make(reference.route().node().referenceTo(
+      {.addresses = target.addresses, .name = std::string(name), .incarnation = target.incarnation}));
+}
+
+}  // namespace errand::detail
