@@ -301,6 +301,27 @@ BOOST_AUTO_TEST_CASE(scale_measures_idle_actors_and_connections) {
       run({"errand", "bench", "--scale", "--actors=5000", "--connections=200", "--time=2ms"}).is(0, lines));
 }
 
+BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_below_each_power_of_two) {
+  std::string lines = "^";
+  for (const std::string name : {"sweep-shm ", "sweep-shm-anymem ", "sweep-tcp "}) {
+    for (const char* size : {"8", "14", "16", "28", "32"})
+      lines.append(name).append("GBps_at_").append(size).append(" [0-9.]+\n");
+    lines.append(name)
+        .append("worst_dip_percent [0-9.]+\n")
+        .append(name)
+        .append("worst_dip_at_bytes [0-9]+\n");
+  }
+  BOOST_TEST(run({"errand", "bench", "--sweep", "--largest=32", "--time=1ms"}).is(0, lines + "$"));
+  BOOST_TEST(run({"errand", "bench", "--sweep", "--largest=7"}).is(2, "8 B or more"));
+}
+
+BOOST_AUTO_TEST_CASE(load_measures_calls_beside_a_transfer_and_in_crowds) {
+  BOOST_TEST(run({"errand", "bench", "--load", "--largest=2m", "--time=1ms"})
+                 .is(0, "^(transfer-[a-z-]+ extra_MiB [0-9.]+\ntransfer-[a-z-]+ rtt_p99_us " + kAboveZero +
+                            "\n){3}(in-flight-(shm|tcp) [a-z_01]+ " + kAboveZero +
+                            "\n){6}(statistics-shm [a-z]+_ratio " + kAboveZero + "\n){2}$"));
+}
+
 BOOST_AUTO_TEST_CASE(only_selects_lines_and_a_changed_option_is_pointed_out) {
   const Outcome outcome =
       run({"errand", "bench", "--lines", "--time=5ms", "--only", "errand-tcp, ERRAND-shm:bulk_GBps"},

@@ -6,11 +6,14 @@ errand_add_idl(errand_echo_idl echo.capnp)
 add_executable(errand_command
   bench.cpp
   bench/lines.cpp
+  bench/load.cpp
   bench/measure.cpp
   bench/message_lines.cpp
   bench/rpc_lines.cpp
   bench/scale.cpp
   bench/server_process.cpp
+  bench/sweep.cpp
+  bench/trial.cpp
   bench/workloads.cpp
   echo_service.cpp
   info.cpp

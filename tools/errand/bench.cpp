@@ -1,11 +1,12 @@
 #include <errand/transport/base/text.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include "bench/lines.h"
+#include "bench/load.h"
 #include "bench/scale.h"
-#include "bench/server_process.h"
-#include "bench/workloads.h"
+#include "bench/sweep.h"
 #include "commands.h"
 
 namespace errand::cli {
@@ -27,7 +28,8 @@ void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration
   echo.call(Coverage::Whole).value();
 
   const Buffer source = node.allocate(sizeBytes).value();
-  const double bandwidth = gigabytesPerSecond(node.connect<Sink>(address + "/sink"), source.bytes(), time);
+  const double bandwidth =
+      SinkClient(node.connect<Sink>(address + "/sink")).checkedGigabytesPerSecond(source.bytes(), time);
   printf("%10s %10.2f %10.2f %10.2f %10.0f %10.3f\n", detail::formatBytes(sizeBytes).c_str(),
          latency.percentileMicros(50), latency.percentileMicros(90), latency.percentileMicros(99), rate,
          bandwidth);
@@ -43,14 +45,29 @@ void printTable(const std::string& address, const BenchArguments& arguments) {
     printRow(node, address, sizeBytes, arguments.time > 0s ? arguments.time : 250ms);
 }
 
+/// A stray variable would otherwise change the figures unnoticed.
+void warnOfChangedOptions(Options options) {
+  const Options standard;
+  options.transports = standard.transports;
+  options.waiting = standard.waiting;
+  const auto defaults = standard.describe();
+  for (const auto& option : options.describe()) {
+    if (std::count(defaults.begin(), defaults.end(), option) > 0) continue;
+    fprintf(stderr, "errand: measuring with %s = %s, which is not the default\n", option.first.c_str(),
+            option.second.c_str());
+  }
+}
+
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
   const Options options = Options().effective().value();
-  if (arguments.lines) return printLines(arguments.only, options, arguments.time > 0s ? arguments.time : 1s);
-  if (arguments.scale)
-    return printScale(arguments.actors, arguments.connections, options,
-                      arguments.time > 0s ? arguments.time : 100ms);
+  const auto timeOr = [&](Duration otherwise) { return arguments.time > 0s ? arguments.time : otherwise; };
+  if (arguments.lines || arguments.sweep || arguments.load) warnOfChangedOptions(options);
+  if (arguments.lines) return printLines(arguments.only, options, timeOr(1s));
+  if (arguments.sweep) return printSweep(arguments.largestBytes, options, timeOr(10ms));
+  if (arguments.load) return printLoad(arguments.largestBytes, options, timeOr(500ms));
+  if (arguments.scale) return printScale(arguments.actors, arguments.connections, options, timeOr(100ms));
   if (arguments.address) return printTable(*arguments.address, arguments);
   const ServerProcess server([&](const ServerProcess::Ready& ready) {
     Node node(options);

@@ -33,6 +33,9 @@ struct BenchArguments {
   std::vector<uint64_t> sizesBytes{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20};
   bool lines = false;
   std::vector<std::string> only;
+  bool sweep = false;
+  bool load = false;
+  uint64_t largestBytes = 1 << 30;
   bool scale = false;
   uint64_t actors = 1'000'000;
   uint64_t connections = 10'000;

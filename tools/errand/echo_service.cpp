@@ -2,7 +2,6 @@
 
 #include <errand/transport/base/text.h>
 
-#include "commands.h"
 #include "pages.h"
 #include "pattern.h"
 
@@ -17,11 +16,15 @@ class Echoer final : public EchoActor {
 };
 
 class CheckingSink final : public SinkActor {
+ public:
+  explicit CheckingSink(uint64_t maxBytes) : maxBytes_(maxBytes) {}
+
+ private:
   Task<> sink(SinkCall call) override {
     const auto params = call.params();
     IncomingBulk data = call.bulk(params.getData());
-    if (data.size() > kMaxPayloadBytes)
-      co_return call.fail(detail::tooLarge(data.size(), "the sink's limit", kMaxPayloadBytes));
+    if (data.size() > maxBytes_)
+      co_return call.fail(detail::tooLarge(data.size(), "the sink's limit", maxBytes_));
     if (data.size() > memory_.bytes().size()) memory_ = Pages(data.size());
     const MutableBytes destination = memory_.bytes().first(data.size());
 
@@ -32,15 +35,16 @@ class CheckingSink final : public SinkActor {
     call.results().setSizeBytes(destination.size());
   }
 
+  uint64_t maxBytes_;
   /// The actor is serial, so one call at a time uses this.
   Pages memory_;
 };
 
 }  // namespace
 
-void publishEchoService(Node& node) {
+void publishEchoService(Node& node, uint64_t maxSinkBytes) {
   node.publish("echo", node.spawn<Echoer>());
-  node.publish("sink", node.spawn<CheckingSink>());
+  node.publish("sink", node.spawn<CheckingSink>(maxSinkBytes));
 }
 
 }  // namespace errand::cli

@@ -140,8 +140,21 @@ void addBench(CLI::App& parent) {
   addCount(app, "--actors", arguments->actors, "How many actors (default 1000000)")->needs(scale);
   addCount(app, "--connections", arguments->connections, "How many connections (default 10000)")
       ->needs(scale);
+  auto* sweep = app.add_flag("--sweep", arguments->sweep, "Measure bandwidth from 8 bytes up");
+  sweep->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale);
+  auto* load = app.add_flag("--load", arguments->load, "Measure small calls beside a transfer and in crowds");
+  load->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale)->excludes(sweep);
+  addOption(app, "--largest", "SIZE", "The largest transfer of --sweep or --load (default 1g)",
+            [arguments](const std::string& text) {
+              arguments->largestBytes = detail::parseBytes(text).value();
+              require(arguments->largestBytes >= 8, "8 B or more", text);
+            })
+      ->excludes(address)
+      ->excludes(sizes)
+      ->excludes(lines)
+      ->excludes(scale);
   addTime(app, "--time", arguments->time, Range::Finite,
-          "How long to measure each figure (default 250ms; 1s with --lines; 100ms a round with --scale)");
+          "How long to measure each figure or round (default 250ms for the table; see the manual)");
   app.footer(
       "Examples:\n"
       "  errand bench node1:7000 --sizes 64,64KiB,16MiB\n"

@@ -3,9 +3,6 @@
 #include <errand/transport/base/text.h>
 
 #include <algorithm>
-#include <cstdio>
-
-#include "bench/server_process.h"
 
 namespace errand::cli {
 namespace {
@@ -41,39 +38,13 @@ std::vector<Line> selectLines(const std::vector<std::string>& only) {
   return lines;
 }
 
-/// A stray variable would otherwise change the figures unnoticed.
-void warnOfChangedOptions(Options options) {
-  const Options standard;
-  options.transports = standard.transports;
-  options.waiting = standard.waiting;
-  const auto defaults = standard.describe();
-  for (const auto& option : options.describe()) {
-    if (std::count(defaults.begin(), defaults.end(), option) > 0) continue;
-    fprintf(stderr, "errand: measuring with %s = %s, which is not the default\n", option.first.c_str(),
-            option.second.c_str());
-  }
-}
-
 }  // namespace
 
-void Trial::requireTransport(std::string_view transport) const {
-  if (transport == options.transports) return;
-  throw Exception(ErrorCode::Failed, concat("it ran over ", transport, ", not ", options.transports));
-}
-
 void printLines(const std::vector<std::string>& only, const Options& options, Duration time) {
-  const std::vector<Line> lines = selectLines(only);
-  if (!ServerProcess::canPin())
-    throw Exception(ErrorCode::Failed, "--lines needs two CPUs, and this process may use only one");
-  warnOfChangedOptions(options);
-
-  for (const Line& line : lines) {
-    Trial trial{options, time};
-    trial.options.transports = line.transport;
-    trial.options.waiting = line.waiting;
-    trial.options.readEnvironment = false;
+  for (const Line& line : selectLines(only)) {
+    const Trial trial(options, line.transport, line.waiting, time);
     try {
-      printf("%s %s %.3f\n", line.name, line.figure, line.measure(trial));
+      printFigure(line.name, line.figure, line.measure(trial));
     } catch (const Exception& exception) {
       throw Exception(exception.error().withContext(concat(line.name, " ", line.figure)));
     }

@@ -1,19 +1,9 @@
 // The standard figures, which `tools/dev bench` holds against tools/peers/targets.txt.
 #pragma once
 
-#include <errand/transport/base/options.h>
+#include "bench/trial.h"
 
 namespace errand::cli {
-
-/// What a line is measured with.
-struct Trial {
-  /// For both sides. They allow the line's transport alone.
-  Options options;
-  Duration time;
-
-  /// Throws unless `transport` is the line's.
-  void requireTransport(std::string_view transport) const;
-};
 
 struct Line {
   const char* name;

@@ -1,6 +1,11 @@
 #include "bench/measure.h"
 
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/text.h>
+
 #include <algorithm>
+#include <cstdio>
+#include <fstream>
 
 namespace errand::cli {
 namespace {
@@ -52,6 +57,24 @@ bool RateMeter::endBatch() {
 
 double RateMeter::perSecond() const {
   return static_cast<double>(steps_) / std::chrono::duration<double>(elapsed_).count();
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+double statusBytes(pid_t process, std::string_view field) {
+  std::ifstream status(detail::concat("/proc/", process, "/status"));
+  const std::string label = detail::concat(field, ":");
+  for (std::string word; status >> word;) {
+    if (double kibibytes = 0; word == label && status >> kibibytes) return kibibytes * 1024;
+  }
+  throw Exception(ErrorCode::Failed, "/proc does not say how much memory a process uses");
+}
+
+void printFigure(std::string_view name, std::string_view figure, double value, int decimals) {
+  printf("%s %.*f\n", detail::concat(name, " ", figure).c_str(), decimals, value);
 }
 
 }  // namespace errand::cli

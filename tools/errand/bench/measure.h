@@ -4,6 +4,9 @@
 
 #include <errand/transport/base/types.h>
 
+#include <sys/types.h>
+
+#include <string_view>
 #include <vector>
 
 namespace errand::cli {
@@ -13,6 +16,8 @@ using Clock = std::chrono::steady_clock;
 inline constexpr size_t kSmallBytes = 64;
 inline constexpr size_t kBulkBytes = 4 << 20;
 inline constexpr size_t kCallsInFlight = 128;
+/// Figures that are compared are measured in turn, this many times.
+inline constexpr int kRounds = 5;
 
 /// Times round trips that are made one after another.
 class LatencyMeter {
@@ -57,5 +62,13 @@ class RateMeter {
   Duration elapsed_{};
   uint64_t steps_ = 0;
 };
+
+double median(std::vector<double> values);
+
+/// A size from /proc/PID/status, such as "VmRSS".
+double statusBytes(pid_t process, std::string_view field);
+
+/// Prints `NAME FIGURE VALUE`.
+void printFigure(std::string_view name, std::string_view figure, double value, int decimals = 3);
 
 }  // namespace errand::cli

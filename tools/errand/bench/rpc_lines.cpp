@@ -2,9 +2,6 @@
 #include <errand/rpc/libevent.h>
 
 #include "bench/lines.h"
-#include "bench/server_process.h"
-#include "bench/workloads.h"
-#include "pages.h"
 
 namespace errand::cli {
 namespace {
@@ -38,37 +35,12 @@ class HostLoop {
   LibeventDriver driver_;
 };
 
-void runByItself(Node& node) { node.run(); }
 void runUnderLibevent(Node& node) { HostLoop(node).run(); }
-
-/// A server process, and a node that is connected to it over the trial's transport.
-struct Pair {
-  explicit Pair(const Trial& trial, void (*runServer)(Node&) = runByItself)
-      : server([&](const ServerProcess::Ready& ready) {
-          Node serverNode(trial.options);
-          publishEchoService(serverNode);
-          ready(serverNode.listen(kAnyLoopbackPort));
-          runServer(serverNode);
-        }),
-        node(trial.options),
-        echo(node, server.address(), kSmallBytes) {
-    echo.call().value();
-    trial.requireTransport(echo.ref().connection().value().transport);
-  }
-
-  Ref<Sink> sink() { return node.connect<Sink>(server.address() + "/sink"); }
-
-  ServerProcess server;
-  Node node;
-  EchoClient echo;
-};
 
 template <size_t kBatch>
 double latency(const Trial& trial) {
   Pair pair(trial);
-  LatencyMeter meter(trial.time, kBatch);
-  while (meter.another()) pair.echo.call().value();
-  return meter.percentileMicros(50);
+  return roundTripMicros(pair.echo, trial.time, kBatch);
 }
 
 double latencyUnderLibevent(const Trial& trial) {
@@ -84,16 +56,11 @@ double rate(const Trial& trial) {
   return callsPerSecond(pair.echo, kCallsInFlight, trial.time);
 }
 
-double bulkFromBuffer(const Trial& trial) {
+template <bool kFromBuffer>
+double bulk(const Trial& trial) {
   Pair pair(trial);
-  const Buffer source = pair.node.allocate(kBulkBytes).value();
-  return gigabytesPerSecond(pair.sink(), source.bytes(), trial.time);
-}
-
-double bulkFromAnyMemory(const Trial& trial) {
-  Pair pair(trial);
-  const Pages source(kBulkBytes);
-  return gigabytesPerSecond(pair.sink(), source.bytes(), trial.time);
+  const BulkSource source(pair.node, kFromBuffer, kBulkBytes);
+  return SinkClient(pair.sink()).checkedGigabytesPerSecond(source.bytes(), trial.time);
 }
 
 }  // namespace
@@ -102,12 +69,12 @@ std::vector<Line> rpcLines() {
   return {
       {"errand-shm", "rtt_p50_us", "shm", Waiting::Spin, latency<16>},
       {"errand-shm", "calls_per_s", "shm", Waiting::Spin, rate},
-      {"errand-shm", "bulk_GBps", "shm", Waiting::Spin, bulkFromBuffer},
-      {"errand-shm-anymem", "bulk_GBps", "shm", Waiting::Spin, bulkFromAnyMemory},
+      {"errand-shm", "bulk_GBps", "shm", Waiting::Spin, bulk<true>},
+      {"errand-shm-anymem", "bulk_GBps", "shm", Waiting::Spin, bulk<false>},
       {"errand-tcp-spin", "rtt_p50_us", "tcp", Waiting::Spin, latency<1>},
       {"errand-tcp-sleep", "rtt_p50_us", "tcp", Waiting::Sleep, latencyUnderLibevent},
       {"errand-tcp", "calls_per_s", "tcp", Waiting::Adaptive, rate},
-      {"errand-tcp", "bulk_GBps", "tcp", Waiting::Adaptive, bulkFromAnyMemory},
+      {"errand-tcp", "bulk_GBps", "tcp", Waiting::Adaptive, bulk<false>},
   };
 }
 

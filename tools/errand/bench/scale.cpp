@@ -9,7 +9,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <fstream>
 #include <thread>
 
 #include "bench/server_process.h"
@@ -20,23 +19,13 @@ namespace {
 
 using namespace detail;
 
-constexpr int kRounds = 15;
+constexpr int kScaleRounds = 15;
 constexpr uint64_t kConnectingAtOnce = 64;
 constexpr uint64_t kSpareDescriptors = 64;
 
 /// Resident memory that no file backs: the heap with its overheads, and shared memory.
 double residentBytes(pid_t process) {
-  std::ifstream status(concat("/proc/", process, "/status"));
-  double kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (double more = 0; (word == "RssAnon:" || word == "RssShmem:") && status >> more) kibibytes += more;
-  }
-  if (kibibytes == 0) throw Exception(ErrorCode::Failed, "/proc does not say how much memory a process uses");
-  return kibibytes * 1024;
-}
-
-void printFigure(std::string_view name, const char* figure, double value, int decimals) {
-  printf("%s %s %.*f\n", std::string(name).c_str(), figure, decimals, value);
+  return statusBytes(process, "RssAnon") + statusBytes(process, "RssShmem");
 }
 
 class Stateless final : public EchoActor {
@@ -117,17 +106,6 @@ std::vector<Ref<Echo>> connectCrowd(Node& node, const std::string& address, uint
   return crowd;
 }
 
-double roundTripMicros(EchoClient& echo, Duration time) {
-  LatencyMeter meter(time);
-  while (meter.another()) echo.call().value();
-  return meter.percentileMicros(50);
-}
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return values[values.size() / 2];
-}
-
 void measureConnections(uint64_t count, const Options& options, Duration time) {
   const ServerProcess server([&](const ServerProcess::Ready& ready) { serveTwice(options, ready); });
   const std::vector<std::string> addresses = splitList(server.address());
@@ -146,7 +124,7 @@ void measureConnections(uint64_t count, const Options& options, Duration time) {
   printFigure(name, "client_bytes_each", each(residentBytes(getpid()) - clientBefore), 0);
 
   std::vector<double> aloneMicros, amongMicros;
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kScaleRounds; ++round) {
     aloneMicros.push_back(roundTripMicros(alone, time));
     amongMicros.push_back(roundTripMicros(among, time));
   }

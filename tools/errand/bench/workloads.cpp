@@ -38,23 +38,38 @@ double callsPerSecond(EchoClient& client, size_t inFlight, Duration time) {
   return meter.perSecond();
 }
 
-double gigabytesPerSecond(const Ref<Sink>& sink, MutableBytes source, Duration time) {
-  uint64_t seed = 0;
-  const auto call = [&](Coverage coverage) {
-    const Pattern pattern{++seed, coverage == Coverage::Whole};
-    pattern.stamp(source);
-    auto request = sink.sinkRequest();
-    request.setSeed(pattern.seed);
-    request.setWhole(pattern.whole);
-    request.setData(request.attach(Bytes(source)));
-    if (request.send().wait()->getSizeBytes() != source.size())
-      throw Exception(ErrorCode::Failed, "the sink received a payload of another size");
-  };
-  call(Coverage::Whole);
+double roundTripMicros(EchoClient& client, Duration time, size_t batch) {
+  LatencyMeter meter(time, batch);
+  while (meter.another()) client.call().value();
+  return meter.percentileMicros(50);
+}
+
+PendingCall<Sink::SinkResults> SinkClient::send(MutableBytes source, Coverage coverage) {
+  const Pattern pattern{++seed_, coverage == Coverage::Whole};
+  pattern.stamp(source);
+  auto request = sink_.sinkRequest();
+  request.setSeed(pattern.seed);
+  request.setWhole(pattern.whole);
+  request.setData(request.attach(Bytes(source)));
+  return request.send();
+}
+
+void SinkClient::call(MutableBytes source, Coverage coverage) {
+  if (send(source, coverage).wait()->getSizeBytes() != source.size())
+    throw Exception(ErrorCode::Failed, "the sink received a payload of another size");
+}
+
+double SinkClient::gigabytesPerSecond(MutableBytes source, Duration time) {
   RateMeter meter(time);
-  while (meter.another()) call(Coverage::Sampled);
-  call(Coverage::Whole);
+  while (meter.another()) call(source);
   return meter.perSecond() * static_cast<double>(source.size()) / 1e9;
+}
+
+double SinkClient::checkedGigabytesPerSecond(MutableBytes source, Duration time) {
+  call(source, Coverage::Whole);
+  const double figure = gigabytesPerSecond(source, time);
+  call(source, Coverage::Whole);
+  return figure;
 }
 
 std::string describeConnection(const AnyRef& ref) {

@@ -57,8 +57,28 @@ class EchoClient {
 
 double callsPerSecond(EchoClient& client, size_t inFlight, Duration time);
 
-/// Sends `source` one call at a time. Every byte is checked in a call before and a call after those timed.
-double gigabytesPerSecond(const Ref<Sink>& sink, MutableBytes source, Duration time);
+/// The median, of samples that are each the mean of `batch` calls.
+double roundTripMicros(EchoClient& client, Duration time, size_t batch = 1);
+
+/// Sends payloads one way.
+class SinkClient {
+ public:
+  explicit SinkClient(Ref<Sink> sink) : sink_(std::move(sink)) {}
+
+  /// Fills `source`, which must then be left alone until the call has ended.
+  PendingCall<Sink::SinkResults> send(MutableBytes source, Coverage coverage = Coverage::Sampled);
+  /// Sends, and waits. Throws if the payload did not arrive.
+  void call(MutableBytes source, Coverage coverage = Coverage::Sampled);
+
+  /// Sends `source` one call at a time.
+  double gigabytesPerSecond(MutableBytes source, Duration time);
+  /// The same, with every byte checked in a call before and a call after those timed.
+  double checkedGigabytesPerSecond(MutableBytes source, Duration time);
+
+ private:
+  Ref<Sink> sink_;
+  uint64_t seed_ = 0;
+};
 
 /// "127.0.0.1:7000 over tcp", and why over nothing better. Throws if the connection has gone.
 std::string describeConnection(const AnyRef& ref);

@@ -1,0 +1,101 @@
+#include "bench/load.h"
+
+#include <errand/transport/base/text.h>
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "bench/trial.h"
+
+namespace errand::cli {
+namespace {
+
+using detail::concat;
+
+/// How far a process's resident memory has risen, at its highest, since this was made.
+class MemoryRise {
+ public:
+  explicit MemoryRise(pid_t process) : process_(process), beforeBytes_(statusBytes(process, "VmRSS")) {
+    if (!(std::ofstream(concat("/proc/", process, "/clear_refs")) << "5" << std::flush))
+      throw Exception(ErrorCode::Failed, "/proc does not let a process's peak memory be reset");
+  }
+
+  double bytes() const { return statusBytes(process_, "VmHWM") - beforeBytes_; }
+
+ private:
+  pid_t process_;
+  double beforeBytes_;
+};
+
+void measureBesideTransfer(const BulkPath& path, const Trial& trial) {
+  Pair pair(trial);
+  SinkClient sink(pair.sink());
+  const BulkSource source(pair.node, path.fromBuffer, trial.maxSinkBytes);
+  const std::string name = concat("transfer-", path.name);
+
+  Pattern{0, true}.stamp(source.bytes());
+  const MemoryRise client(getpid()), server(pair.server.pid());
+  sink.call(source.bytes(), Coverage::Whole);
+  // A Buffer that the server has mapped counts as resident there too, though it takes no more memory.
+  const double payloadBytes = static_cast<double>(source.bytes().size()) * (path.fromBuffer ? 2 : 1);
+  printFigure(name, "extra_MiB", std::max(0.0, client.bytes() + server.bytes() - payloadBytes) / (1 << 20));
+
+  std::vector<double> p99s;
+  for (int round = 0; round < kRounds; ++round) {
+    LatencyMeter meter(trial.time);
+    auto transfer = sink.send(source.bytes());
+    while (meter.another()) {
+      if (transfer.ready()) {
+        transfer.wait().value();
+        transfer = sink.send(source.bytes());
+      }
+      pair.echo.call().value();
+    }
+    transfer.wait().value();
+    p99s.push_back(meter.percentileMicros(99));
+  }
+  printFigure(name, "rtt_p99_us", median(p99s));
+}
+
+void measureInFlight(const Trial& trial) {
+  Pair pair(trial);
+  std::vector<double> few, many;
+  for (int round = 0; round < kRounds; ++round) {
+    few.push_back(1e9 / callsPerSecond(pair.echo, 100, trial.time));
+    many.push_back(1e9 / callsPerSecond(pair.echo, 10'000, trial.time));
+  }
+  const std::string name = "in-flight-" + trial.options.transports;
+  printFigure(name, "ns_each_of_100", median(few), 1);
+  printFigure(name, "ns_each_of_10000", median(many), 1);
+  printFigure(name, "cost_ratio", median(many) / median(few));
+}
+
+void measureStatistics(Trial trial) {
+  std::vector<double> roundTrips[2], rates[2];
+  for (int round = 0; round < kRounds; ++round) {
+    for (const bool on : {false, true}) {
+      trial.options.callStatistics = on;
+      Pair pair(trial);
+      roundTrips[on].push_back(roundTripMicros(pair.echo, trial.time, 16));
+      rates[on].push_back(callsPerSecond(pair.echo, kCallsInFlight, trial.time));
+    }
+  }
+  printFigure("statistics-shm", "rtt_ratio", median(roundTrips[1]) / median(roundTrips[0]));
+  printFigure("statistics-shm", "cost_ratio", median(rates[0]) / median(rates[1]));
+}
+
+}  // namespace
+
+void printLoad(uint64_t transferBytes, const Options& options, Duration time) {
+  for (const BulkPath& path : kBulkPaths) {
+    Trial trial(options, path.transport, path.waiting, time);
+    trial.maxSinkBytes = transferBytes;
+    measureBesideTransfer(path, trial);
+  }
+  measureInFlight(Trial(options, "shm", Waiting::Spin, time));
+  measureInFlight(Trial(options, "tcp", Waiting::Adaptive, time));
+  measureStatistics(Trial(options, "shm", Waiting::Spin, time));
+}
+
+}  // namespace errand::cli
