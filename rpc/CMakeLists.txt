@@ -3,6 +3,7 @@ add_library(errand_rpc
   builtin/builtins.cpp
   builtin/health.cpp
   builtin/reflection.cpp
+  builtin/statistics.cpp
   client/call_ending.cpp
   client/call_sending.cpp
   client/channel.cpp
@@ -24,6 +25,15 @@ add_library(errand_rpc
   message/header_fields.cpp
   message/received_message.cpp
   message/small_reader.cpp
+  observe/call_meters.cpp
+  observe/call_span.cpp
+  observe/events.cpp
+  observe/exposition.cpp
+  observe/histogram.cpp
+  observe/prometheus.cpp
+  observe/statistics.cpp
+  observe/survey.cpp
+  observe/trace_headers.cpp
   references/holds.cpp
   references/hooks.cpp
   references/reference.cpp

@@ -8,6 +8,8 @@
 
 namespace errand {
 
+struct TraceContext;
+
 namespace detail {
 class IncomingCall;
 }  // namespace detail
@@ -34,6 +36,8 @@ class AnyCall {
   const Metadata& metadata() const;
   /// Goes with the results, or with the error.
   Metadata& replyMetadata() const;
+  /// Its place in a trace, which the handler's calls inherit. Not `valid()` if it has none.
+  const TraceContext& trace() const;
 
   /// The data of an `Errand.Bulk` field of the parameters. Fetch it before the handler ends.
   template <class B = Bulk>

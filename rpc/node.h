@@ -6,6 +6,7 @@
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/poster.h>
 #include <errand/rpc/statistics.h>
+#include <errand/rpc/tracing.h>
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/memory/registration.h>
 
@@ -93,6 +94,8 @@ class Node : detail::Immovable {
 
   /// It stays until the node goes.
   void intercept(std::shared_ptr<Interceptor> interceptor);
+  /// Gives the calls from now on spans of their own. Null removes it. Traces pass through without one too.
+  void setTracer(std::shared_ptr<Tracer> tracer);
 
   /// Runs a coroutine from the run queue. Cancelling or dropping the result cancels its awaits, but one that
   /// has started runs on to its end.

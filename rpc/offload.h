@@ -43,6 +43,7 @@ class OffloadedWork : public ValueOperation<T>, public Offloaded {
       : ValueOperation<T>(scheduler), Offloaded(static_cast<Operation&>(*this)), work_(std::move(work)) {}
 
   void cancel(const Error& why, Urgency urgency) override { withdraw(why, urgency); }
+  std::string_view label() const override { return "offloaded work"; }
 
  private:
   void execute() override {

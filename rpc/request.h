@@ -12,6 +12,7 @@ struct StreamResult;
 namespace errand {
 
 class AnyRef;
+struct TraceContext;
 
 namespace detail {
 
@@ -34,6 +35,7 @@ class Draft {
   void setDeadline(TimePoint deadline);
   void setIndependent();
   Metadata& metadata();
+  void setTrace(const TraceContext& parent);
   void setBalanceKey(std::string_view key);
   const uint64_t& attach(SharedBuffer data, bool owned);
   void receiveInto(Selector selector, MutableBytes destination);
@@ -76,6 +78,12 @@ class Request : public Params::Builder {
   /// Replaces any value that the key had.
   Request& metadata(std::string_view key, std::string_view value) {
     draft_.metadata().set(key, value);
+    return *this;
+  }
+  /// Makes the call part of a trace, in place of any that it would inherit. Does nothing if that is not
+  /// valid.
+  Request& trace(const TraceContext& parent) {
+    draft_.setTrace(parent);
     return *this;
   }
   /// Chooses the node, for a reference that is balanced by consistent hash.

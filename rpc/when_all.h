@@ -44,6 +44,10 @@ class AllOf : public ValueOperation<T>, Waiter {
     return std::any_of(parts_.begin() + static_cast<ptrdiff_t>(next_), parts_.end(),
                        [&](const Operation* part) { return part->waitsFor(token); });
   }
+  std::string_view label() const override { return "whenAll"; }
+  void appendParts(std::vector<const Operation*>& parts) const override {
+    parts.insert(parts.end(), parts_.begin() + static_cast<ptrdiff_t>(next_), parts_.end());
+  }
 
  private:
   void run() override {

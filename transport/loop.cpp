@@ -1,5 +1,6 @@
 #include <errand/transport/loop.h>
 
+#include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -10,6 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr size_t kMaxLogLineBytes = 4096;
 // A loop that is busy or spinning on memory makes one system call this often: for new connections and deaths,
 // or sooner if frames may come that way.
 constexpr Duration kHousekeepingInterval = 1ms;
@@ -43,7 +45,8 @@ Loop::~Loop() = default;
 
 void Loop::log(LogLevel level, std::string_view message) const {
   try {
-    if (options_.log) options_.log(level, message);
+    // Most lines quote a peer, which must not be able to forge another.
+    if (options_.log) options_.log(level, printable(message, kMaxLogLineBytes));
   } catch (...) {
     // The caller may be in the middle of a frame, and there is nowhere else to say it.
   }

@@ -12,6 +12,7 @@ class CreditWindow {
   void open(uint64_t windowBytes) { available_ = size_ = windowBytes / wire::kCreditUnitBytes; }
 
   uint64_t availableUnits() const { return available_; }
+  uint64_t sizeUnits() const { return size_; }
   bool covers(uint32_t units) const { return units <= available_; }
   void take(uint32_t units) { available_ -= units; }
 

@@ -45,8 +45,8 @@ void Connection::open(Agreement agreement) {
   outlet_.open(link);
   if (loop_.options().log) {
     const std::string why = transportReason();
-    loop_.log(LogLevel::Debug,
-              concat("connected to ", peerName_, " over ", transport(), why.empty() ? "" : "; ", why));
+    loop_.log(LogLevel::Info, concat(dialled_ ? "connected to " : "accepted ", peerName_, " over ",
+                                     transport(), why.empty() ? "" : "; ", why));
   }
   engine_->onOpened(*this);
   outbox_.open(peer().creditBytes, peer().maxBulkBytes);
@@ -136,7 +136,7 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
   engine_->bury(std::move(agreement_.stream));
   engine_->onClosed(*this);
 
-  loop_.log(error.code() == ErrorCode::Disconnected ? LogLevel::Debug : LogLevel::Warning,
+  loop_.log(error.code() == ErrorCode::Disconnected ? LogLevel::Info : LogLevel::Warning,
             concat("the connection with ", peerName_, " ended: ", error.message()));
   outbox_.close(error, peerSaidGoodbye);
   inbox_.close(error);

@@ -57,6 +57,8 @@ class Arrival : Immovable {
 class MessageHandler {
  public:
   virtual void onMessage(Arrival& arrival) = 0;
+  /// A message for it was refused for its size.
+  virtual void onTurnedAway(const Arrival& /*arrival*/, const Error& /*why*/) {}
 
  protected:
   ~MessageHandler() = default;

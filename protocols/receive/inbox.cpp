@@ -5,10 +5,14 @@
 namespace errand::detail {
 namespace {
 
-[[gnu::cold, gnu::noinline]] void turnAway(Arrival& arrival, uint64_t largestBytes, uint64_t limitBytes) {
-  arrival.refuse(largestBytes > limitBytes
-                     ? tooLarge(largestBytes, "the peer's maxBulkBytes", limitBytes)
-                     : Error(ErrorCode::Unimplemented, "the peer has no handler for this kind of message"));
+[[gnu::cold, gnu::noinline]] void turnAway(Arrival& arrival, const Inbox::Handlers& handlers,
+                                           uint64_t largestBytes, uint64_t limitBytes) {
+  const Error why = largestBytes > limitBytes
+                        ? tooLarge(largestBytes, "the peer's maxBulkBytes", limitBytes)
+                        : Error(ErrorCode::Unimplemented, "the peer has no handler for this kind of message");
+  arrival.refuse(why);
+  if (arrival.handler < handlers.size() && handlers[arrival.handler] != nullptr)
+    handlers[arrival.handler]->onTurnedAway(arrival, why);
 }
 
 }  // namespace
@@ -58,6 +62,7 @@ bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, 
   if (!receipts.charge(credit)) [[unlikely]]
     return false;
 
+  eagerBytes_ += arrival.eager_.size();
   callHandler(arrival);
   if (!arrival.verdict_) [[unlikely]]
     outlet_.sendNotice(wire::Kind::Refuse, arriving(), 0, arrival.verdict_);
@@ -74,7 +79,7 @@ bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, 
   for (const auto& attachment : arrival.attachments()) largest = std::max(largest, attachment->size());
   if (largest > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
       [[unlikely]]
-    return turnAway(arrival, largest, limit);
+    return turnAway(arrival, handlers_, largest, limit);
   handlers_[arrival.handler]->onMessage(arrival);
 }
 
@@ -127,6 +132,7 @@ std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {
   if (ticket.isInline != 0) {
     parcel->lent_ = reader.takePadded(ticket.sizeBytes);
     parcel->arrivedBytes_ = ticket.sizeBytes;
+    eagerBytes_ += parcel->lent_.size();
     return reader.ok() ? std::move(parcel) : nullptr;
   }
   uint64_t uncovered = ticket.sizeBytes;
@@ -158,6 +164,7 @@ std::unique_ptr<Parcel> Inbox::makeEagerPayload(const Arrival& arrival) {
 bool Inbox::onFragment(Bytes frame) {
   const uint32_t credit = wire::creditCost(frame.size());
   if (!outlet_.receipts().charge(credit)) return false;
+  eagerBytes_ += frame.size();
   Parcel* parcel = assembling_;
   if (parcel == nullptr) {
     repay(credit);

@@ -30,6 +30,9 @@ class Inbox : Immovable {
   /// Whether any parcel is on its way to a destination.
   bool receiving() const { return receiving_ > 0; }
   size_t openParcels() const { return parcels_.size(); }
+  /// Of payloads and attachments: those that came unasked, and those that were fetched or borrowed.
+  uint64_t eagerBytes() const { return eagerBytes_; }
+  uint64_t rendezvousBytes() const { return rendezvousBytes_; }
 
  private:
   friend class Arrival;
@@ -60,6 +63,8 @@ class Inbox : Immovable {
   Parcel* assembling_ = nullptr;    // The one that the next Fragment is for.
   size_t receiving_ = 0;
   int pulls_ = 0;
+  uint64_t eagerBytes_ = 0;
+  uint64_t rendezvousBytes_ = 0;
 };
 
 }  // namespace errand::detail

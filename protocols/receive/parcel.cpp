@@ -51,6 +51,7 @@ std::optional<SharedBuffer> Parcel::borrow() {
   if (regions_.size() != 1) return std::nullopt;
   auto buffer = outlet_.link().borrow(regions_[0].key, sizeBytes_);
   if (buffer) {
+    inbox_.rendezvousBytes_ += sizeBytes_;
     admit();
     end({});
   }
@@ -68,6 +69,7 @@ bool Parcel::store(Bytes bytes) {
     end(status);
     return false;
   }
+  if (remote_) inbox_.rendezvousBytes_ += bytes.size();
   if (listener_ != nullptr) listener_->onParcelProgress(offset, bytes.size());
   return true;
 }

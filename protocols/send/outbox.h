@@ -22,6 +22,14 @@ class ConnectionControl {
   ~ConnectionControl() = default;
 };
 
+/// Of payloads and attachments, by protocol.
+struct SentBytes {
+  uint64_t shortEager = 0;
+  uint64_t bcopy = 0;
+  uint64_t zcopy = 0;
+  uint64_t rendezvous = 0;
+};
+
 /// A connection's outgoing messages. They start in the order sent, and each is tracked to its one ending.
 class Outbox final : Contender, Immovable {
  public:
@@ -77,6 +85,16 @@ class Outbox final : Contender, Immovable {
   uint64_t queuedBytes() const { return queuedBytes_; }
   const CreditWindow& credit() const { return credit_; }
   const Thresholds& thresholds() const { return thresholds_; }
+  /// Whether the queue waits for the link, and not for credit.
+  bool blocked() const { return outlet_.blocked(); }
+  uint64_t sentMessages() const { return sent_; }
+  const SentBytes& sentBytes() const { return sentBytes_; }
+  /// Those that are queued or that the peer may name. One may come twice.
+  template <class Visit>
+  void forEachSend(Visit visit) const {
+    for (const Send& send : queue_) visit(send);
+    for (const auto& [number, send] : index_) visit(*send);
+  }
 
  private:
   friend class Transfer;
@@ -121,7 +139,13 @@ class Outbox final : Contender, Immovable {
     credit_.take(cost);
     ++sent_;
     Counters& counters = outlet_.loop().counters();
-    ++(frameBytes <= thresholds_.maxShortBytes ? counters.shortMessages : counters.bcopyMessages);
+    if (frameBytes <= thresholds_.maxShortBytes) {
+      ++counters.shortMessages;
+      sentBytes_.shortEager += payloadBytes;
+    } else {
+      ++counters.bcopyMessages;
+      sentBytes_.bcopy += payloadBytes;
+    }
     return true;
   }
 
@@ -149,6 +173,7 @@ class Outbox final : Contender, Immovable {
   CreditWindow credit_;
   uint64_t sent_ = 0;
   uint64_t decided_ = 0;
+  SentBytes sentBytes_;
   List<Send, QueuedTag> queue_;
   List<Send, UnackedTag> unacked_;
   std::map<uint64_t, Send*> index_;  // Those that the peer may name: held, or with a Transfer.

@@ -41,6 +41,8 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   /// Whether the connection still has this object, and whether it may still read the memory.
   bool active() const { return active_; }
   bool usesMemory() const { return usesMemory_; }
+  /// Whether some of it waits for credit or for the link.
+  bool queued() const { return Listed<QueuedTag>::linked(); }
   /// What is known of it so far.
   Delivery delivery() const { return delivery_; }
 
@@ -60,8 +62,6 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
  private:
   friend class Outbox;
   friend class Transfer;
-
-  bool queued() const { return Listed<QueuedTag>::linked(); }
 
   bool active_ = false;
   bool usesMemory_ = false;

@@ -3,12 +3,6 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
-namespace {
-
-// Up to here, copying an attachment twice is cheaper than the round trip to fetch it.
-constexpr size_t kMaxInlineAttachmentBytes = 16 << 10;
-
-}  // namespace
 
 Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox.outlet_), send_(send) {
   const bool rendezvous = send.protocol == Send::Protocol::Rendezvous ||
@@ -30,7 +24,7 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
   uint32_t part = 0;
   for (const auto& [data, owned] : send.attachments) {
     ++part;
-    if (data.size() <= std::min(spareBytes, kMaxInlineAttachmentBytes) && !wantsRendezvous(data.bytes())) {
+    if (data.size() <= spareBytes && !wantsRendezvous(data.bytes())) {
       addInlineTicket(data.bytes(), spareBytes);
     } else {
       addTicket(part, data.bytes(), owned ? &data : nullptr, spareBytes);
@@ -144,6 +138,14 @@ void Transfer::countMessage(size_t frameBytes, bool lent) const {
      : isShort       ? counters.shortMessages
                      : counters.bcopyMessages);
   if (eager_.left() > 0) ++counters.fragmentedMessages;
+
+  uint64_t allBytes = send_.payload.size();
+  uint64_t offeredBytes = 0;
+  for (const Attachment& attachment : send_.attachments) allBytes += attachment.data.size();
+  for (const Offer& offer : offers_) offeredBytes += offer.cursor.left();
+  SentBytes& sent = outbox_.sentBytes_;
+  sent.rendezvous += offeredBytes;
+  (lent ? sent.zcopy : isShort ? sent.shortEager : sent.bcopy) += allBytes - offeredBytes;
 }
 
 bool Transfer::onPull(const wire::Pull& pull) {

@@ -2,6 +2,8 @@
 
 #include <errand/rpc/async/scheduler.h>
 
+#include <vector>
+
 namespace errand::detail {
 
 /// Runs, from its scheduler's queue, when an operation is done.
@@ -27,6 +29,9 @@ class Operation : public Counted, public Listed<Operation> {
   /// Brings it to an end, at once or soon. It may be called again, and with more urgency.
   virtual void cancel(const Error& why, Urgency /*urgency*/) { finish(why); }
   virtual bool waitsFor(uint64_t /*token*/) const { return false; }
+  /// For the list of calls in flight: what it is, and the operations that it consists of.
+  virtual std::string_view label() const { return "a promise"; }
+  virtual void appendParts(std::vector<const Operation*>& /*parts*/) const {}
   /// `context` has adopted it, and lasts until it cancels this or another adopts it.
   virtual void onAdopted(Context* /*context*/) {}
 

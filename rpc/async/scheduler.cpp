@@ -15,6 +15,7 @@ class Sleep : public Operation, Timer {
   }
 
  private:
+  std::string_view label() const override { return "a sleep"; }
   void run() override { finish(); }
 };
 

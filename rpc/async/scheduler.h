@@ -4,6 +4,10 @@
 #include <errand/transport/base/counted.h>
 #include <errand/transport/loop.h>
 
+namespace errand {
+struct TraceContext;
+}  // namespace errand
+
 namespace errand::detail {
 
 class Context;
@@ -41,6 +45,7 @@ class Context : Immovable {
   void adopt(Operation& operation);
   /// Whether one of its operations is the call that `token` marks.
   bool waitsFor(uint64_t token) const;
+  const List<Operation>& operations() const { return operations_; }
 
   /// If not, it has no deadline and no chain, and holds no actor.
   bool servesCall() const { return servesCall_; }
@@ -49,6 +54,8 @@ class Context : Immovable {
   /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
   virtual Bytes chain() const { return {}; }
   virtual bool holdsActor() const { return false; }
+  /// Null outside a trace.
+  virtual const TraceContext* trace() const { return nullptr; }
   /// Its outermost coroutine has ended, and may be destroyed within this call.
   virtual void onTaskEnded() {}
 

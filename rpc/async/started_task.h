@@ -28,12 +28,17 @@ class StartedTask : public ValueOperation<T>, Context, Job {
     setServesCall(context != nullptr && context->servesCall());
   }
   bool waitsFor(uint64_t token) const override { return Context::waitsFor(token); }
+  std::string_view label() const override { return "a task"; }
+  void appendParts(std::vector<const Operation*>& parts) const override {
+    for (const Operation& part : operations()) parts.push_back(&part);
+  }
 
  private:
   // While a handler or task owns it, its calls are that one's.
   Duration remaining() override { return owner_ != nullptr ? owner_->remaining() : kForever; }
   Bytes chain() const override { return owner_ != nullptr ? owner_->chain() : Bytes(); }
   bool holdsActor() const override { return owner_ != nullptr && owner_->holdsActor(); }
+  const TraceContext* trace() const override { return owner_ != nullptr ? owner_->trace() : nullptr; }
 
   void run() override {
     const RunningScope scope(&Context::scheduler(), this);

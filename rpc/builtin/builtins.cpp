@@ -13,7 +13,8 @@ ActorCell* Builtins::find(std::string_view name) {
   if (!node_.hasListened() || !node_.root().cancellation()) return nullptr;
   const Options& options = node_.loop().options();
   const Service services[] = {{kHealthName, true, makeHealthService},
-                              {kReflectionName, options.reflection, makeReflectionService}};
+                              {kReflectionName, options.reflection, makeReflectionService},
+                              {kStatisticsName, options.remoteStatistics, makeStatisticsService}};
   for (size_t i = 0; i < std::size(services); ++i) {
     if (services[i].name != name || !services[i].offered) continue;
     if (cells_[i] == nullptr) {

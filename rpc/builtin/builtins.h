@@ -32,6 +32,7 @@ class Builtins : Immovable {
 
 std::unique_ptr<Actor> makeHealthService(NodeCore& node);
 std::unique_ptr<Actor> makeReflectionService(NodeCore& node);
+std::unique_ptr<Actor> makeStatisticsService(NodeCore& node);
 
 /// The service of that name on the very node that `actor` leads to, even if that is one of a group.
 AnyRef builtinBeside(const AnyRef& actor, std::string_view name);

@@ -12,6 +12,7 @@ class DeliveryNote : public Operation {
  public:
   DeliveryNote(Scheduler* scheduler, Rc<Operation> earlier)
       : Operation(scheduler), previous(std::move(earlier)) {}
+  std::string_view label() const override { return "a delivery"; }
   Rc<Operation> previous;
 };
 
@@ -186,8 +187,11 @@ void OutgoingCall::conclude() {
   if (!succeeded_) [[unlikely]]
     failure_ = describe(failure_.error());
   // First, so that the interceptors hear before the user does.
-  if (existingNotes() != nullptr) [[unlikely]]
+  if (existingNotes() != nullptr) [[unlikely]] {
+    if (notes().span.open()) notes().span.setPeer(where());
     notes().afterResult(failure_);
+  }
+  node().madeCalls().end(meter_, &method_, failure_);
   finish(succeeded_ || (isMonitor() && endingOf(failure_.error())) ? Status() : failure_);
   if (deliveryEvent_ || extras_ || steward_ || kind_ == CallKind::Streaming) [[unlikely]]
     tellOthers();
@@ -236,7 +240,7 @@ Error OutgoingCall::describe(const Error& cause) const {
   const bool named = channel_ && !channel_->target().name.empty();
   return why.withDelivery(known).withMessage(
       concat(named ? std::string_view(channel_->target().name) : method_.interfaceName, ".", method_.name,
-             " to ", channel_ ? channel_->where() : reference_->route().where(), outcome, why.message()));
+             " to ", where(), outcome, why.message()));
 }
 
 Pending<void> OutgoingCall::deliveryEvent() {

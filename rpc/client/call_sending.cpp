@@ -39,7 +39,10 @@ void OutgoingCall::submit(CallKind kind) {
   underWay_ = true;
   retain();
   // A monitor may never end, so a drain does not wait for it.
-  if (!isMonitor()) node().countCalls(1);
+  if (!isMonitor()) {
+    node().countCalls(1);
+    node().madeCalls().begin(meter_, method_);
+  }
   // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
   const bool tied = !independent() && (kind == CallKind::Plain || isMonitor());
   Context& context = tied ? node().current() : node().root();
@@ -54,6 +57,8 @@ void OutgoingCall::submit(CallKind kind) {
     failAttempt(status.error());
   // Last, so that reading the clock does not delay the frame.
   if (!done()) node().loop().startTimer(*this, *timeout_);
+  if (*timeout_ == kForever) [[unlikely]]
+    node().madeCalls().keepAge(meter_, *this, kForever);
 }
 
 Error OutgoingCall::timedOut() const {
@@ -62,8 +67,10 @@ Error OutgoingCall::timedOut() const {
 }
 
 Status OutgoingCall::prepare(Context& context) {
-  if (!node().interceptors().empty() && !isMonitor()) [[unlikely]] {
-    if (Status status = notes().beforeSend(method_); !status) return status;
+  // Even a call that is no part of a handler's work is part of its trace.
+  const TraceContext* trace = node().current().servesCall() ? node().current().trace() : nullptr;
+  if ((node().seesEveryCall() || trace != nullptr) && !isMonitor()) [[unlikely]] {
+    if (Status status = notes().beforeSend(method_, trace); !status) return status;
   }
   const bool inherits = context.servesCall() && !isMonitor();
   const Duration inherited = inherits ? context.remaining() : kForever;
@@ -143,7 +150,11 @@ void OutgoingCall::launch(Session& session) {
   if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
   if (kind_ == CallKind::Streaming) [[unlikely]]
     reference_->stream()->onLaunched(session);
-  outbox_->send(*this);
+  if (outbox_->trySendSync(*this)) [[likely]] {
+    OutgoingCall::onReleased();
+  } else {
+    outbox_->send(*this);
+  }
   if (!extras_) [[likely]]
     return;
   std::vector<Rc<PromiseRoute>> promises;

@@ -41,6 +41,7 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   std::vector<Rc<OutgoingCall>> takeQueue();
   /// While a gate is shut, calls queue. Opening it puts calls ahead of those.
   void shutGate() { ++shutGates_; }
+  bool gateIsShut() const { return shutGates_ > 0; }
   void openGate(std::span<const Rc<OutgoingCall>> first);
 
   /// A launched call has had its answer.

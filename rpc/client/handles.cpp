@@ -2,6 +2,7 @@
 #include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/client/stream.h>
 #include <errand/rpc/cluster/membership.h>
+#include <errand/rpc/observe/trace_headers.h>
 
 namespace errand {
 
@@ -68,6 +69,9 @@ void Draft::setDeadline(TimePoint deadline) {
 }
 
 Metadata& Draft::metadata() { return call().notes().info.metadata; }
+void Draft::setTrace(const TraceContext& parent) {
+  if (parent.valid()) writeTrace(parent, metadata());
+}
 void Draft::setBalanceKey(std::string_view key) { call().setBalanceKey(stableHash(key)); }
 void Draft::setIndependent() { call().setIndependent(); }
 

@@ -56,6 +56,8 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   void onSessionClosed(const Error& error);
 
  private:
+  friend class Survey;
+
   /// What a plain call does without.
   struct Extras {
     std::optional<Landings> landings;
@@ -69,6 +71,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   [[gnu::cold]] Extras& extras();
   Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
   CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
+  std::string where() const { return channel_ ? channel_->where() : reference_->route().where(); }
   bool mayBeSentBack() const { return steward_ && channel_ && channel_->isPromised(); }
   bool landing() const { return landings() != nullptr && landings()->busy(); }
   bool waitsFor(uint64_t token) const override { return token == token_; }
@@ -122,6 +125,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   bool stopping_ = false;
   bool followsStream_ = false;
   Status failure_;  // The first cause, which is what the user will be told.
+  CallMeter meter_;
 
   Block longHeader_;
   Rc<CallRoute> steward_;

@@ -49,7 +49,11 @@ void Stream::onEnded(uint64_t costBytes, const Status& status) {
 }
 
 Pending<void> Stream::waitIn(Waiters& waiters, bool satisfied) {
-  const auto waiter = makeOperation<Operation>(&node_);
+  struct Wait : Operation {
+    using Operation::Operation;
+    std::string_view label() const override { return "a stream"; }
+  };
+  const Rc<Operation> waiter(makeOperation<Wait>(&node_).get());
   // Even with room, so that a cancelled producer stops.
   node_.current().adopt(*waiter);
   if (satisfied || !status_) {

@@ -10,6 +10,7 @@ CallNotes::~CallNotes() = default;
 
 template <class Before>
 Status CallNotes::goIn(const MethodInfo& method, Before before) {
+  if (node_->interceptors().empty()) return {};
   info.interfaceName = method.interfaceName;
   info.methodName = method.name;
   info.started = node_->loop().now();
@@ -34,20 +35,23 @@ void CallNotes::goOut(After after) {
   }
 }
 
-Status CallNotes::beforeSend(const MethodInfo& method) {
+Status CallNotes::beforeSend(const MethodInfo& method, const TraceContext* trace) {
+  span.startMade(*node_, method, trace, info.metadata);
   return goIn(method, [&](Interceptor& interceptor) { return interceptor.beforeSend(info); });
 }
 
 Status CallNotes::beforeHandler(const MethodInfo& method, const AnyCall& call) {
+  span.startServed(*node_, method, call.peer(), info.metadata);
   return goIn(method, [&](Interceptor& interceptor) { return interceptor.beforeHandler(info, call); });
 }
 
 void CallNotes::afterHandler(const Status& outcome) {
   goOut([&](Interceptor& interceptor) { interceptor.afterHandler(info, outcome); });
+  span.end(*node_, outcome);
 }
 
 void CallNotes::afterResult(Status outcome) {
-  if (passed_ == 0 || node_->finished()) return;
+  if ((passed_ == 0 && !span.open()) || node_->finished()) return;
   outcome_ = std::move(outcome);
   retain();
 
@@ -57,6 +61,7 @@ void CallNotes::afterResult(Status outcome) {
 void CallNotes::run() {
   const RunningScope scope(node_.get(), nullptr);
   goOut([&](Interceptor& interceptor) { interceptor.afterResult(info, outcome_); });
+  span.end(*node_, outcome_);
   release();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/interceptor.h>
+#include <errand/rpc/observe/call_span.h>
 #include <errand/transport/base/codec.h>
 
 namespace errand::detail {
@@ -8,14 +9,16 @@ namespace errand::detail {
 class NodeCore;
 struct MethodInfo;
 
-/// A call's metadata and its passage through the interceptors. A call that has neither has none of these.
+/// A call's metadata, its span and its passage through the interceptors. Most calls have none of these.
 class CallNotes final : public Counted, Job {
  public:
   explicit CallNotes(NodeCore& node);
 
   CallInfo info;
+  CallSpan span;
 
-  Status beforeSend(const MethodInfo& method);
+  /// `trace` is that of the code that sends it, or null.
+  Status beforeSend(const MethodInfo& method, const TraceContext* trace);
   /// The interceptors hear of it from the run queue.
   void afterResult(Status outcome);
   Status beforeHandler(const MethodInfo& method, const AnyCall& call);

@@ -82,8 +82,10 @@ AnyRef Node::balanceAny(std::string_view name, Members members, const BalanceOpt
 
 void Node::intercept(std::shared_ptr<Interceptor> interceptor) {
   if (!interceptor) raiseMisuse("the interceptor is null");
-  core_.interceptors().push_back(std::move(interceptor));
+  core_.addInterceptor(std::move(interceptor));
 }
+
+void Node::setTracer(std::shared_ptr<Tracer> tracer) { core_.setTracer(std::move(tracer)); }
 
 Pending<void> Node::sleep(Duration duration) { return sleepOn(core_, duration); }
 Result<Buffer> Node::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }

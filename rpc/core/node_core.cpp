@@ -23,6 +23,20 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
 
 NodeCore::~NodeCore() = default;
 
+void NodeCore::addInterceptor(std::shared_ptr<Interceptor> interceptor) {
+  interceptors_.push_back(std::move(interceptor));
+  seesEveryCall_ = true;
+}
+
+void NodeCore::setTracer(std::shared_ptr<Tracer> tracer) {
+  tracer_ = std::move(tracer);
+  seesEveryCall_ = tracer_ || !interceptors_.empty();
+}
+
+void NodeCore::onTurnedAway(const Arrival& arrival, const Error& why) {
+  if (arrival.handler == wire::kCall) events_.onRefused(*Session::of(arrival.connection), arrival, why);
+}
+
 Result<Address> NodeCore::listen(std::string_view text) {
   auto address = engine().listen(text);
   if (address) noteListening(*address);
@@ -169,6 +183,7 @@ void NodeCore::shutDown() {
   finished_ = true;
   // They may hold references, which hold this.
   interceptors_.clear();
+  setTracer(nullptr);
   dialFilter_ = nullptr;
   groupMember_.reset();
   loop_.environment().setService([] { return true; });

@@ -8,6 +8,8 @@
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/small_reader.h>
 #include <errand/rpc/node.h>
+#include <errand/rpc/observe/call_meters.h>
+#include <errand/rpc/observe/events.h>
 
 #include <atomic>
 #include <unordered_map>
@@ -34,13 +36,22 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Builtins& builtins() { return builtins_; }
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
-  std::vector<std::shared_ptr<Interceptor>>& interceptors() { return interceptors_; }
+  const std::vector<std::shared_ptr<Interceptor>>& interceptors() const { return interceptors_; }
+  void addInterceptor(std::shared_ptr<Interceptor> interceptor);
+  const std::shared_ptr<Tracer>& tracer() const { return tracer_; }
+  void setTracer(std::shared_ptr<Tracer> tracer);
+  /// Whether an interceptor or a tracer must see every call.
+  bool seesEveryCall() const { return seesEveryCall_; }
+  CallMeters& madeCalls() { return madeCalls_; }
+  CallMeters& servedCalls() { return servedCalls_; }
+  Events& events() { return events_; }
   DialBackoff& backoff() { return backoff_; }
   const auto& channels() const { return channels_; }
   Drain& drain() { return drain_; }
   bool draining() const { return drain_.started(); }
   /// Unique among the calls that any chain will meet.
   uint64_t nextToken() { return lastToken_ += 2; }
+  uint64_t nextSessionNumber() { return ++sessionsMade_; }
 
   uint64_t incarnation() const { return engine().facts().incarnation; }
   bool isOwn(const Target& target) const { return target.incarnation == incarnation(); }
@@ -100,6 +111,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
  private:
   ~NodeCore() override;
   void onMessage(Arrival& arrival) override { Session::of(arrival.connection)->onMessage(arrival); }
+  void onTurnedAway(const Arrival& arrival, const Error& why) override;
   Status checkMayConnect();
   Session& addSession(Connection& connection, std::string key, std::optional<Address> dialled = std::nullopt);
   void closeAnUnusedSession();
@@ -110,6 +122,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_;
   std::vector<std::shared_ptr<Interceptor>> interceptors_;
+  std::shared_ptr<Tracer> tracer_;
+  bool seesEveryCall_ = false;
   DialBackoff backoff_{loop_};
   Directory directory_;
   Drain drain_{*this};
@@ -127,6 +141,10 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   std::unique_ptr<ThreadHub> threads_;
   std::unique_ptr<GroupMember> groupMember_;
   Builtins builtins_{*this};
+  uint64_t sessionsMade_ = 0;
+  Events events_{loop_};
+  CallMeters madeCalls_{loop_, CallSide::Made};
+  CallMeters servedCalls_{loop_, CallSide::Served};
 };
 
 }  // namespace errand::detail

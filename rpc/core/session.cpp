@@ -34,6 +34,7 @@ Session::Session(NodeCore& node, Connection& connection, std::string key, std::o
       key_(std::move(key)),
       dialled_(std::move(dialled)),
       serial_(node.nextToken()),
+      number_(node.nextSessionNumber()),
       wasOpen_(connection.state() != Connection::State::Opening) {
   retain();
   connection.setObserver(this);
@@ -75,8 +76,10 @@ void Session::onClosed(const Error& error) {
 
 void Session::onMessage(Arrival& arrival) {
   if (arrival.handler == wire::kCall) {
-    if (Status status = IncomingCall::admit(*this, arrival); !status) [[unlikely]]
+    if (Status status = IncomingCall::admit(*this, arrival); !status) [[unlikely]] {
       arrival.refuse(status.error());
+      node_->events().onRefused(*this, arrival, status.error());
+    }
   } else if (arrival.handler == wire::kReply) {
     onReply(arrival);
   } else if (!onNotification(arrival)) {

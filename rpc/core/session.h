@@ -25,6 +25,8 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   const std::optional<Address>& dialledAddress() const { return dialled_; }
   /// No other session of this node has had it.
   uint64_t serial() const { return serial_; }
+  /// The same for people, counted from 1.
+  uint64_t number() const { return number_; }
   /// Whether its peer is this node, or another of its group.
   bool isLocal() const {
     return (connection_->dialled() && key_.empty()) || connection_->transport() == kMemberTransport;
@@ -50,6 +52,8 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   Binding* binding(uint32_t channel) const {
     return channel < bindings_.size() ? bindings_[channel].get() : nullptr;
   }
+  /// Some are null.
+  const std::vector<Rc<Binding>>& bindings() const { return bindings_; }
   StreamTable& streams() { return streams_; }
   /// Calls that have been admitted, and wait for a promise before they can enter a mailbox.
   Window& promisedCalls() { return promisedCalls_; }
@@ -89,6 +93,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   const std::string key_;
   const std::optional<Address> dialled_;
   const uint64_t serial_;
+  const uint64_t number_;
   bool wasOpen_;
 };
 

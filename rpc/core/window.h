@@ -9,6 +9,7 @@ class Window {
  public:
   bool empty() const { return calls_ == 0; }
   uint64_t calls() const { return calls_; }
+  uint64_t sizeBytes() const { return bytes_; }
   bool hasRoom(uint64_t sizeBytes, uint64_t maxCalls, uint64_t maxBytes) const {
     return calls_ == 0 || (calls_ < maxCalls && bytes_ + sizeBytes <= maxBytes);
   }

@@ -50,6 +50,7 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
   }
 
  private:
+  std::string_view label() const override { return "a bulk field"; }
   void deliver() {
     if constexpr (std::is_void_v<T>) {
       this->succeed();

@@ -40,6 +40,9 @@ class ActorCell final : public Counted, Job {
   /// A letter has ended, whether or not it started.
   void onLetterEnded(Letter& letter);
   bool isHeldBy(const Letter& letter) const { return holder_ == &letter; }
+  const List<Letter, ActorCell>& waitingLetters() const { return mailbox_; }
+  const List<Letter, ActorCell>& runningLetters() const { return running_; }
+  const Window& load() const { return load_; }
 
   /// An owned actor stops once nothing holds it and it is idle.
   void countHolds(int change);

@@ -79,7 +79,7 @@ void ActorCell::crash(const Error& why) {
   std::deque<TimePoint>& restarts = extras().restarts;
   while (!restarts.empty() && after(restarts.front(), extras_->policy.within) <= now) restarts.pop_front();
   const bool again = supervised() && restarts.size() < extras_->policy.maxRestarts;
-  node_->loop().log(LogLevel::Warning, concat(what, again ? "; restarting it" : "; stopping it"));
+  node_->events().onCrashed(node_->directory().nameOf(*this), why, again);
   if (!again)
     return end(Error(ErrorCode::Failed,
                      supervised() ? concat(what, ", after ", restarts.size(), " restarts") : what));

@@ -16,6 +16,7 @@ class Binding final : public Counted, public Listed<Binding>, Job {
   explicit Binding(FieldPath path) : state_(State::Promised), path_(std::move(path)) {}
 
   State state() const { return state_; }
+  /// The peer's text, or empty if it named no actor.
   const std::string& name() const { return name_; }
   /// Only once bound. A name is looked up again whenever the directory changes, so it follows whatever is
   /// published under it.

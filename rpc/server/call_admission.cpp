@@ -50,6 +50,12 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
   call->window().take(call->sizeBytes);
   binding->calls.pushBack(*call);
   loop.startTimer(*call, wire::decodeTimeout(header.timeout));
+  if (call->method_.info != nullptr) [[likely]] {
+    node.servedCalls().begin(call->meter_, *call->method_.info);
+  } else if (!call->is(wire::kMonitor)) {
+    node.servedCalls().beginUnnamed(call->meter_);
+  }
+  if (header.timeout == 0) node.servedCalls().keepAge(call->meter_, *call, kForever);
   call->ready = !call->params_.arriving();
   if (call->ready) [[likely]]
     call->params_.takeReferences(session);

@@ -27,6 +27,10 @@ Duration IncomingCall::remaining() {
   return expired ? Duration(0) : scheduler().loop().remaining(*this);
 }
 
+const TraceContext* IncomingCall::trace() const {
+  return notes_ && notes_->span.context().valid() ? &notes_->span.context() : nullptr;
+}
+
 void IncomingCall::start() {
   if (method_.info == nullptr) [[unlikely]]
     return interrupt(noSuchMethod());
@@ -36,9 +40,10 @@ void IncomingCall::start() {
       return interrupt(status.error());
   }
   state_ = State::Running;
+  session_->node().servedCalls().onHandlerStart(meter_, *method_.info);
   const RunningScope scope(&scheduler(), this);
   try {
-    if (session_->node().interceptors().empty() || intercept()) [[likely]]
+    if ((!session_->node().seesEveryCall() && !notes_) || intercept()) [[likely]]
       task_ = method_.invoke(method_.self, *this);
   } catch (...) {
     onException();
@@ -47,8 +52,10 @@ void IncomingCall::start() {
 }
 
 bool IncomingCall::intercept() {
-  if (Status status = notes().beforeHandler(*method_.info, AnyCall(*this)); !status)
+  if (Status status = notes().beforeHandler(*method_.info, AnyCall(*this)); !status) {
+    session_->node().events().onIntercepted(*session_, *method_.info, status.error());
     failure_ = std::move(status);
+  }
   return failure_.ok();
 }
 
@@ -60,7 +67,9 @@ void IncomingCall::onException() {
     // A deliberate answer.
   } catch (const kj::Exception&) {
     // Most likely a malformed message, with which no caller may restart an actor.
+    session_->node().events().onHandlerThrew(*session_, *method_.info, failure_.error());
   } catch (...) {
+    session_->node().events().onHandlerThrew(*session_, *method_.info, failure_.error());
     if (cell_->supervised()) cell_->crash(failure_.error().withContext(name()));
   }
 }
@@ -145,10 +154,7 @@ void IncomingCall::encodeLongHeader() {
     if (!payload.isContiguous()) fields.shape = results_->shape();
   } else {
     const Error& error = failure_.error();
-    if (is(wire::kOneWay) && reply_.flags == 0) {
-      scheduler().loop().log(LogLevel::Warning,
-                             concat("a one-way call to ", name(), " failed: ", error.message()));
-    }
+    if (is(wire::kOneWay) && reply_.flags == 0) session_->node().events().onOneWayFailed(name(), error);
     reply_.errorCode = static_cast<uint16_t>(error.code());
     fields.errorText = textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes));
     fields.applicationCode = error.applicationCode();
@@ -174,6 +180,7 @@ void IncomingCall::answer() {
   Outbox& outbox = session_->connection().outbox();
   const bool sent = !openReply_ && attachments.empty() && payload.isContiguous() &&
                     outbox.trySend(wire::kReply, header, payload.bytes());
+  session_->node().servedCalls().end(meter_, method_.info, failure_);
   if (cell_) [[likely]] {
     cell_->onLetterEnded(*this);
   } else {
@@ -186,6 +193,7 @@ void IncomingCall::answer() {
     onFinished({});
   } else {
     unsent_ = true;
+    session_->node().servedCalls().keepAge(meter_, *this, wire::decodeTimeout(header_.timeout));
     session_->unsentReplies().take(sizeBytes + payload.size());
     outbox.send(*this);
   }

@@ -27,6 +27,13 @@ class Directory : Immovable {
   /// Changes whenever something that was found may no longer be.
   uint64_t version() const { return version_; }
   size_t size() const { return cells_.size() - vacant_.size(); }
+  /// Some are null.
+  const std::vector<ActorCell*>& cells() const { return cells_; }
+  /// One of its names, or empty.
+  std::string_view nameOf(const ActorCell& cell) const {
+    const auto found = names_.find(&cell);
+    return found != names_.end() ? found->second : std::string_view();
+  }
 
  private:
   std::vector<ActorCell*> cells_;

@@ -27,6 +27,12 @@ IncomingCall& AnyCall::call() const {
 
 void AnyCall::fail(Error error) const { call().fail(std::move(error)); }
 
+const TraceContext& AnyCall::trace() const {
+  static const TraceContext kNone;
+  const TraceContext* trace = call().trace();
+  return trace != nullptr ? *trace : kNone;
+}
+
 TimePoint AnyCall::deadline() const {
   const Duration remaining = call().remaining();
   return after(call().scheduler().loop().now(), remaining);

@@ -4,6 +4,7 @@
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/header_fields.h>
 #include <errand/rpc/message/received_message.h>
+#include <errand/rpc/observe/call_meters.h>
 #include <errand/rpc/server/binding.h>
 
 namespace errand::detail {
@@ -44,8 +45,10 @@ class IncomingCall final : public Counted,
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
   Duration remaining() override;
+  const TraceContext* trace() const override;
 
  private:
+  friend class Survey;
   enum class State : uint8_t { Waiting, Running, Ended };
 
   bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
@@ -86,6 +89,7 @@ class IncomingCall final : public Counted,
   bool openReply_ = false;
   std::optional<wire::StreamPlace> streamPlace_;
   Status failure_;
+  CallMeter meter_;
   Task<> task_;
   Rc<CallNotes> notes_;
   Block chain_;

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <errand/rpc/method.h>
+#include <errand/rpc/observe/histogram.h>
+#include <errand/transport/loop.h>
+
+namespace errand::detail {
+
+/// The statistics of one method, on one side.
+struct MethodTally {
+  uint64_t interfaceId = 0;
+  uint32_t index = UINT32_MAX;  // No method's.
+  /// The call that brings this to zero is timed, and stands for `stride` calls.
+  uint32_t countdown = 1;
+  uint64_t calls = 0;
+
+  uint32_t stride = 1;
+  /// How far the timing of every call has drawn on its allowance.
+  TimePoint allowanceSpentTo = TimePoint::min();
+  TimePoint lastTimed{};
+  std::string interfaceName{};
+  std::string methodName{};
+  std::map<ErrorCode, uint64_t> errors{};
+  TimeTally latency{};
+  TimeTally mailboxTime{};
+};
+
+/// What a call carries to be counted and timed.
+struct CallMeter {
+  MethodTally* tally = nullptr;
+  /// How many calls its time counts for: 0 if it is not timed.
+  uint32_t weight = 0;
+  /// Most calls never read the clock. Their deadline's timer gives their age.
+  bool stamped = false;
+  TimePoint started;
+};
+
+/// Counts the calls on one side of a node, by method, and times as many as it can afford to.
+class CallMeters : Immovable {
+ public:
+  CallMeters(Loop& loop, CallSide side);
+
+  void begin(CallMeter& meter, const MethodInfo& method) {
+    if (!enabled_) return;
+    MethodTally* tally = recent_[slotOf(method)];
+    if (tally->interfaceId != method.interfaceId || tally->index != method.index) [[unlikely]]
+      tally = &find(method);
+    meter.tally = tally;
+    if (--tally->countdown == 0) [[unlikely]]
+      sample(meter);
+  }
+  /// For a call whose method is not known yet.
+  [[gnu::cold]] void beginUnnamed(CallMeter& meter);
+  void onHandlerStart(CallMeter& meter, const MethodInfo& method) {
+    if (meter.weight != 0) [[unlikely]]
+      recordMailboxTime(meter, method);
+  }
+  /// A call whose method was never known counts for none.
+  void end(CallMeter& meter, const MethodInfo* method, const Status& outcome) {
+    if (meter.weight != 0 || !outcome) [[unlikely]]
+      return record(meter, method, outcome);
+    if (meter.tally != nullptr) ++meter.tally->calls;
+  }
+
+  /// For a call whose timer, started for `timeout`, cannot tell its age or soon will not.
+  void keepAge(CallMeter& meter, const Timer& timer, Duration timeout);
+  static Duration ageOf(const CallMeter& meter, const Timer& timer, Duration timeout, TimePoint now);
+
+  /// One for each pair of names.
+  void report(std::vector<MethodStatistics>& methods);
+
+ private:
+  static constexpr size_t kSlots = 256;
+  static size_t slotOf(const MethodInfo& method) { return (method.interfaceId + method.index) % kSlots; }
+
+  MethodTally& find(const MethodInfo& method);
+  void sample(CallMeter& meter);
+  void recordMailboxTime(CallMeter& meter, const MethodInfo& method);
+  void record(CallMeter& meter, const MethodInfo* method, const Status& outcome);
+  void forgetTurnTime() {}
+
+  Loop& loop_;
+  const bool enabled_;
+  const CallSide side_;
+  std::array<MethodTally*, kSlots> recent_;
+  std::map<std::pair<uint64_t, uint16_t>, MethodTally> tallies_;
+  /// For the methods that find no room. No method matches it, so it also fills the empty slots.
+  MethodTally others_{.interfaceName = "(other)", .methodName = "(other)"};
+  uint64_t dice_ = 1;
+  /// One reading of the clock, which is this turn's for as long as the job is queued.
+  TimePoint turnTime_;
+  Calling<Job, CallMeters, &CallMeters::forgetTurnTime> turnEnd_{*this};
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,76 @@
+// Gathers a node's Statistics.
+#include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
+
+#include <tuple>
+
+namespace errand {
+
+using namespace detail;
+
+namespace {
+
+PeerStatistics statisticsOf(Session& session) {
+  Connection& connection = session.connection();
+  const Outbox& outbox = connection.outbox();
+  const Inbox& inbox = connection.inbox();
+  PeerStatistics peer{.connection = session.number(),
+                      .peer = printable(connection.peerName()),
+                      .transport = connection.transport(),
+                      .reason = printable(connection.transportReason()),
+                      .creditBytes = outbox.credit().sizeUnits() * wire::kCreditUnitBytes,
+                      .availableCreditBytes = outbox.credit().availableUnits() * wire::kCreditUnitBytes,
+                      .outgoingCalls = session.calls().size(),
+                      .queuedMessages = outbox.queuedMessages(),
+                      .queuedBytes = outbox.queuedBytes(),
+                      .openTransfers = inbox.openParcels(),
+                      .messagesSent = outbox.sentMessages(),
+                      .messagesReceived = connection.receipts().decided(),
+                      .shortBytesSent = outbox.sentBytes().shortEager,
+                      .bcopyBytesSent = outbox.sentBytes().bcopy,
+                      .zcopyBytesSent = outbox.sentBytes().zcopy,
+                      .rendezvousBytesSent = outbox.sentBytes().rendezvous,
+                      .eagerBytesReceived = inbox.eagerBytes(),
+                      .rendezvousBytesReceived = inbox.rendezvousBytes()};
+  for (const Channel& channel : session.channels()) peer.queuedCalls += channel.queuedCalls();
+  for (const Rc<Binding>& binding : session.bindings())
+    peer.incomingCalls += binding ? binding->window.calls() : 0;
+  return peer;
+}
+
+ActorStatistics statisticsOf(const std::string& name, const ActorCell& cell) {
+  ActorStatistics actor{.name = name, .mailboxBytes = cell.load().sizeBytes()};
+  for ([[maybe_unused]] const Letter& letter : cell.waitingLetters()) ++actor.waitingCalls;
+  for ([[maybe_unused]] const Letter& letter : cell.runningLetters()) ++actor.runningCalls;
+  return actor;
+}
+
+}  // namespace
+
+std::string_view toString(CallSide side) { return side == CallSide::Made ? "made" : "served"; }
+
+Statistics Node::statistics() const {
+  Statistics statistics;
+  statistics.counters = counters();
+  statistics.gauges = gauges();
+  core_.events().report(statistics);
+  core_.madeCalls().report(statistics.methods);
+  core_.servedCalls().report(statistics.methods);
+  std::ranges::sort(statistics.methods, {}, [](const MethodStatistics& method) {
+    return std::tie(method.interfaceName, method.methodName, method.side);
+  });
+  for (Session& session : core_.sessions()) {
+    if (session.connection().state() != Connection::State::Opening)
+      statistics.peers.push_back(statisticsOf(session));
+  }
+  for (const auto& [name, cell] : core_.directory().published())
+    statistics.actors.push_back(statisticsOf(name, *cell));
+  return statistics;
+}
+
+std::string Node::prometheusText() const {
+  const Statistics own = statistics();
+  return toPrometheus({&own, 1});
+}
+
+}  // namespace errand
