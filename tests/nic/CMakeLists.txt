@@ -13,10 +13,11 @@ endfunction()
 
 find_package(Boost REQUIRED COMPONENTS unit_test_framework)
 add_executable(nic_model_test
-  suite/faults_test.cpp suite/processes_test.cpp suite/rig.cpp suite/rings_test.cpp suite/strictness_test.cpp
+  suite/rig.cpp # First, since it defines main.
+  suite/faults_test.cpp suite/processes_test.cpp suite/rings_test.cpp suite/strictness_test.cpp
   suite/traffic_test.cpp)
 target_compile_definitions(nic_model_test PRIVATE BOOST_TEST_DYN_LINK)
-target_compile_options(nic_model_test PRIVATE -O0) # It spends longer compiling than running.
+errand_build_as_test(nic_model_test)
 target_link_libraries(nic_model_test PRIVATE Boost::unit_test_framework ibverbs mlx5)
 add_dependencies(nic_model_test nic_model)
 foreach(link ib roce)
@@ -60,7 +61,9 @@ foreach(transport rc_mlx5 dc_mlx5)
     COMMAND ${perftest} -t fadd -s 8 -n 200)
 
   # UCX learns of masked atomics through DEVX. add_lat waits for each sum to appear in memory.
-  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_MLX5_DEVX_OBJECTS= ${program} -n 100)
+  # On some AMD CPUs it asks for relaxed ordering, and then aims its atomics at an indirect key that it never made.
+  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_MLX5_DEVX_OBJECTS= UCX_IB_PCI_RELAXED_ORDERING=off
+    ${program} -n 100)
   foreach(bytes 4 8)
     foreach(operation add_lat fadd swap cswap)
       errand_add_nic_test(nic_ucx_${transport}_atomic_${operation}_${bytes} SETTINGS DOORBELL=register

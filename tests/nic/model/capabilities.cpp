@@ -58,6 +58,15 @@ void describeDevice(Command& command, const Settings& settings) {
   if (!command.extended()) return command.reply(device);
 
   reply.device_cap_flags_ex = device.device_cap_flags;
+  if (settings.tagMatching != 0) {
+    reply.tm_caps.max_num_tags = settings.maxTags;
+    reply.tm_caps.max_ops = kMaxQueueEntries;
+    reply.tm_caps.max_sge = 1;
+    if (settings.rendezvousOffload != 0) {
+      reply.tm_caps.flags = IBV_TM_CAP_RC;
+      reply.tm_caps.max_rndv_hdr_size = kMaxRendezvousBytes;
+    }
+  }
   reply.max_dm_size = settings.deviceMemoryBytes;
   reply.response_length = std::min(sizeof(reply), command.replyCoreBytes());
   command.reply(reply);

@@ -14,6 +14,7 @@ struct Settings;
 inline constexpr uint32_t kMaxQueueEntries = 32768;
 inline constexpr uint32_t kMaxCqEntries = 1 << 20;
 inline constexpr uint32_t kMaxReceiveSegments = 31;
+inline constexpr uint32_t kMaxRendezvousBytes = 64;
 inline constexpr uint8_t kMaxFetches = 16;
 
 /// Each writes the reply to its command; describeContext() only the driver's part.

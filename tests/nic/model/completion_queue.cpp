@@ -7,6 +7,7 @@ namespace {
 
 constexpr int kConsumerRecord = 0;
 constexpr int kArmRecord = 1;
+constexpr uint8_t kTagMatching = 1;
 
 // The first arming command can be all zeros, so the record starts out as something that no command is.
 constexpr uint32_t kNeverArmed = 0xffffffff;
@@ -50,8 +51,13 @@ void CompletionQueue::add(uint32_t qpNumber, uint32_t userIndex, const Completio
   cqe.flags_rqpn = htobe32((completion.global ? 1 << 28 : 0) | completion.sourceQp);
   cqe.imm_inval_pkey = completion.immediate;
   cqe.byte_cnt = htobe32(completion.length);
+  cqe.app = completion.tagEvent != 0 ? kTagMatching : 0;
+  cqe.app_op = completion.tagEvent;
+  cqe.app_info = htobe16(completion.tagIndex);
+  if (!completion.tagHeader.empty())
+    std::memcpy(&cqe, completion.tagHeader.data(), completion.tagHeader.size());
   Bytes payload = completion.scattered;
-  if (payload.size() > 32) {
+  if (payload.size() > (completion.tagHeader.empty() ? 32 : 0)) {
     std::memcpy(entry.firstHalf, payload.data(), payload.size());
     cqe.op_own |= MLX5_INLINE_SCATTER_64;
     ++counters.scattered64;

@@ -24,6 +24,9 @@ struct Completion {
   uint32_t length = 0;
   uint32_t immediate = 0;  // Stays big-endian.
   Bytes scattered = {};    // A payload that goes in the CQE instead of its buffer.
+  uint8_t tagEvent = 0;    // See tag_list.h.
+  uint16_t tagIndex = 0;
+  Bytes tagHeader = {};  // Goes at the start, so that a payload can only go in the first half of 128 bytes.
 };
 
 class CompletionQueue {

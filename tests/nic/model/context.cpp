@@ -77,7 +77,9 @@ void Context::execute(Command& command) {
           removeUnused(cqs_, command.request<ib_uverbs_destroy_cq>().cq_handle)->eventsReported());
 
     case IB_USER_VERBS_CMD_CREATE_SRQ:
-      return createSrq(command);
+      return createSrq(command, command.request<ib_uverbs_create_srq>(), nullptr);
+    case IB_USER_VERBS_CMD_CREATE_XSRQ:
+      return createTagSrq(command);
     case IB_USER_VERBS_CMD_MODIFY_SRQ:
       return modifySrq(command);
     case IB_USER_VERBS_CMD_QUERY_SRQ:
@@ -187,8 +189,18 @@ void Context::createCq(Command& command, const ib_uverbs_ex_create_cq& request) 
   command.driverReply(mlx5_ib_create_cq_resp{handle, 0});
 }
 
-void Context::createSrq(Command& command) {
-  auto request = command.request<ib_uverbs_create_srq>();
+void Context::createTagSrq(Command& command) {
+  auto request = command.request<ib_uverbs_create_xsrq>();
+  require(request.srq_type == IBV_SRQT_TM, EOPNOTSUPP, "XRC is not modelled");
+  require(settings_.tagMatching != 0, EINVAL, "tag matching is off");
+  require(request.max_num_tags != 0 && request.max_num_tags <= settings_.maxTags, EINVAL, "bad max_num_tags");
+  createSrq(command, {0, request.user_handle, request.pd_handle, request.max_wr, request.max_sge, 0},
+            std::make_unique<TagList>(request.max_num_tags, find(cqs_, request.cq_handle),
+                                      command.driverRequest<mlx5_ib_create_srq>().uidx));
+}
+
+void Context::createSrq(Command& command, const ib_uverbs_create_srq& request,
+                        std::unique_ptr<TagList> tags) {
   auto driver = command.driverRequest<mlx5_ib_create_srq>();
   require(request.max_wr < kMaxQueueEntries && request.max_sge <= kMaxReceiveSegments, EINVAL, "too large");
   require(driver.flags == 0, EOPNOTSUPP, "signatures are not modelled");
@@ -196,7 +208,7 @@ void Context::createSrq(Command& command) {
                               reinterpret_cast<uint32_t*>(driver.db_addr), std::bit_ceil(request.max_wr + 1),
                               std::max(32U, std::bit_ceil(16 * (request.max_sge + 1)))};
   auto srq = std::make_shared<SharedReceiveQueue>(request.user_handle, find(domains_, request.pd_handle),
-                                                  layout, settings_, *asyncEvents_);
+                                                  layout, settings_, *asyncEvents_, std::move(tags));
   srqs_[++lastHandle_] = srq;
   ib_uverbs_create_srq_resp reply{};
   reply.srq_handle = reply.srqn = lastHandle_;
@@ -225,6 +237,9 @@ void Context::createQp(Command& command) {
   QueuePair::Resources resources{find(domains_, request.pd_handle), find(cqs_, request.send_cq_handle),
                                  find(cqs_, request.recv_cq_handle),
                                  request.is_srq != 0 ? find(srqs_, request.srq_handle) : nullptr};
+
+  require(type == QueuePair::Type::kRc || !resources.sharedQueue || resources.sharedQueue->tags() == nullptr,
+          EOPNOTSUPP, "tag matching on DC is not modelled");
 
   mlx5_ib_create_qp_resp driverReply{};
   SendRegister* doorbell = nullptr;

@@ -50,7 +50,8 @@ class Context {
   void deregisterMemory(Command& command);
   void createAddress(Command& command);
   void createCq(Command& command, const ib_uverbs_ex_create_cq& request);
-  void createSrq(Command& command);
+  void createTagSrq(Command& command);
+  void createSrq(Command& command, const ib_uverbs_create_srq& request, std::unique_ptr<TagList> tags);
   void modifySrq(Command& command);
   void createQp(Command& command);
   void modifyQp(Command& command);

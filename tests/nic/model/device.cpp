@@ -55,9 +55,11 @@ void Device::removeQp(uint32_t number) {
 
 uint32_t Device::newKey() {
   // An index and a variant byte, as on hardware. Nodes start apart, so that a peer's key is not valid here
-  // by accident, and the odd variant keeps clear of MLX5_INVALID_LKEY.
+  // by accident, and the odd variant keeps clear of MLX5_INVALID_LKEY. rdma-core's tests need the top four
+  // bits to be 0: in a FIN that is scattered to a CQE, libmlx5 reads them as flags.
   ++keysIssued_;
-  return ((fabric_.node() << kQpIndexBits) + keysIssued_) << 8 | ((keysIssued_ * 2 + 1) & 0xff);
+  uint32_t index = ((fabric_.node() << 10) + keysIssued_) & 0xfffff;
+  return index << 8 | (((keysIssued_ + fabric_.node()) * 2 + 1) & 0xff);
 }
 
 std::span<uint8_t> Device::scratch(size_t size) {

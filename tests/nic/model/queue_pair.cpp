@@ -85,11 +85,13 @@ QueuePair::QueuePair(Context& context, Type type, Resources resources, SendRegis
     SendRing ring{rings + (driver.rq_wqe_count << driver.rq_wqe_shift), driver.sq_wqe_count,
                   &records[MLX5_SND_DBR]};
     requester_.emplace(*this, ring, *doorbell, firstIndex);
+  } else if (tags() != nullptr) {
+    requester_.emplace(*this);
   }
 
   if ((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0) {
     // The kernel turns scattering on for a DC target only with 128-byte entries.
-    uint32_t room = resources_.receiveCq->scatterBytes();
+    uint32_t room = receiveCq().scatterBytes();
     if (type == Type::kRc || room == 64) receiveScatterBytes_ = room;
     if (signalsAll_ || (driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0) {
       replyScatterBytes_ = resources_.sendCq->scatterBytes();
@@ -173,7 +175,7 @@ void QueuePair::enter(ibv_qp_state next) {
   } else if (next == IBV_QPS_ERR) {
     if (requester_) requester_->flush();
     if (responder_) responder_->flush();
-    if (responder_ && usesSharedQueue()) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+    if (responder_ && resources_.sharedQueue) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
 }
 
@@ -209,6 +211,11 @@ bool QueuePair::fail(std::optional<ibv_event_type> event) {
 }
 
 void QueuePair::raise(ibv_event_type event) { context_.asyncEvents().push(handle_, event, &eventsReported_); }
+
+void QueuePair::completeReceive(const Completion& completion) {
+  if (tags() != nullptr) return tags()->complete(number_, completion);
+  resources_.receiveCq->add(number_, userIndex_, completion);
+}
 
 bool QueuePair::step(Time now, Time& wakeAt) {
   if (state() == IBV_QPS_ERR && responder_) responder_->flush();

@@ -63,9 +63,7 @@ class QueuePair {
   bool step(Time now, Time& wakeAt);
 
   void completeSend(const Completion& completion) { resources_.sendCq->add(number_, userIndex_, completion); }
-  void completeReceive(const Completion& completion) {
-    resources_.receiveCq->add(number_, userIndex_, completion);
-  }
+  void completeReceive(const Completion& completion);
 
   Context& context() const { return context_; }
   const Domain& domain() const { return *resources_.domain; }
@@ -75,21 +73,23 @@ class QueuePair {
   ibv_qp_state state() const { return static_cast<ibv_qp_state>(attributes_.qp_state); }
   const QpAttributes& attributes() const { return attributes_; }
   const Destination& peer() const { return peer_; }
-  bool usesSharedQueue() const { return resources_.sharedQueue != nullptr; }
-  bool uses(const CompletionQueue* cq) const {
-    return resources_.sendCq.get() == cq || resources_.receiveCq.get() == cq;
-  }
+  bool uses(const CompletionQueue* cq) const { return resources_.sendCq.get() == cq || &receiveCq() == cq; }
   uint32_t eventsReported() const { return eventsReported_; }
 
   /// The longest message, and the longest read or atomic reply, that goes in a CQE.
   uint32_t receiveScatterBytes() const { return receiveScatterBytes_; }
   uint32_t replyScatterBytes() const { return replyScatterBytes_; }
 
-  /// Null where the queue pair lacks that half.
+  /// Null where the queue pair lacks that part.
+  SharedReceiveQueue* sharedQueue() const { return resources_.sharedQueue.get(); }
+  TagList* tags() const { return resources_.sharedQueue ? resources_.sharedQueue->tags() : nullptr; }
   Requester* requester() { return requester_ ? &*requester_ : nullptr; }
   Responder* responder() { return responder_ ? &*responder_ : nullptr; }
 
  private:
+  const CompletionQueue& receiveCq() const {
+    return tags() != nullptr ? tags()->cq() : *resources_.receiveCq;
+  }
   void checkValues(const ib_uverbs_modify_qp& command) const;
   void store(const ib_uverbs_modify_qp& command);
   void enter(ibv_qp_state next);

@@ -47,13 +47,16 @@ void OwnReceiveQueue::reset() {
 }
 
 SharedReceiveQueue::SharedReceiveQueue(uint64_t handle, std::shared_ptr<Domain> domain, const Layout& layout,
-                                       const Settings& settings, EventQueue& asyncEvents)
+                                       const Settings& settings, EventQueue& asyncEvents,
+                                       std::unique_ptr<TagList> tags)
     : ReceiveQueue(std::move(domain), layout, settings.counterStart),
       handle_(handle),
       settings_(settings),
       asyncEvents_(asyncEvents),
       claimed_(layout.entries),
-      random_(settings.seed) {}
+      random_(settings.seed),
+      tags_(std::move(tags)),
+      primed_(tags_ == nullptr) {}
 
 SharedReceiveQueue::~SharedReceiveQueue() { asyncEvents_.forget(&eventsReported_); }
 
@@ -70,7 +73,16 @@ void SharedReceiveQueue::fetch() {
   ++fetched_;
 }
 
+bool SharedReceiveQueue::primed() {
+  constexpr uint16_t kFirstBuffers = 33;
+  primed_ = primed_ || posted() >= kFirstBuffers;
+  if (!primed_)
+    explain("a tag-matching queue has %u of the %u buffers that it needs to start", posted(), kFirstBuffers);
+  return primed_;
+}
+
 std::optional<ReceiveWqe> SharedReceiveQueue::take() {
+  if (!primed()) return std::nullopt;
   while (fetchedAhead_.size() < std::max<uint64_t>(settings_.srqReorder, 1) && posted() != 0) fetch();
   if (fetchedAhead_.empty()) return std::nullopt;
   random_ = random_ * 6364136223846793005 + 1;

@@ -9,6 +9,7 @@
 #include "domain.h"
 #include "event_queue.h"
 #include "settings.h"
+#include "tag_list.h"
 
 namespace nic {
 
@@ -66,11 +67,17 @@ class OwnReceiveQueue final : public ReceiveQueue {
 class SharedReceiveQueue final : public ReceiveQueue {
  public:
   SharedReceiveQueue(uint64_t handle, std::shared_ptr<Domain> domain, const Layout& layout,
-                     const Settings& settings, EventQueue& asyncEvents);
+                     const Settings& settings, EventQueue& asyncEvents, std::unique_ptr<TagList> tags);
   ~SharedReceiveQueue() override;
 
   std::optional<ReceiveWqe> take() override;
   void release(const ReceiveWqe& wqe) override { claimed_[wqe.index] = false; }
+
+  /// Null unless the queue matches tags.
+  TagList* tags() const { return tags_.get(); }
+
+  /// Whether it takes messages yet. One that matches tags needs 33 buffers to start.
+  bool primed();
 
   /// Asks for one event when fewer buffers than this remain.
   void setLimit(uint32_t limit);
@@ -89,6 +96,8 @@ class SharedReceiveQueue final : public ReceiveQueue {
   std::vector<bool> claimed_;
   std::vector<ReceiveWqe> fetchedAhead_;  // More than one only with srq_reorder.
   uint64_t random_;
+  std::unique_ptr<TagList> tags_;
+  bool primed_;
 };
 
 }  // namespace nic

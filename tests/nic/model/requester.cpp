@@ -47,7 +47,7 @@ void countSuccess(const SendWqe& wqe, const Domain& domain) {
 }  // namespace
 
 Requester::Requester(QueuePair& qp, const SendRing& ring, SendRegister& doorbell, uint16_t firstIndex)
-    : qp_(qp), ring_(ring), doorbell_(doorbell), fetched_(firstIndex), reported_(firstIndex) {
+    : qp_(qp), ring_(ring), doorbell_(&doorbell), fetched_(firstIndex), reported_(firstIndex) {
   ring_.rung = firstIndex;
   *ring_.record = htobe32(firstIndex);
 }
@@ -55,14 +55,14 @@ Requester::Requester(QueuePair& qp, const SendRing& ring, SendRegister& doorbell
 Requester::~Requester() { reset(); }
 
 void Requester::start() {
-  if (ring_.recorded() != fetched_) {
+  if (!ownedByDevice() && ring_.recorded() != fetched_) {
     violation("QP %#x was rung before it was ready to send", qp_.number());
     broken_ = true;
     return;
   }
   psn_ = qp_.attributes().sq_psn;
   epoch_ = newEpoch();
-  doorbell_.attach(ring_);
+  if (!ownedByDevice()) doorbell_->attach(ring_);
 }
 
 void Requester::flush() {
@@ -70,12 +70,12 @@ void Requester::flush() {
   rewind();
   nextOffset_ = 0;
   while (!queue_.empty()) complete(MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
-  doorbell_.attach(ring_);
+  if (!ownedByDevice()) doorbell_->attach(ring_);
 }
 
 void Requester::reset() {
   abortMessage();
-  doorbell_.detach(ring_);
+  if (!ownedByDevice()) doorbell_->detach(ring_);
   queue_.clear();
   rewind();
   ring_.rung = fetched_ = reported_ = 0;
@@ -90,6 +90,11 @@ bool Requester::step(Time now, Time& wakeAt) {
   if (qp_.state() == IBV_QPS_ERR && !queue_.empty()) flush();
   while (next_ < queue_.size() && transmit(now, wakeAt)) any = true;
   return any;
+}
+
+void Requester::originate(SendWqe wqe, std::function<void(bool)> done) {
+  wqe.destination = qp_.peer();
+  queue_.push_back({.wqe = std::move(wqe), .index = 0, .notBefore = {}, .done = std::move(done)});
 }
 
 bool Requester::fetch(Time now) {
@@ -111,8 +116,9 @@ bool Requester::fetch(Time now) {
         size_t{wqe.length}, wqe.destination.qpNumber);
   Work& work = queue_.emplace_back(Work{std::move(wqe), fetched_, now + microseconds(settings.delayUs)});
   if (qp_.state() != IBV_QPS_ERR) {
-    work.syndrome = strikes(settings.failSend) ? settings.syndrome : inspect(work.wqe);
-    work.losesAck = strikes(settings.loseAck);
+    bool spared = work.wqe.operation == Operation::kList;
+    work.syndrome = !spared && strikes(settings.failSend) ? settings.syndrome : inspect(work.wqe);
+    work.losesAck = !spared && strikes(settings.loseAck);
   }
   fetched_ += blocks;
   return true;
@@ -131,6 +137,7 @@ uint8_t Requester::inspect(const SendWqe& wqe) {
   if (atomic && (settings.atomics == 0 || (wqe.atomic.masked && settings.maskedAtomics == 0))) {
     problem = "such atomics are off";
   }
+  if (wqe.operation == Operation::kList && qp_.tags() == nullptr) problem = "there is no tag list";
   if (problem != nullptr) {
     explain("QP %#x: WQE %u: %s", qp_.number(), fetched_, problem);
     return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
@@ -147,7 +154,7 @@ uint8_t Requester::inspect(const SendWqe& wqe) {
 bool Requester::mustWait(const Work& work) const {
   if (inFlight_.empty()) return false;
   const SendWqe& wqe = work.wqe;
-  if (work.syndrome != 0 || wqe.operation == Operation::kNop) return true;
+  if (work.syndrome != 0 || isLocal(wqe.operation)) return true;
   if (wqe.destination != destination_) return true;  // A DC initiator has one connection at a time.
   if (qp_.context().settings().cutOff()) return true;
   if (wqe.fenced && fetchesInFlight_ != 0) return true;
@@ -157,7 +164,7 @@ bool Requester::mustWait(const Work& work) const {
 
 bool Requester::transmit(Time now, Time& wakeAt) {
   Work& work = queue_[next_];
-  if (qp_.context().settings().hold != 0 || mustWait(work)) return false;
+  if (qp_.state() != IBV_QPS_RTS || qp_.context().settings().hold != 0 || mustWait(work)) return false;
   if (Time due = std::max(resumeAt_, work.notBefore); due > now) {
     wakeAt = std::min(wakeAt, due);
     return false;
@@ -166,12 +173,20 @@ bool Requester::transmit(Time now, Time& wakeAt) {
     fail(MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR);
   } else if (work.syndrome != 0) {
     fail(work.syndrome);
-  } else if (work.wqe.operation == Operation::kNop) {
-    complete(0);
+  } else if (isLocal(work.wqe.operation)) {
+    executeLocally(work);
   } else {
     sendPart(work, now);
   }
   return true;
+}
+
+void Requester::executeLocally(const Work& work) {
+  if (work.wqe.operation == Operation::kList &&
+      !qp_.tags()->execute(work.wqe.list, qp_.number(), work.index)) {
+    return fail(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+  }
+  complete(0);
 }
 
 void Requester::sendPart(Work& work, Time now) {
@@ -227,7 +242,10 @@ void Requester::onResponse(const Packet& response, Bytes payload, Time now) {
   if (response.epoch != epoch_ || inFlight_.empty()) return;
   switch (response.answer) {
     case Answer::kAck:
-      return onAck(payload);
+      onAck(payload);
+      // A FIN leaves before the client sees its data, and so before it can destroy the queue pair.
+      if (Time unused = now; ownedByDevice()) step(now, unused);
+      return;
     case Answer::kNotReady:
       return onNotReady(response.rnrTimer, now);
     case Answer::kDropped:
@@ -318,29 +336,33 @@ void Requester::abortMessage() {
 void Requester::complete(uint8_t syndrome, Bytes scattered) {
   const Work& work = queue_.front();
   const SendWqe& wqe = work.wqe;
-  if (syndrome == 0) {
-    countSuccess(wqe, qp_.domain());
-    // Hardware reads a WQE again when it retransmits.
-    if (!ring_.holds(work.index, wqe.bytes)) {
-      violation("QP %#x: WQE %u changed before it completed", qp_.number(), work.index);
-    }
+  if (syndrome == 0) countSuccess(wqe, qp_.domain());
+  if (work.done) {
+    work.done(syndrome == 0);
+    return queue_.pop_front();
   }
-  if (syndrome != 0 || wqe.signalled) {
+  // Hardware reads a WQE again when it retransmits.
+  if (syndrome == 0 && !ring_.holds(work.index, wqe.bytes)) {
+    violation("QP %#x: WQE %u changed before it completed", qp_.number(), work.index);
+  }
+  bool reports = syndrome != 0 || wqe.signalled;
+  if (reports) {
     qp_.completeSend({.kind = static_cast<uint8_t>(syndrome == 0 ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR),
                       .wqeOpcode = wqe.opcode,
                       .syndrome = syndrome,
                       .wqeIndex = work.index,
                       .length = static_cast<uint32_t>(wqe.length),
                       .scattered = scattered});
-    reported_ = work.index + wqe.bytes.size() / MLX5_SEND_WQE_BB;
   }
+  if (reports || wqe.list.wantsCqe) reported_ = work.index + wqe.bytes.size() / MLX5_SEND_WQE_BB;
   queue_.pop_front();
 }
 
 void Requester::fail(uint8_t syndrome) {
   explain("QP %#x: WQE %u failed with syndrome %#x", qp_.number(), queue_.front().index, syndrome);
   complete(syndrome);
-  qp_.fail();
+  // The device's own work has no CQE to carry the error.
+  qp_.fail(ownedByDevice() ? std::optional(IBV_EVENT_QP_FATAL) : std::nullopt);
 }
 
 }  // namespace nic

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "doorbell.h"
@@ -15,6 +16,9 @@ class QueuePair;
 class Requester {
  public:
   Requester(QueuePair& qp, const SendRing& ring, SendRegister& doorbell, uint16_t firstIndex);
+
+  /// For a queue pair without a send queue, whose only work is what the device originates.
+  explicit Requester(QueuePair& qp) : qp_(qp) {}
   Requester(const Requester&) = delete;
   ~Requester();
 
@@ -29,6 +33,11 @@ class Requester {
   void onResponse(const Packet& response, Bytes payload, Time now);
   void onNodeLost(uint32_t node, Time now);
 
+  bool ownedByDevice() const { return doorbell_ == nullptr; }
+
+  /// Queues work of the device's own. `done` stands for its CQE, and is not called after a reset.
+  void originate(SendWqe wqe, std::function<void(bool succeeded)> done);
+
   bool awaitsAnswer() const { return !inFlight_.empty(); }
 
  private:
@@ -39,12 +48,14 @@ class Requester {
     uint8_t syndrome = 0;  // It fails with this when its turn comes.
     bool losesAck = false;
     uint32_t ackedBytes = 0;
+    std::function<void(bool)> done = {};
   };
 
   bool fetch(Time now);
   uint8_t inspect(const SendWqe& wqe);
   bool mustWait(const Work& work) const;
   bool transmit(Time now, Time& wakeAt);
+  void executeLocally(const Work& work);
   void sendPart(Work& work, Time now);
   void onAck(Bytes payload);
   void onNotReady(uint8_t timer, Time now);
@@ -55,11 +66,11 @@ class Requester {
   void fail(uint8_t syndrome);
 
   QueuePair& qp_;
-  SendRing ring_;
-  SendRegister& doorbell_;
-  uint16_t fetched_;     // The next block to read.
-  uint16_t reported_;    // Blocks before this are free again, since a CQE has covered them.
-  bool broken_ = false;  // After a violation, nothing more is fetched.
+  SendRing ring_{};
+  SendRegister* doorbell_ = nullptr;
+  uint16_t fetched_ = 0;   // The next block to read.
+  uint16_t reported_ = 0;  // Blocks before this are free again, since a CQE has covered them.
+  bool broken_ = false;    // After a violation, nothing more is fetched.
 
   std::deque<Work> queue_;
   size_t next_ = 0;  // The next part is of this WQE, at this offset.

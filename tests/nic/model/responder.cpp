@@ -23,13 +23,13 @@ void Responder::start() {
 
 void Responder::flush() {
   for (auto& [source, stream] : streams_) failBuffer(stream, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
-  if (queue_ == nullptr || qp_.usesSharedQueue()) return;
+  if (queue_ == nullptr || qp_.sharedQueue() != nullptr) return;
   for (Stream unused; (unused.buffer = queue_->take());) failBuffer(unused, MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
 }
 
 void Responder::reset() {
   for (auto& [source, stream] : streams_) {
-    if (stream.buffer) queue_->release(*stream.buffer);
+    if (stream.buffer) releaseBuffer(stream);
   }
   streams_.clear();
   established_ = false;
@@ -89,8 +89,10 @@ Answer Responder::execute(Stream& stream, const Packet& request, Bytes payload, 
 
 Answer Responder::receive(Stream& stream, const Packet& request, Bytes payload) {
   if (request.offset == 0) {
-    if (Answer answer = claimBuffer(stream); answer != Answer::kAck) return answer;
+    Answer answer = qp_.tags() != nullptr ? claimTagOrBuffer(stream, payload) : claimBuffer(stream);
+    if (answer != Answer::kAck) return answer;
   }
+  if (stream.match) return receiveMatched(stream, request, payload);
   if (!stream.buffer) return refuse(Answer::kInvalidRequest, "the start of the message is missing");
   const std::vector<Segment>& segments = stream.buffer->segments;
   if (request.messageBytes > totalLength(segments)) {
@@ -153,25 +155,42 @@ Answer Responder::claimBuffer(Stream& stream) {
   return Answer::kAck;
 }
 
-void Responder::deliver(Stream& stream, const Packet& request, Bytes scattered) {
+Completion Responder::completionOf(const Packet& request) const {
   uint8_t kind = request.hasImmediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND;
   if (request.operation == Operation::kWrite) kind = MLX5_CQE_RESP_WR_IMM;
-  qp_.completeReceive({.kind = kind,
-                       .solicited = request.solicited,
-                       .global = request.global,
-                       .wqeIndex = stream.buffer->index,
-                       .sourceLid = qp_.context().device().port().roce() ? uint16_t{0} : Port::kLid,
-                       .sourceQp = request.source,
-                       .length = request.messageBytes,
-                       .immediate = request.immediate,
-                       .scattered = scattered});
-  queue_->release(*stream.buffer);
-  stream.buffer.reset();
+  bool roce = qp_.context().device().port().roce();
+  return {.kind = kind,
+          .solicited = request.solicited,
+          .global = request.global &&
+                    (roce || qp_.dc()),  // rdma-core's tests expect no flag from RC on InfiniBand.
+          .sourceLid = roce ? uint16_t{0} : Port::kLid,
+          .sourceQp = request.source,
+          .length = request.messageBytes,
+          .immediate = request.immediate};
+}
+
+void Responder::deliver(Stream& stream, const Packet& request, Bytes scattered) {
+  Completion completion = completionOf(request);
+  completion.wqeIndex = stream.buffer->index;
+  completion.scattered = scattered;
+  if (qp_.tags() != nullptr) {
+    bool unexpected = std::exchange(stream.unexpected, false);
+    completion.tagEvent = unexpected ? kUnexpected : kNoTag;
+    ++(unexpected ? counters.tagUnexpected : counters.untaggedMessages);
+  }
+  qp_.completeReceive(completion);
+  releaseBuffer(stream);
 }
 
 void Responder::failBuffer(Stream& stream, uint8_t syndrome) {
+  if (stream.match) std::exchange(stream.match, nullptr)->cancel();
   if (!stream.buffer) return;
   qp_.completeReceive({.kind = MLX5_CQE_RESP_ERR, .syndrome = syndrome, .wqeIndex = stream.buffer->index});
+  releaseBuffer(stream);
+}
+
+void Responder::releaseBuffer(Stream& stream) {
+  if (std::exchange(stream.unexpected, false)) qp_.tags()->uncountUnexpected();
   queue_->release(*stream.buffer);
   stream.buffer.reset();
 }

@@ -36,6 +36,8 @@ class Responder {
     uint32_t psn = 0;
     uint64_t epoch = 0;
     std::optional<ReceiveWqe> buffer = {};  // Claimed for the message under way.
+    std::shared_ptr<TagMatch> match = {};   // Or this is.
+    bool unexpected = false;                // The buffer is for a tag that nothing matched.
   };
 
   Stream* streamFor(const Packet& request);
@@ -43,6 +45,10 @@ class Responder {
   Answer receive(Stream& stream, const Packet& request, Bytes payload);
   Answer accessMemory(Stream& stream, const Packet& request, Bytes payload, Bytes& reply);
   Answer claimBuffer(Stream& stream);
+  Answer claimTagOrBuffer(Stream& stream, Bytes start);
+  Answer receiveMatched(Stream& stream, const Packet& request, Bytes payload);
+  Completion completionOf(const Packet& request) const;
+  void releaseBuffer(Stream& stream);
   void deliver(Stream& stream, const Packet& request, Bytes scattered);
   void failBuffer(Stream& stream, uint8_t syndrome);
   Answer refuse(Answer answer, const char* why);

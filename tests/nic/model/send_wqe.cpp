@@ -18,6 +18,8 @@ std::optional<Operation> operationOf(uint8_t opcode) {
   switch (opcode) {
     case MLX5_OPCODE_NOP:
       return Operation::kNop;
+    case MLX5_OPCODE_TAG_MATCHING:
+      return Operation::kList;
     case MLX5_OPCODE_SEND:
     case MLX5_OPCODE_SEND_IMM:
       return Operation::kSend;
@@ -88,6 +90,7 @@ const char* SendWqe::decodeBody(const Port* dcPort) {
   if (size == 0 || size > bytes.size()) return kTooShort;
   if (operation == Operation::kNop) return nullptr;
   Bytes rest = Bytes(bytes).subspan(sizeof(mlx5_wqe_ctrl_seg), size - sizeof(mlx5_wqe_ctrl_seg));
+  if (operation == Operation::kList) return list.decode(rest);
 
   if (dcPort != nullptr) {
     mlx5_wqe_av address{};

@@ -5,6 +5,7 @@
 
 #include "atomic.h"
 #include "domain.h"
+#include "tag_list.h"
 
 namespace nic {
 
@@ -31,7 +32,10 @@ struct SendRing {
 /// The size that a WQE's control segment declares.
 inline size_t declaredBytes(Bytes wqe) { return (wqe[7] & 0x3f) * size_t{16}; }
 
-enum class Operation : uint8_t { kNop, kSend, kWrite, kRead, kAtomic };
+enum class Operation : uint8_t { kNop, kList, kSend, kWrite, kRead, kAtomic };
+
+/// Whether nothing goes on the wire.
+inline bool isLocal(Operation operation) { return operation <= Operation::kList; }
 
 /// Whether the answer carries data.
 inline bool fetches(Operation operation) { return operation >= Operation::kRead; }
@@ -49,25 +53,27 @@ struct Destination {
 struct SendWqe {
   /// `dcPort` is given for a DC initiator, whose WQEs carry an address.
   SendWqe(std::vector<uint8_t> wqe, const Port* dcPort);
+  SendWqe() = default;
   SendWqe(SendWqe&&) = default;
 
   std::vector<uint8_t> bytes;
   const char* malformed = nullptr;  // Why it cannot be executed, if so.
 
-  uint16_t index;
-  uint32_t qpNumber;
-  uint8_t opcode;
+  uint16_t index = 0;
+  uint32_t qpNumber = 0;
+  uint8_t opcode = 0;
   Operation operation = Operation::kNop;
-  bool signalled;
-  bool solicited;
-  bool fenced;
-  bool hasImmediate;
-  uint32_t immediate;  // Stays big-endian.
+  bool signalled = false;
+  bool solicited = false;
+  bool fenced = false;
+  bool hasImmediate = false;
+  uint32_t immediate = 0;  // Stays big-endian.
 
   Destination destination;
   uint64_t remoteAddress = 0;
   uint32_t remoteKey = 0;
   Atomic atomic;
+  ListOperation list;
   std::vector<Segment> segments;
   uint64_t length = 0;
 

@@ -17,6 +17,7 @@ struct Definition {
   uint64_t Settings::*field;
   uint64_t max;
   std::array<std::string_view, 3> words = {};  // Names for the values from 0 up.
+  uint64_t min = 0;
 };
 
 constexpr uint64_t kLarge = uint64_t{1} << 40;
@@ -33,7 +34,7 @@ constexpr Definition kDefinitions[] = {
     {"device_memory_bytes", &Settings::deviceMemoryBytes, 1 << 20},
     {"tag_matching", &Settings::tagMatching, 1, {"off", "on"}},
     {"rendezvous_offload", &Settings::rendezvousOffload, 1, {"off", "on"}},
-    {"max_tags", &Settings::maxTags, 32767},
+    {"max_tags", &Settings::maxTags, 32767, {}, 1},
     {"max_qps", &Settings::maxQps, 8192},
     {"max_message_bytes", &Settings::maxMessageBytes, 1 << 30},
     {"pin_limit_bytes", &Settings::pinLimitBytes, kLarge},
@@ -62,7 +63,7 @@ bool parse(const Definition& definition, std::string_view text, uint64_t& value)
   bool hex = text.starts_with("0x");
   const char* end = text.data() + text.size();
   auto result = std::from_chars(text.data() + (hex ? 2 : 0), end, value, hex ? 16 : 10);
-  return result.ec == std::errc() && result.ptr == end && value <= definition.max;
+  return result.ec == std::errc() && result.ptr == end && value >= definition.min && value <= definition.max;
 }
 
 Settings fromEnvironment() {
