@@ -15,7 +15,9 @@ add_library(errand_protocols
   messaging/peer.cpp
   messaging/routes.cpp
   messaging/sending.cpp
+  messaging/tag_framing.cpp
   messaging/tag_matcher.cpp
+  messaging/tag_offload.cpp
   messaging/tags.cpp
   messaging/worker.cpp
   messaging/worker_core.cpp

@@ -39,14 +39,21 @@ if(ERRAND_RDMA)
   errand_link_modules(errand_transport PRIVATE ERRAND_VERBS libibverbs>=1.11 libmlx5
     HINT "install libibverbs-dev from rdma-core 32 or later, or configure with -DERRAND_RDMA=OFF")
   target_sources(errand_transport PRIVATE
+    mlx5/atomics.cpp
     mlx5/completion_queue.cpp
     mlx5/dc_initiator.cpp
     mlx5/dc_path.cpp
     mlx5/dc_sender.cpp
+    mlx5/device_memory.cpp
     mlx5/direct_path.cpp
+    mlx5/matching_link.cpp
+    mlx5/matching_path.cpp
+    mlx5/matching_sends.cpp
     mlx5/rc_path.cpp
     mlx5/receive_queue.cpp
     mlx5/send_queue.cpp
+    mlx5/tag_commands.cpp
+    mlx5/tag_list.cpp
     rdma/hub.cpp
     rdma/lane.cpp
     rdma/memory_domain.cpp

@@ -1,5 +1,7 @@
 #include <errand/protocols/messaging/tag_matcher.h>
 
+#include <algorithm>
+
 namespace errand::detail {
 
 PostedTag* TagMatcher::findReceive(const QueueKey& message) const {
@@ -29,6 +31,18 @@ void TagMatcher::remove(PostedTag& receive) {
   receivesWithSource_ -= pattern.source != kAnySource ? 1 : 0;
   if (!pattern.isExact()) return receive.unlink();
   exact_.remove({pattern.tag, pattern.source}, receive);
+}
+
+void TagMatcher::restore(PostedTag& receive) {
+  const QueueKey key{receive.pattern.tag, kAnySource};
+  std::vector<PostedTag*> queue{&receive};
+  while (PostedTag* other = exact_.front(key)) {
+    exact_.remove(key, *other);
+    queue.push_back(other);
+  }
+  std::ranges::sort(queue, {}, &PostedTag::order);
+  for (PostedTag* each : queue) exact_.pushBack(key, *each);
+  ++receives_;
 }
 
 UnexpectedTag* TagMatcher::findMessage(const TagPattern& pattern) const {

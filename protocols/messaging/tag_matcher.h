@@ -47,6 +47,8 @@ class TagMatcher : Immovable {
   /// Only if `findMessage` has none for it.
   void add(PostedTag& receive);
   void remove(PostedTag& receive);
+  /// Undoes the removal of a receive that has a full mask and any source.
+  void restore(PostedTag& receive);
 
   /// The message that a receive gets, or null.
   UnexpectedTag* findMessage(const TagPattern& pattern) const;

@@ -1,5 +1,6 @@
 #include <errand/protocols/messaging/tags.h>
 
+#include <errand/protocols/messaging/tag_offload.h>
 #include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>
 
@@ -10,56 +11,46 @@ TagPattern patternOf(const TagFilter& filter) {
   return {filter.tag, filter.mask, filter.from ? Peer::of(filter.from).id() : kAnySource};
 }
 
-Error named(const TagPattern& pattern, const Peer* from, const Error& error) {
+}  // namespace
+
+Error TagReceive::named(const TagPattern& pattern, const Peer* from, const Error& error) {
   return error.withContext(
       concat("receive of tag 0x", formatHex(pattern.tag), from != nullptr ? " from " + from->name() : ""));
 }
 
-}  // namespace
+void TagReceive::match(Peer& from, uint64_t tag, Payload payload) {
+  if (matcher_ != nullptr) std::exchange(matcher_, nullptr)->remove(*this);
+  value.emplace(TagInfo{tag, payload.size(), from.endpoint()});
+  landing.start(from, std::move(payload));
+}
 
-class Tags::Receive : public Receiving<TagInfo>, public PostedTag {
- public:
-  using Receiving::Receiving;
-
-  void post(TagMatcher& matcher, const TagPattern& wanted, const Peer* from) {
-    pattern = wanted;
-    from_ = from;
-    matcher_ = &matcher;
-    matcher.add(*this);
+void TagReceive::cancel(const Error& why, Urgency urgency) {
+  if (matcher_ != nullptr) {
+    std::exchange(matcher_, nullptr)->remove(*this);
+    return finish(named(pattern, from_, why));
   }
-
-  void match(Peer& from, uint64_t tag, Payload payload) {
-    if (matcher_ != nullptr) std::exchange(matcher_, nullptr)->remove(*this);
-    value.emplace(TagInfo{tag, payload.size(), from.endpoint()});
-    landing.start(from, std::move(payload));
-  }
-
-  void cancel(const Error& why, Urgency urgency) override {
-    if (matcher_ != nullptr) {
-      std::exchange(matcher_, nullptr)->remove(*this);
-      return finish(named(pattern, from_, why));
-    }
-    // A mere request to cancel must not lose the message that it has.
-    if (urgency == Urgency::Now || why.code() != ErrorCode::Cancelled) landing.cancel(why, urgency);
-  }
-
- private:
-  TagMatcher* matcher_ = nullptr;  // While it is posted.
-  const Peer* from_ = nullptr;
-};
+  // A mere request to cancel must not lose the message that it has.
+  if (urgency == Urgency::Now || why.code() != ErrorCode::Cancelled) landing.cancel(why, urgency);
+}
 
 Tags::Tags(WorkerCore& core)
     : core_(core), matcher_(core.loop().blocks(), core.loop().environment().random()) {
   core.engine().setHandler(wire::kTagged, this);
+  if (core.loop().options().tagOffload) offload_ = std::make_unique<TagOffload>(core, matcher_);
 }
+
+Tags::~Tags() = default;
 
 void Tags::onMessage(Arrival& arrival) {
   if (arrival.header.size() != sizeof(uint64_t)) [[unlikely]]
     return arrival.refuse(Error(ErrorCode::Protocol, "the tag is malformed"));
   Peer& from = Peer::of(arrival.connection);
   const QueueKey envelope{ByteReader(arrival.header).read<uint64_t>(), from.id()};
-  if (PostedTag* receive = matcher_.findReceive(envelope))
-    return static_cast<Receive*>(receive)->match(from, envelope.tag, Payload::of(arrival));
+  if (offload_) [[unlikely]] {
+    if (offload_->deliver(arrival, from, envelope)) return;
+  } else if (PostedTag* receive = matcher_.findReceive(envelope)) {
+    return static_cast<TagReceive*>(receive)->match(from, envelope.tag, Payload::of(arrival));
+  }
   Kept* kept = Kept::make(from, &arrival, {}).release();
   from.retain();
   kept->envelope = envelope;
@@ -94,6 +85,15 @@ Status Tags::checkCanWait(const Peer* from) const {
   return core_.checkRoomToWait(matcher_.receives());
 }
 
+Rc<TagReceive> Tags::post(const TagPattern& pattern, const Peer* from, const Destination& into,
+                          const ReceiveOptions& options) {
+  if (offload_) [[unlikely]]
+    return offload_->post(pattern, from, into, options);
+  auto flight = makeFlight<TagReceive>(core_, into, options);
+  flight->post(matcher_, pattern, from);
+  return flight;
+}
+
 Future<TagInfo> Tags::receive(const TagFilter& filter, const Destination& into,
                               const ReceiveOptions& options) {
   if (Kept* found = find(filter)) {
@@ -103,16 +103,15 @@ Future<TagInfo> Tags::receive(const TagFilter& filter, const Destination& into,
       copyBytes(into.bytes().data(), payload.whole);
       return {core_, TagInfo{kept->envelope.tag, payload.size(), from->endpoint()}};
     }
-    const auto flight = makeFlight<Receive>(core_, into, options);
+    const auto flight = makeFlight<TagReceive>(core_, into, options);
     flight->match(*from, kept->envelope.tag, std::move(payload));
     return Future<TagInfo>(*flight);
   }
 
   Peer* from = filter.from ? &Peer::of(filter.from) : nullptr;
   if (Status status = checkCanWait(from); !status) [[unlikely]]
-    return failedFuture<TagInfo>(core_, named(patternOf(filter), from, status.error()));
-  const auto flight = makeFlight<Receive>(core_, into, options);
-  flight->post(matcher_, patternOf(filter), from);
+    return failedFuture<TagInfo>(core_, TagReceive::named(patternOf(filter), from, status.error()));
+  const auto flight = post(patternOf(filter), from, into, options);
   if (from == nullptr) {
     core_.track(*flight);
   } else {

@@ -5,10 +5,14 @@
 
 namespace errand::detail {
 
+class TagOffload;
+class TagReceive;
+
 /// A worker's tag messages: it feeds the matcher, and moves the payload of each pair that the matcher makes.
 class Tags final : MessageHandler, Kept::Queue, Immovable {
  public:
   explicit Tags(WorkerCore& core);
+  ~Tags();
 
   Future<TagInfo> receive(const TagFilter& filter, const Destination& into, const ReceiveOptions& options);
   std::optional<TagInfo> probe(const TagFilter& filter) const;
@@ -19,7 +23,6 @@ class Tags final : MessageHandler, Kept::Queue, Immovable {
   void clear();
 
  private:
-  class Receive;
   /// A message out of the unexpected queue, with the peer that has to outlast it.
   struct Taken {
     Rc<Peer> from;
@@ -31,9 +34,12 @@ class Tags final : MessageHandler, Kept::Queue, Immovable {
   Kept* find(const TagFilter& filter) const;
   Taken take(Kept& kept);
   Status checkCanWait(const Peer* from) const;
+  Rc<TagReceive> post(const TagPattern& pattern, const Peer* from, const Destination& into,
+                      const ReceiveOptions& options);
 
   WorkerCore& core_;
-  TagMatcher matcher_;  // Owns its messages, each of which has retained its peer.
+  TagMatcher matcher_;                   // Owns its messages, each of which has retained its peer.
+  std::unique_ptr<TagOffload> offload_;  // Null unless the option is on.
 };
 
 }  // namespace errand::detail

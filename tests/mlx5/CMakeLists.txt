@@ -1,5 +1,6 @@
 # The mlx5 transports (docs/mlx5.md). Their own tests join the conformance program, and need the NIC model.
-target_sources(errand_conformance PRIVATE dc_test.cpp direct_test.cpp queues_test.cpp star.cpp)
+target_sources(errand_conformance PRIVATE
+  dc_test.cpp direct_test.cpp offloads_test.cpp queues_test.cpp star.cpp tag_offload_test.cpp tag_pairs_test.cpp)
 target_link_libraries(errand_conformance PRIVATE ibverbs mlx5)
 
 set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
@@ -15,6 +16,14 @@ errand_add_conformance(mlx5_dc ${on_model} ENV ${dc}
   SUITES only_rdma only_nic only_mlx5 only_mlx5_dc
   ARGS ${not_on_model}
        --run_test=!only_nic/faults/a_queue_pair_error_* --run_test=!only_nic/link_faults/small_sends_*)
+
+errand_add_conformance(mlx5_tag_offload ${on_model} ENV ${rc} SUITES only_tag_offload ARGS --run_test=only_tag_offload)
+errand_add_conformance(full_mlx5_tag_offload ${on_model} LABELS full ENV ${rc} ERRAND_TEST_FULL=1
+  SUITES only_tag_offload ARGS --run_test=only_tag_offload)
+# The suites that know nothing of the offloads, and proof that the device did their work.
+errand_add_conformance(mlx5_all_offloads ${on_model}
+  ENV ${rc} ERRAND_TAG_OFFLOAD=on ERRAND_TEST_NIC_WORK=tag_matches,rendezvous_reads,masked_atomics,device_memory_sends
+  ARGS --run_test=active_messages,closing,datatypes,remote_memory,tags,workers)
 
 if(ERRAND_BUILD_TOOLS)
   foreach(kind rc dc)

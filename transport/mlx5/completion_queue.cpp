@@ -34,6 +34,7 @@ ibv_wc_status statusFor(uint8_t syndrome) {
 std::string_view operationFor(uint8_t opcode) {
   switch (opcode) {
     case MLX5_OPCODE_SEND:
+    case MLX5_OPCODE_SEND_IMM:
       return "send";
     case MLX5_OPCODE_RDMA_READ:
       return "read";
@@ -41,6 +42,8 @@ std::string_view operationFor(uint8_t opcode) {
       return "write";
     case MLX5_OPCODE_ATOMIC_CS:
     case MLX5_OPCODE_ATOMIC_FA:
+    case MLX5_OPCODE_ATOMIC_MASKED_CS:
+    case MLX5_OPCODE_ATOMIC_MASKED_FA:
       return "atomic";
     default:
       return "work";

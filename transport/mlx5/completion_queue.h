@@ -35,7 +35,7 @@ class Cqe {
   bool flushed() const;
   Error error() const;
 
- private:
+ protected:
   const mlx5_cqe64& entry_;
 };
 
@@ -63,6 +63,16 @@ class CompletionQueue : Immovable {
     storeOnce(&records_[kConsumerRecord], htobe32(next_ & k24Bits));
     return true;
   }
+
+  /// Shows `look` the CQEs from `cursor` on, which starts as `position()`, and leaves them to be polled.
+  template <class Look>
+  void peek(uint32_t& cursor, Look&& look) const {
+    for (; const mlx5_cqe64* entry = readyAt(cursor); ++cursor) {
+      orderLoadsFromDevice();
+      look(Cqe(*entry));
+    }
+  }
+  uint32_t position() const { return next_; }
 
   /// Asks for one event, for any CQE that has not been polled or only for one that is solicited or has
   /// failed. Events must be acknowledged as they are read, since the device wants them counted.

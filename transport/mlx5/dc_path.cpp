@@ -36,14 +36,13 @@ class DcPipe;
 
 class DcPath final : public DirectPath {
  public:
-  explicit DcPath(Hub& hub) : DirectPath(hub) {}
+  explicit DcPath(Hub& hub) : DirectPath(hub, queryAtomics(hub.device(), true)) {}
 
   Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override;
   bool pollSends() override { return initiators_.poll(); }
   bool pollReceives() override;
 
   Initiators& initiators() { return initiators_; }
-  bool hasAtomics() const { return hub().device().attributes.atomic_cap != IBV_ATOMIC_NONE; }
   /// Returns the pipe's place in the table.
   uint16_t enrol(DcPipe& pipe);
   void forget(uint16_t index) { pipes_[index] = nullptr; }
@@ -66,9 +65,8 @@ class DcPipe final : public Pipe {
         sender_(path, path.initiators(), station.pool, lane),
         expected_{static_cast<uint32_t>(path.hub().loop().environment().random()), path.enrol(*this),
                   static_cast<uint16_t>(path.hub().loop().environment().random())} {
-    using enum AtomicUpdate::Operation;
     maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
-    if (path.hasAtomics()) atomics_ = AtomicUpdate{Add, 8}.ability() | AtomicUpdate{CompareSwap, 8}.ability();
+    atomics_ = path.atomics();
   }
   ~DcPipe() override { path_.forget(expected_.index); }
 
@@ -190,8 +188,8 @@ Status DcPath::openTarget(Station& station, const Route& route) {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_INIT;
   attributes.port_num = route.port;
-  attributes.qp_access_flags =
-      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (hasAtomics() ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                               (atomics().updates != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   int error = ibv_modify_qp(station.target.get(), &attributes,
                             IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   attributes.qp_state = IBV_QPS_RTR;
@@ -235,11 +233,16 @@ Result<std::unique_ptr<DataPath>> createDcPath(Hub& hub) {
   return std::unique_ptr<DataPath>(std::move(path));
 }
 
+std::string describeDcOffloads(const Device& device, const Options&) {
+  return DirectPath::describe(device, true);
+}
+
 }  // namespace
 }  // namespace mlx5
 
 const DataPathKind& mlx5DcDataPath() {
-  static constexpr DataPathKind kKind{"mlx5-dc", mlx5::checkDevice, mlx5::createDcPath, mlx5::checkRequest};
+  static constexpr DataPathKind kKind{"mlx5-dc", mlx5::checkDevice, mlx5::createDcPath, mlx5::checkRequest,
+                                      mlx5::describeDcOffloads};
   return kKind;
 }
 

@@ -129,7 +129,7 @@ void DcSender::onReturned(uint64_t number, const WqeCopy& wqe) {
     // It must not run twice. A write of nothing takes its place, so that it still ends in its turn.
     lane_.onOutcomeLost(number);
     WqeWriter writer(again.wqe.bytes);
-    const uint8_t opcode = writer.body({.kind = Work::Kind::Write}, {address()});
+    const uint32_t opcode = writer.body({.kind = Work::Kind::Write}, {address()});
     WqeWriter::place(again.wqe.bytes, 0, 0, opcode, writer.units());
   }
   initiator_->waiting().enterAtHead(*this);

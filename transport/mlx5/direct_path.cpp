@@ -1,5 +1,7 @@
 #include <errand/transport/mlx5/direct_path.h>
 
+#include <errand/transport/base/text.h>
+
 namespace errand::detail::mlx5 {
 
 Status DirectPath::check(const Device& device) {
@@ -10,20 +12,43 @@ Status DirectPath::check(const Device& device) {
   return {};
 }
 
-DirectPath::DirectPath(Hub& hub)
-    : hub_(hub), doorbells_(hub.loop().options().mlx5Doorbell, hub.loop().counters()) {}
+std::string DirectPath::describe(const Device& device, bool onDc) {
+  const uint16_t updates = queryAtomics(device, onDc).updates;
+  const uint64_t memoryBytes = DeviceMemory::capacityOf(device);
+  return concat((updates & ~AtomicAbilities::kOfVerbs) != 0 ? "" : "no ", "extended atomics, ",
+                memoryBytes > 0 ? formatBytes(memoryBytes) + " of" : "no", " device memory");
+}
 
-Status DirectPath::open() {
+DirectPath::DirectPath(Hub& hub, AtomicAbilities atomics)
+    : hub_(hub), doorbells_(hub.loop().options().mlx5Doorbell, hub.loop().counters()), atomics_(atomics) {}
+
+Status DirectPath::open(const ibv_tm_cap* tags) {
   ibv_context* context = hub_.device().context.get();
   const uint32_t receiveEntryBytes = options().mlx5Scatter == Mlx5Scatter::UpTo64 ? 128 : 64;
   Status status = sendCompletions_.open(context, hub_.channel(), hub_.sendCapacity(), 64);
   if (status) {
     // Buffers are posted again within a poll, before the device hears that their CQEs are free.
-    status = receiveCompletions_.open(context, hub_.channel(), hub_.receiveCapacity() + kPollBatch,
-                                      receiveEntryBytes);
+    uint32_t entries = hub_.receiveCapacity() + kPollBatch;
+    // So are tags, each of which has two CQEs besides those of its commands.
+    if (tags != nullptr) entries += 2 * tags->max_num_tags + tags->max_ops + 4 * kPollBatch;
+    status = receiveCompletions_.open(context, hub_.channel(), entries, receiveEntryBytes);
+  }
+  if (status) {
+    status = receiveQueue_.open(hub_.memory().get(), hub_.receiveCapacity(), options().mlx5ReceiveQueue, tags,
+                                receiveCompletions_.get());
   }
   if (!status) return status;
-  return receiveQueue_.open(hub_.memory().get(), hub_.receiveCapacity(), options().mlx5ReceiveQueue);
+  // What the device itself sends or finishes is never solicited.
+  wakesOnlyIfSolicited_ = options().mlx5SolicitedWakeUps && tags == nullptr;
+  if (deviceMemory_.open(hub_.device(), hub_.memory().get(), options().mlx5DeviceMemoryBytes))
+    maxDeviceMemoryBytes_ = DeviceMemory::kBufferBytes;
+  return {};
+}
+
+bool DirectPath::tryMoveToDevice(Segment& packet) {
+  if (!deviceMemory_.tryTake(packet)) return false;
+  ++hub_.loop().counters().mlx5DeviceMemorySends;
+  return true;
 }
 
 Status DirectPath::postReceives(std::span<Slot* const> slots) {
@@ -35,7 +60,7 @@ bool DirectPath::arm() {
   if (!sendCompletions_.empty() || !receiveCompletions_.empty()) return false;
   // A CQE that slips in now raises its event at once, since arming says how far this side has read.
   sendCompletions_.arm(false);
-  receiveCompletions_.arm(options().mlx5SolicitedWakeUps);
+  receiveCompletions_.arm(wakesOnlyIfSolicited_);
   return true;
 }
 

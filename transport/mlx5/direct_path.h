@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/transport/mlx5/completion_queue.h>
+#include <errand/transport/mlx5/device_memory.h>
 #include <errand/transport/mlx5/doorbell.h>
 #include <errand/transport/mlx5/receive_queue.h>
 #include <errand/transport/rdma/hub.h>
@@ -15,29 +16,37 @@ class DirectPath : public DataPath {
 
   /// Why the device cannot be driven directly, if it cannot.
   static Status check(const Device& device);
+  /// Its atomics and its memory.
+  static std::string describe(const Device& device, bool onDc);
 
-  Status open();
+  /// With `tags`, the receive queue matches them.
+  Status open(const ibv_tm_cap* tags = nullptr);
   Status postReceives(std::span<Slot* const> slots) final;
   bool arm() final;
+  bool tryMoveToDevice(Segment& packet) final;
+  void freeOnDevice(const Segment& packet) final { deviceMemory_.giveBack(packet); }
 
   Hub& hub() const { return hub_; }
   const Options& options() const { return hub_.loop().options(); }
   CompletionQueue& sendCompletions() { return sendCompletions_; }
   CompletionQueue& receiveCompletions() { return receiveCompletions_; }
   ibv_srq* receiveQueue() const { return receiveQueue_.get(); }
+  const AtomicAbilities& atomics() const { return atomics_; }
   Doorbells& doorbells() { return doorbells_; }
   /// For creating a queue pair that receives, with scatter to CQE as the options say.
   mlx5dv_qp_init_attr receiverAttributes() const;
 
  protected:
-  explicit DirectPath(Hub& hub);
+  DirectPath(Hub& hub, AtomicAbilities atomics);
+
+  Slot* takeBuffer(Cqe cqe) { return receiveQueue_.take(cqe.wqeIndex()); }
 
   /// Implements `pollReceives`. `laneFor(cqe, packet)` says whose packet it is, if anybody's, and may take
   /// bytes off its front. The packet is empty if the CQE is not that of a good send.
   template <class LaneFor>
   bool receive(LaneFor&& laneFor) {
     return receiveCompletions_.poll(kPollBatch, [&](Cqe cqe) {
-      Slot* slot = receiveQueue_.take(cqe.wqeIndex());
+      Slot* slot = takeBuffer(cqe);
       Bytes packet;
       if (cqe.kind() == MLX5_CQE_RESP_SEND) [[likely]] {
         const std::byte* scattered = cqe.scattered();
@@ -56,6 +65,9 @@ class DirectPath : public DataPath {
   CompletionQueue receiveCompletions_;
   ReceiveQueue receiveQueue_;
   Doorbells doorbells_;
+  DeviceMemory deviceMemory_;
+  const AtomicAbilities atomics_;
+  bool wakesOnlyIfSolicited_ = false;
 };
 
 }  // namespace errand::detail::mlx5

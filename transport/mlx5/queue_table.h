@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 namespace errand::detail::mlx5 {
 
@@ -17,11 +18,11 @@ class QueueTable {
     return page ? page->owners[number % kPageSize] : nullptr;
   }
 
+  /// It replaces any other.
   void add(uint32_t number, T& owner) {
     auto& page = pages_[number / kPageSize];
     if (!page) page = std::make_unique<Page>();
-    page->owners[number % kPageSize] = &owner;
-    ++page->used;
+    if (std::exchange(page->owners[number % kPageSize], &owner) == nullptr) ++page->used;
   }
 
   void remove(uint32_t number) {

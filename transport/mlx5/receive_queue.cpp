@@ -8,9 +8,19 @@
 
 namespace errand::detail::mlx5 {
 
-Status ReceiveQueue::open(ibv_pd* domain, uint32_t capacity, Mlx5ReceiveQueue shape) {
-  ibv_srq_init_attr attributes{nullptr, {capacity, 1, 0}};
-  queue_.reset(ibv_create_srq(domain, &attributes));
+Status ReceiveQueue::open(ibv_pd* domain, uint32_t capacity, Mlx5ReceiveQueue shape, const ibv_tm_cap* tags,
+                          ibv_cq* completions) {
+  ibv_srq_init_attr_ex attributes{};
+  attributes.attr = {capacity, 1, 0};
+  attributes.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD;
+  attributes.pd = domain;
+  if (tags != nullptr) {
+    attributes.comp_mask |= IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM;
+    attributes.srq_type = IBV_SRQT_TM;
+    attributes.cq = completions;
+    attributes.tm_cap = *tags;
+  }
+  queue_.reset(ibv_create_srq_ex(domain->context, &attributes));
   if (!queue_) return pinningError("creating a shared receive queue", errno);
 
   mlx5dv_srq layout{};

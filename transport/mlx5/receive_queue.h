@@ -13,8 +13,10 @@ namespace errand::detail::mlx5 {
 /// cycle, the links never change, so an entry that is still in use holds up those behind it.
 class ReceiveQueue : Immovable {
  public:
-  /// It will be given at most `capacity` buffers at a time.
-  Status open(ibv_pd* domain, uint32_t capacity, Mlx5ReceiveQueue shape);
+  /// It will be given at most `capacity` buffers at a time. With `tags` it matches them, and has
+  /// `completions`.
+  Status open(ibv_pd* domain, uint32_t capacity, Mlx5ReceiveQueue shape, const ibv_tm_cap* tags = nullptr,
+              ibv_cq* completions = nullptr);
   ibv_srq* get() const { return queue_.get(); }
 
   /// Posts them with one update of the doorbell record.

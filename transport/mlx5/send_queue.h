@@ -59,7 +59,7 @@ class SendQueue : Immovable {
                                  (solicited ? MLX5_WQE_CTRL_SOLICITED : 0));
     numbers_[slot] = number;
     WqeWriter writer(wqe);
-    const uint8_t opcode = writer.body(work, envelope);
+    const uint32_t opcode = writer.body(work, envelope);
     commit(wqe, opcode, writer.units());
     if (mayWrap) [[unlikely]]
       copySpareToRing();
@@ -98,7 +98,7 @@ class SendQueue : Immovable {
 
  private:
   std::byte* blockAt(uint16_t index) const { return blocks_ + slotOf(index) * kBlockBytes; }
-  void commit(std::byte* wqe, uint8_t opcode, uint32_t units) {
+  void commit(std::byte* wqe, uint32_t opcode, uint32_t units) {
     const uint16_t index = next_;
     last_ = wqe;
     lastBlocks_ = blocksFor(units);

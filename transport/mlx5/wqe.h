@@ -1,7 +1,7 @@
 // The layout of send WQEs: a control segment, a DC address if there is one, and what the operation needs.
 #pragma once
 
-#include <errand/transport/rdma/data_path.h>
+#include <errand/transport/mlx5/atomics.h>
 
 #include <endian.h>
 #include <infiniband/mlx5dv.h>
@@ -32,12 +32,14 @@ constexpr uint32_t maxInlineBytesWith(size_t addressBytes) {
          8 * 8;
 }
 
-inline constexpr size_t kOpcodeOffset = 3;
 inline constexpr size_t kUnitsOffset = 7;
 inline constexpr size_t kFlagsOffset = offsetof(mlx5_wqe_ctrl_seg, fm_ce_se);
 
 constexpr uint32_t blocksFor(uint32_t units) { return (units + 3) / 4; }
-inline uint8_t opcodeOf(const std::byte* wqe) { return std::to_integer<uint8_t>(wqe[kOpcodeOffset]); }
+/// Here and below, an opcode has its modifier in the top byte.
+inline uint32_t opcodeOf(const std::byte* wqe) {
+  return std::to_integer<uint32_t>(wqe[0]) << 24 | std::to_integer<uint32_t>(wqe[3]);
+}
 inline uint32_t unitsOf(const std::byte* wqe) { return std::to_integer<uint32_t>(wqe[kUnitsOffset]); }
 
 /// Writes the segments that follow the control segment, in memory that does not wrap.
@@ -46,13 +48,18 @@ class WqeWriter {
   explicit WqeWriter(std::byte* wqe) : wqe_(wqe) {}
 
   /// Returns the opcode.
-  [[gnu::always_inline]] uint8_t body(const Work& work, const Envelope& envelope) {
+  [[gnu::always_inline]] uint32_t body(const Work& work, const Envelope& envelope) {
     if (!envelope.address.empty())
       std::memcpy(wqe_ + size_, envelope.address.data(), envelope.address.size());
     size_ += envelope.address.size();
     if (work.kind == Work::Kind::Send) [[likely]] {
       payload(work, envelope.head);
       return MLX5_OPCODE_SEND;
+    }
+    if (work.kind == Work::Kind::SendWithImmediate) {
+      store(wqe_ + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(work.remoteKey));
+      payload(work, envelope.head);
+      return MLX5_OPCODE_SEND_IMM;
     }
     unit(work.remoteAddress, uint64_t{work.remoteKey} << 32);
     if (work.kind == Work::Kind::Atomic) return atomic(work);
@@ -63,7 +70,7 @@ class WqeWriter {
   uint32_t units() const { return size_ / kUnitBytes; }
 
   /// The half of the control segment that says where the WQE is, and that also rings the doorbell.
-  static void place(std::byte* wqe, uint16_t index, uint32_t queuePair, uint8_t opcode, uint32_t units) {
+  static void place(std::byte* wqe, uint16_t index, uint32_t queuePair, uint32_t opcode, uint32_t units) {
     store(wqe, htobe64(uint64_t{index} << 40 | uint64_t{opcode} << 32 | queuePair << 8 | units));
   }
   static void setFlags(std::byte* wqe, uint8_t flags) { store(wqe + 8, htobe64(uint64_t{flags} << 32)); }
@@ -103,7 +110,14 @@ class WqeWriter {
     pointer(work.second);
   }
 
-  uint8_t atomic(const Work& work) {
+  uint32_t atomic(const Work& work) {
+    if ((work.update.ability() & AtomicAbilities::kOfVerbs) == 0) {
+      const MaskedAtomic masked(work.update);
+      std::memcpy(wqe_ + size_, masked.segment.data(), masked.segmentBytes);
+      size_ += masked.segmentBytes;
+      pointer(work.first);
+      return masked.operation;
+    }
     const bool adds = work.update.operation == AtomicUpdate::Operation::Add;
     unit(work.update.operand, adds ? 0 : work.update.expected);
     pointer(work.first);

@@ -27,9 +27,24 @@ struct Segment {
   uint32_t localKey = 0;
 };
 
+/// The atomic operations of one end.
+struct AtomicAbilities {
+  static constexpr uint16_t kOfVerbs = AtomicUpdate{AtomicUpdate::Operation::Add, 8}.ability() |
+                                       AtomicUpdate{AtomicUpdate::Operation::CompareSwap, 8}.ability();
+  static AtomicAbilities ofVerbs(const Device& device) {
+    return {device.attributes.atomic_cap != IBV_ATOMIC_NONE ? kOfVerbs : uint16_t{0}};
+  }
+
+  /// As `LinkLimits::atomics`.
+  uint16_t updates = 0;
+  /// The sum of the widths, in bytes, at which the old value comes big-endian.
+  uint8_t bigEndianWidths = 0;
+};
+
 /// One work request. A write of no bytes has no key, and only shows that earlier work has arrived.
 struct Work {
-  enum class Kind : uint8_t { Send, Read, Write, Atomic };
+  /// Only mlx5 paths are given the last, whose immediate data is in `remoteKey`.
+  enum class Kind : uint8_t { Send, Read, Write, Atomic, SendWithImmediate };
 
   Kind kind = Kind::Send;
   bool signalled = false;
@@ -38,7 +53,7 @@ struct Work {
   bool inlined = false;
   uint32_t remoteKey = 0;
   uint64_t remoteAddress = 0;
-  /// Either may be empty. Only a send has a second. An atomic's first receives the old value, in host order.
+  /// Either may be empty. Only a send has a second. An atomic's first receives the old value.
   Segment first{};
   Segment second{};
   AtomicUpdate update{};
@@ -61,12 +76,11 @@ class Pipe : Immovable {
   virtual void halt() = 0;
 
   uint32_t maxInlineBytes() const { return maxInlineBytes_; }
-  /// As `LinkLimits::atomics`, for this end.
-  uint16_t atomics() const { return atomics_; }
+  const AtomicAbilities& atomics() const { return atomics_; }
 
  protected:
   uint32_t maxInlineBytes_ = 0;
-  uint16_t atomics_ = 0;
+  AtomicAbilities atomics_;
 };
 
 /// The completion queues and the shared receive queue of one device. It outlives its pipes.
@@ -76,6 +90,9 @@ class DataPath : Immovable {
 
   /// It must hold `Lane::kDepth` work requests.
   virtual Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) = 0;
+  /// An RdmaLink, unless the path needs more of one.
+  virtual std::unique_ptr<Link> createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
+                                           const Route& route);
   virtual Status postReceives(std::span<Slot* const> slots) = 0;
 
   // These do a bounded amount of work, and say whether there was any.
@@ -87,6 +104,14 @@ class DataPath : Immovable {
   /// Has the next completion of either kind raise an event on the hub's channel, and returns true; or returns
   /// false if there is one to poll now.
   virtual bool arm() = 0;
+
+  /// Moves a packet of up to `maxDeviceMemoryBytes()` into the device's own memory, if there is room.
+  virtual bool tryMoveToDevice(Segment& /*packet*/) { return false; }
+  virtual void freeOnDevice(const Segment& /*packet*/) {}
+  uint32_t maxDeviceMemoryBytes() const { return maxDeviceMemoryBytes_; }
+
+ protected:
+  uint32_t maxDeviceMemoryBytes_ = 0;
 };
 
 /// What tells one RDMA transport from another.
@@ -97,6 +122,8 @@ struct DataPathKind {
   Result<std::unique_ptr<DataPath>> (*create)(Hub& hub);
   /// Why this link is better left to another transport, if it is. May be null.
   Status (*checkRequest)(const Options& options, const LinkRequest& request) = nullptr;
+  /// The offloads that the device has, for an operator. May be null.
+  std::string (*describe)(const Device& device, const Options& options) = nullptr;
 };
 
 }  // namespace errand::detail

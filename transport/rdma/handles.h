@@ -15,6 +15,8 @@ struct VerbsDeleter {
   void operator()(ibv_cq* queue) const { ibv_destroy_cq(queue); }
   void operator()(ibv_srq* queue) const { ibv_destroy_srq(queue); }
   void operator()(ibv_qp* pair) const { ibv_destroy_qp(pair); }
+  void operator()(ibv_dm* memory) const { ibv_free_dm(memory); }
+  void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
 };
 
 template <class T>

@@ -40,7 +40,8 @@ Status Hub::checkBudget(const PinBudget& budget) {
 }
 
 Result<std::shared_ptr<Hub>> Hub::create(Loop& loop, Poller& poller, PinBudget& budget,
-                                         std::shared_ptr<Device> device, const DataPathKind& kind) {
+                                         std::shared_ptr<Device> device, const DataPathKind& kind,
+                                         TagUser* tagUser) {
   if (receiveCapacityOf(*device, budget, loop.options()) < kMinReceiveBuffers ||
       device->attributes.max_cqe < static_cast<int>(2 * kSharedEntries)) {
     return Error(ErrorCode::Unimplemented, "it has no shared receive queue, or its queues are too small");
@@ -48,6 +49,7 @@ Result<std::shared_ptr<Hub>> Hub::create(Loop& loop, Poller& poller, PinBudget& 
   Owned<ibv_pd> domain(ibv_alloc_pd(device->context.get()));
   if (!domain) return systemError("ibv_alloc_pd", errno);
   auto hub = std::make_shared<Hub>(loop, budget, std::move(device), std::move(domain));
+  hub->tagUser_ = tagUser;
   if (Status status = hub->start(poller, kind); !status) return status.error();
   return hub;
 }

@@ -8,11 +8,15 @@
 
 namespace errand::detail {
 
+class TagUser;
+
 /// What one transport's links share on one device: memory, buffers, the data path, and its place in the loop.
 class Hub final : Polled, Immovable {
  public:
+  /// `tagUser` may be null.
   static Result<std::shared_ptr<Hub>> create(Loop& loop, Poller& poller, PinBudget& budget,
-                                             std::shared_ptr<Device> device, const DataPathKind& kind);
+                                             std::shared_ptr<Device> device, const DataPathKind& kind,
+                                             TagUser* tagUser = nullptr);
   /// Whether the budget allows even one link.
   static Status checkBudget(const PinBudget& budget);
 
@@ -23,6 +27,10 @@ class Hub final : Polled, Immovable {
   Loop& loop() const { return loop_; }
   const Device& device() const { return *device_; }
   MemoryDomain& memory() { return memory_; }
+  const PinBudget& budget() const { return budget_; }
+  /// Who wants tags matched by the device, if anybody.
+  TagUser* tagUser() const { return tagUser_; }
+  const List<Lane>& lanes() const { return lanes_; }
   ReceivePool& receives() { return receives_; }
   DataPath& path() { return *path_; }
   bool hasLanes() const { return laneCount_ > 0; }
@@ -102,6 +110,7 @@ class Hub final : Polled, Immovable {
   ReceivePool receives_;
   const uint32_t maxLanes_;
   std::unique_ptr<DataPath> path_;
+  TagUser* tagUser_ = nullptr;
 
   List<Lane> lanes_;
   List<Lane, DueTag> due_;

@@ -60,7 +60,17 @@ void Lane::push(Entry entry) {
     unsignalled_ = 0;
   }
   borrowedBytes_ += borrowedBy(entry);
+  if (!entry.work.inlined && entry.work.first.sizeBytes <= hub_.path().maxDeviceMemoryBytes())
+    moveToDevice(entry);
   at(pushed_++) = std::move(entry);
+}
+
+void Lane::moveToDevice(Entry& entry) {
+  const bool isPacket =
+      entry.work.kind == Work::Kind::Send || entry.work.kind == Work::Kind::SendWithImmediate;
+  if (!isPacket || entry.region || !hub_.path().tryMoveToDevice(entry.work.first)) return;
+  entry.onDevice = true;
+  giveBack(std::exchange(entry.slot, nullptr));
 }
 
 void Lane::post() {
@@ -78,13 +88,19 @@ void Lane::post() {
 
 void Lane::onCompleted(uint64_t number) {
   while (retired_ <= number && retired_ < posted_) {
-    const Entry& entry = at(retired_);
-    if (entry.copyTo != nullptr && status_) {
-      copyBytes(entry.copyTo, {entry.work.first.data, entry.work.first.sizeBytes});
-    }
+    if (const Entry& entry = at(retired_); entry.copyTo != nullptr && status_) copyOut(entry);
     retireOne();
   }
   wake();
+}
+
+void Lane::copyOut(const Entry& entry) {
+  const Bytes bytes(entry.work.first.data, entry.work.first.sizeBytes);
+  if (entry.work.kind == Work::Kind::Atomic && (pipe_->atomics().bigEndianWidths & bytes.size()) != 0) {
+    std::ranges::reverse_copy(bytes, entry.copyTo);
+  } else {
+    copyBytes(entry.copyTo, bytes);
+  }
 }
 
 void Lane::retireOne() {
@@ -93,6 +109,7 @@ void Lane::retireOne() {
   borrowedBytes_ -= borrowedBy(entry);
   entry.region.reset();
   if (entry.slot != nullptr) giveBack(entry.slot);
+  if (entry.onDevice) hub_.path().freeOnDevice(entry.work.first);
 }
 
 void Lane::onOutcomeLost(uint64_t number) {
@@ -107,7 +124,7 @@ bool Lane::takeLostOutcome(uint64_t end) {
 }
 
 void Lane::onQuiesced() {
-  quiesced_ = true;
+  unquiesced_ = std::max(unquiesced_ - 1, -1);
   wake();
 }
 
@@ -140,9 +157,12 @@ void Lane::disown(const Completion* operation, Duration patience) {
     if (operation == nullptr || at(number).operation == operation) at(number).copyTo = nullptr;
   }
   if (halted_ || waitUntilRetired(endOfBorrowing(operation, pushed_), patience)) return;
-  fail(
-      Error(ErrorCode::Disconnected, "memory had to be taken back from an RDMA transfer that would not end"));
+  fail(takenBackError());
   halt();
+}
+
+Error Lane::takenBackError() {
+  return {ErrorCode::Disconnected, "memory had to be taken back from an RDMA transfer that would not end"};
 }
 
 void Lane::halt() {

@@ -6,6 +6,10 @@
 
 namespace errand::detail {
 
+/// How long the thread may block, to save a connection, for work that uses memory which is wanted back at
+/// once.
+inline constexpr Duration kAbandonPatience = std::chrono::milliseconds(250);
+
 struct DueTag;
 struct StarvedTag;
 
@@ -33,6 +37,8 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
     const Completion* operation = nullptr;
     /// Where the bytes that arrive in the slot belong.
     std::byte* copyTo = nullptr;
+    /// The packet has left its slot for the device's own memory.
+    bool onDevice = false;
   };
 
   static constexpr uint32_t kDepth = 128;
@@ -45,6 +51,8 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   explicit Lane(Hub& hub);
   ~Lane();
   Status open(const Route& route);
+  /// What it fails with when that patience runs out.
+  static Error takenBackError();
 
   Owner* owner() const { return owner_; }
   void setOwner(Owner& owner) { owner_ = &owner; }
@@ -78,7 +86,7 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
 
   const Status& status() const { return status_; }
   /// The device has said that it will take no more receive buffers for this lane.
-  bool quiesced() const { return quiesced_; }
+  bool quiesced() const { return unquiesced_ <= 0; }
 
   // For the data path and the hub. None of these calls the owner.
   const Work& work(uint64_t number) const { return ring_[number % kDepth].work; }
@@ -87,6 +95,8 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   /// That work may or may not have taken effect, though the lane is whole. It is still to be completed.
   void onOutcomeLost(uint64_t number);
   void onQuiesced();
+  /// Its pipe has a further queue pair that receives.
+  void awaitAnotherQuiescing() { ++unquiesced_; }
   /// The first error counts.
   void fail(const Error& error);
   /// Has the owner serviced.
@@ -94,6 +104,8 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
 
  private:
   Entry& at(uint64_t number) { return ring_[number % kDepth]; }
+  void moveToDevice(Entry& entry);
+  void copyOut(const Entry& entry);
   void retireOne();
   uint64_t endOfBorrowing(const Completion* operation, uint64_t end);
   bool waitUntilRetired(uint64_t end, Duration patience);
@@ -112,7 +124,7 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   uint32_t unsignalled_ = 0;
   bool signalDue_ = false;
   bool halted_ = false;
-  bool quiesced_ = false;
+  int8_t unquiesced_ = 1;
   uint8_t port_ = 0;
   std::array<Entry, kDepth> ring_;
 };

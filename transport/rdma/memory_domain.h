@@ -8,6 +8,9 @@
 
 namespace errand::detail {
 
+/// Below this, copying costs less than the two system calls that pin and unpin.
+inline constexpr size_t kPinningPaysBytes = 32 << 10;
+
 /// Pinned memory that a device knows. Once this has been destroyed, neither the device nor a peer can reach
 /// it.
 class Region : Immovable {

@@ -15,13 +15,26 @@ struct RecordHeader {
   /// The last packet, which needs no credit.
   static constexpr uint8_t kParting = 4;
 
-  FrameTag tag;
-  uint16_t frameBytes;
+  static constexpr int kSizeBits = 13;
+
+  static RecordHeader of(FrameTag tag, size_t frameBytes) {
+    return {0, 0, static_cast<uint16_t>(frameBytes), tag};
+  }
+  size_t frameBytes() const { return sizeAndFlags & ((1 << kSizeBits) - 1); }
+  uint8_t flags() const { return sizeAndFlags >> kSizeBits; }
   /// These two speak for the packet in its first record, and are 0 in the others.
+  void setTerms(uint8_t granted, uint8_t flags) {
+    credits = granted;
+    sizeAndFlags |= flags << kSizeBits;
+  }
+
+  /// To a device that matches tags, a packet that starts with 0 has none.
+  uint8_t zero;
   uint8_t credits;
-  uint8_t flags;
+  uint16_t sizeAndFlags;
+  FrameTag tag;
 };
-static_assert(sizeof(RecordHeader) == 8);
+static_assert(sizeof(RecordHeader) == 8 && kMaxPacketBytes < 1 << RecordHeader::kSizeBits);
 
 /// The receiver's account of the packets that one peer may send, each of which has a buffer waiting.
 class ReceiveWindow : Immovable {

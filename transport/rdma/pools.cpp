@@ -54,6 +54,12 @@ uint32_t ReceivePool::widen(uint32_t window, uint32_t wanted) {
   return window + more;
 }
 
+bool ReceivePool::trySetAside() {
+  if (setAside_ >= maxExtra_ || promised() >= capacity_ || !provide(1)) return false;
+  ++setAside_;
+  return true;
+}
+
 void ReceivePool::share() {
   // With very many links, a few that are busy should still get windows worth having.
   constexpr uint32_t kMostSharers = 32;

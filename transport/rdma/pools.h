@@ -70,6 +70,12 @@ class ReceivePool : Immovable {
     return true;
   }
 
+  /// Has that many more buffers posted, from the first link on, than are ever promised to a peer.
+  void keepPosted(uint32_t buffers) { spare_ += buffers; }
+  /// Posts a buffer for one packet that will come without credit.
+  bool trySetAside();
+  void endSetAside() { --setAside_; }
+
   /// Takes back a buffer that has been used.
   Status release(Slot* slot) {
     slots_.giveBack(slot);
@@ -77,7 +83,7 @@ class ReceivePool : Immovable {
   }
 
  private:
-  uint32_t promised() const { return kBatch + links_ * kBuffersPerLink + extra_; }
+  uint32_t promised() const { return spare_ + links_ * kBuffersPerLink + extra_ + setAside_; }
   Status provide(uint32_t more);
   Status refill();
   void share();
@@ -88,6 +94,8 @@ class ReceivePool : Immovable {
   const uint32_t maxExtra_;
   uint32_t links_ = 0;
   uint32_t extra_ = 0;
+  uint32_t spare_ = kBatch;
+  uint32_t setAside_ = 0;
   uint32_t fairWindow_ = kMaxWindow;
 };
 

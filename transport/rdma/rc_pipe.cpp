@@ -38,9 +38,7 @@ RcPipe::RcPipe(Hub& hub, Lane& lane, Route route)
       route_(std::move(route)),
       own_{route_.address, 0, static_cast<uint32_t>(hub.loop().environment().random()) & k24Bits,
            static_cast<uint32_t>(std::clamp(hub.device().attributes.max_qp_rd_atom, 1, kMaxReadDepth))} {
-  if (hub.device().attributes.atomic_cap == IBV_ATOMIC_NONE) return;
-  using enum AtomicUpdate::Operation;
-  atomics_ = AtomicUpdate{Add, 8}.ability() | AtomicUpdate{CompareSwap, 8}.ability();
+  atomics_ = AtomicAbilities::ofVerbs(hub.device());
 }
 
 ibv_qp_init_attr_ex RcPipe::wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const {
@@ -74,8 +72,8 @@ Status RcPipe::open(ibv_qp_init_attr_ex attributes,
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
   initial.port_num = route_.port;
-  initial.qp_access_flags =
-      IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | (atomics_ != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  initial.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                            (atomics_.updates != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "preparing a queue pair");
 }
 

@@ -15,6 +15,8 @@ class RcPipe : public Pipe {
   Lane& lane() const { return lane_; }
 
  protected:
+  static constexpr size_t kAddressBytes = 32;
+
   RcPipe(Hub& hub, Lane& lane, Route route);
 
   /// What to create the queue pair with, so that the hub can pass its events to the lane.
@@ -35,7 +37,7 @@ class RcPipe : public Pipe {
     /// Reads and atomics that this side can answer at a time.
     uint32_t readDepth;
   };
-  static_assert(sizeof(Address) == 32);
+  static_assert(sizeof(Address) == kAddressBytes);
 
   Status modify(ibv_qp_attr attributes, int mask, std::string_view action);
 

@@ -11,20 +11,23 @@ using namespace std::chrono_literals;
 
 // A long turn does not keep the device waiting for more than this.
 constexpr uint64_t kMaxUnposted = 16;
-// How long the thread may block for work that uses memory which is wanted back at once. The first saves the
-// connection, and the second only its last words.
-constexpr Duration kAbandonPatience = 250ms;
+// As kAbandonPatience, but this saves only a connection's last words.
 constexpr Duration kClosePatience = 10ms;
 
 RegionKey keyOf(const RemoteKey& key) { return std::bit_cast<RegionKey>(key); }
 
 }  // namespace
 
+std::unique_ptr<Link> DataPath::createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
+                                           const Route& route) {
+  return std::make_unique<RdmaLink>(std::move(hub), std::move(lane), route);
+}
+
 RdmaLink::RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route)
     : hub_(std::move(hub)),
       loop_(hub_->loop()),
       lane_(std::move(lane)),
-      terms_{route.maxMessageBytes, lane_->pipe().atomics(), lane_->window().grant()},
+      terms_{route.maxMessageBytes, lane_->pipe().atomics().updates, lane_->window().grant()},
       operations_(*hub_) {
   lane_->setOwner(*this);
   limits_.maxShortBytes = std::max<size_t>(lane_->pipe().maxInlineBytes(), 8) - sizeof(RecordHeader);
@@ -52,14 +55,14 @@ Status RdmaLink::connect(Bytes peerAddress) {
   if (peer.credits == 0 || peer.credits > ReceivePool::kMaxWindow) {
     return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
   }
-  const uint32_t maxMessageBytes = std::min(terms_.maxMessageBytes, peer.maxMessageBytes);
-  if (maxMessageBytes < Slot::kBytes)
-    return tooLarge(Slot::kBytes, "the port's largest message", maxMessageBytes);
+  maxMessageBytes_ = std::min(terms_.maxMessageBytes, peer.maxMessageBytes);
+  if (maxMessageBytes_ < Slot::kBytes)
+    return tooLarge(Slot::kBytes, "the port's largest message", maxMessageBytes_);
   if (!lane_->status()) return lane_->status();
   if (Status status = lane_->pipe().connect(reader.rest()); !status) return status;
   limits_.atomics = terms_.atomics & peer.atomics;
   limits_.device = &*hub_;
-  operations_.open(maxMessageBytes, limits_.atomics);
+  operations_.open(maxMessageBytes_, limits_.atomics);
   credits_ = peer.credits;
   connected_ = true;
   return {};
@@ -74,7 +77,7 @@ std::byte* RdmaLink::claim(size_t sizeBytes) {
 }
 
 void RdmaLink::commit(FrameTag tag, size_t sizeBytes) {
-  ByteWriter(packet_->data + packetBytes_).write(RecordHeader{tag, static_cast<uint16_t>(sizeBytes), 0, 0});
+  ByteWriter(packet_->data + packetBytes_).write(RecordHeader::of(tag, sizeBytes));
   packetBytes_ += sizeof(RecordHeader) + sizeBytes;
   // The slot's last use may have been for another peer.
   for (; packetBytes_ % 8 != 0; ++packetBytes_) packet_->data[packetBytes_] = {};
@@ -89,11 +92,10 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
   if (!region) {
     // Pinning one frame costs more than copying it.
     copyBytes(room + head.size(), body);
-    commit(tag, head.size() + body.size());
+    RdmaLink::commit(tag, head.size() + body.size());
     return Outcome::Done;
   }
-  ByteWriter(packet_->data + packetBytes_)
-      .write(RecordHeader{tag, static_cast<uint16_t>(head.size() + body.size()), 0, 0});
+  ByteWriter(packet_->data + packetBytes_).write(RecordHeader::of(tag, head.size() + body.size()));
   packetBytes_ += sizeof(RecordHeader) + head.size();
   Lane::Entry entry = seal(--credits_ == 0 ? RecordHeader::kStarved : 0);
   entry.work.inlined = false;
@@ -108,9 +110,13 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
 
 bool RdmaLink::openPacket() {
   if (packet_ != nullptr && !trySeal()) return false;
-  if (lane_->unposted() >= kMaxUnposted) lane_->post();
+  postIfMany();
   packet_ = lane_->takeSlot();
   return packet_ != nullptr;
+}
+
+void RdmaLink::postIfMany() {
+  if (lane_->unposted() >= kMaxUnposted) lane_->post();
 }
 
 bool RdmaLink::trySeal() {
@@ -121,8 +127,9 @@ bool RdmaLink::trySeal() {
 }
 
 Lane::Entry RdmaLink::seal(uint8_t flags) {
-  packet_->data[offsetof(RecordHeader, credits)] = std::byte{lane_->window().grant()};
-  packet_->data[offsetof(RecordHeader, flags)] = std::byte{flags};
+  auto first = ByteReader({packet_->data, packetBytes_}).read<RecordHeader>();
+  first.setTerms(lane_->window().grant(), flags);
+  ByteWriter(packet_->data).write(first);
   return entryFor(std::exchange(packet_, nullptr), std::exchange(packetBytes_, 0));
 }
 
@@ -136,7 +143,9 @@ void RdmaLink::grantIfDue() {
   if (!lane_->window().wantsOwnPacket() || !lane_->hasRoom()) return;
   Slot* slot = lane_->takeSlot();
   if (slot == nullptr) return;
-  ByteWriter(slot->data).write(RecordHeader{0, 0, lane_->window().grantInOwnPacket(), RecordHeader::kGrant});
+  RecordHeader grant{};
+  grant.setTerms(lane_->window().grantInOwnPacket(), RecordHeader::kGrant);
+  ByteWriter(slot->data).write(grant);
   lane_->push(entryFor(slot, sizeof(RecordHeader)));
 }
 
@@ -157,36 +166,47 @@ void RdmaLink::flush() {
 void RdmaLink::onPacket(Bytes packet) {
   if (peerMisbehaved_ || deliver(packet)) [[likely]]
     return;
+  onMisbehaviour("the peer sent an RDMA packet that is malformed or has no credit");
+}
+
+void RdmaLink::onMisbehaviour(std::string_view what) {
   peerMisbehaved_ = true;
-  lane_->fail(Error(ErrorCode::Protocol, "the peer sent an RDMA packet that is malformed or has no credit"));
+  lane_->fail(Error(ErrorCode::Protocol, std::string(what)));
 }
 
 // False if the peer broke the protocol.
 bool RdmaLink::deliver(Bytes packet) {
   const auto first = ByteReader(packet).read<RecordHeader>();
-  const bool onCredit = (first.flags & (RecordHeader::kGrant | RecordHeader::kParting)) == 0;
-  if (packet.size() < sizeof first || peerParted_ || (onCredit && !lane_->window().expectsPacket()) ||
-      credits_ + first.credits > ReceivePool::kMaxWindow) {
+  const bool onCredit = (first.flags() & (RecordHeader::kGrant | RecordHeader::kParting)) == 0;
+  if (packet.size() < sizeof first || first.zero != 0 || peerParted_ ||
+      (onCredit && !lane_->window().expectsPacket()) || credits_ + first.credits > ReceivePool::kMaxWindow) {
     return false;
   }
   if (first.credits > 0 && credits_ == 0) lane_->wake();
   credits_ += first.credits;
-  if ((first.flags & RecordHeader::kGrant) != 0) return true;
+  if ((first.flags() & RecordHeader::kGrant) != 0) return true;
   peerParted_ = !onCredit;
 
   for (ByteReader reader(packet); !reader.rest().empty();) {
     const auto record = reader.read<RecordHeader>();
-    const Bytes frame = reader.take(record.frameBytes);
+    const Bytes frame = reader.take(record.frameBytes());
     if (!reader.ok()) return false;
     // The last record need not be padded.
     reader.take(std::min(roundUp(frame.size(), 8) - frame.size(), reader.rest().size()));
-    sink_->onFrame(record.tag, frame);
+    if (awaitsFrame_) [[unlikely]] {
+      onAwaitedFrame(record.tag, frame);
+    } else {
+      sink_->onFrame(record.tag, frame);
+    }
     if (!lane_) return true;
   }
-  if (!onCredit) return true;
-  lane_->window().onConsumed((first.flags & RecordHeader::kStarved) != 0);
-  if (lane_->window().wantsOwnPacket()) loop_.atTurnEnd(flushJob_);
+  if (onCredit) onConsumed((first.flags() & RecordHeader::kStarved) != 0);
   return true;
+}
+
+void RdmaLink::onConsumed(bool peerStarved) {
+  lane_->window().onConsumed(peerStarved);
+  if (lane_->window().wantsOwnPacket()) loop_.atTurnEnd(flushJob_);
 }
 
 void RdmaLink::service() {

@@ -6,7 +6,7 @@
 namespace errand::detail {
 
 /// A link over any RDMA data path: it packs frames into packets, and keeps the credit in both directions.
-class RdmaLink final : public Link, Lane::Owner {
+class RdmaLink : public Link, Lane::Owner {
  public:
   RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route);
   ~RdmaLink() override { RdmaLink::close(); }
@@ -37,6 +37,24 @@ class RdmaLink final : public Link, Lane::Owner {
   void close() override;
   std::string remark() const override;
 
+ protected:
+  bool usable() const { return connected_ && lane_->status(); }
+  /// Puts the open packet on the lane, if there is credit and room.
+  virtual bool trySeal();
+  Lane::Entry entryFor(Slot* slot, size_t sizeBytes);
+  void postIfMany();
+  void service() override;
+
+  void onPacket(Bytes packet) final;
+  /// Gets the next frame in place of the sink, if `awaitsFrame_`.
+  virtual void onAwaitedFrame(FrameTag /*tag*/, Bytes /*frame*/) {}
+  /// Whether the peer may send a packet that costs credit, and the arrival of one.
+  bool expectsPacket() const { return !peerParted_ && lane_->window().expectsPacket(); }
+  void onConsumed(bool peerStarved);
+  /// Nothing more from the peer is looked at.
+  void onMisbehaviour(std::string_view what);
+  bool misbehaved() const { return peerMisbehaved_; }
+
  private:
   /// Comes before the pipe's own address.
   struct Terms {
@@ -45,37 +63,36 @@ class RdmaLink final : public Link, Lane::Owner {
     uint16_t credits;
   };
 
-  bool usable() const { return connected_ && lane_->status(); }
   std::unique_ptr<Exposure> expose(Bytes bytes, Rights rights);
   void start(const RemoteOperations::Operation& operation);
   bool openPacket();
-  bool trySeal();
   Lane::Entry seal(uint8_t flags);
-  Lane::Entry entryFor(Slot* slot, size_t sizeBytes);
   void grantIfDue();
   void flush();
-  void onPacket(Bytes packet) override;
   bool deliver(Bytes packet);
-  void service() override;
   void reportFailure();
 
+ protected:
   const std::shared_ptr<Hub> hub_;
   Loop& loop_;
   std::unique_ptr<Lane> lane_;  // Null once closed.
+  Slot* packet_ = nullptr;      // Takes frames until the end of the turn, or while there is no credit.
+  size_t packetBytes_ = 0;
+  uint32_t credits_ = 0;
+  uint32_t maxMessageBytes_ = 0;
+  bool sinkWantsRoom_ = false;
+  bool awaitsFrame_ = false;
+  Calling<Job, RdmaLink, &RdmaLink::flush> flushJob_{*this};
+
+ private:
   const Terms terms_;
   RemoteOperations operations_;
   std::unique_ptr<Link> lifeline_;
-
-  Slot* packet_ = nullptr;  // Takes frames until the end of the turn, or while there is no credit.
-  size_t packetBytes_ = 0;
-  uint32_t credits_ = 0;
   bool connected_ = false;
-  bool sinkWantsRoom_ = false;
   bool lingers_ = false;
   bool peerParted_ = false;
   bool peerMisbehaved_ = false;
   bool failureReported_ = false;
-  Calling<Job, RdmaLink, &RdmaLink::flush> flushJob_{*this};
 };
 
 }  // namespace errand::detail

@@ -20,7 +20,14 @@ class RdmaTransport final : public Transport {
     if (!found) return found.error();
     std::string text;
     for (const Route& route : *found) text += concat(text.empty() ? "" : ", ", route.describe());
-    return concat(text, "; pinning under ", budget_->description());
+    text += concat("; pinning under ", budget_->description());
+    std::vector<const Device*> described;
+    for (const Route& route : *found) {
+      if (kind_.describe == nullptr || std::ranges::count(described, route.device.get()) > 0) continue;
+      described.push_back(route.device.get());
+      text += concat("; ", route.device->name, " has ", kind_.describe(*route.device, loop_.options()));
+    }
+    return text;
   }
 
   Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) override {
@@ -34,8 +41,10 @@ class RdmaTransport final : public Transport {
     if (!hub) return hub.error().withContext(route.device->name);
     auto lane = (*hub)->createLane(route);
     if (!lane) return lane.error().withContext(route.device->name);
-    return std::unique_ptr<Link>(std::make_unique<RdmaLink>(*std::move(hub), *std::move(lane), route));
+    return (*hub)->path().createLink(*hub, *std::move(lane), route);
   }
+
+  void offloadTags(TagUser& user) override { tagUser_ = &user; }
 
   void shutDown() override {
     for (const auto& hub : hubs_) hub->finishLingering();
@@ -65,7 +74,7 @@ class RdmaTransport final : public Transport {
     for (const auto& hub : hubs_) {
       if (&hub->device() == device.get()) return hub;
     }
-    auto hub = Hub::create(loop_, poller_, *budget_, device, kind_);
+    auto hub = Hub::create(loop_, poller_, *budget_, device, kind_, tagUser_);
     if (hub) hubs_.push_back(*hub);
     return hub;
   }
@@ -75,6 +84,7 @@ class RdmaTransport final : public Transport {
   const std::shared_ptr<PinBudget> budget_;
   const DataPathKind kind_;
   Router router_;
+  TagUser* tagUser_ = nullptr;
   std::vector<std::shared_ptr<Hub>> hubs_;
 };
 

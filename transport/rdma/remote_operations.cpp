@@ -8,8 +8,6 @@
 namespace errand::detail {
 namespace {
 
-// Below this, copying costs less than the two system calls that pin and unpin.
-constexpr size_t kPinningPaysBytes = 32 << 10;
 // One piece is pinned while those before it move. A cancellation waits for no more than the second figure.
 constexpr size_t kMaxPieceBytes = 1 << 20;
 constexpr size_t kMaxBorrowedBytes = 4 << 20;
@@ -87,7 +85,7 @@ bool RemoteOperations::issuePiece(Lane& lane, Waiting& operation) {
     entry.copyTo = writes ? nullptr : piece.data();
   }
   entry.work.fenced = std::exchange(fenceNextWork_, false);
-  count(operation.kind, piece.size(), operation.copies);
+  count(operation, piece.size());
   lane.push(std::move(entry));
   operation.offset += piece.size();
   operation.bytes = operation.bytes.subspan(piece.size());
@@ -109,14 +107,15 @@ std::shared_ptr<Region> RemoteOperations::regionFor(const Lane& lane, Waiting& o
   return nullptr;
 }
 
-void RemoteOperations::count(Work::Kind kind, size_t sizeBytes, bool copied) {
+void RemoteOperations::count(const Waiting& operation, size_t sizeBytes) {
   Counters& counters = hub_.loop().counters();
-  if (kind == Work::Kind::Atomic) {
+  if (operation.kind == Work::Kind::Atomic) {
     ++counters.rdmaAtomics;
-  } else if (kind == Work::Kind::Write) {
+    counters.mlx5MaskedAtomics += (operation.update.ability() & AtomicAbilities::kOfVerbs) == 0 ? 1 : 0;
+  } else if (operation.kind == Work::Kind::Write) {
     counters.bytesRdmaWritten += sizeBytes;
   } else {
-    (copied ? counters.bytesStaged : counters.bytesRdmaRead) += sizeBytes;
+    (operation.copies ? counters.bytesStaged : counters.bytesRdmaRead) += sizeBytes;
   }
 }
 

@@ -57,7 +57,7 @@ class RemoteOperations : Immovable {
   Status check(const Operation& operation) const;
   bool issuePiece(Lane& lane, Waiting& operation);
   std::shared_ptr<Region> regionFor(const Lane& lane, Waiting& operation, Bytes piece);
-  void count(Work::Kind kind, size_t sizeBytes, bool copied);
+  void count(const Waiting& operation, size_t sizeBytes);
 
   Hub& hub_;
   uint32_t maxPieceBytes_ = 0;

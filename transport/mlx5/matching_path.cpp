@@ -1,0 +1,206 @@
+#include <errand/transport/mlx5/matching_path.h>
+
+#include <errand/transport/base/text.h>
+#include <errand/transport/mlx5/matching_link.h>
+
+namespace errand::detail::mlx5 {
+namespace {
+
+// A receive queue that matches tags works only with this many buffers in it.
+constexpr uint32_t kLeastPostedBuffers = 33;
+
+/// Follows the address of the sending queue pair, and precedes that of the other.
+struct MatchingTerms {
+  uint32_t fetches;
+  uint32_t reserved;
+};
+
+struct TagAbilities {
+  explicit TagAbilities(const Device& device) {
+    ibv_device_attr_ex attributes{};
+    if (ibv_query_device_ex(device.context.get(), nullptr, &attributes) != 0) return;
+    const ibv_tm_caps& found = attributes.tm_caps;
+    if (found.max_sge == 0) return;
+    entries = std::min(DeviceTagList::kMostEntries, found.max_num_tags);
+    while (entries > 0 && DeviceTagList::commandsFor(entries) > found.max_ops) --entries;
+    // The kernel sets that flag only for a device that also does rendezvous.
+    fetches =
+        (found.flags & IBV_TM_CAP_RC) != 0 && found.max_rndv_hdr_size >= sizeof(ibv_tmh) + sizeof(ibv_rvh);
+  }
+
+  uint32_t entries = 0;
+  bool fetches = false;
+};
+
+}  // namespace
+
+MatchingPipe::MatchingPipe(MatchingPath& path, Lane& lane, const Route& route)
+    : DirectRcPipe(path, lane, route),
+      matching_(path),
+      receiver_(std::make_unique<DirectRcPipe>(path, lane, route)) {}
+
+MatchingPipe::~MatchingPipe() {
+  if (link != nullptr) link->onPipeGone();
+  dropReceiver();
+  if (queuePair() != nullptr) matching_.list().forget(queuePair()->qp_num);
+  while (openRequests_ > 0) onFin();
+}
+
+Status MatchingPipe::open() {
+  Status status = DirectRcPipe::open();
+  if (status) status = receiver_->open(false);
+  if (status) matching_.enrol(receiver_->queuePair()->qp_num, *this);
+  return status;
+}
+
+void MatchingPipe::dropReceiver() {
+  if (!receiver_ || receiver_->queuePair() == nullptr) return;
+  const uint32_t number = receiver_->queuePair()->qp_num;
+  receiver_.reset();
+  matching_.list().forget(number);
+}
+
+ByteVector MatchingPipe::address() const {
+  ByteVector address = RcPipe::address();
+  if (!receiver_) return address;
+  append(address, bytesOf(MatchingTerms{matching_.fetches() ? 1U : 0U, 0}));
+  append(address, receiver_->address());
+  return address;
+}
+
+Status MatchingPipe::connect(Bytes peerAddress) {
+  if (peerAddress.size() <= kAddressBytes) {
+    dropReceiver();
+    return RcPipe::connect(peerAddress);
+  }
+  ByteReader reader(peerAddress.subspan(kAddressBytes));
+  peerFetches_ = reader.read<MatchingTerms>().fetches != 0;
+  const Status status = RcPipe::connect(reader.rest());
+  return status ? receiver_->connect(peerAddress) : status;
+}
+
+void MatchingPipe::halt() {
+  if (receiver_) {
+    lane_.awaitAnotherQuiescing();
+    receiver_->halt();
+  }
+  RcPipe::halt();
+}
+
+void MatchingPipe::stopReceiving() {
+  // A lane that has closed may still be sending its last frames.
+  if (link != nullptr) lane_.fail(Lane::takenBackError());
+  if (receiver_) return receiver_->halt();
+  RcPipe::halt();
+}
+
+bool MatchingPipe::tryExpectFin() {
+  if (openRequests_ == kMaxOpenRequests || !hub_.receives().trySetAside()) return false;
+  ++openRequests_;
+  return true;
+}
+
+void MatchingPipe::onFin() {
+  --openRequests_;
+  hub_.receives().endSetAside();
+}
+
+Result<std::unique_ptr<DataPath>> MatchingPath::create(Hub& hub) {
+  const TagAbilities abilities(hub.device());
+  if (abilities.entries == 0) return Error(ErrorCode::Unimplemented, "it has no tag matching");
+  if (hub.receiveCapacity() < 2 * kLeastPostedBuffers)
+    return Error(ErrorCode::Overloaded,
+                 concat(hub.receiveCapacity(), " receive buffers are too few for that"));
+  auto path = std::make_unique<MatchingPath>(hub, abilities.entries, abilities.fetches);
+  const ibv_tm_cap tags{abilities.entries, DeviceTagList::commandsFor(abilities.entries)};
+  if (Status status = path->open(&tags); !status) return status.error();
+  hub.receives().keepPosted(kLeastPostedBuffers);
+  return std::unique_ptr<DataPath>(std::move(path));
+}
+
+std::string MatchingPath::describe(const Device& device, const Options& options) {
+  const TagAbilities abilities(device);
+  if (abilities.entries == 0) return "no tag matching";
+  // libmlx5 gives the receive queue a helper on port 1, with an address that RoCE does not take.
+  ibv_port_attr port{};
+  if (ibv_query_port(device.context.get(), 1, &port) == 0 && port.link_layer == IBV_LINK_LAYER_ETHERNET)
+    return "no tag matching on RoCE";
+  return concat("tag matching of ", abilities.entries, " receives ", abilities.fetches ? "with" : "without",
+                " rendezvous (tagOffload is ", options.tagOffload ? "on" : "off", ")");
+}
+
+Result<std::unique_ptr<Pipe>> MatchingPath::createPipe(Lane& lane, const Route& route) {
+  auto pipe = std::make_unique<MatchingPipe>(*this, lane, route);
+  Status status = list_.open(route);
+  if (status) status = pipe->open();
+  if (!status) return status.error();
+  return std::unique_ptr<Pipe>(std::move(pipe));
+}
+
+std::unique_ptr<Link> MatchingPath::createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
+                                               const Route& route) {
+  return std::make_unique<MatchingLink>(std::move(hub), std::move(lane), route, list_);
+}
+
+bool MatchingPath::pollReceives() {
+  const bool worked = receiveCompletions().poll(kPollBatch, [&](Cqe plain) {
+    const TagCqe cqe(plain);
+    if (cqe.endsCommand()) return list_.onCommandEnded(cqe);
+    if (cqe.failsCommand()) return hub().fail(cqe.error().withContext("its tag list"));
+    auto* pipe = static_cast<MatchingPipe*>(pipeOf(cqe));
+    if (cqe.startsMatch() || cqe.endsMatch()) {
+      onMatch(cqe, pipe != nullptr ? pipe->link : nullptr);
+    } else {
+      onBuffer(cqe, pipe);
+    }
+  });
+  list_.synchroniseIfDue();
+  return worked;
+}
+
+void MatchingPath::onMatch(TagCqe cqe, MatchingLink* link) {
+  TagEntry* entry = list_.onMatch(cqe);
+  if (entry == nullptr) return;
+  if (link != nullptr) return link->onMatch(*entry, cqe);
+  if (cqe.startsMatch()) list_.lose(*entry);
+}
+
+void MatchingPath::onBuffer(TagCqe cqe, MatchingPipe* pipe) {
+  Slot* slot = takeBuffer(cqe);
+  if (slot == nullptr) return;
+  MatchingLink* link = pipe != nullptr && !cqe.failed() ? pipe->link : nullptr;
+  const bool unexpected = cqe.event() == TagCqe::Unexpected;
+  hub().loop().counters().tagOffloadMisses += unexpected ? 1 : 0;
+  if (link != nullptr) {
+    const bool isSend = cqe.kind() == MLX5_CQE_RESP_SEND || cqe.kind() == MLX5_CQE_RESP_SEND_IMM;
+    const MutableBytes packet(slot->data, isSend ? cqe.sizeBytes() : 0);
+    if (const std::byte* scattered = cqe.scattered()) {
+      copyBytes(packet.data(), {scattered, packet.size()});
+      ++hub().loop().counters().mlx5ScatteredPackets;
+    }
+    if (unexpected) {
+      link->onUnexpected(packet, cqe.immediate());
+    } else {
+      link->onUntagged(packet, cqe.queuePair() == pipe->queuePair()->qp_num);
+    }
+  } else if (unexpected) {
+    list_.countHandled();
+  }
+  hub().onReceived(nullptr, {}, slot);
+}
+
+bool MatchingPath::isServing(uint32_t queuePair) const {
+  const MatchingPipe* pipe = matchingPipe(queuePair);
+  return pipe != nullptr && pipe->link != nullptr && pipe->lane().status();
+}
+
+void MatchingPath::stopReceiving(uint32_t queuePair) {
+  if (MatchingPipe* pipe = matchingPipe(queuePair)) pipe->stopReceiving();
+}
+
+void MatchingPath::stopAll(const Error& why) {
+  hub().fail(why);
+  for (Lane& lane : hub().lanes()) lane.halt();
+}
+
+}  // namespace errand::detail::mlx5

@@ -1,0 +1,94 @@
+#include <errand/transport/mlx5/tag_commands.h>
+
+#include <cerrno>
+
+namespace errand::detail::mlx5 {
+namespace {
+
+constexpr uint8_t kAppendCommand = 0x10;
+constexpr uint8_t kRemoveCommand = 0x20;
+constexpr uint8_t kCarriesCount = 0x40;
+constexpr uint8_t kWantsCqe = 0x80;
+
+// It sends no packet, but takes WQEs only once it is connected.
+Status connectToItself(ibv_qp* pair, const Route& route, const Options& options) {
+  const auto path = route.pathTo(route.address, options);
+  if (!path) return path.error();
+  ibv_qp_attr attributes{};
+  attributes.port_num = route.port;
+  attributes.ah_attr = *path;
+  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
+  attributes.dest_qp_num = pair->qp_num;
+  constexpr std::pair<ibv_qp_state, int> kSteps[] = {
+      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTS,
+       IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
+  for (const auto& [state, mask] : kSteps) {
+    attributes.qp_state = state;
+    if (const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask))
+      return systemError("setting up the queue pair of the tag list", error);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status TagCommands::open(const Route& route, uint32_t depth) {
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = wanted.recv_cq = path_.receiveCompletions().get();
+  wanted.srq = path_.receiveQueue();
+  wanted.cap.max_send_wr = depth;
+  wanted.cap.max_send_sge = 1;
+  wanted.qp_type = IBV_QPT_RC;
+  Owned<ibv_qp> pair(ibv_create_qp(path_.hub().memory().get(), &wanted));
+  if (!pair) return pinningError("creating the queue pair of the tag list", errno);
+  Status status = queue_.open(pair.get(), depth + kMaxWqeBlocks, path_.doorbells());
+  if (status) status = connectToItself(pair.get(), route, path_.options());
+  if (status) pair_ = std::move(pair);
+  return status;
+}
+
+void TagCommands::append(uint16_t entry, uint16_t nextEntry, uint64_t tag, const Segment& into,
+                         uint16_t handled) {
+  mlx5_wqe_tm_seg command{};
+  command.opcode = kAppendCommand;
+  command.index = htobe16(nextEntry);
+  command.append_tag = htobe64(tag);
+  command.append_mask = UINT64_MAX;
+  post(entry, command, handled, &into);
+}
+
+void TagCommands::remove(uint16_t entry, uint16_t handled) {
+  mlx5_wqe_tm_seg command{};
+  command.opcode = kRemoveCommand;
+  command.index = htobe16(entry);
+  post(entry, command, handled);
+}
+
+void TagCommands::synchronise(uint16_t entry, uint16_t handled) { post(entry, {}, handled); }
+
+void TagCommands::post(uint16_t entry, mlx5_wqe_tm_seg command, uint16_t handled, const Segment* into) {
+  command.flags = kCarriesCount | kWantsCqe;
+  command.sw_cnt = htobe16(handled);
+  WqeCopy wqe{};
+  ByteWriter out(wqe.bytes + sizeof(mlx5_wqe_ctrl_seg));
+  out.write(command);
+  if (into != nullptr) {
+    out.write(mlx5_wqe_data_seg{htobe32(into->sizeBytes), htobe32(into->localKey),
+                                htobe64(reinterpret_cast<uintptr_t>(into->data))});
+  }
+  WqeWriter::place(wqe.bytes, 0, 0, MLX5_OPCODE_TAG_MATCHING, (out.at() - wqe.bytes) / kUnitBytes);
+  queue_.add(wqe, entry);
+  queue_.ring(1);
+  ++outstanding_;
+  path_.hub().onPosted(1);
+}
+
+uint16_t TagCommands::retire() {
+  --outstanding_;
+  return queue_.retireThrough(queue_.oldest());
+}
+
+}  // namespace errand::detail::mlx5

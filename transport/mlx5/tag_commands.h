@@ -1,0 +1,85 @@
+#pragma once
+
+#include <errand/transport/mlx5/direct_path.h>
+#include <errand/transport/mlx5/send_queue.h>
+
+#include <infiniband/tm_types.h>
+
+namespace errand::detail::mlx5 {
+
+/// A CQE of a receive queue that matches tags.
+class TagCqe : public Cqe {
+ public:
+  enum class Event : uint8_t {
+    None = 0x0,
+    Matched = 0x1,
+    Landed = 0x2,
+    Unexpected = 0x3,
+    Untagged = 0x4,
+    Appended = 0x5,
+    Removed = 0x6,
+    Synchronised = 0x7,
+    // In these three, software must finish a rendezvous.
+    MatchedToHandBack = 0x9,
+    MatchedAndHandedBack = 0xb,
+    HandedBack = 0xc,
+    MatchedAndLanded = 0xa,
+  };
+  using enum Event;
+
+  explicit TagCqe(Cqe cqe) : Cqe(cqe) {}
+
+  Event event() const { return entry_.app == 1 && !failed() ? static_cast<Event>(entry_.app_op) : None; }
+  bool endsCommand() const { return is(Appended, Removed, Synchronised); }
+  /// Nothing else sends with this completion queue.
+  bool failsCommand() const { return kind() == MLX5_CQE_REQ_ERR; }
+  bool startsMatch() const { return is(Matched, MatchedToHandBack, MatchedAndHandedBack, MatchedAndLanded); }
+  bool endsMatch() const { return is(Landed, HandedBack, MatchedAndHandedBack, MatchedAndLanded); }
+  bool handsBack() const { return is(MatchedToHandBack, MatchedAndHandedBack, HandedBack); }
+
+  /// For a command.
+  bool succeeded() const { return (be32toh(entry_.tm_cqe.success) & MLX5_TMC_SUCCESS) != 0; }
+  /// For a match. The header comes with its start.
+  uint16_t listEntry() const { return be16toh(entry_.app_info); }
+  const ibv_tmh& header() const { return entry_.tmh; }
+  std::optional<uint32_t> immediate() const {
+    return kind() == MLX5_CQE_RESP_SEND_IMM ? std::optional(be32toh(entry_.imm_inval_pkey)) : std::nullopt;
+  }
+
+ private:
+  template <class... Events>
+  bool is(Events... events) const {
+    return ((event() == events) || ...);
+  }
+};
+
+/// The queue pair whose WQEs change a device's tag list. Each gets a CQE, in order, among those of receives.
+/// Each also tells the device how many unexpected messages have been handled.
+class TagCommands : Immovable {
+ public:
+  explicit TagCommands(DirectPath& path) : path_(path) {}
+
+  bool isOpen() const { return pair_ != nullptr; }
+  /// It will have at most `depth` commands outstanding.
+  Status open(const Route& route, uint32_t depth);
+
+  /// The device fills the entry that the last `append` named as `nextEntry`, or at first entry 0.
+  void append(uint16_t entry, uint16_t nextEntry, uint64_t tag, const Segment& into, uint16_t handled);
+  void remove(uint16_t entry, uint16_t handled);
+  /// `entry` only comes back from `retire`.
+  void synchronise(uint16_t entry, uint16_t handled);
+
+  size_t outstanding() const { return outstanding_; }
+  /// The oldest has ended. Returns its entry.
+  uint16_t retire();
+
+ private:
+  void post(uint16_t entry, mlx5_wqe_tm_seg command, uint16_t handled, const Segment* into = nullptr);
+
+  DirectPath& path_;
+  Owned<ibv_qp> pair_;
+  SendQueue queue_;
+  size_t outstanding_ = 0;
+};
+
+}  // namespace errand::detail::mlx5

@@ -1,0 +1,223 @@
+#include <errand/transport/mlx5/tag_list.h>
+
+#include <errand/transport/mlx5/matching_path.h>
+
+#include <algorithm>
+
+namespace errand::detail::mlx5 {
+namespace {
+
+// A device answers a command without a peer's help, so only a broken one takes this long.
+constexpr Duration kCommandPatience = std::chrono::seconds(5);
+// The device counts in 16 bits, and must never be 2^14 ahead.
+constexpr uint16_t kMaxUnreported = 1024;
+// A longer message is handed back.
+constexpr size_t kMaxLandingBytes = 1 << 30;
+
+}  // namespace
+
+DeviceTagList::DeviceTagList(MatchingPath& path, uint32_t capacity)
+    : path_(path), hub_(path.hub()), bounces_(hub_.memory()), entries_(capacity + 1), commands_(path) {
+  for (uint32_t index = 0; index <= capacity; ++index) free_.push_back(index);
+}
+
+Status DeviceTagList::open(const Route& route) {
+  return commands_.isOpen() ? Status() : commands_.open(route, commandsFor(entries_.size() - 1));
+}
+
+TagList::Outcome DeviceTagList::add(OffloadedTag& receive, uint64_t tag, MutableBytes into) {
+  const bool full = free_.size() == 1 || hub_.device().broken;
+  if (full || overlapsAnother(into)) {
+    roomWanted_ = true;
+    return full ? Outcome::Full : Outcome::InUse;
+  }
+  TagEntry entry{.receive = &receive, .wanted = into, .inUse = true, .commands = 1, .onDevice = true};
+  if (!findLanding(entry, into)) return Outcome::Unsuitable;
+  receive.entry = free_.front();
+  free_.pop_front();
+  const uint32_t key = entry.bounce != nullptr ? entry.bounce->localKey : entry.region->localKey();
+  commands_.append(receive.entry, free_.front(), tag,
+                   {entry.landing.data(), static_cast<uint32_t>(entry.landing.size()), key}, report());
+  entries_[receive.entry] = std::move(entry);
+  ++waiting_;
+  ++hub_.loop().counters().tagOffloadPosts;
+  return Outcome::Added;
+}
+
+// The device would write both at once, where software takes one message after the other.
+bool DeviceTagList::overlapsAnother(Bytes memory) const {
+  return std::ranges::any_of(entries_, [&](const TagEntry& entry) {
+    const std::less<const std::byte*> before;
+    return before(memory.data(), entry.wanted.data() + entry.wanted.size()) &&
+           before(entry.wanted.data(), memory.data() + memory.size());
+  });
+}
+
+bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
+  entry.landing = into.first(std::min(into.size(), kMaxLandingBytes));
+  if (into.size() >= kMaxEagerTagBytes) entry.region = hub_.memory().lasting(entry.landing, true);
+  if (entry.region) return true;
+  if (into.size() < kPinningPaysBytes) {
+    if (bounces_.free().empty() && !bounces_.growTo(bounces_.size() + 1)) return false;
+    entry.bounce = bounces_.take();
+    entry.landing = {entry.bounce->data + TaggedFrame::kHeadBytes, Slot::kBytes - TaggedFrame::kHeadBytes};
+    return true;
+  }
+  // Receives can wait for long, and must leave some of the budget to transfers.
+  if (pinnedBytes_ + entry.landing.size() > hub_.budget().limitBytes() / 4) return false;
+  auto region = hub_.memory().pin(entry.landing, IBV_ACCESS_LOCAL_WRITE);
+  if (!region) return false;
+  entry.region = *std::move(region);
+  pinnedBytes_ += entry.pinnedBytes = entry.landing.size();
+  return true;
+}
+
+bool DeviceTagList::remove(OffloadedTag& receive) {
+  TagEntry& entry = entries_[receive.entry];
+  if (!broken_) {
+    const std::optional<bool> removed = hub_.device().broken ? std::nullopt : askToRemove(entry);
+    if (removed == false) return false;
+    // With no queue pair left, nothing can match.
+    if (broken_ = !removed.has_value(); broken_)
+      path_.stopAll(Error(ErrorCode::Failed, "its tag list does not answer"));
+  }
+  entry.receive = nullptr;
+  entry.onDevice = false;
+  unpin(entry);
+  --waiting_;
+  ++hub_.loop().counters().tagOffloadRemovals;
+  return true;
+}
+
+// The answer is read where it lies, since the CQEs before it may only be handled from the loop.
+std::optional<bool> DeviceTagList::askToRemove(TagEntry& entry) {
+  ++entry.commands;
+  commands_.remove(indexOf(entry), report());
+  std::optional<bool> answer;
+  bool failed = false;
+  size_t answersDue = commands_.outstanding();
+  uint32_t cursor = path_.receiveCompletions().position();
+  hub_.waitUntil(kCommandPatience, [&] {
+    path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
+      const TagCqe cqe(plain);
+      failed |= cqe.failsCommand();
+      if (cqe.endsCommand() && --answersDue == 0) answer = cqe.succeeded();
+    });
+    return answer.has_value() || failed;
+  });
+  return answer;
+}
+
+void DeviceTagList::abandon(OffloadedTag& receive) {
+  TagEntry& entry = entries_[receive.entry];
+  entry.receive = nullptr;
+  stop(entry);
+}
+
+void DeviceTagList::stop(TagEntry& entry) {
+  if (!entry.onDevice) return unpin(entry);
+  bool ended = false;
+  uint32_t queuePair = entry.queuePair;
+  uint32_t cursor = path_.receiveCompletions().position();
+  hub_.waitUntil(std::min(kAbandonPatience, path_.options().graceTime), [&] {
+    path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
+      const TagCqe cqe(plain);
+      if (!(cqe.startsMatch() || cqe.endsMatch()) || cqe.listEntry() != indexOf(entry)) return;
+      queuePair = cqe.queuePair();
+      ended |= cqe.endsMatch();
+    });
+    return ended || !path_.isServing(queuePair);
+  });
+  if (!ended) path_.stopReceiving(queuePair);
+  unpin(entry);
+}
+
+void DeviceTagList::lose(TagEntry& entry) {
+  stop(entry);
+  if (OffloadedTag* receive = std::exchange(entry.receive, nullptr))
+    hub_.tagUser()->onLost(*receive, entry.isRendezvous());
+  release(entry);
+}
+
+void DeviceTagList::release(TagEntry& entry) {
+  entry.receive = nullptr;
+  entry.heldByLink = false;
+  unpin(entry);
+  freeIfDone(entry);
+}
+
+void DeviceTagList::unpin(TagEntry& entry) {
+  entry.wanted = {};
+  entry.region.reset();
+  pinnedBytes_ -= std::exchange(entry.pinnedBytes, 0);
+}
+
+void DeviceTagList::freeIfDone(TagEntry& entry) {
+  if (!entry.inUse || entry.commands > 0 || entry.onDevice || entry.heldByLink) return;
+  if (entry.bounce != nullptr) bounces_.giveBack(entry.bounce);
+  entry = {};
+  free_.push_back(indexOf(entry));
+  if (std::exchange(roomWanted_, false)) hub_.tagUser()->onListRoom();
+}
+
+void DeviceTagList::onCommandEnded(TagCqe cqe) {
+  if (commands_.outstanding() == 0) return hub_.fail(Error(ErrorCode::Failed, "it answered no command"));
+  const uint16_t index = commands_.retire();
+  if (index == kNoEntry) {
+    synchronising_ = false;
+    return;
+  }
+  TagEntry& entry = entries_[index];
+  --entry.commands;
+  // It comes from `forget`.
+  if (cqe.event() == TagCqe::Synchronised) entry.onDevice = false;
+  freeIfDone(entry);
+}
+
+TagEntry* DeviceTagList::onMatch(TagCqe cqe) {
+  if (cqe.listEntry() >= entries_.size()) return nullptr;
+  TagEntry& entry = entries_[cqe.listEntry()];
+  if (!entry.onDevice || entry.matched == cqe.startsMatch()) return nullptr;
+  entry.handedBack |= cqe.handsBack();
+  if (cqe.startsMatch()) {
+    entry.matched = entry.heldByLink = true;
+    entry.header = cqe.header();
+    entry.queuePair = cqe.queuePair();
+    --waiting_;
+    ++hub_.loop().counters().tagOffloadMatches;
+    if (entry.receive != nullptr) hub_.tagUser()->onTaken(*entry.receive);
+  }
+  if (!cqe.endsMatch()) {
+    if (entry.queuePair == 0) forget(0);
+    return &entry;
+  }
+  entry.onDevice = false;
+  entry.sizeBytes = entry.handedBack ? 0 : std::min<size_t>(cqe.sizeBytes(), entry.landing.size());
+  if (const std::byte* scattered = cqe.scattered(); scattered != nullptr && !entry.wanted.empty())
+    copyBytes(entry.landing.data(), {scattered, entry.sizeBytes});
+  if (entry.heldByLink) return &entry;
+  freeIfDone(entry);
+  return nullptr;
+}
+
+// A CQE for such an entry may still be waiting, so it is free only after the answer to a later command.
+void DeviceTagList::forget(uint32_t queuePair) {
+  for (TagEntry& entry : entries_) {
+    if (!entry.matched || !entry.onDevice || entry.queuePair != queuePair || entry.givenUp || broken_)
+      continue;
+    entry.queuePair = 0;
+    entry.givenUp = true;
+    ++entry.commands;
+    commands_.synchronise(indexOf(entry), report());
+  }
+}
+
+void DeviceTagList::synchroniseIfDue() {
+  const uint16_t unreported = handled_ - reported_;
+  if (unreported == 0 || (waiting_ == 0 && unreported < kMaxUnreported) || synchronising_ || broken_) return;
+  synchronising_ = true;
+  commands_.synchronise(kNoEntry, report());
+  ++hub_.loop().counters().tagOffloadSyncs;
+}
+
+}  // namespace errand::detail::mlx5
