@@ -1,7 +1,38 @@
 # The errand command (docs/cli.md).
 find_package(CLI11 REQUIRED)
+pkg_check_modules(ERRAND_CAPNP_JSON REQUIRED IMPORTED_TARGET capnp-json)
 
 errand_add_idl(errand_echo_idl echo.capnp)
+
+# Optimising these takes far longer than it could ever save.
+add_library(errand_command_usage OBJECT usage/flags.cpp usage/inspecting.cpp usage/main.cpp usage/measuring.cpp)
+target_compile_definitions(errand_command_usage PRIVATE ERRAND_VERSION="${PROJECT_VERSION}")
+target_compile_options(errand_command_usage PRIVATE -O0)
+target_link_libraries(errand_command_usage PRIVATE errand_transport CLI11::CLI11)
+
+add_library(errand_command_peer OBJECT
+  files.cpp
+  json/field_path.cpp
+  json/params.cpp
+  json/parse.cpp
+  json/results.cpp
+  json/writer.cpp
+  nearest.cpp
+  peer/call.cpp
+  peer/client.cpp
+  peer/downloads.cpp
+  peer/health.cpp
+  peer/list.cpp
+  peer/progress.cpp
+  peer/reflector.cpp
+  peer/statistics.cpp
+  schema/check.cpp
+  schema/peer_schema.cpp
+  schema/source.cpp
+  schema/source_names.cpp
+  table.cpp)
+target_compile_options(errand_command_peer PRIVATE -O0)
+target_link_libraries(errand_command_peer PRIVATE errand_echo_idl PkgConfig::ERRAND_CAPNP_JSON)
 
 add_executable(errand_command
   bench.cpp
@@ -17,12 +48,12 @@ add_executable(errand_command
   bench/workloads.cpp
   echo_service.cpp
   info.cpp
-  main.cpp
   ping.cpp
   serve.cpp)
 set_target_properties(errand_command PROPERTIES OUTPUT_NAME errand)
-target_include_directories(errand_command PRIVATE .)
-target_compile_definitions(errand_command PRIVATE ERRAND_VERSION="${PROJECT_VERSION}")
-target_link_libraries(errand_command PRIVATE errand_echo_idl Errand::libevent CLI11::CLI11)
-# Optimising CLI11 takes far longer than it could ever save.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_link_libraries(errand_command PRIVATE errand_command_usage errand_command_peer errand_echo_idl Errand::libevent)
+
+foreach(target errand_command_usage errand_command_peer errand_command)
+  target_include_directories(${target} PRIVATE .)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 40)
+endforeach()

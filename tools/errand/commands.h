@@ -25,6 +25,47 @@ void ping(const PingArguments& arguments);
 
 void info();
 
+/// The values of a flag that takes NAME=VALUE.
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+struct PeerArguments {
+  /// An address, or a reference to an actor.
+  std::string target;
+  /// Zero leaves it to the method, or to ERRAND_CALL_TIMEOUT.
+  Duration timeout{};
+  Assignments metadata;
+  bool json = false;
+};
+void list(const PeerArguments& arguments);
+void describe(const PeerArguments& arguments);
+
+struct CallArguments : PeerArguments {
+  std::string method;
+  std::string params = "{}";
+  /// By the path of a field: files, and the types of AnyPointers.
+  Assignments inputs, outputs, types, resultTypes;
+};
+void call(const CallArguments& arguments);
+
+struct HealthArguments : PeerArguments {
+  std::string actor;
+  Duration watch{};
+};
+/// Whether the node is serving.
+bool health(const HealthArguments& arguments);
+
+struct TopArguments : PeerArguments {
+  Duration interval = std::chrono::seconds(1);
+  /// Zero is for ever on a terminal, and otherwise once.
+  uint64_t count = 0;
+};
+void top(const TopArguments& arguments);
+
+struct CallsArguments : PeerArguments {
+  uint64_t count = 100;
+};
+void calls(const CallsArguments& arguments);
+
 /// The most that the sink takes in one call, since it keeps memory of that size.
 inline constexpr uint64_t kMaxPayloadBytes = 128 << 20;
 

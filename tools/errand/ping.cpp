@@ -5,22 +5,10 @@
 
 #include "bench/measure.h"
 #include "bench/workloads.h"
-#include "commands.h"
+#include "peer/client.h"
 
 namespace errand::cli {
 namespace {
-
-/// Keeps the node's own limits from ending a wait before the user's timeout does.
-Options optionsFor(Duration timeout) {
-  Options options;
-  options.connectTimeout = std::clamp<Duration>(timeout, options.connectTimeout, std::chrono::hours(24));
-  options.peerTimeout = std::max(timeout, options.peerTimeout);
-  // The flag wins over ERRAND_CALL_TIMEOUT.
-  options = options.effective().value();
-  options.callTimeout = timeout;
-  options.readEnvironment = false;
-  return options;
-}
 
 Duration timeOneCall(EchoClient& client) {
   const TimePoint start = Clock::now();

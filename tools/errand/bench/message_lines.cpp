@@ -79,8 +79,8 @@ void checkTags(Worker& worker) {
 }
 
 /// A server process, and a worker that is connected to it over the trial's transport.
-struct Pair {
-  Pair(const Trial& trial, void (*serve)(Worker&))
+struct WorkerPair {
+  WorkerPair(const Trial& trial, void (*serve)(Worker&))
       : server([&](const ServerProcess::Ready& ready) {
           Worker serverWorker(trial.options);
           ready(serverWorker.listen(kAnyLoopbackPort));
@@ -106,7 +106,7 @@ struct Pair {
 
 template <size_t kBatch>
 double messageLatency(const Trial& trial) {
-  Pair pair(trial, echoMessages);
+  WorkerPair pair(trial, echoMessages);
   Checker checker;
   bool closed = false;
   pair.worker.onClose([&](const Endpoint&, const Error&) { closed = true; });
@@ -126,7 +126,7 @@ double messageLatency(const Trial& trial) {
 }
 
 double tagLatency(const Trial& trial) {
-  Pair pair(trial, echoTags);
+  WorkerPair pair(trial, echoTags);
   Checker checker;
   uint64_t sent = 0;
   Payload payload, answer;
@@ -143,7 +143,7 @@ double tagLatency(const Trial& trial) {
 
 template <bool kTagged>
 double rate(const Trial& trial) {
-  Pair pair(trial, kTagged ? checkTags : checkMessages);
+  WorkerPair pair(trial, kTagged ? checkTags : checkMessages);
   Payload payloads[kCallsInFlight];
   Future<> sends[kCallsInFlight];
   uint64_t sent = 0;

@@ -1,0 +1,45 @@
+#include "peer/client.h"
+
+#include <errand/transport/base/text.h>
+
+namespace errand::cli {
+namespace {
+
+class AddMetadata final : public Interceptor {
+ public:
+  explicit AddMetadata(Assignments entries) : entries_(std::move(entries)) {}
+
+  Status beforeSend(CallInfo& info) override {
+    for (const auto& [key, value] : entries_) info.metadata.set(key, value);
+    return {};
+  }
+
+ private:
+  const Assignments entries_;
+};
+
+}  // namespace
+
+Options optionsFor(Duration timeout) {
+  Options options;
+  if (timeout == Duration(0)) return options;
+  options.connectTimeout = std::clamp<Duration>(timeout, options.connectTimeout, std::chrono::hours(24));
+  options.peerTimeout = std::max(timeout, options.peerTimeout);
+  // The flag wins over ERRAND_CALL_TIMEOUT.
+  options = options.effective().value();
+  options.callTimeout = timeout;
+  options.readEnvironment = false;
+  return options;
+}
+
+Client::Client(const PeerArguments& arguments) : node(optionsFor(arguments.timeout)) {
+  if (!arguments.metadata.empty()) node.intercept(std::make_shared<AddMetadata>(arguments.metadata));
+}
+
+void raiseFromService(const Error& error, std::string_view option) {
+  if (error.code() != ErrorCode::NotFound || error.delivery() != Delivery::NotDelivered)
+    throw Exception(error);
+  throw Exception(error.withContext(detail::concat("the node's option `", option, "` is off")));
+}
+
+}  // namespace errand::cli
