@@ -1,4 +1,6 @@
 add_subdirectory(hello)
 add_subdirectory(kv)
+add_subdirectory(http_gateway)
 add_subdirectory(replicated_kv)
 add_subdirectory(shout)
+add_subdirectory(tensor_store)

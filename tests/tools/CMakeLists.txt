@@ -1,14 +1,23 @@
 # The errand command and the examples, run as a user would run them.
 find_package(Boost REQUIRED COMPONENTS unit_test_framework)
-add_executable(errand_tools_test command_test.cpp examples_test.cpp program.cpp replicated_kv_test.cpp)
-target_include_directories(errand_tools_test PRIVATE ${PROJECT_SOURCE_DIR}/tools/errand)
-target_compile_definitions(errand_tools_test PRIVATE BOOST_TEST_DYN_LINK
-  BIN_DIR="$<TARGET_FILE_DIR:errand_command>" SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_compile_options(errand_tools_test PRIVATE -O0) # It spends longer compiling than running.
-target_link_libraries(errand_tools_test PRIVATE Boost::unit_test_framework errand_echo_idl kv_idl replicated_kv_idl)
-add_dependencies(errand_tools_test errand_command hello_client hello_server kv_client kv_server shout
-  replicated_kv_client replicated_kv_server)
+errand_add_idl(errand_shop_idl shop.capnp)
 
-foreach(suite usage serve ping info bench hello kv_store replicated_kv shout)
+add_executable(errand_tools_test
+  program.cpp # First, since it defines main.
+  command_test.cpp examples_test.cpp gateway_test.cpp reflection_test.cpp replicated_kv_test.cpp
+  tensor_test.cpp)
+errand_build_as_test(errand_tools_test)
+target_include_directories(errand_tools_test PRIVATE ${PROJECT_SOURCE_DIR}/tools/errand)
+target_compile_definitions(errand_tools_test PRIVATE BOOST_TEST_DYN_LINK $<$<BOOL:${ERRAND_TLS}>:ERRAND_TLS>
+  BIN_DIR="$<TARGET_FILE_DIR:errand_command>" SOURCE_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_DIR="${ERRAND_INCLUDE_DIR}"
+  CAPNP="$<TARGET_FILE:Errand::capnp>")
+target_link_libraries(errand_tools_test PRIVATE Boost::unit_test_framework errand_echo_idl errand_shop_idl kv_idl
+  replicated_kv_idl tensor_idl)
+add_dependencies(errand_tools_test errand_command hello_client hello_server http_gateway kv_client kv_server
+  replicated_kv_client replicated_kv_server shout tensor_server tensor_worker)
+
+foreach(suite usage serve ping info bench reflection hello http_gateway kv_store replicated_kv shout tensor_store
+              tensor_store_gibibyte)
   add_test(NAME tools_${suite} COMMAND errand_tools_test --run_test=${suite})
 endforeach()
+set_tests_properties(tools_tensor_store_gibibyte PROPERTIES LABELS full)
