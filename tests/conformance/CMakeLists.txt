@@ -2,6 +2,7 @@
 errand_add_idl(errand_probe_idl probe.capnp objects.capnp)
 
 add_executable(errand_conformance
+  load.cpp
   main.cpp
   host_loop.cpp
   prober.cpp
@@ -14,16 +15,22 @@ add_executable(errand_conformance
   cancellation_test.cpp
   costs_test.cpp
   clusters_test.cpp
+  crashes_test.cpp
   datatypes_test.cpp
   drivers_test.cpp
+  extremes_test.cpp
   failures_test.cpp
   guest_test.cpp
+  interruptions_test.cpp
+  isolation_test.cpp
   lifecycle_test.cpp
   limits_test.cpp
   loops_test.cpp
+  observability_test.cpp
   payloads_test.cpp
   remote_memory_test.cpp
   references_test.cpp
+  soak_test.cpp
   streams_test.cpp
   supervision_test.cpp
   tags_test.cpp
@@ -31,11 +38,10 @@ add_executable(errand_conformance
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
   Errand::asio Errand::libuv)
-target_compile_options(errand_conformance PRIVATE -O0) # It spends longer compiling than running.
+errand_build_as_test(errand_conformance)
 foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg)
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()
-target_precompile_headers(errand_conformance PRIVATE rig.h)
 
 # errand_add_conformance(NAME [ENV NAME=VALUE...] [SUITES only_x...] [WRAPPER COMMAND...] [LABELS LABEL...]
 #                        [ARGS BOOST_TEST_ARGUMENT...]) adds the test conformance_NAME.
@@ -47,8 +53,30 @@ function(errand_add_conformance name)
   set_tests_properties(conformance_${name} PROPERTIES ENVIRONMENT "${arg_ENV}" LABELS "${arg_LABELS}")
 endfunction()
 
+errand_add_conformance(promtool SUITES only_promtool ARGS --run_test=only_promtool)
 errand_add_conformance(tcp4 SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp)
 errand_add_conformance(tcp6 SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp "ERRAND_TEST_LISTEN=[::1]:0")
 errand_add_conformance(unix SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_LISTEN=unix)
 errand_add_conformance(shm SUITES only_shm ENV ERRAND_TRANSPORTS=shm,tcp)
 errand_add_conformance(shm_ring_copy ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
+
+# The namespaces end with the test, and so does every process in them.
+set(in_namespaces SUITES only_namespaces ARGS --run_test=only_namespaces
+  WRAPPER unshare --map-root-user --net --pid --fork --kill-child --mount-proc)
+set(apart ERRAND_TRANSPORTS=shm,tcp ERRAND_TEST_LISTEN=unix)
+errand_add_conformance(namespaces ${in_namespaces} ENV ${apart})
+
+# The situations of docs/reliability.md at their full size.
+errand_add_conformance(full_namespaces ${in_namespaces} LABELS full ENV ${apart} ERRAND_TEST_FULL=1)
+set(full_suites cancellation,closing,crashes,extremes,wake_ups)
+errand_add_conformance(full_tcp LABELS full ARGS --run_test=${full_suites}
+  ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_FULL=1)
+errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${full_suites},only_shm
+  ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_TEST_FULL=1)
+set_tests_properties(conformance_full_tcp conformance_full_shm PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
+
+# A sanitizer keeps freed memory back, which would count as growth.
+if(NOT ERRAND_SANITIZE)
+  errand_add_conformance(soak LABELS full SUITES only_soak ARGS --run_test=only_soak --log_level=message
+    ENV ERRAND_TRANSPORTS=shm,tcp)
+endif()

@@ -1,14 +1,14 @@
 // Deadlines and cancellation in every state, and what becomes of memory that was lent.
 #include <thread>
 
-#include "rig.h"
+#include "steps.h"
 
 namespace errand::test {
 namespace {
 
 enum class Cut { Cancel, Drop, Deadline, ServerGone, ClientGone };
 
-struct Shape {
+struct CallShape {
   size_t dataBytes;
   size_t bulkBytes;
 };
@@ -17,13 +17,13 @@ struct Shape {
 /// bulk field into memory of its own and returns it, and the caller names a destination for that.
 struct Sweep : Rig {
   void run(Cut cut) {
-    for (const Shape each : {Shape{64, 0}, {100 * kKiB, 0}, {kMiB + kMiB / 2, 0}, {0, 2 * kMiB}}) {
+    for (const CallShape each : {CallShape{64, 0}, {100 * kKiB, 0}, {kMiB + kMiB / 2, 0}, {0, 2 * kMiB}}) {
       shape = each;
       renew();
       PendingNote whole = send(kForever);
       const size_t steps = advance(whole, SIZE_MAX);
       BOOST_REQUIRE(succeeded(whole.wait()));
-      for (size_t step = 0; step < steps; step += 1 + step / 4) {
+      for (size_t step = 0; step < steps; step = nextStep(step)) {
         BOOST_TEST_CONTEXT("data " << shape.dataBytes << ", bulk " << shape.bulkBytes << ", step " << step) {
           cutShort(cut, step);
         }
@@ -98,15 +98,8 @@ struct Sweep : Rig {
     return request.timeout(timeout).send();
   }
 
-  /// A step is one node's turn that had work. Returns how many it took.
   size_t advance(const PendingNote& call, size_t steps) {
-    size_t taken = 0;
-    const TimePoint limit = now() + patience();
-    for (bool clients = true; taken < steps && !call.ready(); clients = !clients) {
-      if ((clients ? client : server)->progress()) ++taken;
-      if (now() > limit) BOOST_FAIL("the call is stuck");
-    }
-    return taken;
+    return takeSteps(*client, *server, steps, [&] { return call.ready(); });
   }
 
   Task<> handle(NoteCall call) {
@@ -123,7 +116,7 @@ struct Sweep : Rig {
       call.results().setBulk(call.attach(patternBuffer(*server, shape.bulkBytes, tag)));
   }
 
-  Shape shape{};
+  CallShape shape{};
   uint64_t tag = 0;
   int runs = 0;
   int cutCalls = 0;

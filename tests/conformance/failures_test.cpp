@@ -4,14 +4,12 @@
 #include <csignal>
 #include <thread>
 
-#include "rig.h"
+#include "steps.h"
 
 namespace errand::test {
 namespace {
 
 size_t transferBytes() { return cappedBytes(16 * kMiB); }
-
-bool hasBegun(const std::vector<std::byte>& destination) { return !isCanary(Bytes(destination).first(64)); }
 
 /// Freezes itself once a bulk field has begun to land, and never answers.
 void freezeWhileReading(const Arguments& arguments) {

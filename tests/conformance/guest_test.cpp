@@ -1,4 +1,6 @@
 // Errand leaves its host's process as it found it.
+#include <support/own_process.h>
+
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
@@ -6,9 +8,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
-#include <fstream>
-#include <map>
 #include <sstream>
 
 #include "rig.h"
@@ -28,14 +27,6 @@ extern "C" int pipe(int ends[2]) noexcept {
 namespace errand::test {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string contentsOf(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
 /// The lines of /proc/PID/status that start with one of `names`.
 std::string statusLines(pid_t process, std::initializer_list<std::string_view> names) {
   std::istringstream status(contentsOf("/proc/" + std::to_string(process) + "/status"));
@@ -44,19 +35,6 @@ std::string statusLines(pid_t process, std::initializer_list<std::string_view> n
     for (const std::string_view name : names) lines += line.starts_with(name) ? line + "\n" : "";
   }
   return lines;
-}
-
-std::map<int, std::string> openDescriptors() {
-  std::map<int, std::string> all;
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
-    const std::string target = fs::read_symlink(entry);
-    if (!target.starts_with("/proc/")) all[std::stoi(entry.path().filename())] = target;
-  }
-  return all;
-}
-
-void require(bool holds, const std::string& complaint) {
-  if (!holds) throw std::runtime_error(complaint);
 }
 
 /// In a new process, so that nothing has been set up by earlier tests: calls that succeed and that fail, and

@@ -1,6 +1,9 @@
+#include <nic/control.h>
+
 #include <boost/test/tree/traverse.hpp>
 #include <boost/test/tree/visitor.hpp>
 
+#include <iostream>
 #include <set>
 #include <sstream>
 
@@ -20,12 +23,16 @@ struct SpecificSuites : unit::test_tree_visitor {
   std::vector<const unit::test_suite*> found;
 };
 
+std::set<std::string> namesIn(const char* variableName) {
+  std::set<std::string> names;
+  std::istringstream list(variable(variableName, ""));
+  for (std::string name; std::getline(list, name, ',');) names.insert(name);
+  return names;
+}
+
 /// Keeps those that ERRAND_TEST_SUITES names.
 bool selectSuites() {
-  std::set<std::string> wanted;
-  std::istringstream list(variable("ERRAND_TEST_SUITES", ""));
-  for (std::string name; std::getline(list, name, ',');) wanted.insert(name);
-
+  std::set<std::string> wanted = namesIn("ERRAND_TEST_SUITES");
   unit::master_test_suite_t& master = unit::framework::master_test_suite();
   master.p_name.value = "conformance";
   SpecificSuites specific;
@@ -38,10 +45,21 @@ bool selectSuites() {
   return true;
 }
 
+/// Whether each counter of the NIC model that ERRAND_TEST_NIC_WORK names has moved.
+bool nicDidItsWork() {
+  bool all = true;
+  for (const std::string& name : namesIn("ERRAND_TEST_NIC_WORK")) {
+    std::cout << "the NIC counted " << nic_model::counter(name) << " " << name << "\n";
+    all &= nic_model::counter(name) > 0;
+  }
+  return all;
+}
+
 }  // namespace
 }  // namespace errand::test
 
 int main(int argc, char** argv) {
   if (const auto status = errand::test::ChildRole::play(argc, argv)) return *status;
-  return boost::unit_test::unit_test_main(errand::test::selectSuites, argc, argv);
+  const int status = boost::unit_test::unit_test_main(errand::test::selectSuites, argc, argv);
+  return status != 0 || errand::test::nicDidItsWork() ? status : 1;
 }

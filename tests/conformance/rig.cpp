@@ -10,9 +10,6 @@
 namespace errand::test {
 namespace {
 
-// Then the nodes are armed, so that tests pass through sleeping and waking, and leave the CPU to children.
-constexpr int kIdleTurnsBeforeDozing = 32;
-
 void serve(const Arguments& arguments) {
   Node node(optionsFrom(arguments));
   announce(node, node.spawn<Prober>(), arguments);

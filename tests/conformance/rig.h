@@ -18,6 +18,8 @@ using Tags = std::vector<uint64_t>;
 
 inline constexpr size_t kKiB = 1 << 10;
 inline constexpr size_t kMiB = 1 << 20;
+/// Then a rig arms its loops, so that tests pass through sleeping and waking.
+inline constexpr int kIdleTurnsBeforeDozing = 32;
 
 /// What the ERRAND_* variables say, with timeouts that no healthy test meets. A node that is given these
 /// reads no variable itself, so a test's changes stand.

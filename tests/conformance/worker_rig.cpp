@@ -7,9 +7,6 @@
 namespace errand::test {
 namespace {
 
-// Then the workers are armed, so that tests pass through sleeping and waking.
-constexpr int kIdleTurnsBeforeDozing = 32;
-
 /// Empty if it is at rest.
 std::string unrest(const Worker& worker) {
   const WorkerGauges gauges = worker.gauges();

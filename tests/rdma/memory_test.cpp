@@ -163,7 +163,7 @@ BOOST_AUTO_TEST_CASE(a_fork_during_a_transfer_harms_nothing) {
   const pid_t child = fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    raise(SIGSTOP);
+    std::raise(SIGSTOP);
     fillCanary(from);
     registration = {};
     destroy(*server);

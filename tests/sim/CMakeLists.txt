@@ -25,8 +25,7 @@ add_executable(errand_sim
   supervision.cpp
   tags.cpp)
 target_link_libraries(errand_sim PRIVATE sim_workload_idl Errand::sim)
-target_compile_options(errand_sim PRIVATE -O0) # It spends longer compiling than running.
-target_precompile_headers(errand_sim PRIVATE <errand/protocols/worker.h> <errand/rpc/node.h> <deque> <map>)
+errand_build_as_test(errand_sim)
 
 if(ERRAND_SANITIZE)
   add_test(NAME sim COMMAND errand_sim --first 1001 --seeds 60)

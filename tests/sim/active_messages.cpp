@@ -49,6 +49,9 @@ class ActiveMessages final : public Messages {
     if (machine.worker->gauges().heldCreditBytes > (192 << 10))
       run_.cover("kept messages used up the credit");
     if (run_.oneIn(6)) return pull(machine, endpoint);
+    // A flood that nobody may be pulling, which chance alone would hardly ever make.
+    for (uint64_t count = run_.oneIn(100) ? 16 : 0; count > 0; --count)
+      start(machine, endpoint, std::min<size_t>(run_.settings().maxSizeBytes / 2, 24 << 10), kPushed, false);
     for (uint64_t count = run_.oneIn(12) ? 2 + run_.below(8) : 1; count > 0; --count)
       start(machine, endpoint, false);
   }
@@ -67,9 +70,13 @@ class ActiveMessages final : public Messages {
 
  private:
   void start(Machine& machine, const Endpoint& endpoint, bool probe) {
-    Letter& letter =
-        open("active message", machine, hostOf(machine, endpoint), probe ? 900 : run_.someSize(), probe);
-    const uint64_t route = probe ? kNumbered : run_.oneIn(20) ? kNobody : run_.below(kNobody);
+    if (probe) return start(machine, endpoint, 900, kNumbered, true);
+    const size_t sizeBytes = run_.someSize();
+    start(machine, endpoint, sizeBytes, run_.oneIn(20) ? kNobody : run_.below(kNobody), false);
+  }
+
+  void start(Machine& machine, const Endpoint& endpoint, size_t sizeBytes, uint64_t route, bool probe) {
+    Letter& letter = open("active message", machine, hostOf(machine, endpoint), sizeBytes, probe);
     letter.spurned = route == kNobody;
     detail::ByteVector header;
     detail::append(header, detail::bytesOf(letter.entry.id));

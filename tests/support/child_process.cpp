@@ -1,6 +1,9 @@
 #include <support/child_process.h>
 
+#include <support/own_process.h>
+
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -8,7 +11,6 @@
 #include <csignal>
 #include <filesystem>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 namespace errand::test {
@@ -16,14 +18,15 @@ namespace {
 
 constexpr std::string_view kFlag = "--child-role";
 
-void require(bool succeeded, const char* call) {
-  if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
-}
-
 }  // namespace
 
 ChildRole::ChildRole(const char* name, Body body) noexcept
     : previous_(std::exchange(last, this)), name_(name), body_(body) {}
+
+void ChildRole::exec() const {
+  execl("/proc/self/exe", "child", kFlag.data(), name_, nullptr);
+  _exit(127);
+}
 
 std::optional<int> ChildRole::play(int argc, char** argv) {
   if (argc < 3 || argv[1] != kFlag) return std::nullopt;
@@ -41,7 +44,13 @@ std::optional<int> ChildRole::play(int argc, char** argv) {
 
 void say(const std::string& line) {
   const std::string text = line + "\n";
-  require(write(STDOUT_FILENO, text.data(), text.size()) == static_cast<ssize_t>(text.size()), "write");
+  requireCall(write(STDOUT_FILENO, text.data(), text.size()) == static_cast<ssize_t>(text.size()), "write");
+}
+
+void sleepAsOrphan(int descriptor) {
+  pollfd watched[] = {{STDOUT_FILENO, 0, 0}, {descriptor, POLLIN, 0}};
+  poll(watched, 2, -1);
+  if (watched[0].revents != 0) _exit(0);
 }
 
 ChildProcess::ChildProcess(const ChildRole& role, const Arguments& arguments) {
@@ -52,7 +61,7 @@ ChildProcess::ChildProcess(const ChildRole& role, const Arguments& arguments) {
   argv.push_back(nullptr);
 
   int ends[2];
-  require(pipe2(ends, O_CLOEXEC) == 0, "pipe2");
+  requireCall(pipe2(ends, O_CLOEXEC) == 0, "pipe2");
   const pid_t parent = getpid();
   pid_ = fork();
   if (pid_ == 0) {
@@ -64,7 +73,7 @@ ChildProcess::ChildProcess(const ChildRole& role, const Arguments& arguments) {
   }
   close(ends[1]);
   pipe_ = ends[0];
-  require(pid_ > 0 && fcntl(pipe_, F_SETFL, O_NONBLOCK) == 0, "starting a child");
+  requireCall(pid_ > 0 && fcntl(pipe_, F_SETFL, O_NONBLOCK) == 0, "starting a child");
 }
 
 ChildProcess::~ChildProcess() {
@@ -89,7 +98,7 @@ std::optional<std::string> ChildProcess::said(const std::string& prefix) {
 
 // Until it has been collected, its id cannot pass to another process.
 void ChildProcess::signal(int number) {
-  if (!ending_) require(::kill(pid_, number) == 0, "kill");
+  if (!ending_) requireCall(::kill(pid_, number) == 0, "kill");
 }
 
 void ChildProcess::collect(int options) {

@@ -19,6 +19,9 @@ class ChildRole {
 
   const char* name() const { return name_; }
 
+  /// Replaces this process by the program in this role.
+  [[noreturn]] void exec() const;
+
   /// Call first in `main`. If this process is a child, plays its role and gives the exit status.
   static std::optional<int> play(int argc, char** argv);
 
@@ -31,6 +34,9 @@ class ChildRole {
 
 /// Sends a line to the parent.
 void say(const std::string& line);
+/// For a process that a child has forked, and that outlives it: sleeps until `descriptor` is readable, and
+/// exits once the test has let go of the child.
+void sleepAsOrphan(int descriptor = -1);
 
 /// This program again, in a role. It is killed when this goes, or when this process does.
 class ChildProcess {

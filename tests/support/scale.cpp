@@ -41,4 +41,6 @@ size_t cappedCount(size_t count) {
   return std::min(count, kMost);
 }
 
+size_t quickOrFull(size_t quick, size_t full) { return number("ERRAND_TEST_FULL", 0, 0) != 0 ? full : quick; }
+
 }  // namespace errand::test

@@ -19,6 +19,8 @@ Duration patience();
 size_t cappedBytes(size_t sizeBytes);
 /// At most ERRAND_TEST_MAX_COUNT, which is at least 100.
 size_t cappedCount(size_t count);
+/// `full` if ERRAND_TEST_FULL is 1, and otherwise `quick`.
+size_t quickOrFull(size_t quick, size_t full);
 
 inline TimePoint now() { return std::chrono::steady_clock::now(); }
 

@@ -50,8 +50,13 @@ Result<SharedBuffer> BufferPool::copy(Bytes bytes) {
 
 const Fd& BufferPool::arenaFile() {
   const std::lock_guard lock(mutex_);
-  openArena();
+  if (!file_) sharing_ = openArena();
   return file_;
+}
+
+Status BufferPool::sharing() {
+  const std::lock_guard lock(mutex_);
+  return sharing_;
 }
 
 std::optional<uint64_t> BufferPool::arenaOffset(Bytes bytes) const {
@@ -88,20 +93,21 @@ Result<Registration> BufferPool::registerRegion(Bytes bytes) {
       }));
 }
 
-void BufferPool::openArena() {
-  if (std::exchange(arenaTried_, true)) return;
+Status BufferPool::openArena() {
   auto file = createSealedFile("errand-buffers", maxBytes_);
-  if (!file) return;
+  if (!file) return file.error();
   auto mapping = Mapping::shared(*file, maxBytes_, true);
-  if (!mapping) return;
+  if (!mapping) return mapping.error();
   file_ = *std::move(file);
   arena_ = *std::move(mapping);
   gaps_[0] = maxBytes_;
+  return {};
 }
 
 Result<BufferPool::Extent*> BufferPool::take(size_t sizeBytes) {
   const std::lock_guard lock(mutex_);
-  openArena();
+  // After a refusal, only a new peer is worth another try.
+  if (!file_ && sharing_) sharing_ = openArena();
   // Newest first: its pages are the likeliest to be in cache.
   const auto cached = std::find_if(cache_.rbegin(), cache_.rend(), [&](const Extent* extent) {
     return extent->bytes.size() >= sizeBytes && extent->bytes.size() - sizeBytes <= sizeBytes / 4;
@@ -126,7 +132,8 @@ Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes) {
                                                "): ", formatBytes(usedBytes_), " is in use"));
   }
   Extent extent;
-  if (file_ && reserveFileRange(file_, gap->first, sizeBytes)) {
+  if (file_) sharing_ = reserveFileRange(file_, gap->first, sizeBytes);
+  if (sharing_) {
     const auto [offset, gapBytes] = *gap;
     gaps_.erase(gap);
     if (gapBytes > sizeBytes) gaps_[offset + sizeBytes] = gapBytes - sizeBytes;

@@ -25,8 +25,10 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   Result<Buffer> allocate(size_t sizeBytes);
   Result<SharedBuffer> copy(Bytes bytes);
 
-  /// The arena's file, made on first use. Invalid if the system refused it, and Buffers are then private.
+  /// The arena's file. Invalid while the system refuses to make it, and Buffers are then private.
   const Fd& arenaFile();
+  /// Why the last Buffer that needed new pages, or the arena itself, could not have shared ones.
+  Status sharing();
   /// Where `bytes` lies in the arena, if it does.
   std::optional<uint64_t> arenaOffset(Bytes bytes) const;
 
@@ -48,7 +50,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
     bool retired = false;
   };
 
-  void openArena();
+  Status openArena();
   Result<Extent*> take(size_t sizeBytes);
   Result<Extent*> create(size_t sizeBytes);
   void giveBack(Extent& extent);
@@ -61,7 +63,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
 
   StableMemory stable_;
   std::mutex mutex_;
-  bool arenaTried_ = false;
+  Status sharing_;
   Fd file_;
   Mapping arena_;
   std::map<size_t, size_t> gaps_;  // Offset to size.

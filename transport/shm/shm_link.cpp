@@ -1,6 +1,7 @@
 #include <errand/transport/shm/shm_link.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
 namespace {
@@ -197,8 +198,12 @@ void ShmLink::close() {
 }
 
 std::string ShmLink::remark() const {
-  if (!peerMemory_ || peerMemory_->remark().empty()) return {};
-  return concat("ordinary memory is copied through the ring: ", peerMemory_->remark());
+  std::string remark;
+  if (peerMemory_ && !peerMemory_->remark().empty())
+    remark = concat("ordinary memory is copied through the ring: ", peerMemory_->remark());
+  if (const Status sharing = loop_.buffers().sharing(); !sharing)
+    remark += concat(remark.empty() ? "" : "; ", "Buffers are not shared: ", sharing.error().message());
+  return remark;
 }
 
 }  // namespace errand::detail

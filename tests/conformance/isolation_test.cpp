@@ -1,0 +1,284 @@
+// Peers that the system keeps apart, by refusing a system call or by namespaces.
+#include <support/lossy_network.h>
+#include <support/own_process.h>
+
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "load.h"
+#include "steps.h"
+
+namespace errand::test {
+namespace {
+
+/// Several reads of another process.
+constexpr size_t kBulkBytes = 6 * kMiB;
+
+enum Mishap : uint64_t { kNone, kNoProcessReads, kNoMemfd, kNoPages, kNoLargeFiles };
+
+void suffer(uint64_t mishap) {
+  if (mishap == kNoProcessReads) refuseSystemCall(SYS_process_vm_readv, EPERM);
+  if (mishap == kNoMemfd) refuseSystemCall(SYS_memfd_create, ENOMEM);
+  if (mishap == kNoPages) refuseSystemCall(SYS_fallocate, ENOSPC);
+  const rlimit small{4096, 4096};
+  if (mishap == kNoLargeFiles) requireCall(setrlimit(RLIMIT_FSIZE, &small) == 0, "setrlimit");
+}
+
+std::string describe(const ConnectionInfo& connection) {
+  return "over " + connection.transport + ": " + connection.reason;
+}
+
+/// `script` reads a bulk field into ordinary memory and returns it from there, with text that tells how it
+/// came. The mishap in its tag strikes once the field has begun to land. A second argument is one that
+/// strikes first of all, and a third is a server to call.
+void serveAndReport(const Arguments& arguments) {
+  suffer(std::stoull(arguments.at(1)));
+  Node node(optionsFrom(arguments));
+  const auto landing = std::make_shared<std::vector<std::byte>>(canary(kBulkBytes));
+  uint64_t due = kNone;
+  const Local<Prober> actor = node.spawn<Prober>();
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    fillCanary(*landing);
+    due = call.params().getTag();
+    const Counters before = node.counters();
+    IncomingBulk bulk = call.bulk(call.params().getBulk());
+    (co_await bulk.readInto(*landing)).value();
+    call.results().setBulk(call.attach(SharedBuffer(*landing, landing)));
+    std::string report = node.counters().bytesProcessRead > before.bytesProcessRead ? "read, " : "";
+    if (node.counters().bytesStaged > before.bytesStaged) report += "staged, ";
+    for (const ConnectionInfo& connection : node.connections()) report += describe(connection);
+    call.results().setData(kj::arrayPtr(report.data(), report.size()).asBytes());
+  };
+  announce(node, actor, arguments);
+  if (arguments.at(2) != "-") {
+    const Ref<Probe> far = node.connect<Probe>(arguments.at(2) + "/probe");
+    require(isNote(noted(far.echoRequest(), 1, kMiB).send().wait().value(), 1, kMiB), "a reply is damaged");
+    say("dialled " + describe(far.connection().value()));
+  }
+  while (true) {
+    sleepAndTurn(node);
+    if (hasBegun(*landing)) suffer(std::exchange(due, kNone));
+  }
+}
+const ChildRole kReporter("reporter", serveAndReport);
+
+void reportFromOwnPidNamespace(const Arguments& arguments) {
+  requireCall(unshare(CLONE_NEWPID) == 0, "making a PID namespace");
+  const pid_t first = fork();
+  requireCall(first >= 0, "fork");
+  if (first > 0) return requireCall(waitpid(first, nullptr, 0) < 0, "the server has ended");
+  requireCall(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "prctl");
+  serveAndReport(arguments);
+}
+const ChildRole kHiddenReporter("hidden_reporter", reportFromOwnPidNamespace);
+
+/// Offers ordinary memory, and forks. When it has been killed, its child keeps the sockets open, and gives
+/// its process id to a twin that has other bytes at the same address.
+void offerAndBeReplaced(const Arguments& arguments) {
+  const auto data = std::make_shared<std::vector<std::byte>>(pattern(kMiB, 1));
+  Node node(optionsFrom(arguments));
+  const Local<Prober> actor = node.spawn<Prober>();
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    call.results().setBulk(call.attach(SharedBuffer(*data, data)));
+    return {};
+  };
+  announce(node, actor, arguments);
+  while (actor->started.empty()) sleepAndTurn(node);
+
+  const pid_t original = getpid();
+  if (fork() != 0) return node.run();
+  fillPattern(*data, 2);
+  say("forked");
+  clone_args twin{};
+  twin.exit_signal = SIGCHLD;
+  twin.set_tid = reinterpret_cast<uintptr_t>(&original);
+  twin.set_tid_size = 1;
+  while (syscall(SYS_clone3, &twin, sizeof twin) < 0) {
+    requireCall(errno == EEXIST, "clone3");
+    usleep(1000);
+  }
+  if (syscall(SYS_getpid) == original) say("replaced");
+  while (true) sleepAsOrphan();
+}
+const ChildRole kReplaced("replaced", offerAndBeReplaced);
+
+struct Isolation : Rig {
+  ChildServer& connectTo(const ChildRole& role, Mishap mishap = kNone, const std::string& toCall = "-") {
+    ChildServer& child = startChild(role, testOptions(), freshAddress(), {std::to_string(mishap), toCall});
+    client = &addNode(clientOptions);
+    probe = connect(*client, child.address);
+    return child;
+  }
+
+  /// Checks that ordinary memory goes there and back intact, and gives the report.
+  std::string exchange(Mishap mishap = kNone) {
+    const auto source = pattern(kBulkBytes, ++seed);
+    auto destination = canary(kBulkBytes);
+    NoteRequest request = noted(probe.scriptRequest(), mishap);
+    request.setBulk(request.attach(source));
+    const NoteReply reply = finish(request.receiveInto(&Note::Reader::getBulk, destination).send()).value();
+    BOOST_TEST(isPattern(destination, kBulkBytes, seed));
+    return {reply.getData().begin(), reply.getData().end()};
+  }
+
+  /// The file that holds a process's Buffers. It has its peer's open too, until it has read from that.
+  static std::string arenaOf(pid_t process) {
+    for (const auto& entry :
+         std::filesystem::directory_iterator("/proc/" + std::to_string(process) + "/fd")) {
+      if (read_symlink(entry).string().starts_with("/memfd:errand-buffers")) return entry.path();
+    }
+    throw std::runtime_error("it has no arena");
+  }
+
+  uint64_t seed = 0;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(only_shm, Isolation)
+
+BOOST_AUTO_TEST_CASE(process_reads_that_start_to_fail_in_mid_transfer_give_way_to_the_ring) {
+  connectTo(kReporter);
+  const std::string why =
+      "ordinary memory is copied through the ring: process_vm_readv: Operation not permitted";
+  BOOST_TEST(exchange() == "read, over shm: ");
+  BOOST_TEST(exchange(kNoProcessReads) == "read, staged, over shm: " + why);
+  BOOST_TEST(exchange() == "staged, over shm: " + why);
+}
+
+BOOST_AUTO_TEST_CASE(without_shared_memory_from_the_start_a_node_falls_back_and_says_why) {
+  for (const auto& [mishap, why, dialsOver] :
+       {std::tuple{kNoMemfd, "memfd_create: Cannot allocate memory", "over shm"},
+        {kNoLargeFiles, "RLIMIT_FSIZE", "over shm"},
+        {kNoPages, "allocating shared memory: No space left", "over tcp"}}) {
+    startApart();
+    expectedTransport = "tcp";
+    ChildServer& child = connectTo(kReporter, mishap, address);
+    BOOST_TEST(contains(probe.connection().value().reason, why));
+    BOOST_TEST(echoes(probe, kMiB));
+    // The listener makes the rings, so a dialler that can make no file lacks only its own Buffers.
+    const std::string dialled = hear(child, "dialled ");
+    BOOST_TEST(contains(dialled, dialsOver));
+    BOOST_TEST(contains(dialled, why));
+    destroy(*server);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is_touched_that_could_fault) {
+  const ChildServer& child = connectTo(kReporter);
+  BOOST_TEST(echoes(probe, kMiB));
+  exchange(kNoPages);
+  const auto blocks = [arena = arenaOf(child.pid())] {
+    struct stat facts {};
+    requireCall(stat(arena.c_str(), &facts) == 0, "stat");
+    return facts.st_blocks;
+  };
+  const auto before = blocks();
+  BOOST_TEST(echoes(probe, 3 * kMiB));
+  BOOST_TEST(blocks() == before);
+  BOOST_TEST(contains(exchange(), "allocating shared memory: No space left"));
+}
+
+BOOST_AUTO_TEST_CASE(buffers_are_shared_again_once_the_system_allows_it) {
+  startApart();
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit lowered{client->options().maxBufferBytes / 2, usual.rlim_max};
+  requireCall(setrlimit(RLIMIT_FSIZE, &lowered) == 0, "setrlimit");
+  const Result<Buffer> unshared = client->allocate(kMiB);
+  setrlimit(RLIMIT_FSIZE, &usual);
+  BOOST_TEST(succeeded(unshared));
+
+  probe = connect(*client, address);
+  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(server->counters().bytesMapped >= kMiB);
+  BOOST_TEST(probe.connection().value().reason == "");
+}
+
+BOOST_AUTO_TEST_CASE(a_peer_cannot_shrink_shared_memory_under_its_owner) {
+  const ChildServer& child = connectTo(kReporter);
+  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST((truncate(arenaOf(child.pid()).c_str(), 0) != 0 && errno == EPERM));
+  BOOST_TEST(echoes(probe, kMiB));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+BOOST_FIXTURE_TEST_SUITE(only_namespaces, Isolation)
+
+// Its process id, as it knows it, is that of this process.
+BOOST_AUTO_TEST_CASE(a_peer_in_another_pid_namespace_copies_through_the_ring_and_says_why) {
+  connectTo(kHiddenReporter);
+  BOOST_TEST(exchange() ==
+             "staged, over shm: ordinary memory is copied through the ring: "
+             "the peer is in another PID namespace");
+  BOOST_TEST(client->counters().bytesProcessRead == kBulkBytes);
+}
+
+BOOST_AUTO_TEST_CASE(nothing_is_accepted_from_a_process_that_has_taken_the_peers_id) {
+  clientOptions.progressTimeout = scaled(100ms);
+  ChildServer& child = connectTo(kReplaced);
+  const NoteReply reply = finish(probe.scriptRequest().send()).value();
+  hear(child, "forked");
+  child.kill();
+  until([&] { return child.said("replaced").has_value(); });
+  BOOST_TEST(failed(finish(reply.bulk(reply.getBulk()).read()), ErrorCode::DeadlineExceeded));
+  BOOST_TEST(contains(probe.connection().value().reason, "the peer's process id names another process"));
+}
+
+BOOST_AUTO_TEST_CASE(three_hosts_with_loss_and_a_partition_that_heals) {
+  Options options = testOptions();
+  options.peerTimeout = options.connectTimeout = scaled(600ms);
+  options.maxReconnectDelay = scaled(50ms);
+  expectedTransport = "tcp";
+  LossyNetwork network(3);
+  client = &addNode(options);
+  Load load(*client);
+  const auto startHost = [&](size_t host) {
+    network.enter(host);
+    return startChild(kLedgerServer, options, network.addressOf(host) + ":0", {load.ledger()}).address;
+  };
+  const std::string near = startHost(1), far = startHost(2);
+  network.enter(0);
+  const Ref<Probe> toNear = client->connect<Probe>(near + "/probe");
+  const Ref<Probe> toFar = client->connect<Probe>(far + "/probe");
+  until([&] { return echoes(toFar) && toFar.connection(); });
+  BOOST_TEST(contains(toFar.connection()->reason, "in different network namespaces"));
+
+  network.setLossPercent(2);
+  const Load::Lane& spared = load.add({toNear, 64});
+  const Load::Lane& relayed = load.add({toNear, 0, 0, far + "/probe"});
+  load.add({toFar, 64});
+  load.add({toFar, 4 * kKiB, 200 * kKiB});
+  load.add({client->balance<Probe>("probe", Members::list({near, far})), 64});
+  for (size_t round = 0; round < quickOrFull(1, 20); ++round) {
+    load.untilEachSucceeds(*this, quickOrFull(3, 10));
+    PendingNote held;
+    until([&] { return finish((held = toFar.holdRequest().send()).delivered()).ok(); });
+
+    network.cutOff(2);
+    const size_t heard = relayed.errors.size();
+    BOOST_TEST(holdsWithin(*this, 3 * options.peerTimeout, [&] { return held.ready(); }));
+    BOOST_TEST(failed(finish(held), ErrorCode::Disconnected, Delivery::Delivered));
+    // The near host notices too, and goes on serving.
+    until([&] { return relayed.errors.find(far, heard) != std::string::npos; });
+    until([&, before = spared.successes] { return spared.successes > before + 10; });
+    network.heal();
+  }
+  load.untilEachSucceeds(*this, 3);
+  BOOST_TEST(load.stopAndCheck(*this)[Delivery::Unknown] > 0U);
+  BOOST_TEST(network.packetsLost() > 0U);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace errand::test

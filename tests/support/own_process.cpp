@@ -1,0 +1,49 @@
+#include <support/own_process.h>
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+
+namespace errand::test {
+
+void require(bool holds, const std::string& complaint) {
+  if (!holds) throw std::runtime_error(complaint);
+}
+
+void requireCall(bool succeeded, const char* call) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
+}
+
+std::string contentsOf(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+std::map<int, std::string> openDescriptors() {
+  std::map<int, std::string> all;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    // Another thread may have closed it since.
+    std::error_code gone;
+    const std::string target = std::filesystem::read_symlink(entry, gone);
+    if (!gone && !target.starts_with("/proc/")) all[std::stoi(entry.path().filename())] = target;
+  }
+  return all;
+}
+
+void refuseSystemCall(unsigned number, int errnoValue) {
+  sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | static_cast<unsigned>(errnoValue)),
+                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  const sock_fprog program{std::size(code), code};
+  requireCall(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0, "PR_SET_NO_NEW_PRIVS");
+  requireCall(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0, "PR_SET_SECCOMP");
+}
+
+}  // namespace errand::test

@@ -1,0 +1,20 @@
+// What a test, or a child of one, asks and demands of its own process.
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace errand::test {
+
+/// These throw. They are for child roles and rigs, where Boost.Test is not at hand. The second adds `errno`.
+void require(bool holds, const std::string& complaint);
+void requireCall(bool succeeded, const char* call);
+
+std::string contentsOf(const std::string& path);
+/// Each with what it refers to.
+std::map<int, std::string> openDescriptors();
+
+/// From now on and for good, that system call fails with `errnoValue` in this thread.
+void refuseSystemCall(unsigned number, int errnoValue);
+
+}  // namespace errand::test
