@@ -28,6 +28,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 add_compile_options(-Wall -Wextra $<$<BOOL:${ERRAND_WERROR}>:-Werror>)
 if(ERRAND_SANITIZE)
   add_compile_options(-fsanitize=${ERRAND_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # clang 14 cannot compile a coroutine with this check.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_link_options(-fsanitize=${ERRAND_SANITIZE})
 endif()
 
@@ -51,10 +53,10 @@ include(tools/packaging/libraries.cmake)
 add_subdirectory(transport)
 add_subdirectory(protocols)
 add_subdirectory(rpc)
-# Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
-set_target_properties(errand_transport errand_protocols errand_rpc PROPERTIES
-  UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 40)
 add_subdirectory(idl)
+# Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
+set_target_properties(errand_transport errand_simulator errand_protocols errand_rpc capnpc-errand PROPERTIES
+  UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 64)
 include(tools/packaging/ErrandDrivers.cmake)
 
 errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc idl)

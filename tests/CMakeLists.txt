@@ -3,18 +3,29 @@
 add_test(NAME layers COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake)
 add_test(NAME layers_rejects_violations COMMAND ${CMAKE_COMMAND} -DSCRATCH=${CMAKE_CURRENT_BINARY_DIR}
                                                 -P ${CMAKE_CURRENT_SOURCE_DIR}/layers_test.cmake)
+
+# Tests spend longer compiling than running, and most of that on the same headers.
+function(errand_build_as_test target)
+  # g++ takes the files of a batch for headers, in which a fixture must not be in an unnamed namespace.
+  target_compile_options(${target} PRIVATE -O0 $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 12)
+endfunction()
+
 add_subdirectory(support)
 add_subdirectory(conformance)
 add_subdirectory(tls)
-add_subdirectory(nic)
 if(ERRAND_RDMA)
+  add_subdirectory(nic)
   add_subdirectory(rdma)
   add_subdirectory(mlx5)
 endif()
+add_subdirectory(fuzz)
 add_subdirectory(idl)
+add_subdirectory(packaging)
 add_subdirectory(threads)
 if(ERRAND_BUILD_TOOLS)
   add_subdirectory(tools)
 endif()
 add_subdirectory(sim)
 add_subdirectory(transport)
+add_subdirectory(docs)

@@ -12,6 +12,7 @@ add_executable(idl_old_peer old_peer.cpp)
 target_link_libraries(idl_old_peer PRIVATE idl_test_old)
 
 add_executable(idl_test calls_test.cpp language_test.cpp)
+errand_build_as_test(idl_test)
 target_link_libraries(idl_test PRIVATE idl_test_schemas idl_test_new Boost::unit_test_framework)
 target_compile_definitions(idl_test PRIVATE OLD_PEER="$<TARGET_FILE:idl_old_peer>")
 add_dependencies(idl_test idl_old_peer)

@@ -8,8 +8,7 @@ add_executable(errand_threads_test
   offload_test.cpp
   post_test.cpp)
 target_link_libraries(errand_threads_test PRIVATE errand_threads_idl errand_test_support)
-target_compile_options(errand_threads_test PRIVATE -O0) # It spends longer compiling than running.
-target_precompile_headers(errand_threads_test PRIVATE rig.h)
+errand_build_as_test(errand_threads_test)
 target_compile_definitions(errand_threads_test PRIVATE $<$<BOOL:${ERRAND_TLS}>:ERRAND_TLS>)
 
 foreach(transport shm tcp)

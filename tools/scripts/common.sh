@@ -30,9 +30,28 @@ quietly() {
 # shellcheck source=tools/scripts/packages.sh
 source "$root/tools/scripts/packages.sh"
 
+is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang)$ ]]; }
+
+# The clang preset reads this: clang 19 cannot compile Debian's Cap'n Proto 0.9 as C++20.
+export ERRAND_CAPNP_ROOT=${ERRAND_CAPNP_ROOT:-$cache/capnproto-1}
+has_capnp_1() { [[ -x $ERRAND_CAPNP_ROOT/bin/capnp ]]; }
+
+require_capnp_1() {
+  ! has_capnp_1 || return 0
+  [[ $ERRAND_CAPNP_ROOT == "$cache"/* ]] || die "ERRAND_CAPNP_ROOT is $ERRAND_CAPNP_ROOT, which has no bin/capnp"
+  command -v micromamba >/dev/null || die "install micromamba, or set ERRAND_CAPNP_ROOT to a prefix with Cap'n Proto 1.x"
+  say "installing Cap'n Proto 1.x from conda-forge into $ERRAND_CAPNP_ROOT"
+  quietly micromamba create --yes --prefix "$ERRAND_CAPNP_ROOT" --override-channels --channel conda-forge capnproto=1
+}
+
 # configure PRESET
 configure() {
   require_packages build
+  [[ $1 != fuzz ]] || require_packages fuzz
+  if [[ $1 == clang ]]; then
+    require_packages clang
+    require_capnp_1
+  fi
   quietly cmake -S "$root" --preset "$1"
 }
 

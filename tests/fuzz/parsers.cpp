@@ -1,0 +1,37 @@
+// Whatever parses must print as something that parses to the same.
+#include <errand/protocols/remote_memory.h>
+#include <errand/rpc/references/target.h>
+#include <errand/rpc/tracing.h>
+#include <errand/transport/base/text.h>
+
+#include "fuzz.h"
+
+namespace errand::test {
+
+void fuzzParsers(Input& input) {
+  const size_t option = input.byte();
+  const std::string_view text = input.rest();
+  if (const auto address = detail::Address::parse(text)) {
+    const auto again = detail::Address::parse(address->toString());
+    check(again && *again == *address, "an address changes when printed");
+  }
+  if (const auto target = detail::Target::parse(text)) {
+    const auto again = detail::Target::parse(target->print());
+    check(again && again->key() == target->key() && again->addresses == target->addresses,
+          "a reference changes when printed");
+  }
+  if (const auto key = MemoryKey::unpack(detail::textBytes(text)))
+    check(MemoryKey::unpack(key->pack())->size() == key->size(), "a key changes when packed");
+  if (const auto trace =
+          TraceContext::parse(text.substr(0, option), text.substr(std::min(option, text.size())));
+      trace.valid()) {
+    check(TraceContext::parse(trace.traceparent(), trace.state).state == trace.state, "a trace changes");
+  }
+
+  static const auto kOptions = Options().describe();
+  (void)Options().set(kOptions[option % kOptions.size()].first, text);
+  const std::string shown = detail::printable(text);
+  check(detail::printable(shown, SIZE_MAX) == shown, "escaped text is not printable");
+}
+
+}  // namespace errand::test
