@@ -7,6 +7,9 @@ namespace errand::detail {
 namespace {
 
 constexpr int kTicksPerTimeout = 4;
+constexpr uint64_t kLeastSharedWindowBytes = 512 << 10;
+// About what one TCP connection can carry.
+constexpr uint64_t kBytesPerNanosecond = 4;
 
 }  // namespace
 
@@ -113,9 +116,23 @@ void Parcel::onComplete(const Status& status) {
   advance();
 }
 
+// Other messages wait behind all that is on its way. Once there are any, that is only what the path can hold.
+uint64_t Parcel::window() const {
+  const uint64_t mostBytes = outlet_.loop().options().streamWindowBytes;
+  if (inbox_.arriving() <= pulledBefore_ + 1 || roundTrip_ >= std::chrono::seconds(1)) return mostBytes;
+  return std::min(mostBytes,
+                  std::max<uint64_t>(kLeastSharedWindowBytes, roundTrip_.count() * kBytesPerNanosecond));
+}
+
 void Parcel::pull() {
-  if (!std::exchange(pulling_, true)) inbox_.countPulls(1);
-  const uint64_t windowBytes = outlet_.loop().options().streamWindowBytes;
+  if (!std::exchange(pulling_, true)) {
+    inbox_.countPulls(1);
+    pulledAt_ = outlet_.loop().now();
+    pulledBefore_ = inbox_.arriving();
+  } else if (roundTrip_ == kForever) {
+    roundTrip_ = outlet_.loop().now() - pulledAt_;
+  }
+  const uint64_t windowBytes = window();
   const uint64_t offset = cursor_.offset();
   if (grantedBytes_ == wantedBytes_ || grantedBytes_ > offset + windowBytes / 2) return;
   grantedBytes_ = std::min(wantedBytes_, offset + windowBytes);

@@ -69,6 +69,7 @@ class Parcel final : Completion, Timer, Immovable {
   bool store(Bytes bytes);
   void advance();
   void readNext();
+  uint64_t window() const;
   void pull();
   void onComplete(const Status& status) override;
   void run() override;
@@ -107,6 +108,10 @@ class Parcel final : Completion, Timer, Immovable {
   uint64_t wantedBytes_ = 0;
   uint64_t grantedBytes_ = 0;
   uint64_t offsetAtTick_ = 0;
+  // Of the first Pull: when, the number of the next message then, and how long its first bytes took.
+  TimePoint pulledAt_;
+  uint64_t pulledBefore_ = 0;
+  Duration roundTrip_ = kForever;
 };
 
 }  // namespace errand::detail

@@ -59,6 +59,7 @@ class Operation : public Counted, public Listed<Operation> {
   void abandon();
 
  protected:
+  void prefetchWaiter() const { prefetch(waiter_, 128); }
   /// For `dispose` of a type that `makeOperation` made.
   template <class Self>
   static void destroy(Self* self) {

@@ -98,26 +98,25 @@ void OutgoingCall::onReply(Arrival& arrival, const wire::ReplyHeader& reply, Byt
   const Rc<Operation> self(this);
   answered_ = true;
   sentBack_ = (reply.flags & wire::kSentBack) != 0;
-  HeaderFields fields;
-  const bool sound = encodedFields.empty() || fields.decode(encodedFields);
+  const ReceivedFields fields(encodedFields);
   // The peer keeps results that have references until it hears Finish, and the call keeps its id until then.
-  if (fields.shape.referenceBytes == 0) [[likely]]
+  if (fields->shape.referenceBytes == 0) [[likely]]
     leaveSession();
   if (done() || !failure_) [[unlikely]]
     return settle();
 
-  if (!sound) [[unlikely]]
+  if (!fields.sound()) [[unlikely]]
     return fail(Error(ErrorCode::Protocol, "the reply's header is malformed"));
-  if (!fields.metadata.empty() || existingNotes() != nullptr) [[unlikely]]
-    notes().info.replyMetadata = decodeMetadata(fields.metadata);
+  if (!fields->metadata.empty() || existingNotes() != nullptr) [[unlikely]]
+    notes().info.replyMetadata = decodeMetadata(fields->metadata);
   if (reply.errorCode != 0) [[unlikely]] {
     const Error error(errorCodeFromWire(static_cast<uint8_t>(reply.errorCode)),
-                      printable(asText(fields.errorText)));
+                      printable(asText(fields->errorText)));
     return failAttempt(
-        error.withApplicationCode(fields.applicationCode, std::string(asText(fields.errorDetails))));
+        error.withApplicationCode(fields->applicationCode, std::string(asText(fields->errorDetails))));
   }
-  if (Status status = results_.accept(node().loop(), node().readers(), arrival, fields.shape, *this); !status)
-      [[unlikely]] {
+  if (Status status = results_.accept(node().loop(), node().readers(), arrival, fields->shape, *this);
+      !status) [[unlikely]] {
     return fail(status.error());
   }
   if (!results_.arriving()) [[likely]]

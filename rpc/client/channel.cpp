@@ -140,6 +140,11 @@ void Channel::pump() {
   while (!queue_.empty() && canLaunch(*queue_.front())) {
     const Rc<OutgoingCall> call(queue_.front());
     dequeue(*call);
+    // A long queue has left the cache, and each answer lets just one call go.
+    if (OutgoingCall* next = queue_.front()) {
+      next->prefetchParts();
+      if (OutgoingCall* afterNext = queue_.next(*next)) prefetch(afterNext, sizeof(OutgoingCall));
+    }
     if (Status status = launch(*call); !status) call->failAttempt(status.error());
   }
   pumping_ = false;

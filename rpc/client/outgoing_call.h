@@ -44,6 +44,11 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   void setSteward(CallRoute* steward) { steward_ = Rc(steward); }
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
   Status checkFor(Session& session) const;
+  void prefetchParts() const {
+    prefetch(params_.get(), sizeof(BuiltMessage));
+    if (payload.isContiguous()) prefetch(payload.bytes().data(), 128);
+    prefetchWaiter();
+  }
   void launch(Session& session);
   /// Gives the call back to its steward, if it has one, and otherwise fails it.
   [[gnu::cold]] void failAttempt(const Error& error);

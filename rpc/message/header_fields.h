@@ -24,4 +24,21 @@ struct HeaderFields {
   Block encodeAfter(Bytes fixed, BlockPool& pool) const;
 };
 
+/// The fields of a header that has arrived. Most have none, and then nothing is even cleared.
+class ReceivedFields {
+ public:
+  explicit ReceivedFields(Bytes encoded) {
+    if (!encoded.empty()) [[unlikely]]
+      sound_ = some_.emplace().decode(encoded);
+  }
+
+  bool sound() const { return sound_; }
+  const HeaderFields* operator->() const { return some_ ? &*some_ : &kNone; }
+
+ private:
+  static constexpr HeaderFields kNone{};
+  std::optional<HeaderFields> some_;
+  bool sound_ = true;
+};
+
 }  // namespace errand::detail

@@ -15,10 +15,9 @@ IncomingCall::IncomingCall(Session& session, Binding& binding, const wire::CallH
 Status IncomingCall::admit(Session& session, Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::CallHeader>();
-  HeaderFields fields;
+  const ReceivedFields fields(reader.rest());
   Binding* binding = session.binding(header.channel);
-  if (!reader.ok() || binding == nullptr || (!reader.rest().empty() && !fields.decode(reader.rest())))
-      [[unlikely]] {
+  if (!reader.ok() || binding == nullptr || !fields.sound()) [[unlikely]] {
     return Error(ErrorCode::Protocol, "the call is malformed");
   }
   NodeCore& node = session.node();
@@ -28,18 +27,18 @@ Status IncomingCall::admit(Session& session, Arrival& arrival) {
 
   const Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
   call->sizeBytes = arrival.payloadBytes;
-  call->streamPlace_ = fields.streamPlace;
-  if (!fields.metadata.empty()) [[unlikely]]
-    call->notes().info.metadata = decodeMetadata(fields.metadata);
-  if (!fields.chain.empty()) {
-    call->chain_ = Block(loop.blocks(), fields.chain.size());
-    copyBytes(call->chain_.data(), fields.chain);
+  call->streamPlace_ = fields->streamPlace;
+  if (!fields->metadata.empty()) [[unlikely]]
+    call->notes().info.metadata = decodeMetadata(fields->metadata);
+  if (!fields->chain.empty()) {
+    call->chain_ = Block(loop.blocks(), fields->chain.size());
+    copyBytes(call->chain_.data(), fields->chain);
   }
   if (Status status = call->checkWindow(); !status) [[unlikely]]
     return status;
   if (Status status = call->findActor(); !status) [[unlikely]]
     return status;
-  if (Status status = call->params_.accept(loop, node.readers(), arrival, fields.shape, *call); !status)
+  if (Status status = call->params_.accept(loop, node.readers(), arrival, fields->shape, *call); !status)
       [[unlikely]]
     return status;
 

@@ -4,7 +4,8 @@ pkg_check_modules(ERRAND_CAPNP_JSON REQUIRED IMPORTED_TARGET capnp-json)
 
 errand_add_idl(errand_echo_idl echo.capnp)
 
-# Optimising these takes far longer than it could ever save.
+# Optimising CLI11 takes far longer than it could ever save. Nothing here may use an inline function of the hot
+# path, since the linker could then give everybody this copy.
 add_library(errand_command_usage OBJECT usage/flags.cpp usage/inspecting.cpp usage/main.cpp usage/measuring.cpp)
 target_compile_definitions(errand_command_usage PRIVATE ERRAND_VERSION="${PROJECT_VERSION}")
 target_compile_options(errand_command_usage PRIVATE -O0)
@@ -31,7 +32,6 @@ add_library(errand_command_peer OBJECT
   schema/source.cpp
   schema/source_names.cpp
   table.cpp)
-target_compile_options(errand_command_peer PRIVATE -O0)
 target_link_libraries(errand_command_peer PRIVATE errand_echo_idl PkgConfig::ERRAND_CAPNP_JSON)
 
 add_executable(errand_command

@@ -40,7 +40,7 @@ class Counted {
   Counted& operator=(const Counted&) = delete;
 
   void retain() { ++owners_; }
-  void release() {
+  [[gnu::always_inline]] void release() {
     if (--owners_ == 0) dispose();
   }
   uint32_t owners() const { return owners_; }

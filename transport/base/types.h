@@ -48,5 +48,10 @@ class Immovable {
   ~Immovable() = default;
 };
 
+/// Starts to bring memory that has long been unused into the cache.
+inline void prefetch(const void* start, size_t sizeBytes) {
+  for (size_t at = 0; at < sizeBytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
+}
+
 }  // namespace detail
 }  // namespace errand

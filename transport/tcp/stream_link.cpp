@@ -9,6 +9,9 @@ constexpr size_t kMaxQueuedBytes = 512 << 10;
 constexpr size_t kMaxBytesPerTurn = 1 << 20;
 constexpr int kMaxReadsPerTurn = 64;
 constexpr uint32_t kMaxPollsPerSurvey = 32;
+// Frames leave before the end of a turn once making them has taken longer than a write would.
+constexpr uint32_t kFramesPerLook = 32;
+constexpr Duration kLongTurn = std::chrono::microseconds(4);
 // After this many, a few milliseconds' worth, the link is left to the descriptors.
 constexpr uint32_t kMaxEmptyPolls = 20'000;
 
@@ -63,6 +66,31 @@ bool StreamLink::hasRoom() {
 void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
+  if (++framesUnwritten_ % kFramesPerLook == 0) [[unlikely]]
+    writeIfTurnIsLong();
+}
+
+// Otherwise a pipeline becomes one batch, on which the two sides work by turns.
+void StreamLink::writeIfTurnIsLong() {
+  const TimePoint now = loop_.now();
+  if (framesUnwritten_ == kFramesPerLook) firstLook_ = now;
+  if (now - firstLook_ < kLongTurn || streamFull_) return;
+  framesUnwritten_ = 0;
+  write();
+}
+
+bool StreamLink::write() {
+  while (!streamFull_ && writeStatus_ && writer_.queuedBytes() > 0) {
+    const auto tookAll = writer_.writeTo(*stream_);
+    if (tookAll) {
+      streamFull_ = !*tookAll;
+    } else {
+      writeStatus_ = tookAll.error();
+      loop_.post(failJob_);
+    }
+  }
+  if (writeStatus_) stream_->wantWritable(streamFull_);
+  return writeStatus_.ok();
 }
 
 Link::Outcome StreamLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
@@ -78,16 +106,8 @@ void StreamLink::onWritable() {
 }
 
 void StreamLink::flush() {
-  if (streamFull_ || !writeStatus_) return;
-  while (!streamFull_ && writer_.queuedBytes() > 0) {
-    const auto tookAll = writer_.writeTo(*stream_);
-    if (!tookAll) {
-      writeStatus_ = tookAll.error();
-      return loop_.post(failJob_);
-    }
-    streamFull_ = !*tookAll;
-  }
-  stream_->wantWritable(streamFull_);
+  framesUnwritten_ = 0;
+  if (streamFull_ || !write()) return;
   while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
   if (stream_ && writer_.queuedBytes() < kMaxQueuedBytes && std::exchange(sinkWantsRoom_, false))
     sink_->onRoom();

@@ -50,6 +50,9 @@ class StreamLink final : public Link, ByteStream::Handler {
   friend class StreamHub;
   bool hasRoom();
   bool receive();
+  void writeIfTurnIsLong();
+  /// Calls neither the sink nor a completion. False if the stream has failed.
+  bool write();
   void flush();
   void failAfterReading();
   void onReadable() override { receive(); }
@@ -62,6 +65,8 @@ class StreamLink final : public Link, ByteStream::Handler {
   FrameWriter writer_;
   Status writeStatus_;
   bool active_ = false;
+  uint32_t framesUnwritten_ = 0;
+  TimePoint firstLook_;
   bool streamFull_ = false;
   bool sinkWantsRoom_ = false;
   Calling<Job, StreamLink, &StreamLink::flush> flushJob_{*this};
