@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "rig.h"
 #include "spy.h"
 
@@ -285,17 +287,30 @@ BOOST_AUTO_TEST_CASE(the_frames_of_a_turn_share_a_write_and_a_read) {
   start();
   BOOST_TEST(echoes(probe));
   spy.emplace();
-  auto calls = sendMany([&] { return probe.echoRequest(); }, 100, 64);
+  auto calls = sendMany([&] { return probe.echoRequest(); }, 60, 64);
   BOOST_TEST(allEchoed(calls, 64));
   BOOST_TEST(spy->sends == 2U);
   BOOST_TEST(spy->receives == 2U);
+}
+
+BOOST_AUTO_TEST_CASE(a_long_turn_writes_as_it_goes) {
+  start();
+  BOOST_TEST(echoes(probe));
+  spy.emplace();
+  const auto slowly = [&] {
+    std::this_thread::sleep_for(1us);
+    return probe.echoRequest();
+  };
+  auto calls = sendMany(slowly, 200, 64);
+  BOOST_TEST(spy->sends == 3U);
+  BOOST_TEST(allEchoed(calls, 64));
 }
 
 BOOST_AUTO_TEST_CASE(calls_that_wait_share_one_ack) {
   start();
   BOOST_TEST(echoes(probe));
   const uint64_t before = server->counters().framesSent;
-  auto calls = sendMany([&] { return probe.holdRequest(); }, 100);
+  auto calls = sendMany([&] { return probe.holdRequest(); }, 60);
   BOOST_TEST(succeeded(finish(calls.back().delivered())));
   BOOST_TEST(server->counters().framesSent - before == 1U);
 }

@@ -2,7 +2,7 @@
 # for the linter.
 add_executable(errand_fuzz EXCLUDE_FROM_ALL
   connection.cpp dispatch.cpp frames.cpp fuzz.cpp handshake.cpp parsers.cpp ring.cpp ../protocols/mock_peer.cpp)
-errand_build_as_test(errand_fuzz)
+set_target_properties(errand_fuzz PROPERTIES UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(errand_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(errand_fuzz PRIVATE errand_probe_idl Errand::sim)
 target_link_options(errand_fuzz PRIVATE -fsanitize=fuzzer)
@@ -11,9 +11,10 @@ if(NOT ERRAND_SANITIZE MATCHES fuzzer)
   return()
 endif()
 
-# No limit of the targets allows an allocation of this size.
+# No limit of the targets allows an allocation of this size. With so much code, entropic scheduling takes most of
+# the time.
 set(run errand_fuzz -malloc_limit_mb=32 -timeout=60 -max_len=1024 -dict=${CMAKE_CURRENT_SOURCE_DIR}/words.txt
-  -verbosity=0 -print_final_stats=1)
+  -entropic=0 -verbosity=0 -print_funcs=0 -print_final_stats=1)
 foreach(target connection dispatch frames handshake parsers ring)
   set(corpus ${CMAKE_CURRENT_BINARY_DIR}/corpus/${target})
   file(MAKE_DIRECTORY ${corpus})

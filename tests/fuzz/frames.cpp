@@ -1,6 +1,8 @@
 // A byte stream gives the same frames however its reads are cut, and chunks land only where they are told.
 #include <errand/transport/tcp/frame_reader.h>
 
+#include <numeric>
+
 #include "fuzz.h"
 
 namespace errand::test {
@@ -13,8 +15,10 @@ class CutStream final : public detail::ByteStream {
 
   Result<size_t> read(std::span<const iovec> into) override {
     if (bytes_.empty()) return Error(ErrorCode::Disconnected, "the end");
+    // They lengthen, or a large frame would take too long.
     const size_t mostBytes =
-        cuts_.empty() ? SIZE_MAX : 1 + static_cast<uint8_t>(cuts_[reads_++ % cuts_.size()]);
+        cuts_.empty() ? SIZE_MAX : 1 + static_cast<uint8_t>(cuts_[reads_ % cuts_.size()]) + reads_ / 64 * 501;
+    ++reads_;
     size_t moved = 0;
     for (const iovec& piece : into) {
       const size_t sizeBytes =
@@ -56,6 +60,12 @@ struct Transcript final : detail::LinkSink {
   std::string text;
 };
 
+std::string filling() {
+  std::string bytes(70'000, 0);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  return bytes;
+}
+
 std::string transcribe(std::string_view bytes, std::string_view cuts, size_t landingBytes) {
   static detail::ByteVector shared(detail::FrameReader::kSharedBytes);
   detail::BlockPool pool;
@@ -72,6 +82,7 @@ std::string transcribe(std::string_view bytes, std::string_view cuts, size_t lan
 }  // namespace
 
 void fuzzFrames(Input& input) {
+  static const std::string kFilling = filling();
   const std::string_view cuts = input.take(4);
   const size_t landingBytes = input.byte();
   std::string bytes;
@@ -81,8 +92,7 @@ void fuzzFrames(Input& input) {
     const detail::StreamFrameHeader header{sizeBytes, input.byte()};
     bytes += detail::asText(detail::bytesOf(header));
     const size_t sent = std::min<size_t>(sizeBytes, 70'000);
-    for (size_t i = 0; i < ((header.tag & detail::kChunkBit) != 0 ? sent : detail::roundUp(sent, 8)); ++i)
-      bytes += static_cast<char>(i % 251);
+    bytes.append(kFilling, 0, (header.tag & detail::kChunkBit) != 0 ? sent : detail::roundUp(sent, 8));
   }
   bytes += input.rest();
   check(transcribe(bytes, "", 0) == transcribe(bytes, cuts, landingBytes), "the frames depend on the reads");

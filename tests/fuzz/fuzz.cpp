@@ -99,7 +99,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t sizeBytes) {
   using namespace errand::test;
   static const auto kTarget = [] {
     const char* name = getenv("ERRAND_FUZZ_TARGET");
-    for (const auto& [known, target] : {std::pair("connection", fuzzConnection),
+    for (const auto& [known, target] : {std::pair("connection", &fuzzConnection),
                                         {"dispatch", fuzzDispatch},
                                         {"frames", fuzzFrames},
                                         {"handshake", fuzzHandshake},

@@ -76,10 +76,10 @@ void StreamLink::writeIfTurnIsLong() {
   if (framesUnwritten_ == kFramesPerLook) firstLook_ = now;
   if (now - firstLook_ < kLongTurn || streamFull_) return;
   framesUnwritten_ = 0;
-  write();
+  writeQueued();
 }
 
-bool StreamLink::write() {
+bool StreamLink::writeQueued() {
   while (!streamFull_ && writeStatus_ && writer_.queuedBytes() > 0) {
     const auto tookAll = writer_.writeTo(*stream_);
     if (tookAll) {
@@ -107,7 +107,7 @@ void StreamLink::onWritable() {
 
 void StreamLink::flush() {
   framesUnwritten_ = 0;
-  if (streamFull_ || !write()) return;
+  if (streamFull_ || !writeQueued()) return;
   while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
   if (stream_ && writer_.queuedBytes() < kMaxQueuedBytes && std::exchange(sinkWantsRoom_, false))
     sink_->onRoom();

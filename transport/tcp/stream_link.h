@@ -52,7 +52,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   bool receive();
   void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
-  bool write();
+  bool writeQueued();
   void flush();
   void failAfterReading();
   void onReadable() override { receive(); }
