@@ -7,6 +7,7 @@ add_library(errand_transport
   base/text.cpp
   base/timers.cpp
   local/doorway.cpp
+  local/in_process_link.cpp
   local/local_link.cpp
   local/thread_link.cpp
   loop.cpp

@@ -34,6 +34,7 @@ add_executable(errand_conformance
   streams_test.cpp
   supervision_test.cpp
   tags_test.cpp
+  tracing_test.cpp
   workers_test.cpp
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
@@ -44,9 +45,13 @@ foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send se
 endforeach()
 
 # errand_add_conformance(NAME [ENV NAME=VALUE...] [SUITES only_x...] [WRAPPER COMMAND...] [LABELS LABEL...]
-#                        [ARGS BOOST_TEST_ARGUMENT...]) adds the test conformance_NAME.
+#                        [ARGS BOOST_TEST_ARGUMENT...] [ALIKE]) adds the test conformance_NAME.
+# One that is ALIKE runs much the same code as another, so under a sanitizer it is left to the full run.
 function(errand_add_conformance name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ENV;SUITES;WRAPPER;LABELS;ARGS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg ALIKE "" "ENV;SUITES;WRAPPER;LABELS;ARGS")
+  if(arg_ALIKE AND ERRAND_SANITIZE)
+    list(APPEND arg_LABELS full)
+  endif()
   list(JOIN arg_SUITES "," suites)
   add_test(NAME conformance_${name} COMMAND ${arg_WRAPPER} $<TARGET_FILE:errand_conformance> ${arg_ARGS})
   list(APPEND arg_ENV ERRAND_TEST_SUITES=${suites} ERRAND_BUILD_DIR=${PROJECT_BINARY_DIR})
@@ -55,8 +60,8 @@ endfunction()
 
 errand_add_conformance(promtool SUITES only_promtool ARGS --run_test=only_promtool)
 errand_add_conformance(tcp4 SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp)
-errand_add_conformance(tcp6 SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp "ERRAND_TEST_LISTEN=[::1]:0")
-errand_add_conformance(unix SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_LISTEN=unix)
+errand_add_conformance(tcp6 ALIKE SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp "ERRAND_TEST_LISTEN=[::1]:0")
+errand_add_conformance(unix ALIKE SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_LISTEN=unix)
 errand_add_conformance(shm SUITES only_shm ENV ERRAND_TRANSPORTS=shm,tcp)
 errand_add_conformance(shm_ring_copy ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
 

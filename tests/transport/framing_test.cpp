@@ -154,15 +154,20 @@ BOOST_AUTO_TEST_CASE(the_reader_gives_the_same_frames_under_every_two_cuts) {
   }
 }
 
+struct QueuedSample {
+  QueuedSample() { queue(writer, frames, &lender); }
+  decltype(sample()) frames = sample();
+  BlockPool pool;
+  FrameWriter writer{pool};
+  Pipe pipe;
+  Lender lender;
+};
+
 BOOST_AUTO_TEST_CASE(the_writer_gives_the_same_bytes_under_every_cut_and_completes_no_body_early) {
   const ByteVector expected = encode(sample());
   for (size_t cut = 0; cut <= expected.size(); ++cut) {
-    auto frames = sample();
-    BlockPool pool;
-    FrameWriter writer(pool);
-    Pipe pipe;
-    Lender lender;
-    queue(writer, frames, &lender);
+    QueuedSample queued;
+    auto& [frames, pool, writer, pipe, lender] = queued;
     const int early = writeUpTo(writer, pipe, cut);
     // Those that have completed are the owner's to overwrite.
     int lent = 0;
@@ -178,12 +183,8 @@ BOOST_AUTO_TEST_CASE(the_writer_gives_the_same_bytes_under_every_cut_and_complet
 BOOST_AUTO_TEST_CASE(bodies_that_are_abandoned_at_any_point_still_arrive_intact) {
   const ByteVector expected = encode(sample());
   for (size_t cut = 0; cut <= expected.size(); ++cut) {
-    auto frames = sample();
-    BlockPool pool;
-    FrameWriter writer(pool);
-    Pipe pipe;
-    Lender lender;
-    queue(writer, frames, &lender);
+    QueuedSample queued;
+    auto& [frames, pool, writer, pipe, lender] = queued;
     writeUpTo(writer, pipe, cut);
     writer.abandon(lender);
     for (Frame& frame : frames) fillCanary(frame.bytes);

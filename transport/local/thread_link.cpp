@@ -1,24 +1,16 @@
 #include <errand/transport/local/thread_link.h>
 
+#include <errand/transport/local/in_process_link.h>
 #include <errand/transport/shm/ring.h>
-
-#include <deque>
-#include <unordered_map>
 
 namespace errand::detail {
 
 struct ThreadPort::Shared {
-  struct Offer {
-    SharedBuffer memory;
-    bool lendable;
-  };
   struct Side {
     alignas(128) std::atomic<uint64_t> consumed{0};  // Of its incoming ring.
     alignas(128) std::atomic<bool> closed{false};
     std::shared_ptr<Doorbell> bell;
-    // The peer holds this while it copies, so memory whose offer is withdrawn is no longer being read.
-    alignas(128) std::mutex mutex;
-    std::unordered_map<uint64_t, Offer> offers;
+    alignas(128) InProcessLink::Offers offers;
   };
 
   MutableBytes ringInto(size_t side) const {
@@ -29,10 +21,11 @@ struct ThreadPort::Shared {
   Mapping rings;
 };
 
-class ThreadPort::Open final : public Link, Polled {
+class ThreadPort::Open final : public InProcessLink, Polled {
  public:
   Open(std::unique_ptr<ThreadPort> port, Doorway& doorway)
-      : loop_(doorway.loop()),
+      : InProcessLink(doorway.loop(), port->shared_->sides[port->side_].offers,
+                      port->shared_->sides[1 - port->side_].offers),
         doorway_(doorway),
         port_(std::move(port)),
         own_(port_->shared_->sides[port_->side_]),
@@ -41,9 +34,6 @@ class ThreadPort::Open final : public Link, Polled {
         reader_(port_->shared_->ringInto(port_->side_), own_.consumed) {
     limits_.maxShortBytes = 120;
     limits_.maxFrameBytes = writer_.maxFrameBytes();
-    // Copying is work that the loop does itself, so this bounds a turn.
-    limits_.maxReadBytes = 1 << 20;
-    limits_.rendezvousBytes = 16 << 10;
   }
 
   void activate() override { doorway_.add(*this); }
@@ -62,34 +52,14 @@ class ThreadPort::Open final : public Link, Polled {
     loop_.atTurnEnd(ringJob_);
   }
 
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) override {
-    auto exposure = std::make_unique<Exposed>(own_, ++lastToken_);
-    const std::lock_guard lock(own_.mutex);
-    own_.offers[lastToken_] = {owner != nullptr ? *owner : SharedBuffer(bytes, nullptr), owner != nullptr};
-    return exposure;
-  }
-
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override {
-    reads_.push_back({key.token, offset, into, &completion});
+    InProcessLink::read(key, offset, into, completion);
     // Rouses a loop whose host is about to sleep.
     loop_.atTurnEnd(ringJob_);
   }
 
-  std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override {
-    const std::lock_guard lock(peer_.mutex);
-    const auto found = peer_.offers.find(key.token);
-    if (found == peer_.offers.end() || !found->second.lendable) return std::nullopt;
-    loop_.counters().bytesBorrowed += sizeBytes;
-    return found->second.memory;
-  }
-
-  void abandon(Completion& completion) override {
-    std::erase_if(reads_, [&](const Read& read) { return read.completion == &completion; });
-  }
-
   void close() override {
-    closed_ = true;
-    reads_.clear();
+    InProcessLink::close();
     ringJob_.unlink();
     unlink();
     port_->close();
@@ -98,32 +68,14 @@ class ThreadPort::Open final : public Link, Polled {
  private:
   static constexpr int kMaxFramesPerTurn = 128;
 
-  struct Read {
-    uint64_t token;
-    uint64_t offset;
-    MutableBytes into;
-    Completion* completion;
-  };
-  struct Exposed final : Exposure {
-    Exposed(Shared::Side& owner, uint64_t token) : side(owner) { key.token = token; }
-    ~Exposed() override {
-      decltype(side.offers)::node_type offer;  // Its owner's destructor runs outside the lock.
-      const std::lock_guard lock(side.mutex);
-      offer = side.offers.extract(key.token);
-    }
-    Shared::Side& side;
-  };
-
   bool hasNewRoom() const { return blocked_ && writer_.roomGrew(); }
-  bool idle() const {
-    return !reader_.hasRecord() && reads_.empty() && !hasNewRoom() && !peer_.closed.load();
-  }
+  bool idle() const { return !reader_.hasRecord() && !hasReads() && !hasNewRoom() && !peer_.closed.load(); }
   bool arm() override { return idle(); }
 
   bool poll() override {
     if (idle()) return false;
     receive();
-    if (!reads_.empty()) finishRead();
+    finishOneRead();
     if (!closed_ && hasNewRoom()) {
       blocked_ = false;
       sink_->onRoom();
@@ -145,26 +97,10 @@ class ThreadPort::Open final : public Link, Polled {
     }
   }
 
-  void finishRead() {
-    const Read read = reads_.front();
-    reads_.pop_front();
-    read.completion->onComplete(copy(read));
-  }
-
-  Status copy(const Read& read) {
-    const std::lock_guard lock(peer_.mutex);
-    const auto found = peer_.offers.find(read.token);
-    if (found == peer_.offers.end()) return Error(ErrorCode::Cancelled, "the sender withdrew the data");
-    copyBytes(read.into.data(), found->second.memory.bytes().subspan(read.offset, read.into.size()));
-    loop_.counters().bytesMapped += read.into.size();
-    return {};
-  }
-
   void ring() {
     if (peer_.bell->ring()) ++loop_.counters().wakeUpsSent;
   }
 
-  Loop& loop_;
   Doorway& doorway_;
   const std::unique_ptr<ThreadPort> port_;
   Shared::Side& own_;
@@ -172,9 +108,6 @@ class ThreadPort::Open final : public Link, Polled {
   RingWriter writer_;
   RingReader reader_;
   bool blocked_ = false;
-  bool closed_ = false;
-  uint64_t lastToken_ = 0;
-  std::deque<Read> reads_;
   Calling<Job, Open, &Open::ring> ringJob_{*this};
 };
 

@@ -1,0 +1,70 @@
+#include <errand/transport/local/in_process_link.h>
+
+namespace errand::detail {
+
+class InProcessLink::Exposed final : public Exposure {
+ public:
+  Exposed(Offers& offers, uint64_t token) : offers_(offers) { key.token = token; }
+  ~Exposed() override {
+    decltype(offers_.byToken)::node_type offer;  // Its owner's destructor runs outside the lock.
+    const std::lock_guard lock(offers_.mutex);
+    offer = offers_.byToken.extract(key.token);
+  }
+
+ private:
+  Offers& offers_;
+};
+
+InProcessLink::InProcessLink(Loop& loop, Offers& own, Offers& peers)
+    : loop_(loop), ownOffers_(own), peersOffers_(peers) {
+  // Copying is work that the loop does itself, so this bounds a turn.
+  limits_.maxReadBytes = 1 << 20;
+  limits_.rendezvousBytes = 16 << 10;
+}
+
+std::unique_ptr<Exposure> InProcessLink::expose(Bytes bytes, const SharedBuffer* owner) {
+  auto exposure = std::make_unique<Exposed>(ownOffers_, ++lastToken_);
+  const std::lock_guard lock(ownOffers_.mutex);
+  ownOffers_.byToken[lastToken_] = {owner != nullptr ? *owner : SharedBuffer(bytes, nullptr),
+                                    owner != nullptr};
+  return exposure;
+}
+
+void InProcessLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
+  reads_.push_back({key.token, offset, into, &completion});
+}
+
+std::optional<SharedBuffer> InProcessLink::borrow(const RemoteKey& key, size_t sizeBytes) {
+  const std::lock_guard lock(peersOffers_.mutex);
+  const auto found = peersOffers_.byToken.find(key.token);
+  if (found == peersOffers_.byToken.end() || !found->second.lendable) return std::nullopt;
+  loop_.counters().bytesBorrowed += sizeBytes;
+  return found->second.memory;
+}
+
+void InProcessLink::abandon(Completion& completion) {
+  std::erase_if(reads_, [&](const Read& read) { return read.completion == &completion; });
+}
+
+void InProcessLink::close() {
+  closed_ = true;
+  reads_.clear();
+}
+
+void InProcessLink::finishOneRead() {
+  if (reads_.empty()) return;
+  const Read read = reads_.front();
+  reads_.pop_front();
+  read.completion->onComplete(copy(read));
+}
+
+Status InProcessLink::copy(const Read& read) {
+  const std::lock_guard lock(peersOffers_.mutex);
+  const auto found = peersOffers_.byToken.find(read.token);
+  if (found == peersOffers_.byToken.end()) return Error(ErrorCode::Cancelled, "the sender withdrew the data");
+  copyBytes(read.into.data(), found->second.memory.bytes().subspan(read.offset, read.into.size()));
+  loop_.counters().bytesMapped += read.into.size();
+  return {};
+}
+
+}  // namespace errand::detail

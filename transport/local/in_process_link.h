@@ -1,0 +1,58 @@
+#pragma once
+
+#include <errand/transport/link.h>
+#include <errand/transport/loop.h>
+
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+
+namespace errand::detail {
+
+/// A link whose peer is in the same address space, and so reads what it is offered where that lies.
+class InProcessLink : public Link {
+ public:
+  /// What one end has exposed.
+  struct Offers {
+    struct Offer {
+      SharedBuffer memory;
+      bool lendable;
+    };
+    /// The peer holds this while it copies, so memory whose offer is withdrawn is no longer being read.
+    std::mutex mutex;
+    std::unordered_map<uint64_t, Offer> byToken;
+  };
+
+  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) final;
+  void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
+  std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) final;
+  void abandon(Completion& completion) final;
+  void close() override;
+
+ protected:
+  InProcessLink(Loop& loop, Offers& own, Offers& peers);
+
+  bool hasReads() const { return !reads_.empty(); }
+  void finishOneRead();
+
+  Loop& loop_;
+  bool closed_ = false;
+
+ private:
+  struct Read {
+    uint64_t token;
+    uint64_t offset;
+    MutableBytes into;
+    Completion* completion;
+  };
+  class Exposed;
+
+  Status copy(const Read& read);
+
+  Offers& ownOffers_;
+  Offers& peersOffers_;
+  uint64_t lastToken_ = 0;
+  std::deque<Read> reads_;
+};
+
+}  // namespace errand::detail
