@@ -23,7 +23,7 @@ struct TraceContext {
   /// A bad `traceparent` gives a context that is not valid. A bad `tracestate` is only left out.
   static TraceContext parse(std::string_view traceparent, std::string_view tracestate = {});
 
-  bool valid() const { return traceId != TraceId() && spanId != SpanId(); }
+  bool valid() const { return traceId != TraceId{} && spanId != SpanId{}; }
   bool sampled() const { return (flags & kSampled) != 0; }
   /// In version 00, or empty if it is not valid.
   std::string traceparent() const;

@@ -236,8 +236,8 @@ BOOST_AUTO_TEST_CASE(the_device_fetches_a_rendezvous_and_ends_the_send_while_the
 
 BOOST_AUTO_TEST_CASE(software_finishes_a_rendezvous_that_is_unexpected_or_handed_back) {
   // More than may await their FIN at a time.
-  std::vector<Future<>> sends;
-  for (int i = 0; i < 40; ++i) sends.push_back(send(1, 100 + i, {.protocol = Protocol::Rendezvous}));
+  std::vector<Future<>> sends(40);
+  for (int i = 0; i < 40; ++i) sends[i] = send(1, 100 + i, {.protocol = Protocol::Rendezvous});
   settle();
   for (int i = 0; i < 40; ++i) BOOST_TEST(gets(post({.tag = 1}, 200), 100 + i));
   for (Future<>& each : sends) BOOST_TEST(succeeded(finish(each)));

@@ -84,7 +84,7 @@ BOOST_FIXTURE_TEST_CASE(a_push_that_fails_leaves_the_old_version, TwoSlots) {
   auto cancelled = push("t", ones);
   cancelled.delivered().wait().value();
   cancelled.cancel();
-  BOOST_TEST(failsAs(std::move(cancelled), ErrorCode::Cancelled));
+  BOOST_TEST((cancelled.wait().error().code() == ErrorCode::Cancelled));
   BOOST_TEST(pull("t").wait()->getVersion() == version);
 
   auto remove = store.removeRequest();

@@ -90,7 +90,7 @@ class ByteWriter {
     at_ += bytes.size();
   }
   /// Pads with zeros to a multiple of 8.
-  void putPadded(Bytes bytes) {
+  [[gnu::always_inline]] void putPadded(Bytes bytes) {
     const size_t padded = roundUp(bytes.size(), 8);
     if (padded != bytes.size()) std::memset(at_ + padded - 8, 0, 8);
     copyBytes(at_, bytes);

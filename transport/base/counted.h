@@ -21,7 +21,7 @@ class Rc {
   }
   ~Rc() { reset(); }
 
-  void reset() {
+  [[gnu::always_inline]] void reset() {
     if (T* object = std::exchange(object_, nullptr)) object->release();
   }
   T* get() const { return object_; }
