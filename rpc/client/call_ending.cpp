@@ -201,8 +201,8 @@ void OutgoingCall::tellOthers() {
   announceDelivery(attemptDelivery() == Delivery::Delivered ? Status() : status());
   if (kind_ == CallKind::Streaming) {
     // One that failed before it had a place still ends the stream.
-    if (streamCostBytes_ == 0) reference_->stream()->add(0);
-    reference_->stream()->onEnded(streamCostBytes_, status());
+    if (streamCostBytes_ == 0) streamNumber_ = reference_->stream()->add(0).number;
+    reference_->stream()->onEnded(streamNumber_, streamCostBytes_, status(), answered_);
   }
   while (PromiseRoute* promise = extras_ ? extras_->promises.front() : nullptr)
     promise->resolve(resolutionOf(promise->path()));

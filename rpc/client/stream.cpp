@@ -19,8 +19,6 @@ void Stream::tellSessionOfEnd() {
 }
 
 wire::StreamPlace Stream::add(uint64_t costBytes) {
-  // With nothing unanswered it starts afresh, which lets it outlast a connection.
-  if (idle()) next_ = ended_ = 0;
   unanswered_.take(costBytes);
   return {id_, next_++};
 }
@@ -33,14 +31,22 @@ void Stream::onLaunched(Session& session) {
 
 bool Stream::hasRoom() const {
   const Options& options = node_.loop().options();
-  return unanswered_.hasRoom(1, std::min(kMostUnansweredCalls, options.maxQueuedCalls),
+  return earliestFailure_ &&
+         unanswered_.hasRoom(1, std::min(kMostUnansweredCalls, options.maxQueuedCalls),
                              std::min(options.streamAheadBytes, options.maxQueuedBytes / 2));
 }
 
-void Stream::onEnded(uint64_t costBytes, const Status& status) {
+void Stream::onEnded(uint64_t number, uint64_t costBytes, const Status& status, bool answered) {
   unanswered_.give(costBytes);
   ++ended_;
-  if (status_) status_ = status;
+  furthestEnded_ = std::max(furthestEnded_, number);
+  if (!status && (earliestFailure_ || number < earliestFailed_)) {
+    earliestFailure_ = status;
+    earliestFailed_ = number;
+  }
+  // The answer may only say that an earlier call failed, which ends later if it has lent memory.
+  const bool causeIsKnown = ended_ > furthestEnded_ || (!status && !answered);
+  if (status_ && causeIsKnown) status_ = earliestFailure_;
   for (auto [waiters, satisfied] : {std::pair{&wantRoom_, hasRoom()}, {&wantIdle_, idle()}}) {
     if (!satisfied && status_) continue;
     for (const Rc<Operation>& waiter : *waiters) waiter->finish(status_);

@@ -27,9 +27,9 @@ class Stream : Immovable {
   /// The place of an ordinary call that comes behind those that are unanswered.
   wire::StreamPlace behind() const { return {id_, next_}; }
   /// Whether every call before that place has succeeded.
-  bool hasReached(uint64_t number) const { return status_ && ended_ == number; }
+  bool hasReached(uint64_t number) const { return earliestFailure_ && ended_ == number; }
   void onLaunched(Session& session);
-  void onEnded(uint64_t costBytes, const Status& status);
+  void onEnded(uint64_t number, uint64_t costBytes, const Status& status, bool answered);
 
   /// Ends when the window has room, or when every call has been answered; or with the first error.
   Pending<void> room() { return waitIn(wantRoom_, hasRoom()); }
@@ -45,7 +45,10 @@ class Stream : Immovable {
   const uint64_t id_;
   uint64_t next_ = 0;
   uint64_t ended_ = 0;
+  uint64_t furthestEnded_ = 0;
+  uint64_t earliestFailed_ = 0;
   Window unanswered_;
+  Status earliestFailure_;
   Status status_;
   Rc<Session> session_;
   Waiters wantRoom_;

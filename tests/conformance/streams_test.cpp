@@ -73,6 +73,17 @@ BOOST_AUTO_TEST_CASE(nothing_runs_after_a_call_that_never_arrived) {
   BOOST_TEST(ledger->noted == upTo(2));
 }
 
+BOOST_AUTO_TEST_CASE(a_gap_is_noticed_after_a_pause_too) {
+  serverOptions.maxMessageBytes = 64 * kKiB;
+  startThings();
+  BOOST_TEST(succeeded(finish(client->start(produce(thing, 1, 0)))));
+  (void)numbered(thing.writeRequest(), 2, 100 * kKiB).send();
+  (void)numbered(thing.writeRequest(), 3).send();
+  BOOST_TEST(failed(finish(thing.flush()), ErrorCode::TooLarge, "maxMessageBytes"));
+  untilAtRest();
+  BOOST_TEST(ledger->noted == upTo(1));
+}
+
 BOOST_AUTO_TEST_CASE(a_server_streams_to_a_listener) {
   startThings();
   const auto heard = std::make_shared<Ledger>();
