@@ -39,9 +39,11 @@ void Ledger::ended(Entry& entry, const Status& status) {
   if (entry.ending) return require(false, entry, "ended twice");
   entry.ending = status;
   --open_;
-  const TimePoint now = run_.simulation().now() - (run_.stalledTime(entry.fromHost) - entry.stalledBefore);
-  if (now > entry.dueBy)
-    require(false, entry, concat("ended ", detail::formatDuration(now - entry.dueBy), " late"));
+  const Duration stalled = run_.stalledTime(entry.fromHost) - entry.stalledBefore;
+  const TimePoint now = run_.simulation().now() - stalled;
+  const bool couldNotice = entry.silentForGood || stalled == Duration(0);
+  const TimePoint dueBy = couldNotice ? std::min(entry.dueBy, entry.noticeBy) : entry.dueBy;
+  if (now > dueBy) require(false, entry, concat("ended ", detail::formatDuration(now - dueBy), " late"));
   if (status) {
     run_.cover(concat(entry.kind, ": ok"));
     return require(!entry.confirmed || entry.ranOn != 0, entry, "succeeded without running");
@@ -56,10 +58,12 @@ void Ledger::ended(Entry& entry, const Status& status) {
           "lost its connection for no reason");
 }
 
-void Ledger::expectDeathNoticed(size_t fromHost, size_t toHost) {
+void Ledger::expectDeathNoticed(size_t fromHost, size_t toHost, bool forGood) {
   for (Entry& entry : entries_) {
     if (entry.ending || entry.ranOn == 0 || entry.fromHost != fromHost || entry.toHost != toHost) continue;
-    entry.dueBy = std::min(entry.dueBy, run_.simulation().now() + kTimeToNoticeDeath);
+    if (entry.noticeBy != TimePoint::max()) continue;
+    entry.noticeBy = run_.simulation().now() + kTimeToNoticeDeath;
+    entry.silentForGood = forGood;
     run_.cover("a peer fell silent while it was awaited");
   }
 }

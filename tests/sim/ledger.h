@@ -23,6 +23,9 @@ struct Entry {
   bool confirmed = true;
 
   errand::Duration stalledBefore{};
+  /// Its peer fell silent. A caller that stalls may miss a silence that does not last.
+  errand::TimePoint noticeBy = errand::TimePoint::max();
+  bool silentForGood = false;
   /// The boot of `toHost` on which it ran, or 0.
   uint64_t ranOn = 0;
   std::optional<errand::Status> ending{};
@@ -45,7 +48,7 @@ class Ledger {
   void require(bool kept, const Entry& entry, std::string_view breach);
 
   /// Whatever `toHost` has in hand for `fromHost` must now end as a death is noticed.
-  void expectDeathNoticed(size_t fromHost, size_t toHost);
+  void expectDeathNoticed(size_t fromHost, size_t toHost, bool forGood);
   bool allEnded() const { return open_ == 0; }
   void requireAllEnded();
 

@@ -101,13 +101,14 @@ void Run::onOutage(const Outage& outage) {
   // Healing waits for these, so each lasts as long as it says.
   const bool longEnough = outage.duration > kTimeToNoticeDeath;
   if (longEnough) outagesEnd_ = std::max(outagesEnd_, simulation_.now() + kTimeToNoticeDeath);
+  const bool forGood = outage.fault == Fault::Crash;
   if (outage.fault == Fault::Partition && longEnough) {
-    ledger_.expectDeathNoticed(host, hostIndex(outage.otherHost));
-    ledger_.expectDeathNoticed(hostIndex(outage.otherHost), host);
+    ledger_.expectDeathNoticed(host, hostIndex(outage.otherHost), forGood);
+    ledger_.expectDeathNoticed(hostIndex(outage.otherHost), host, forGood);
   }
   for (size_t caller = 0; caller < hosts(); ++caller) {
-    if (caller != host && (outage.fault == Fault::Crash || (outage.fault == Fault::Stall && longEnough)))
-      ledger_.expectDeathNoticed(caller, host);
+    if (caller != host && (forGood || (outage.fault == Fault::Stall && longEnough)))
+      ledger_.expectDeathNoticed(caller, host, forGood);
   }
 }
 
