@@ -74,12 +74,22 @@ BOOST_AUTO_TEST_CASE(nothing_runs_after_a_call_that_never_arrived) {
 }
 
 BOOST_AUTO_TEST_CASE(a_gap_is_noticed_after_a_pause_too) {
-  serverOptions.maxMessageBytes = 64 * kKiB;
   startThings();
   BOOST_TEST(succeeded(finish(client->start(produce(thing, 1, 0)))));
-  (void)numbered(thing.writeRequest(), 2, 100 * kKiB).send();
+  Promise<void> gate(*server);
+  bool blocked = false;
+  ledger->script = [&, stall = std::make_shared<Pending<void>>(gate.pending())](ThingCall) {
+    blocked = true;
+    return waitFor(stall);
+  };
+  auto blocker = thing.scriptRequest().send();
+  until([&] { return blocked; });
+  (void)numbered(thing.writeRequest(), 2).timeout(patience() / 20).send();
   (void)numbered(thing.writeRequest(), 3).send();
-  BOOST_TEST(failed(finish(thing.flush()), ErrorCode::TooLarge, "maxMessageBytes"));
+  BOOST_TEST(failed(finish(thing.flush()), ErrorCode::DeadlineExceeded, "deadline"));
+  BOOST_TEST(echoes(connect(*client, address)));
+  gate.fulfil();
+  BOOST_TEST(succeeded(finish(blocker)));
   untilAtRest();
   BOOST_TEST(ledger->noted == upTo(1));
 }
