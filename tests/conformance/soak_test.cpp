@@ -42,7 +42,7 @@ struct Soak : Rig {
     if (dice() % 2 == 0) (void)finish(visitor.drain());
     destroy(visitor);
     if (dice() % 8 == 0) loseAServer();
-    until([&] { return server->gauges().connections == standingConnections; });
+    until([&] { return server->gauges().connections == kStandingConnections; });
     untilAtRest();
     actor->started.clear();
     actor->interruptions.clear();
@@ -93,8 +93,8 @@ struct Soak : Rig {
 
   std::mt19937_64 dice;
   uint64_t calls = 0;
-  /// The client's, and the two ends of the server's own.
-  uint64_t standingConnections = 3;
+  /// The client's, and the server's own.
+  static constexpr uint64_t kStandingConnections = 2;
 };
 
 }  // namespace
@@ -105,16 +105,21 @@ BOOST_FIXTURE_TEST_CASE(descriptors_stay_level_and_memory_grows_under_five_perce
   const Duration tenth = std::stoi(variable("ERRAND_TEST_SOAK_SECONDS", "600")) * 100ms;
   size_t descriptors = 0, warmBytes = 0;
   for (int part = 1; part <= 10; ++part) {
-    for (const TimePoint end = now() + tenth; now() < end;) round();
-    malloc_trim(0);
-    BOOST_TEST_MESSAGE(calls << " calls: " << residentBytes() << " bytes, " << openDescriptors().size()
+    // What is kept for reuse swings by a megabyte with the sizes of the last calls. A leak lifts the troughs.
+    size_t leastBytes = SIZE_MAX;
+    for (const TimePoint end = now() + tenth; now() < end;) {
+      round();
+      malloc_trim(0);
+      leastBytes = std::min(leastBytes, residentBytes());
+    }
+    BOOST_TEST_MESSAGE(calls << " calls: " << leastBytes << " bytes, " << openDescriptors().size()
                              << " descriptors");
     if (part <= 2) {
       descriptors = openDescriptors().size();
-      warmBytes = residentBytes();
+      warmBytes = leastBytes;
     }
     BOOST_TEST(openDescriptors().size() == descriptors);
-    BOOST_TEST(residentBytes() < warmBytes + warmBytes / 20);
+    BOOST_TEST(leastBytes < warmBytes + warmBytes / 20);
   }
 }
 
