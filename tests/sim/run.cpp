@@ -106,6 +106,10 @@ void Run::onOutage(const Outage& outage) {
     ledger_.expectDeathNoticed(host, hostIndex(outage.otherHost), forGood);
     ledger_.expectDeathNoticed(hostIndex(outage.otherHost), host, forGood);
   }
+  if (outage.fault == Fault::Partition)
+    partitionsEnd_ = std::max(partitionsEnd_, simulation_.now() + outage.duration);
+  // A host's last words may wait behind a partition, and count as a sign of life when it ends.
+  if (simulation_.now() < partitionsEnd_) return;
   for (size_t caller = 0; caller < hosts(); ++caller) {
     if (caller != host && (forGood || (outage.fault == Fault::Stall && longEnough)))
       ledger_.expectDeathNoticed(caller, host, forGood);

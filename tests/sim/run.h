@@ -136,6 +136,7 @@ class Run {
   uint64_t hash_ = 0;
   uint64_t boots_ = 0;
   errand::TimePoint outagesEnd_;
+  errand::TimePoint partitionsEnd_;
   bool healed_ = false;
   bool stopped_ = false;
   Ledger ledger_{*this};
