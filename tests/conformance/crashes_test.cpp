@@ -35,7 +35,7 @@ struct ReservedAddress {
 Task<> exchangeBulk(Node& node, Ref<Probe> probe, uint64_t& tag, const bool& goOn) {
   std::vector<std::byte> source(bulkBytes());
   std::vector<std::byte> destination(bulkBytes());
-  for (; goOn; ++tag) {
+  while (goOn) {
     NoteRequest request = noted(probe.scriptRequest(), tag);
     fillPattern(source, tag);
     request.setBulk(tag % 2 == 0 ? request.attach(source)
@@ -43,6 +43,7 @@ Task<> exchangeBulk(Node& node, Ref<Probe> probe, uint64_t& tag, const bool& goO
     request.receiveInto(&Note::Reader::getBulk, destination);
     (co_await request.send()).value();
     require(isPattern(destination, bulkBytes(), tag), "a reply is damaged");
+    ++tag;
   }
 }
 

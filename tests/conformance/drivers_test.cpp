@@ -14,7 +14,11 @@ size_t wakeUpsWithin(HostLoop& host, milliseconds time) {
   bool over = false;
   host.after(time, [&] { over = true; });
   size_t wakeUps = 0;
-  for (host.runOnce(); !over; host.runOnce()) ++wakeUps;
+  host.runOnce();
+  while (!over) {
+    ++wakeUps;
+    host.runOnce();
+  }
   return wakeUps;
 }
 

@@ -40,7 +40,11 @@ auto next(const char* name) {
 const char* instanceDirectory() { return std::getenv("NIC_MODEL_DIR"); }
 
 // Looks at the path only now: the C library declares it non-null, but callers expect EFAULT for null.
-[[gnu::noipa]] std::string_view viewOf(const char* path) { return path != nullptr ? path : ""; }
+std::string_view viewOf(const char* path) {
+  const char* volatile opaque = path;
+  const char* seen = opaque;
+  return seen != nullptr ? seen : "";
+}
 
 bool isDevicePath(const char* path) {
   return viewOf(path) == "/dev/infiniband/uverbs0" && instanceDirectory() != nullptr;
