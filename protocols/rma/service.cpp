@@ -67,7 +67,8 @@ void Service::onParcelEnded(const Status& status) {
 
 void Service::get() {
   payload = Bytes(range());
-  region_->addUser(*this);
+  // An empty reply needs no memory, so revoking must not withdraw it: nothing would be sent in its place.
+  if (payload.size() > 0) region_->addUser(*this);
   reply({});
 }
 

@@ -231,6 +231,23 @@ BOOST_AUTO_TEST_CASE(dropping_the_handle_revokes_at_once) {
   BOOST_TEST(succeeded(out.status()));
 }
 
+BOOST_FIXTURE_TEST_CASE(an_empty_get_whose_reply_waits_for_credit_outlasts_the_region, MemoryRig) {
+  senderOptions.creditBytes = 256 * kKiB;
+  start();
+  const MemoryKey key = expose(memory);
+  requireUsable(key);
+  ByteList into(200 * 4 * kKiB);
+  std::vector<Future<>> gets;
+  for (size_t at = 0; at < into.size(); at += 4 * kKiB)
+    gets.push_back(out.get(key, at, MutableBytes(into).subspan(at, 4 * kKiB)));
+  Future<> empty = out.get(key, 0, MutableBytes());
+  until([&] { return receiver->counters().remoteOpsServed + sender->counters().remoteOpsNative == 202; });
+  regions.clear();
+  const Status status = finish(empty);
+  BOOST_TEST((linkIsNative() || succeeded(status)));
+  for (Future<>& get : gets) (void)finish(get);
+}
+
 BOOST_AUTO_TEST_CASE(dropping_the_handle_amid_transfers_leaves_the_memory_alone) {
   const MemoryKey key = expose(memory);
   requireUsable(key);
