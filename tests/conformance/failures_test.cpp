@@ -34,10 +34,7 @@ void serveBulk(const Arguments& arguments) {
   const auto data = std::make_shared<std::vector<std::byte>>(pattern(transferBytes(), 1));
   Node node(optionsFrom(arguments));
   const Local<Prober> actor = node.spawn<Prober>();
-  actor->onScript = [&](NoteCall call) -> Task<> {
-    call.results().setBulk(call.attach(SharedBuffer(*data, data)));
-    return {};
-  };
+  actor->answerWithBulk(data);
   announce(node, actor, arguments);
   node.run();
 }

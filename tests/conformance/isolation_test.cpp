@@ -88,10 +88,7 @@ void offerAndBeReplaced(const Arguments& arguments) {
   const auto data = std::make_shared<std::vector<std::byte>>(pattern(kMiB, 1));
   Node node(optionsFrom(arguments));
   const Local<Prober> actor = node.spawn<Prober>();
-  actor->onScript = [&](NoteCall call) -> Task<> {
-    call.results().setBulk(call.attach(SharedBuffer(*data, data)));
-    return {};
-  };
+  actor->answerWithBulk(data);
   announce(node, actor, arguments);
   while (actor->started.empty()) sleepAndTurn(node);
 

@@ -48,6 +48,13 @@ void Prober::release() {
   gates_.front().fulfil();
 }
 
+void Prober::answerWithBulk(const std::shared_ptr<std::vector<std::byte>>& data) {
+  onScript = [data](NoteCall call) -> Task<> {
+    call.results().setBulk(call.attach(SharedBuffer(*data, data)));
+    return {};
+  };
+}
+
 void Prober::releaseAll() {
   open_ = true;
   for (Promise<void>& gate : gates_) gate.fulfil();

@@ -31,6 +31,8 @@ class Prober : public ProbeActor {
   void release();
   /// Lets them all go on, and those still to come.
   void releaseAll();
+  /// Makes `script` answer with `data` as a bulk field, from where it lies.
+  void answerWithBulk(const std::shared_ptr<std::vector<std::byte>>& data);
   /// Handlers that are waiting to be released.
   size_t holding() const { return holding_; }
 
