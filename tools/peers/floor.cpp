@@ -7,6 +7,8 @@
 
 #include <atomic>
 #include <new>
+#include <string_view>
+#include <utility>
 
 #include "harness.h"
 
@@ -98,12 +100,15 @@ void overTcp(Waiting waiting, size_t requestBytes, size_t replyBytes, Measure me
   });
 }
 
-void measureTcp() {
-  overTcp(Waiting::Spin, kSmallBytes, kSmallBytes, [](auto call) { measureLatency("floor-tcp-spin", call); });
-  overTcp(Waiting::Sleep, kSmallBytes, kSmallBytes,
-          [](auto call) { measureLatency("floor-tcp-sleep", call); });
-  overTcp(Waiting::Sleep, kBulkBytes, kSmallBytes, [](auto call) { measureBandwidth("floor-tcp", call); });
+void measureTcpLatency(const char* name, Waiting waiting) {
+  overTcp(waiting, kSmallBytes, kSmallBytes, [&](auto call) { measureLatency(name, call); });
+}
 
+void measureTcpBandwidth() {
+  overTcp(Waiting::Sleep, kBulkBytes, kSmallBytes, [](auto call) { measureBandwidth("floor-tcp", call); });
+}
+
+void measureTcpRate() {
   // All the calls in flight are echoed as one batch, each in a frame with room for headers.
   constexpr size_t kBatchBytes = kCallsInFlight * 128;
   overTcp(Waiting::Sleep, kBatchBytes, kBatchBytes,
@@ -172,11 +177,23 @@ void measureCopies() {
   });
 }
 
+constexpr std::pair<std::string_view, void (*)()> kMeasures[] = {
+    {"tcp-spin", [] { measureTcpLatency("floor-tcp-spin", Waiting::Spin); }},
+    {"tcp-sleep", [] { measureTcpLatency("floor-tcp-sleep", Waiting::Sleep); }},
+    {"tcp-bulk", measureTcpBandwidth},
+    {"tcp-calls", measureTcpRate},
+    {"shm", measureSharedMemory},
+    {"copies", measureCopies},
+};
+
 }  // namespace
 }  // namespace peers
 
-int main() {
-  peers::measureTcp();
-  peers::measureSharedMemory();
-  peers::measureCopies();
+int main(int argc, char** argv) {
+  for (const auto& [name, measure] : peers::kMeasures) {
+    if (argc != 2 || name != argv[1]) continue;
+    measure();
+    return 0;
+  }
+  peers::fail("usage", "name one of tcp-spin, tcp-sleep, tcp-bulk, tcp-calls, shm and copies");
 }
