@@ -23,7 +23,7 @@ struct Ring {
         reader(memory, consumed) {}
 
   /// Every word of the frame passes for a header of a coming lap.
-  bool write(size_t sizeBytes) {
+  bool write(size_t sizeBytes, bool hold = false) {
     std::byte* room = writer.claim(sizeBytes);
     if (room == nullptr) return false;
     lap += room <= lastRoom ? 1 : 0;
@@ -35,8 +35,14 @@ struct Ring {
     frame.resize(sizeBytes);
     copyBytes(room, frame);
     model.emplace_back(static_cast<FrameTag>(dice()), std::move(frame));
-    writer.commit(model.back().first, sizeBytes);
+    writer.commit(model.back().first, sizeBytes, hold);
+    held = hold ? held + 1 : 0;
     return true;
+  }
+
+  void release() {
+    writer.release();
+    held = 0;
   }
 
   // Plain comparisons, since there are millions.
@@ -44,8 +50,9 @@ struct Ring {
     FrameTag tag = 0;
     Bytes frame;
     const Found found = reader.next(tag, frame);
-    if (found != (model.empty() ? Found::Nothing : Found::Frame)) BOOST_FAIL("wrong outcome on lap " << lap);
-    if (model.empty()) return;
+    const bool none = model.size() == held;
+    if (found != (none ? Found::Nothing : Found::Frame)) BOOST_FAIL("wrong outcome on lap " << lap);
+    if (none) return;
     if (tag != model.front().first || ByteVector(frame.begin(), frame.end()) != model.front().second)
       BOOST_FAIL("wrong frame on lap " << lap);
     model.pop_front();
@@ -57,6 +64,7 @@ struct Ring {
   RingWriter writer;
   RingReader reader;
   std::deque<std::pair<FrameTag, ByteVector>> model;
+  size_t held = 0;  // At the end of the model.
   std::mt19937_64 dice;
   uint64_t lap = 0;
   std::byte* lastRoom = nullptr;
@@ -71,7 +79,9 @@ BOOST_AUTO_TEST_CASE(yields_what_a_queue_would_though_payloads_mimic_headers) {
     for (int step = 0; step < 20'000; ++step) {
       // It fills and empties by turns.
       if (ring.dice() % 8 < (step / 64 % 2 == 0 ? 6U : 2U)) {
-        refusals += ring.write(ring.dice() % (ring.writer.maxFrameBytes() + 1)) ? 0 : 1;
+        const size_t frameBytes = ring.dice() % (ring.writer.maxFrameBytes() + 1);
+        refusals += ring.write(frameBytes, ring.dice() % 2 == 0) ? 0 : 1;
+        if (ring.dice() % 8 == 0) ring.release();
       } else {
         ring.read();
         if (ring.dice() % 2 == 0) ring.reader.publish();

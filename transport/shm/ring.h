@@ -64,12 +64,11 @@ class RingWriter : public RingCursor {
   std::byte* claim(size_t sizeBytes) {
     if (recordBytes(sizeBytes) > roomBytes_ && !makeRoom(recordBytes(sizeBytes))) [[unlikely]]
       return nullptr;
-    // A reader that waits holds both lines. Stores alone would take them one after the other.
-    prefetchTwoLinesToWrite(at_);
     return at_ + kHeaderBytes;
   }
 
-  void commit(FrameTag tag, size_t sizeBytes) {
+  /// With `hold`, the reader sees neither this frame nor later ones until `release`, or a commit without it.
+  void commit(FrameTag tag, size_t sizeBytes, bool hold = false) {
     std::byte* const record = at_;
     const uint64_t header = uint64_t{tag} << 32 | stamp_ | sizeBytes;
     at_ += recordBytes(sizeBytes);
@@ -79,7 +78,17 @@ class RingWriter : public RingCursor {
     // The first word of the ring is a header on every lap, so it needs no defacing.
     if (at_ != end_ && isOfThisLap(wordAt(at_).load(std::memory_order_relaxed))) [[unlikely]]
       wordAt(at_).store(0, std::memory_order_relaxed);
+    if (hold && held_ == nullptr) {
+      held_ = record;
+      heldHeader_ = header;
+      return;
+    }
     wordAt(record).store(header, std::memory_order_release);
+    if (!hold) release();
+  }
+
+  void release() {
+    if (held_ != nullptr) wordAt(std::exchange(held_, nullptr)).store(heldHeader_, std::memory_order_release);
   }
 
   /// Whether the reader has made room since a claim failed.
@@ -114,6 +123,8 @@ class RingWriter : public RingCursor {
   size_t roomBytes_;  // Known to be free, before the end.
   const std::atomic<uint64_t>* consumed_;
   uint64_t limit_;
+  std::byte* held_ = nullptr;  // The first record that the reader may not see yet.
+  uint64_t heldHeader_ = 0;
 };
 
 class RingReader : public RingCursor {
@@ -123,7 +134,11 @@ class RingReader : public RingCursor {
   RingReader(MutableBytes memory, std::atomic<uint64_t>& consumed)
       : RingCursor(memory), consumed_(&consumed) {}
 
-  bool hasRecord() const { return isOfThisLap(wordAt(at_).load(std::memory_order_acquire)); }
+  bool hasRecord() const {
+    // A frame's second line then travels with its first, and not after it.
+    __builtin_prefetch(at_ + kLineBytes);
+    return isOfThisLap(wordAt(at_).load(std::memory_order_acquire));
+  }
 
   /// Takes the next frame, which stays in place until `publish`.
   [[gnu::always_inline]] Found next(FrameTag& tag, Bytes& frame) {

@@ -6,7 +6,9 @@
 namespace errand::detail {
 namespace {
 
-constexpr int kMaxFramesPerTurn = 128;
+constexpr int kMaxFramesPerTurn = 64;
+// A turn's first frame shows at once, and the rest in batches. Writing to a line that the peer polls is slow.
+constexpr uint32_t kFramesPerBatch = 32;
 // After this many empty polls the loop is spinning, and the next frame most likely comes alone.
 constexpr uint32_t kPollsOfASpin = 2;
 
@@ -67,11 +69,13 @@ void ShmLink::awaitRoom() {
 }
 
 void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
-  writer_->commit(tag, sizeBytes);
+  writer_->commit(tag, sizeBytes, loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0);
   loop_.atTurnEnd(notifyJob_);
 }
 
 void ShmLink::notifyPeer() {
+  writer_->release();
+  framesInTurn_ = 0;
   wakePeer(ShmSide::kWakeForFrames);
   // An answer is likely.
   disarm();
@@ -102,14 +106,18 @@ void ShmLink::onCorruption() {
 
 bool ShmLink::poll() {
   const bool worked = reader_->hasRecord();
-  if (worked) {
-    // Looking for a second frame would delay the answer to the first by a cache miss.
-    receive(std::exchange(emptyPolls_, 0) >= kPollsOfASpin ? 1 : kMaxFramesPerTurn);
-  } else {
+  if (!worked) {
     ++emptyPolls_;
+  } else if (std::exchange(emptyPolls_, 0) >= kPollsOfASpin) {
+    // Looking for a second frame would delay the answer to the first by a cache miss.
+    receive(1);
+  } else {
+    receiveBatch();
   }
   return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores()) || worked;
 }
+
+void ShmLink::receiveBatch() { receive(kMaxFramesPerTurn); }
 
 bool ShmLink::doChores() {
   bool worked = false;
@@ -167,7 +175,7 @@ void ShmLink::onEvents(uint32_t) {
 void ShmLink::drain() {
   // Bounded by what the ring can hold, in case the peer is still writing.
   const size_t rounds = session_->memory.size() / 64 / kMaxFramesPerTurn;
-  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receive(kMaxFramesPerTurn);
+  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receiveBatch();
 }
 
 std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {

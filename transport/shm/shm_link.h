@@ -46,6 +46,7 @@ class ShmLink final : public Link, Polled, Watcher {
   void open();
   void disarm();
   inline void receive(int maxFrames);
+  [[gnu::noinline]] void receiveBatch();
   [[gnu::cold, gnu::noinline]] void onCorruption();
   [[gnu::cold, gnu::noinline]] void awaitRoom();
   [[gnu::noinline]] bool doChores();
@@ -56,6 +57,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
   uint32_t emptyPolls_ = 0;
+  uint32_t framesInTurn_ = 0;
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
