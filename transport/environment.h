@@ -39,6 +39,8 @@ class ByteStream : Immovable {
   virtual Result<size_t> write(std::span<const iovec> from) = 0;
   /// Whether `onWritable` is wanted. At first it is not.
   virtual void wantWritable(bool wanted) = 0;
+  /// Whether `onReadable` is needed, which at first it is. If this fails, no more calls may come at all.
+  virtual Status needReadable(bool /*needed*/) { return {}; }
 
   virtual Address localAddress() const = 0;
   virtual Address peerAddress() const = 0;

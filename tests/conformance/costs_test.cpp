@@ -306,6 +306,18 @@ BOOST_AUTO_TEST_CASE(a_long_turn_writes_as_it_goes) {
   BOOST_TEST(allEchoed(calls, 64));
 }
 
+BOOST_AUTO_TEST_CASE(in_a_dialogue_a_frame_leaves_at_once_until_frames_come_in_company) {
+  clientOptions.peerTimeout = serverOptions.peerTimeout = kForever;
+  start();
+  for (int call = 0; call < 20; ++call) BOOST_TEST(echoes(probe));
+  for (const uint64_t early : {1, 0}) {
+    spy.emplace();
+    auto calls = sendMany([&] { return probe.echoRequest(); }, 10, 64);
+    BOOST_TEST(spy->sends == early);
+    BOOST_TEST(allEchoed(calls, 64));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(calls_that_wait_share_one_ack) {
   start();
   BOOST_TEST(echoes(probe));

@@ -8,7 +8,7 @@ namespace errand::detail {
 
 size_t FrameReader::readAheadBytes() const {
   const size_t have = unfinished_.size();
-  if (!expectChunks_) return shared_.size() - have;
+  if (!expectChunks_) return std::min(shared_.size() - have, usualReadBytes_);
   if (chunkLeftBytes_ > 0) return std::min(chunkLeftBytes_ + kChunkPrefixBytes, shared_.size());
   const auto header = ByteReader(unfinished_.bytes()).read<StreamFrameHeader>();
   if (have < sizeof header || (header.tag & kChunkBit) != 0) return kChunkPrefixBytes - have;
@@ -29,14 +29,16 @@ Result<FrameReader::Progress> FrameReader::readFrom(ByteStream& stream, LinkSink
   const auto got =
       stream.read(place.empty() ? std::span(vectors + 1, 1) : std::span(vectors, ahead > 0 ? 2 : 1));
   if (!got) return got.error();
-  if (*got == 0) return Progress{0, false};
+  if (*got == 0) return Progress{0, 0, false};
 
   const size_t placed = std::min(*got, place.size());
   if (placed > 0) handOverChunk(place.first(placed), sink);
   copyBytes(shared_.data(), unfinished_.bytes());
   unfinished_.reset();
+  frames_ = 0;
   if (Status status = parse(shared_.first(have + *got - placed), sink); !status) return status.error();
-  return Progress{*got, *got == place.size() + ahead};
+  usualReadBytes_ = frames_ > 0 ? std::max(*got * kFramesPerRead / frames_, kLeastReadBytes) : kSharedBytes;
+  return Progress{*got, frames_, *got == place.size() + ahead};
 }
 
 void FrameReader::handOverChunk(Bytes piece, LinkSink* const& sink) {
@@ -77,6 +79,7 @@ Status FrameReader::parse(Bytes input, LinkSink* const& sink) {
       chunkOffset_ = 0;
       chunkLeftBytes_ = header.sizeBytes - kChunkHeadBytes;
     } else {
+      ++frames_;
       sink->onFrame(header.tag, frame);
     }
   }

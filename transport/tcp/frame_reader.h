@@ -13,8 +13,12 @@ class FrameReader {
   /// The shared buffer must be at least this large, and 8-byte aligned.
   static constexpr size_t kSharedBytes = 256 << 10;
 
+  /// A read aims at this many frames, so that they are still in the cache when their handlers run.
+  static constexpr size_t kFramesPerRead = 128;
+
   struct Progress {
     size_t sizeBytes;
+    size_t frames;
     bool mayBeMore;
   };
 
@@ -30,6 +34,7 @@ class FrameReader {
 
  private:
   static constexpr size_t kChunkPrefixBytes = sizeof(StreamFrameHeader) + kChunkHeadBytes;
+  static constexpr size_t kLeastReadBytes = 16 << 10;
   // How a TLS dialler starts. As the size of a first frame it would be too large.
   static constexpr std::string_view kTlsStart = "\x16\x03\x01";
 
@@ -41,6 +46,8 @@ class FrameReader {
   const MutableBytes shared_;
   Block unfinished_;
   std::byte chunkHead_[kChunkHeadBytes];
+  size_t usualReadBytes_ = kSharedBytes;
+  size_t frames_ = 0;  // Of this read.
   size_t chunkOffset_ = 0;
   size_t chunkLeftBytes_ = 0;
   bool expectChunks_ = false;

@@ -29,7 +29,7 @@ class SocketStream final : public ByteStream, Watcher {
 
   Status start(Handler& handler) override {
     handler_ = &handler;
-    return watch(poller_, socket_.get(), EPOLLIN);
+    return updateWatch();
   }
 
   Result<size_t> read(std::span<const iovec> into) override {
@@ -51,14 +51,25 @@ class SocketStream final : public ByteStream, Watcher {
   void wantWritable(bool wanted) override {
     if (std::exchange(wantsWritable_, wanted) == wanted) return;
     // Ending the stream makes it readable, which is how the handler learns of the failure.
-    if (!watch(poller_, socket_.get(), wanted ? EPOLLIN | EPOLLOUT : EPOLLIN))
-      shutdown(socket_.get(), SHUT_RDWR);
+    if (!updateWatch()) shutdown(socket_.get(), SHUT_RDWR);
+  }
+
+  Status needReadable(bool needed) override {
+    needsReadable_ = needed;
+    return updateWatch();
   }
 
   Address localAddress() const override { return SocketAddress::ofSocket(socket_.get()).toAddress(); }
   Address peerAddress() const override { return SocketAddress::ofPeer(socket_.get()).toAddress(); }
 
  private:
+  Status updateWatch() {
+    if (needsReadable_ || wantsWritable_)
+      return watch(poller_, socket_.get(), wantsWritable_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
+    unwatch();
+    return {};
+  }
+
   void setOption(int level, int name, int value) {
     setsockopt(socket_.get(), level, name, &value, sizeof value);
   }
@@ -91,6 +102,7 @@ class SocketStream final : public ByteStream, Watcher {
   Poller& poller_;
   Fd socket_;
   Handler* handler_ = nullptr;
+  bool needsReadable_ = true;
   bool wantsWritable_ = false;
   bool wroteLast_ = false;
 };

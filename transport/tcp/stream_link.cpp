@@ -12,6 +12,8 @@ constexpr uint32_t kMaxPollsPerSurvey = 32;
 // Frames leave before the end of a turn once making them has taken longer than a write would.
 constexpr uint32_t kFramesPerLook = 32;
 constexpr Duration kLongTurn = std::chrono::microseconds(4);
+// After this many turns that each sent one frame, the next does not wait for company.
+constexpr uint32_t kLonelyFramesOfADialogue = 16;
 // After this many, a few milliseconds' worth, the link is left to the descriptors.
 constexpr uint32_t kMaxEmptyPolls = 20'000;
 
@@ -20,21 +22,31 @@ constexpr uint32_t kMaxEmptyPolls = 20'000;
 void StreamHub::heard(StreamLink& link) {
   // While links take turns, the others must be surveyed on every poll.
   pollsPerSurvey_ = lastHeard_ == &link ? std::min(pollsPerSurvey_ + 1, kMaxPollsPerSurvey) : 1;
+  if (lastHeard_ != &link) endRun();
   lastHeard_ = &link;
   emptyPolls_ = 0;
-  if (loop_.environment().realTime()) loop_.startPolling(*this);
+  if (!loop_.environment().realTime()) return;
+  loop_.startPolling(*this);
+  if (!unwatched() && ++readsInRun_ == kReadsOfALongRun) link.needReadable(false);
+}
+
+void StreamHub::endRun() {
+  if (unwatched()) lastHeard_->needReadable(true);
+  readsInRun_ = 0;
 }
 
 bool StreamHub::poll() {
   if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) {
+    endRun();
     unlink();
     return false;
   }
   if (++polls_ % pollsPerSurvey_ == 0) loop_.pollDescriptorsSoon();
-  return !loop_.descriptorsDue() && lastHeard_->receive();
+  return (unwatched() || !loop_.descriptorsDue()) && lastHeard_->receive();
 }
 
 bool StreamHub::arm() {
+  endRun();
   if (pollsPerSurvey_ == kMaxPollsPerSurvey) loop_.expectWakeFrom(this);
   return true;
 }
@@ -66,8 +78,11 @@ bool StreamLink::hasRoom() {
 void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
-  if (++framesUnwritten_ % kFramesPerLook == 0) [[unlikely]]
+  if (++framesInTurn_ == 1 && lonelyFrames_ == kLonelyFramesOfADialogue) {
+    writeQueued();
+  } else if (++framesUnwritten_ % kFramesPerLook == 0) [[unlikely]] {
     writeIfTurnIsLong();
+  }
 }
 
 // Otherwise a pipeline becomes one batch, on which the two sides work by turns.
@@ -85,12 +100,20 @@ bool StreamLink::writeQueued() {
     if (tookAll) {
       streamFull_ = !*tookAll;
     } else {
-      writeStatus_ = tookAll.error();
-      loop_.post(failJob_);
+      failSoon(tookAll.error());
     }
   }
   if (writeStatus_) stream_->wantWritable(streamFull_);
   return writeStatus_.ok();
+}
+
+void StreamLink::needReadable(bool needed) {
+  if (const Status status = stream_->needReadable(needed); !status) failSoon(status.error());
+}
+
+void StreamLink::failSoon(const Error& error) {
+  if (writeStatus_) writeStatus_ = error;
+  loop_.post(failJob_);
 }
 
 Link::Outcome StreamLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
@@ -106,6 +129,8 @@ void StreamLink::onWritable() {
 }
 
 void StreamLink::flush() {
+  lonelyFrames_ =
+      std::exchange(framesInTurn_, 0) == 1 ? std::min(lonelyFrames_ + 1, kLonelyFramesOfADialogue) : 0;
   framesUnwritten_ = 0;
   if (streamFull_ || !writeQueued()) return;
   while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
@@ -113,8 +138,8 @@ void StreamLink::flush() {
     sink_->onRoom();
 }
 
-bool StreamLink::receive() {
-  size_t total = 0;
+bool StreamLink::receive(size_t enoughFrames) {
+  size_t total = 0, frames = 0;
   for (int reads = 0; reads < kMaxReadsPerTurn && total < kMaxBytesPerTurn && stream_; ++reads) {
     const auto progress = reader_.readFrom(*stream_, sink_);
     if (!progress) {
@@ -122,7 +147,8 @@ bool StreamLink::receive() {
       return true;
     }
     total += progress->sizeBytes;
-    if (!progress->mayBeMore) break;
+    frames += progress->frames;
+    if (!progress->mayBeMore || frames >= enoughFrames) break;
   }
   if (total > 0 && active_) hub_.heard(*this);
   return total > 0;
@@ -130,7 +156,7 @@ bool StreamLink::receive() {
 
 // The peer's last words, such as why it is leaving, may still be waiting.
 void StreamLink::failAfterReading() {
-  receive();
+  drain();
   if (stream_) sink_->onLinkFailed(writeStatus_.error());
 }
 
@@ -143,7 +169,10 @@ void StreamLink::close() {
   writer_.clear();
   flushJob_.unlink();
   failJob_.unlink();
-  if (hub_.lastHeard_ == this) hub_.lastHeard_ = nullptr;
+  if (hub_.lastHeard_ == this) {
+    hub_.lastHeard_ = nullptr;
+    hub_.readsInRun_ = 0;
+  }
   if (std::exchange(active_, false)) loop_.countLinksOnDescriptors(-1);
 }
 

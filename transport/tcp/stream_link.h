@@ -9,7 +9,8 @@ namespace errand::detail {
 class StreamLink;
 
 /// What a worker's stream links share. A spinning loop reads the link that spoke last directly, which saves
-/// the system call that would say that it is readable.
+/// the system call that would say that it is readable. After a long run it takes that link out of epoll too,
+/// which otherwise delays every packet.
 class StreamHub final : Polled {
  public:
   explicit StreamHub(Loop& loop) : loop_(loop), buffer_(new std::byte[FrameReader::kSharedBytes]) {}
@@ -20,13 +21,17 @@ class StreamHub final : Polled {
   void heard(StreamLink& link);
   bool poll() override;
   bool arm() override;
+  bool unwatched() const { return readsInRun_ == kReadsOfALongRun; }
+  void endRun();
 
+  static constexpr uint32_t kReadsOfALongRun = 128;
   Loop& loop_;
   const std::unique_ptr<std::byte[]> buffer_;
   StreamLink* lastHeard_ = nullptr;
   uint32_t polls_ = 0;
   uint32_t emptyPolls_ = 0;
   uint32_t pollsPerSurvey_ = 1;
+  uint32_t readsInRun_ = 0;  // From `lastHeard_`, with no sleep in between.
 };
 
 /// Frames over a byte stream.
@@ -43,17 +48,19 @@ class StreamLink final : public Link, ByteStream::Handler {
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
   void abandon(Completion& completion) override { writer_.abandon(completion); }
   void expectChunks(bool expected) override { reader_.expectChunks(expected); }
-  void drain() override { receive(); }
+  void drain() override { receive(SIZE_MAX); }
   void close() override;
 
  private:
   friend class StreamHub;
   bool hasRoom();
-  bool receive();
+  bool receive(size_t enoughFrames = FrameReader::kFramesPerRead / 2);
   void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
   bool writeQueued();
   void flush();
+  void needReadable(bool needed);
+  void failSoon(const Error& error);
   void failAfterReading();
   void onReadable() override { receive(); }
   void onWritable() override;
@@ -65,6 +72,8 @@ class StreamLink final : public Link, ByteStream::Handler {
   FrameWriter writer_;
   Status writeStatus_;
   bool active_ = false;
+  uint32_t framesInTurn_ = 0;
+  uint32_t lonelyFrames_ = 0;
   uint32_t framesUnwritten_ = 0;
   TimePoint firstLook_;
   bool streamFull_ = false;
