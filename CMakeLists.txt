@@ -57,6 +57,8 @@ add_subdirectory(idl)
 # Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
 set_target_properties(errand_transport errand_simulator errand_protocols errand_rpc capnpc-errand PROPERTIES
   UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 64)
+# Pairing two fresh 8-byte fields in one load stalls until the stores before it, those to a ring too, have landed.
+set_property(TARGET errand_transport errand_protocols errand_rpc APPEND PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
 include(tools/packaging/ErrandDrivers.cmake)
 
 errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc idl)

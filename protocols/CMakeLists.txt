@@ -34,5 +34,3 @@ add_library(errand_protocols
   send/transfer.cpp)
 add_library(Errand::protocols ALIAS errand_protocols)
 target_link_libraries(errand_protocols PUBLIC errand_transport)
-# Pairing two fresh 8-byte fields in one load stalls until the stores before it, those to a ring too, have landed.
-target_compile_options(errand_protocols PRIVATE -fno-tree-slp-vectorize)

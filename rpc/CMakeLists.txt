@@ -9,6 +9,7 @@ add_library(errand_rpc
   client/channel.cpp
   client/handles.cpp
   client/landings.cpp
+  client/plain_call.cpp
   client/promise_route.cpp
   client/stream.cpp
   cluster/balanced_route.cpp
@@ -47,6 +48,7 @@ add_library(errand_rpc
   server/chore.cpp
   server/directory.cpp
   server/handles.cpp
+  server/plain_call.cpp
   threads/blocking_client.cpp
   threads/group_member.cpp
   threads/inlet.cpp

@@ -20,12 +20,13 @@ class [[nodiscard]] Pending {
  public:
   Pending() = default;
   explicit Pending(detail::Operation& operation) : operation_(&operation) {}
+  explicit Pending(detail::Rc<detail::Operation>&& operation) : operation_(std::move(operation)) {}
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending other) noexcept {
     std::swap(operation_, other.operation_);
     return *this;
   }
-  ~Pending() {
+  [[gnu::always_inline]] ~Pending() {
     if (operation_) operation_->abandon();
   }
 
@@ -62,7 +63,7 @@ class [[nodiscard]] Pending {
       callback(take());
       return;
     }
-    if (!operation.done()) scheduler->root().adopt(operation);
+    if (!operation.done() && !operation.belongsToRoot()) scheduler->root().adopt(operation);
     auto* continuation = scheduler->loop().blocks().make<detail::Continuation<T, Callback>>(
         std::move(*this), std::move(callback));
     continuation->scheduler = scheduler;
@@ -83,7 +84,7 @@ class [[nodiscard]] Pending {
  private:
   friend struct detail::PendingAccess;
 
-  Result<T> take() {
+  [[gnu::always_inline]] Result<T> take() {
     detail::Rc<detail::Operation> operation = std::move(operation_);
     if (!operation->status()) return operation->status().error();
     return detail::ResultOf<T>::take(std::move(operation));

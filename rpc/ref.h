@@ -124,7 +124,8 @@ namespace detail {
 
 /// What a generated `fooRequest()` returns.
 template <class Params, class Results>
-Request<Params, Results> makeRequest(const AnyRef& ref, const MethodInfo& method) {
+[[gnu::always_inline]] inline Request<Params, Results> makeRequest(const AnyRef& ref,
+                                                                   const MethodInfo& method) {
   return Request<Params, Results>(Draft(ref, method));
 }
 

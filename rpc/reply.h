@@ -12,6 +12,9 @@ IncomingBulk takeResultBulk(Operation& call, uint32_t slot);
 const Metadata& replyMetadataOf(Operation& call);
 Pending<void> deliveryOf(Operation& call);
 capnp::AnyPointer::Pipeline pipelineOf(Operation& call);
+
+/// Call while handling what reading the results threw.
+[[gnu::cold]] Error malformedReply();
 }  // namespace detail
 
 /// The results of a call. Readers that it gives out are valid while it, or a copy of it, exists.
@@ -62,8 +65,7 @@ struct detail::ResultOf<Reply<Results>> {
     try {
       return Result<Reply<Results>>(std::in_place, std::move(call));
     } catch (...) {
-      return Error(ErrorCode::Protocol, "the reply is malformed: " + describeException().message(),
-                   Delivery::Delivered);
+      return malformedReply();
     }
   }
 };

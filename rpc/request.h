@@ -30,6 +30,8 @@ class Draft {
   Draft(Draft&&) noexcept = default;
   Draft& operator=(Draft&&) noexcept = default;
 
+  capnp::_::StructBuilder params(capnp::_::StructSize size);
+  /// For a caller with no generated code.
   capnp::AnyPointer::Builder params();
   void setTimeout(Duration timeout);
   void setDeadline(TimePoint deadline);
@@ -56,7 +58,7 @@ class Request : public Params::Builder {
 
  public:
   explicit Request(detail::Draft draft)
-      : Params::Builder(draft.params().template initAs<Params>()), draft_(std::move(draft)) {}
+      : Params::Builder(draft.params(capnp::_::structSize<Params>())), draft_(std::move(draft)) {}
   Request(Request&&) noexcept = default;
   Request& operator=(Request&&) noexcept = default;
 
@@ -120,7 +122,7 @@ class Request : public Params::Builder {
 
   /// Dropping the result cancels the call.
   PendingCall<Results> send() requires(!kStreaming) {
-    return PendingCall<Results>(*spent().send(detail::CallKind::Plain));
+    return PendingCall<Results>(spent().send(detail::CallKind::Plain));
   }
 
   /// For a `-> stream` method. The result comes when the stream has room for more, or with the stream's first

@@ -103,14 +103,14 @@ void Loop::requireOwnProcess() const {
     raiseMisuse("a forked child needs a node of its own");
 }
 
-bool Loop::turn(int polls) {
+[[gnu::always_inline]] inline bool Loop::turn(int polls) {
   requireOwnProcess();
   if (inTurn_) [[unlikely]]
     raiseMisuse("the loop cannot be run from one of its own callbacks or handlers");
   struct Scope {
     Loop& loop;
     ~Scope() {
-      loop.inTurn_ = false;
+      loop.inTurn_ = loop.hasTurnTime_ = false;
       if (loop.timers_.hasFloating()) loop.timers_.anchor(loop.now());
     }
   } scope{*this};

@@ -45,6 +45,12 @@ class Loop : Immovable {
   void log(LogLevel level, std::string_view message) const;
 
   TimePoint now();
+  /// One reading for a whole turn, for uses that can bear its age.
+  TimePoint turnTime() {
+    if (!hasTurnTime_) turnTime_ = now();
+    hasTurnTime_ = inTurn_;
+    return turnTime_;
+  }
   /// Within a turn, the wait counts from the turn's end. One reading of the clock then serves all its timers,
   /// after its frames have left, and none fires early because a handler was slow.
   void startTimer(Timer& timer, Duration wait) {
@@ -114,7 +120,7 @@ class Loop : Immovable {
 
   void rouse();
   void requireOwnProcess() const;
-  bool turn(int polls);
+  inline bool turn(int polls);
   inline bool pollAll();
   [[gnu::noinline]] bool pollDescriptors();
   inline bool runJobs();
@@ -133,9 +139,11 @@ class Loop : Immovable {
   List<Job> jobs_;
   List<Job> turnEnd_;
   TimePoint now_;  // When the clock was last read.
+  TimePoint turnTime_;
   TimePoint descriptorsPolledAt_;
   const Waiting waiting_;
   bool inTurn_ = false;
+  bool hasTurnTime_ = false;
   bool armed_ = false;
   bool descriptorsDue_ = true;
   int linksOnDescriptors_ = 0;

@@ -109,13 +109,20 @@ void WorkerCore::run() {
 }
 
 [[gnu::flatten]] bool WorkerCore::runUntil(const std::function<bool()>& condition, Duration timeout) {
+  if (timeout != kForever) return runUntilOrTimeout(condition, timeout);
+  bool met = false;
+  drive([&] { return met = condition(); });
+  return met;
+}
+
+bool WorkerCore::runUntilOrTimeout(const std::function<bool()>& condition, Duration timeout) {
   struct Limit final : Timer {
     void run() override { passed = true; }
     bool passed = false;
   };
   const Rc<WorkerCore> self(this);
   Limit limit;
-  if (timeout != kForever && !inForkedChild()) loop_.startTimer(limit, std::max(timeout, Duration(0)));
+  if (!inForkedChild()) loop_.startTimer(limit, std::max(timeout, Duration(0)));
   bool met = false;
   drive([&] { return (met = condition()) || limit.passed; });
   return met;

@@ -82,6 +82,7 @@ class WorkerCore final : public Home {
       loop_.post(submittedJob_);
   }
   void runSubmitted();
+  [[gnu::noinline]] bool runUntilOrTimeout(const std::function<bool()>& condition, Duration timeout);
 
   const Rc<Engine> engine_;
   bool ending_ = false;

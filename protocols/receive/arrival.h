@@ -10,6 +10,8 @@ class Connection;
 /// message is admitted when the handler returns. Parts that it did not take are then declined.
 class Arrival : Immovable {
  public:
+  using Parcels = std::vector<std::unique_ptr<Parcel>>;
+
   /// The header and an in-place payload may be in memory that the peer can still write.
   Connection& connection;
   Bytes header;
@@ -22,7 +24,7 @@ class Arrival : Immovable {
   bool isWhole() const { return eager_.size() == payloadBytes; }
   Bytes payload() const { return eager_; }
   /// How much of the payload comes whether or not it is asked for. Only before it is taken.
-  uint64_t unaskedBytes() const { return payload_ ? 0 : payloadBytes; }
+  uint64_t unaskedBytes() const { return parts_ != nullptr && parts_->payload ? 0 : payloadBytes; }
   /// Counts the connection's incoming messages from 1.
   uint64_t number() const;
 
@@ -31,16 +33,24 @@ class Arrival : Immovable {
   std::unique_ptr<Parcel> takePayload();
   std::unique_ptr<Parcel> holdPayload();
   /// Only for a message that is admitted at once.
-  std::vector<std::unique_ptr<Parcel>> takeAttachments() { return std::move(attachments_); }
-  std::span<const std::unique_ptr<Parcel>> attachments() const { return attachments_; }
+  Parcels takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Parcels(); }
+  bool hasAttachments() const { return parts_ != nullptr && !parts_->attachments.empty(); }
 
   /// Only if no part has been taken.
   void refuse(Error error) { verdict_ = std::move(error); }
 
  private:
   friend class Inbox;
-  Arrival(Inbox& inbox, Connection& from, FrameTag tag)
+
+  /// What the tickets of an extended message stand for.
+  struct Parts {
+    std::unique_ptr<Parcel> payload;
+    Parcels attachments;
+  };
+
+  Arrival(Inbox& inbox, Connection& from, FrameTag tag, Bytes headerBytes)
       : connection(from),
+        header(headerBytes),
         handler(static_cast<uint16_t>(tag >> 16)),
         sync((tag & wire::kSync) != 0),
         inbox_(inbox) {}
@@ -48,8 +58,7 @@ class Arrival : Immovable {
   Inbox& inbox_;
   Bytes eager_;
   Status verdict_;
-  std::unique_ptr<Parcel> payload_;
-  std::vector<std::unique_ptr<Parcel>> attachments_;
+  Parts* parts_ = nullptr;
   bool madeParcels_ = false;
 };
 

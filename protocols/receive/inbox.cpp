@@ -21,7 +21,7 @@ uint64_t Arrival::number() const { return inbox_.arriving(); }
 
 std::unique_ptr<Parcel> Arrival::takePayload() {
   madeParcels_ = true;
-  return payload_ ? std::move(payload_) : inbox_.makeEagerPayload(*this);
+  return parts_ != nullptr && parts_->payload ? std::move(parts_->payload) : inbox_.makeEagerPayload(*this);
 }
 
 std::unique_ptr<Parcel> Arrival::holdPayload() {
@@ -48,61 +48,73 @@ bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, 
   const size_t paddedBytes = roundUp(headerBytes, 8);
   if (headerBytes > wire::kMaxHeaderBytes || paddedBytes > body.size()) [[unlikely]]
     return false;
-  Arrival arrival(*this, connection, tag);
-  arrival.header = body.first(headerBytes);
+  if ((tag & wire::kExtended) != 0) [[unlikely]]
+    return onExtended(connection, tag, headerBytes, body);
+  Arrival arrival(*this, connection, tag, body.first(headerBytes));
+  arrival.eager_ = body.subspan(paddedBytes);
+  arrival.payloadBytes = arrival.eager_.size();
+  return deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size()), arrival.payloadBytes);
+}
+
+bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body) {
+  Arrival::Parts parts;
+  Arrival arrival(*this, connection, tag, body.first(headerBytes));
+  arrival.parts_ = &parts;
   size_t tickets = 0;
-  if ((tag & wire::kExtended) == 0) [[likely]] {
-    arrival.eager_ = body.subspan(paddedBytes);
-    arrival.payloadBytes = body.size() - paddedBytes;
-  } else if (!readExtent(arrival, body.subspan(paddedBytes), tickets)) {
-    return false;
-  }
-  uint32_t credit = wire::creditCost(sizeof(wire::Prefix) + body.size(), tickets);
+  if (!readExtent(arrival, body.subspan(roundUp(headerBytes, 8)), tickets)) return false;
+  uint64_t largestBytes = arrival.payloadBytes;
+  for (const auto& attachment : parts.attachments) largestBytes = std::max(largestBytes, attachment->size());
+  return deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size(), tickets), largestBytes);
+}
+
+[[gnu::always_inline]] inline bool Inbox::deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes) {
   Receipts& receipts = outlet_.receipts();
   if (!receipts.charge(credit)) [[unlikely]]
     return false;
-
   eagerBytes_ += arrival.eager_.size();
-  callHandler(arrival);
+
+  const uint64_t limit = outlet_.loop().options().maxBulkBytes;
+  if (largestBytes > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
+      [[unlikely]] {
+    turnAway(arrival, handlers_, largestBytes, limit);
+  } else {
+    handlers_[arrival.handler]->onMessage(arrival);
+  }
+
   if (!arrival.verdict_) [[unlikely]]
     outlet_.sendNotice(wire::Kind::Refuse, arriving(), 0, arrival.verdict_);
   if (arrival.madeParcels_) [[unlikely]]
-    finishParcels(arrival, credit);
+    credit = finishParcels(arrival, credit);
   receipts.decide(arrival.sync);
   repay(credit);
   return true;
 }
 
-[[gnu::always_inline]] inline void Inbox::callHandler(Arrival& arrival) {
-  const uint64_t limit = outlet_.loop().options().maxBulkBytes;
-  uint64_t largest = arrival.payloadBytes;
-  for (const auto& attachment : arrival.attachments()) largest = std::max(largest, attachment->size());
-  if (largest > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
-      [[unlikely]]
-    return turnAway(arrival, handlers_, largest, limit);
-  handlers_[arrival.handler]->onMessage(arrival);
-}
-
 void Inbox::abandonAssembly() { std::exchange(assembling_, nullptr)->onWithdrawn(); }
 
-void Inbox::finishParcels(Arrival& arrival, uint32_t& credit) {
+// Returns the credit that can go back now.
+uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
   // A refusal covers every part.
   if (!arrival.verdict_)
     forEachParcel(arriving(), arriving(), [](Parcel& parcel) { parcel.remote_ = false; });
-  arrival.payload_.reset();
-  arrival.attachments_.clear();
+  if (arrival.parts_ != nullptr) {
+    arrival.parts_->payload.reset();
+    arrival.parts_->attachments.clear();
+  }
   forEachParcel(arriving(), arriving(), [](Parcel& parcel) { parcel.keepLentBytes(); });
 
   Parcel* payload = find(arriving(), 0);
-  if (payload == nullptr) return;
+  if (payload == nullptr) return credit;
   if (!payload->remote_ && !payload->complete()) assembling_ = payload;
-  if (!payload->held_) return;
+  if (!payload->held_) return credit;
   if (payload->holdsCredit_) payload->heldCredit_ += std::exchange(credit, 0);
   payload->holdSent_ = arrival.sync;
   if (arrival.sync) outlet_.sendNotice(wire::Kind::Hold, arriving());
+  return credit;
 }
 
 bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
+  auto& [payload, attachments] = *arrival.parts_;
   ByteReader reader(rest);
   const auto extent = reader.read<wire::Extent>();
   if (extent.attachments > wire::kMaxAttachments) return false;
@@ -110,19 +122,18 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
   tickets = extent.attachments + (extent.payloadHasTicket != 0 ? 1 : 0);
   arrival.madeParcels_ = tickets > 0;
   if (extent.payloadHasTicket != 0) {
-    arrival.payload_ = readTicket(reader, 0);
-    if (!arrival.payload_ || !arrival.payload_->remote_ || arrival.payload_->size() != extent.payloadBytes)
-      return false;
+    payload = readTicket(reader, 0);
+    if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
   }
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
     auto attachment = readTicket(reader, part);
     if (!attachment) return false;
-    arrival.attachments_.push_back(std::move(attachment));
+    attachments.push_back(std::move(attachment));
   }
   arrival.eager_ = reader.rest();
   // An empty payload is whole however it was sent, and so is taken in place.
-  if (arrival.payload_ && extent.payloadBytes == 0) std::exchange(arrival.payload_, nullptr)->end({});
-  return reader.ok() && arrival.eager_.size() <= (arrival.payload_ ? 0 : extent.payloadBytes);
+  if (payload && extent.payloadBytes == 0) std::exchange(payload, nullptr)->end({});
+  return reader.ok() && arrival.eager_.size() <= (payload ? 0 : extent.payloadBytes);
 }
 
 std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {

@@ -40,12 +40,13 @@ class Inbox : Immovable {
   using Key = std::pair<uint64_t, uint32_t>;
 
   [[gnu::noinline]] void abandonAssembly();
-  [[gnu::noinline]] bool readExtent(Arrival& arrival, Bytes rest, size_t& tickets);
+  [[gnu::noinline]] bool onExtended(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body);
+  bool readExtent(Arrival& arrival, Bytes rest, size_t& tickets);
   std::unique_ptr<Parcel> readTicket(ByteReader& reader, uint32_t part);
   std::unique_ptr<Parcel> makeParcel(uint32_t part, uint64_t sizeBytes);
   std::unique_ptr<Parcel> makeEagerPayload(const Arrival& arrival);
-  inline void callHandler(Arrival& arrival);
-  [[gnu::noinline]] void finishParcels(Arrival& arrival, uint32_t& credit);
+  inline bool deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes);
+  [[gnu::noinline]] uint32_t finishParcels(Arrival& arrival, uint32_t credit);
   template <class Visit>
   void forEachParcel(uint64_t first, uint64_t last, Visit visit);
   Parcel* find(uint64_t message, uint32_t part) const;

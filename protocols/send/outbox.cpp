@@ -218,6 +218,12 @@ bool Outbox::onCredit(uint32_t units) {
 void Outbox::admit(Send& send) {
   send.awaitsVerdict_ = false;
   send.delivery_ = Delivery::Delivered;
+  if (!send.unattended || send.usesMemory_ || send.indexed_ || !send.status_) return reportAdmission(send);
+  send.active_ = false;
+  if (idle()) control_.onQuieter();
+}
+
+void Outbox::reportAdmission(Send& send) {
   send.onAdmitted();
   if (send.usesMemory_ || send.indexed_ || !send.status_) return settle(send);
   finish(send, {});

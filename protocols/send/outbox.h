@@ -44,14 +44,10 @@ class Outbox final : Contender, Immovable {
   [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload) {
     return trySendTagged(wire::messageTag(handler), header, payload);
   }
-  /// As `trySend`, for one that awaits its verdict. Its memory is then the owner's again, with no call to
+  /// As `trySend`, for one whose verdict `send` awaits. The memory is then the owner's again, with no call to
   /// `onStarted` or `onReleased`.
-  [[gnu::always_inline]] bool trySendSync(Send& send) {
-    if (!send.payload.isContiguous() || !send.attachments.empty() ||
-        send.protocol == Send::Protocol::Rendezvous ||
-        !trySendTagged(wire::messageTag(send.handler) | wire::kSync, send.header, send.payload.bytes())) {
-      return false;
-    }
+  [[gnu::always_inline]] bool trySendSync(Send& send, uint16_t handler, Bytes header, Bytes payload) {
+    if (!trySendTagged(wire::messageTag(handler) | wire::kSync, header, payload)) return false;
     send.active_ = true;
     markLeft(send, true);
     return true;
@@ -129,11 +125,11 @@ class Outbox final : Contender, Immovable {
     if (frameBytes > thresholds_.maxFrameBytes || !credit_.covers(cost)) return false;
     std::byte* room = outlet_.claim(frameBytes);
     if (room == nullptr) return false;
+    // From the end, so that the line which the peer polls is written in one go, before it can take it back.
+    if (!fill(room + frameBytes - payloadBytes)) return false;
+    ByteWriter(room + sizeof(wire::Prefix)).putPadded(header);
     const wire::Prefix prefix = outlet_.receipts().prefix(header.size());
-    ByteWriter out(room);
-    out.write(prefix);
-    out.putPadded(header);
-    if (!fill(out.at())) return false;
+    ByteWriter(room).write(prefix);
     outlet_.commit(tag, {room, frameBytes});
     outlet_.receipts().sent(prefix.creditUnits);
     credit_.take(cost);
@@ -163,6 +159,7 @@ class Outbox final : Contender, Immovable {
   bool onCredit(uint32_t units);
   Send* takeVerdictOf(uint64_t message);
   void admit(Send& send);
+  [[gnu::noinline]] void reportAdmission(Send& send);
   void abort(Send& send, const Error& error, Urgency urgency);
   [[gnu::noinline]] void settle(Send& send);
   void finish(Send& send, const Status& status);

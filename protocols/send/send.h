@@ -37,6 +37,8 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   Protocol protocol = Protocol::Auto;
   /// Waits for the receiver's verdict. So does any message with a part that the receiver fetches.
   bool sync = false;
+  /// While this is set, an admission that finishes the message calls no hook. It may change at any time.
+  bool unattended = false;
 
   /// Whether the connection still has this object, and whether it may still read the memory.
   bool active() const { return active_; }

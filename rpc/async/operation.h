@@ -35,6 +35,8 @@ class Operation : public Counted, public Listed<Operation> {
   /// `context` has adopted it, and lasts until it cancels this or another adopts it.
   virtual void onAdopted(Context* /*context*/) {}
 
+  bool belongsToRoot() const { return adoptedByRoot_ && linked(); }
+
   /// Whether it stays apart from the task that makes it, and from any that awaits it.
   bool independent() const { return independent_; }
   void setIndependent() { independent_ = true; }
@@ -57,9 +59,9 @@ class Operation : public Counted, public Listed<Operation> {
   /// Nobody wants the result but a coroutine that already awaits it. When this returns, the caller's memory
   /// is no longer in use.
   void abandon();
+  void prefetchWaiter() const { prefetch(waiter_, 128); }
 
  protected:
-  void prefetchWaiter() const { prefetch(waiter_, 128); }
   /// For `dispose` of a type that `makeOperation` made.
   template <class Self>
   static void destroy(Self* self) {
@@ -70,9 +72,12 @@ class Operation : public Counted, public Listed<Operation> {
   }
 
  private:
+  friend class Context;
+
   Rc<Scheduler> scheduler_;
   Waiter* waiter_ = nullptr;
   bool done_ = false;
+  bool adoptedByRoot_ = false;
   bool independent_ = false;
   Status status_;
 };

@@ -33,6 +33,7 @@ void Context::adopt(Operation& operation) {
   if (!cancellation_) [[unlikely]]
     return operation.cancel(cancellation_.error(), Urgency::Agreed);
   operations_.pushBack(operation);
+  operation.adoptedByRoot_ = this == &scheduler_.root();
   operation.onAdopted(this);
 }
 

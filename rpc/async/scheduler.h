@@ -40,7 +40,7 @@ class Context : Immovable {
   Scheduler& scheduler() const { return scheduler_; }
   /// The reason, once it has been cancelled.
   const Status& cancellation() const { return cancellation_; }
-  void cancel(const Error& why);
+  [[gnu::cold, gnu::noinline]] void cancel(const Error& why);
   /// Ties an operation that is not done to this context, and cancels it if this is cancelled already.
   void adopt(Operation& operation);
   /// Whether one of its operations is the call that `token` marks.
@@ -70,7 +70,7 @@ class Context : Immovable {
   }
 
  private:
-  void disown();
+  [[gnu::noinline]] void disown();
 
   Scheduler& scheduler_;
   List<Operation> operations_;
@@ -115,7 +115,7 @@ class Scheduler : public Counted {
 };
 
 /// What the exception that is being handled amounts to, Cap'n Proto's included.
-Error describeException();
+[[gnu::cold, gnu::noinline]] Error describeException();
 
 /// Coroutine frames and continuations, from the running node's pool if there is one.
 struct Pooled {

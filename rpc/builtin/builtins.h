@@ -18,7 +18,7 @@ class Builtins : Immovable {
   explicit Builtins(NodeCore& node) : node_(node) {}
 
   /// Null if this node offers no such service.
-  [[gnu::cold]] ActorCell* find(std::string_view name);
+  [[gnu::cold, gnu::noinline]] ActorCell* find(std::string_view name);
   void stopAll();
 
   /// What the host has set.

@@ -34,6 +34,8 @@ std::optional<ActorEnd::Kind> endingOf(const Error& error) {
 
 }  // namespace
 
+[[gnu::flatten]] void OutgoingCall::dispose() { destroy(this); }
+
 void OutgoingCall::leaveSession() {
   std::exchange(session_, nullptr)->calls().remove(header_.call);
   channel_->onAnswered(*this);
@@ -41,6 +43,7 @@ void OutgoingCall::leaveSession() {
 
 void OutgoingCall::cancel(const Error& why, Urgency urgency) {
   const Rc<Operation> self(this);
+  unattended = false;
   if (failure_ && !succeeded_) failure_ = why;
   // Each of these can call back, and none must conclude the call before all have been told.
   const bool nested = std::exchange(stopping_, true);
@@ -69,7 +72,7 @@ void OutgoingCall::onAdmitted() {
 
 void OutgoingCall::onReleased() {
   // References in the parameters keep their actors alive until the peer has taken its own holds.
-  if (!steward_ && !params_->hasReferences()) [[likely]]
+  if (params_ && !steward_ && !params_->hasReferences()) [[likely]]
     params_.reset();
   if (borrows_) settle();
 }
@@ -94,8 +97,10 @@ void OutgoingCall::onSessionClosed(const Error& error) {
   failAttempt(error);
 }
 
-void OutgoingCall::onReply(Arrival& arrival, const wire::ReplyHeader& reply, Bytes encodedFields) {
+[[gnu::flatten]] void OutgoingCall::onReply(Arrival& arrival, const wire::ReplyHeader& reply,
+                                            Bytes encodedFields) {
   const Rc<Operation> self(this);
+  unattended = false;
   answered_ = true;
   sentBack_ = (reply.flags & wire::kSentBack) != 0;
   const ReceivedFields fields(encodedFields);
@@ -243,6 +248,7 @@ Error OutgoingCall::describe(const Error& cause) const {
 }
 
 Pending<void> OutgoingCall::deliveryEvent() {
+  unattended = false;
   const auto note = makeOperation<DeliveryNote>(scheduler(), std::move(deliveryEvent_));
   deliveryEvent_ = Rc<Operation>(note.get());
   if (attemptDelivery() == Delivery::Delivered && !mayBeSentBack()) {

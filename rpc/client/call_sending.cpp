@@ -12,11 +12,20 @@ constexpr size_t kMaxChainOfPromises = 256;
 
 }  // namespace
 
-OutgoingCall::OutgoingCall(Scheduler* scheduler, Reference& reference, const MethodInfo& method)
-    : Operation(scheduler),
+Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
+  NodeCore& node = reference.route().node();
+  if (node.inForkedChild()) [[unlikely]]
+    raiseMisuse("a forked child needs a node of its own");
+  return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
+}
+
+OutgoingCall::OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method)
+    : Operation(&node),
       reference_(&reference),
       method_(method),
-      params_(node().newMessage(reference.route().sizeHint())) {}
+      params_(node.newMessage(reference.route().sizeHint())) {}
+
+OutgoingCall::Extras::~Extras() = default;
 
 OutgoingCall::Extras& OutgoingCall::extras() {
   if (!extras_) extras_ = std::make_unique<Extras>();
@@ -34,7 +43,7 @@ void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination
   landings()->add(std::move(selector), destination);
 }
 
-void OutgoingCall::submit(CallKind kind) {
+[[gnu::flatten]] void OutgoingCall::submit(CallKind kind) {
   kind_ = kind;
   underWay_ = true;
   retain();
@@ -74,10 +83,9 @@ Status OutgoingCall::prepare(Context& context) {
   }
   const bool inherits = context.servesCall() && !isMonitor();
   const Duration inherited = inherits ? context.remaining() : kForever;
-  if (!timeout_ && method_.timeout != Duration(0)) timeout_ = method_.timeout;
-  timedAtActor_ = kind_ != CallKind::OneWay || timeout_;
-  if (!timeout_ && inherited == kForever) timeout_ = node().loop().options().callTimeout;
-  timeout_ = std::min(timeout_.value_or(kForever), inherited);
+  timedAtActor_ = kind_ != CallKind::OneWay || timeout_ || method_.timeout != Duration(0);
+  timeout_ =
+      std::min(ownTimeout(inherited == kForever ? node().loop().options().callTimeout : kForever), inherited);
   if (*timeout_ <= Duration(0)) [[unlikely]]
     return timedOut();
 
@@ -136,27 +144,26 @@ void OutgoingCall::launch(Session& session) {
   static_assert(static_cast<uint16_t>(CallKind::OneWay) == wire::kOneWay &&
                 static_cast<uint16_t>(CallKind::Streaming) == wire::kStreaming &&
                 static_cast<uint16_t>(CallKind::Monitor) == wire::kMonitor);
-  const Duration timeout = Timer::running() ? node().loop().remaining(*this) : *timeout_;
   session_ = &session;
   outbox_ = &session.connection().outbox();
-  header_ = {.interfaceId = method_.interfaceId,
-             .call = session.calls().add(*this),
-             .channel = channel_->id(),
-             .timeout = timedAtActor_ ? wire::encodeTimeout(timeout) : 0,
-             .method = method_.index,
-             .flags = static_cast<uint16_t>(kind_)};
+  header_ = headerFor(session.calls().add(*this), *channel_, timedAtActor_ ? timeLeft() : kForever);
+  header_.flags = static_cast<uint16_t>(kind_);
   if (streamNumber_ != 0 && reference_->stream()->hasReached(streamNumber_)) [[unlikely]]
     header_.flags |= wire::kCaughtUp;
   if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
   if (kind_ == CallKind::Streaming) [[unlikely]]
     reference_->stream()->onLaunched(session);
-  if (outbox_->trySendSync(*this)) [[likely]] {
+  if (payload.isContiguous() && attachments.empty() &&
+      outbox_->trySendSync(*this, handler, header, payload.bytes())) [[likely]] {
     OutgoingCall::onReleased();
   } else {
     outbox_->send(*this);
   }
-  if (!extras_) [[likely]]
-    return;
+  if (extras_) [[unlikely]]
+    announceLaunch();
+}
+
+void OutgoingCall::announceLaunch() {
   std::vector<Rc<PromiseRoute>> promises;
   for (PromiseRoute& promise : extras_->promises) promises.emplace_back(&promise);
   for (const auto& promise : promises) promise->onParentLaunched();

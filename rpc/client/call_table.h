@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace errand::detail {
@@ -11,17 +12,16 @@ class OutgoingCall;
 /// nothing.
 class CallTable {
  public:
-  bool empty() const { return size() == 0; }
-  size_t size() const { return slots_.size() - vacant_.size(); }
-  bool full() const { return size() > kSlotMask; }
+  bool empty() const { return size_ == 0; }
+  size_t size() const { return size_; }
+  bool full() const { return size_ > kSlotMask; }
 
   uint32_t add(OutgoingCall& call) {
-    if (vacant_.empty()) {
-      vacant_.push_back(static_cast<uint32_t>(slots_.size()));
-      slots_.push_back({nullptr, vacant_.back()});
-    }
-    Slot& slot = slots_[vacant_.back()];
-    vacant_.pop_back();
+    if (firstVacant_ == kNone) [[unlikely]]
+      grow();
+    Slot& slot = slots_[firstVacant_];
+    firstVacant_ = slot.nextVacant;
+    ++size_;
     slot.call = &call;
     return slot.id += kSlotMask + 1;
   }
@@ -31,9 +31,18 @@ class CallTable {
     return index < slots_.size() && slots_[index].id == id ? slots_[index].call : nullptr;
   }
 
+  /// A guess at the call that is answered `places` after this one, or null. Behind a full window each call
+  /// takes the slot of the one before it, so the slots are answered in turn.
+  const OutgoingCall* likelyAfter(uint32_t id, uint32_t places) const {
+    const size_t index = (id & kSlotMask) + places;
+    return index < slots_.size() ? slots_[index].call : nullptr;
+  }
+
   void remove(uint32_t id) {
-    slots_[id & kSlotMask].call = nullptr;
-    vacant_.push_back(id & kSlotMask);
+    Slot& slot = slots_[id & kSlotMask];
+    slot.call = nullptr;
+    slot.nextVacant = std::exchange(firstVacant_, id & kSlotMask);
+    --size_;
   }
 
   /// `visit` may remove calls.
@@ -46,13 +55,21 @@ class CallTable {
 
  private:
   static constexpr uint32_t kSlotMask = (1U << 24) - 1;
+  static constexpr uint32_t kNone = UINT32_MAX;
   struct Slot {
     OutgoingCall* call;
     uint32_t id;
+    uint32_t nextVacant;
   };
 
+  [[gnu::noinline]] void grow() {
+    slots_.push_back({nullptr, static_cast<uint32_t>(slots_.size()), kNone});
+    firstVacant_ = slots_.back().id;
+  }
+
   std::vector<Slot> slots_;
-  std::vector<uint32_t> vacant_;
+  uint32_t firstVacant_ = kNone;
+  uint32_t size_ = 0;
 };
 
 }  // namespace errand::detail

@@ -6,9 +6,12 @@
 
 namespace errand::detail {
 
-Channel::Channel(NodeCore& node, Target target) : CallRoute(node), target_(std::move(target)) {}
+Channel::Channel(NodeCore& node, Target target) : CallRoute(node), target_(std::move(target)) {
+  isChannel_ = true;
+}
 
 Channel::Channel(Session& session, uint32_t id) : CallRoute(session.node()), id_(id), promised_(true) {
+  isChannel_ = true;
   useSession(session);
 }
 
@@ -63,27 +66,51 @@ Result<Session*> Channel::dial() {
   }
 }
 
-bool Channel::canLaunch(const OutgoingCall& call) const {
-  if (session_ == nullptr || shutGates_ > 0 || session_->connection().state() != Connection::State::Open)
-    return false;
+bool Channel::isOpen() const {
+  return session_ != nullptr && shutGates_ == 0 && session_->connection().state() == Connection::State::Open;
+}
+
+bool Channel::windowHasRoom(uint64_t sizeBytes) const {
   const PeerFacts& peer = session_->connection().peer();
-  return inFlight_.hasRoom(call.sizeBytes(), peer.windowCalls, peer.windowBytes) || call.isMonitor();
+  return inFlight_.hasRoom(sizeBytes, peer.windowCalls, peer.windowBytes);
+}
+
+bool Channel::canLaunch(const OutgoingCall& call) const {
+  return isOpen() && (windowHasRoom(call.sizeBytes()) || call.isMonitor());
+}
+
+bool Channel::isClearFor(uint64_t sizeBytes) const {
+  return id_ && queue_.empty() && isOpen() && windowHasRoom(sizeBytes);
 }
 
 Status Channel::submit(OutgoingCall& call) {
   call.setChannel(*this);
   if (queue_.empty() && canLaunch(call)) [[likely]]
     return launch(call);
+  return enqueue(call);
+}
+
+Status Channel::enqueue(OutgoingCall& call) {
   if (Status status = connect(); !status) return status;
   if (Status status = checkQueueRoom(queued_, call.sizeBytes(), node().loop().options()); !status)
     return status;
-  queued_.take(call.sizeBytes());
-  queue_.pushBack(call);
+  pushBack(call);
   pump();
   return {};
 }
 
-Status Channel::launch(OutgoingCall& call) {
+bool Channel::canQueueBehindWindow(uint64_t sizeBytes) const {
+  const Options& options = node().loop().options();
+  return isOpen() && !queue_.empty() &&
+         queued_.hasRoom(sizeBytes, options.maxQueuedCalls, options.maxQueuedBytes);
+}
+
+void Channel::pushBack(OutgoingCall& call) {
+  queued_.take(call.sizeBytes());
+  queue_.pushBack(call);
+}
+
+[[gnu::flatten]] Status Channel::launch(OutgoingCall& call) {
   if (!id_) [[unlikely]] {
     const auto id = session_->bind(target_);
     if (!id) return id.error();
@@ -91,7 +118,7 @@ Status Channel::launch(OutgoingCall& call) {
   }
   if (Status status = call.checkFor(*session_); !status) [[unlikely]]
     return status;
-  if (!call.isMonitor()) inFlight_.take(call.sizeBytes());
+  if (!call.isMonitor()) onLaunched(call.sizeBytes());
   call.launch(*session_);
   return {};
 }
@@ -134,7 +161,7 @@ void Channel::run() {
   pump();
 }
 
-void Channel::pump() {
+[[gnu::flatten]] void Channel::pump() {
   if (std::exchange(pumping_, true)) return;
   const Rc<Channel> self(this);
   while (!queue_.empty() && canLaunch(*queue_.front())) {
@@ -145,6 +172,7 @@ void Channel::pump() {
       next->prefetchParts();
       if (OutgoingCall* afterNext = queue_.next(*next)) prefetch(afterNext, sizeof(OutgoingCall));
     }
+    if (id_ && call->tryLaunchQueuedPlain()) continue;
     if (Status status = launch(*call); !status) call->failAttempt(status.error());
   }
   pumping_ = false;

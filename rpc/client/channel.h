@@ -44,6 +44,13 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   bool gateIsShut() const { return shutGates_ > 0; }
   void openGate(std::span<const Rc<OutgoingCall>> first);
 
+  /// Whether a call of this size may go straight to the session, bypassing `submit`. It then tells
+  /// `onLaunched`.
+  bool isClearFor(uint64_t sizeBytes) const;
+  void onLaunched(uint64_t sizeBytes) { inFlight_.take(sizeBytes); }
+  /// The same for going straight to `pushBack`, behind calls that wait for the window.
+  bool canQueueBehindWindow(uint64_t sizeBytes) const;
+  void pushBack(OutgoingCall& call);
   /// A launched call has had its answer.
   void onAnswered(const OutgoingCall& call);
   void onSessionOpen();
@@ -54,9 +61,12 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   void dispose() override;
   Result<Session*> dial();
   void run() override;
+  [[gnu::noinline]] Status enqueue(OutgoingCall& call);
+  bool isOpen() const;
+  bool windowHasRoom(uint64_t sizeBytes) const;
   bool canLaunch(const OutgoingCall& call) const;
-  Status launch(OutgoingCall& call);
-  void pump();
+  [[gnu::noinline]] Status launch(OutgoingCall& call);
+  [[gnu::noinline]] void pump();
 
   Session* session_ = nullptr;
   std::optional<uint32_t> id_;  // Once it is bound on this session.

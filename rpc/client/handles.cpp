@@ -45,18 +45,18 @@ Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
   return static_cast<OutgoingCall&>(*call).actorEnd();
 }
 
-Draft::Draft(const AnyRef& ref, const MethodInfo& method) {
-  Reference& reference = RefAccess::reference(ref);
-  NodeCore& node = reference.route().node();
-  if (node.inForkedChild()) [[unlikely]]
-    raiseMisuse("a forked child needs a node of its own");
-  call_ = Rc<Operation>(makeOperation<OutgoingCall>(&node, reference, method).get());
-}
+// Flattened, like each step of a small call: calling functions would be a third of its cost.
+[[gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method)
+    : call_(OutgoingCall::make(RefAccess::reference(ref), method)) {}
 
 OutgoingCall& Draft::call() const {
   if (!call_) [[unlikely]]
     raiseMisuse("the request has been sent already");
   return static_cast<OutgoingCall&>(*call_);
+}
+
+[[gnu::flatten]] capnp::_::StructBuilder Draft::params(capnp::_::StructSize size) {
+  return call().params().rootStruct(size);
 }
 
 capnp::AnyPointer::Builder Draft::params() { return call().params().root(); }
@@ -83,8 +83,9 @@ void Draft::receiveInto(Selector selector, MutableBytes destination) {
   call().addLanding(std::move(selector), destination);
 }
 
-Rc<Operation> Draft::send(CallKind kind) {
-  call().submit(kind);
+[[gnu::flatten]] Rc<Operation> Draft::send(CallKind kind) {
+  if (kind != CallKind::Plain || !call().trySendPlain()) [[unlikely]]
+    call().submit(kind);
   return std::move(call_);
 }
 
@@ -101,8 +102,13 @@ capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
   });
 }
 
-capnp::_::StructReader resultsOf(Operation& call) {
+[[gnu::flatten]] capnp::_::StructReader resultsOf(Operation& call) {
   return static_cast<OutgoingCall&>(call).results().rootStruct();
+}
+
+Error malformedReply() {
+  return {ErrorCode::Protocol, concat("the reply is malformed: ", describeException().message()),
+          Delivery::Delivered};
 }
 
 IncomingBulk takeResultBulk(Operation& call, uint32_t slot) {

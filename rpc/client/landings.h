@@ -18,7 +18,7 @@ class Landings final : Job, Parcel::Listener {
 
   /// Once the results are here. Finding the fields runs the user's selectors, so it happens from the run
   /// queue.
-  void start();
+  [[gnu::noinline]] void start();
   bool started() const { return started_; }
   /// Whether any destination is in use.
   bool busy() const { return busy_ > 0; }

@@ -9,23 +9,27 @@
 namespace errand::detail {
 
 /// The caller's side of one call, from its first parameter to the last use of its results. Sending is in
-/// call_sending.cpp, and ending in call_ending.cpp.
+/// call_sending.cpp, and ending in call_ending.cpp. The common case of both has a short cut in
+/// plain_call.cpp.
 ///
 /// Its user may be told of the ending well before this goes: a cancelled call keeps its place in the window
 /// until the actor's node answers, as that does exactly once for every call that it admits.
-class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parcel::Listener {
+class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer, Parcel::Listener {
  public:
-  OutgoingCall(Scheduler* scheduler, Reference& reference, const MethodInfo& method);
+  static Rc<OutgoingCall> make(Reference& reference, const MethodInfo& method);
+  OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method);
 
   // From the user.
   Reference& reference() const { return *reference_; }
   BuiltMessage& params() { return *params_; }
   void setTimeout(Duration timeout) { timeout_ = timeout; }
-  [[gnu::cold]] CallNotes& notes();
+  [[gnu::cold, gnu::noinline]] CallNotes& notes();
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
   void addLanding(Draft::Selector selector, MutableBytes destination);
-  void submit(CallKind kind);
-  [[gnu::cold]] void cancel(const Error& why, Urgency urgency) override;
+  /// Sends a plain call if nothing is in its way, and otherwise does nothing.
+  bool trySendPlain();
+  [[gnu::noinline]] void submit(CallKind kind);
+  [[gnu::cold, gnu::noinline]] void cancel(const Error& why, Urgency urgency) override;
   ReceivedMessage& results() { return results_; }
   Pending<void> deliveryEvent();
   Rc<Reference> promise(FieldPath path);
@@ -45,19 +49,22 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
   Status checkFor(Session& session) const;
   void prefetchParts() const {
-    prefetch(params_.get(), sizeof(BuiltMessage));
+    if (params_) prefetch(params_.get(), sizeof(BuiltMessage));
     if (payload.isContiguous()) prefetch(payload.bytes().data(), 128);
-    prefetchWaiter();
   }
   void launch(Session& session);
+  /// A quicker `checkFor` and `launch` on a bound channel. It does nothing unless it is a plain call.
+  bool tryLaunchQueuedPlain();
   /// Gives the call back to its steward, if it has one, and otherwise fails it.
-  [[gnu::cold]] void failAttempt(const Error& error);
+  [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error);
   void fail(const Error& error) { cancel(error, Urgency::Agreed); }
   Session* sessionAwaitingAnswer() const { return answered_ ? nullptr : session_; }
   wire::CallName name() const { return {header_.channel, header_.call}; }
 
   // From the session.
-  void onReply(Arrival& arrival, const wire::ReplyHeader& reply, Bytes fields);
+  /// For a reply with no error, flags or fields. Ends a plain call, and otherwise does nothing.
+  bool tryEndPlain(const Arrival& arrival);
+  [[gnu::noinline]] void onReply(Arrival& arrival, const wire::ReplyHeader& reply, Bytes fields);
   void onSessionClosed(const Error& error);
 
  private:
@@ -65,6 +72,8 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
 
   /// What a plain call does without.
   struct Extras {
+    [[gnu::noinline]] ~Extras();
+
     std::optional<Landings> landings;
     List<PromiseRoute> promises;
     Status attemptFailure;
@@ -73,7 +82,7 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   };
 
   NodeCore& node() const { return *static_cast<NodeCore*>(scheduler()); }
-  [[gnu::cold]] Extras& extras();
+  [[gnu::cold, gnu::noinline]] Extras& extras();
   Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
   CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
   std::string where() const { return channel_ ? channel_->where() : reference_->route().where(); }
@@ -82,23 +91,41 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   bool waitsFor(uint64_t token) const override { return token == token_; }
   bool wantedByOthers() const override;
 
+  Duration ownTimeout(Duration otherwise) const {
+    return timeout_.value_or(method_.timeout != Duration(0) ? method_.timeout : otherwise);
+  }
+  Duration timeLeft() const {
+    return Timer::running() ? TimerWheel::remaining(*this, node().loop().turnTime()) : *timeout_;
+  }
+  wire::CallHeader headerFor(uint32_t id, const Channel& channel, Duration timeout) const {
+    return {.interfaceId = method_.interfaceId,
+            .call = id,
+            .channel = channel.id(),
+            .timeout = wire::encodeTimeout(timeout),
+            .method = method_.index,
+            .flags = 0};
+  }
+  bool tryLaunchPlain(Channel& channel, Bytes message, Duration timeout);
+  bool tryQueuePlain(Channel& channel, Bytes message);
   Status prepare(Context& context);
-  Status prepareLongHeader(Context& context);
-  Error timedOut() const;
+  [[gnu::noinline]] Status prepareLongHeader(Context& context);
+  [[gnu::cold, gnu::noinline]] Error timedOut() const;
+  [[gnu::cold, gnu::noinline]] void announceLaunch();
   size_t unresolvedAncestors() const;
 
   void leaveSession();
   void onResultsHere();
   void succeed();
   void settle();
-  [[gnu::cold]] void returnToSteward();
+  [[gnu::cold, gnu::noinline]] void returnToSteward();
   void conclude();
-  [[gnu::cold]] void tellOthers();
+  [[gnu::cold, gnu::noinline]] void tellOthers();
   Rc<Reference> resolutionOf(const FieldPath& path);
   Delivery attemptDelivery() const;
-  [[gnu::cold]] Error describe(const Error& cause) const;
-  [[gnu::cold]] void announceDelivery(const Status& status);
+  [[gnu::cold, gnu::noinline]] Error describe(const Error& cause) const;
+  [[gnu::cold, gnu::noinline]] void announceDelivery(const Status& status);
 
+  void dispose() override;
   void run() override { fail(timedOut()); }
   void onAdmitted() override;
   void onReleased() override;
@@ -129,10 +156,11 @@ class OutgoingCall : public Operation, public Listed<Channel>, Send, Timer, Parc
   bool succeeded_ = false;
   bool stopping_ = false;
   bool followsStream_ = false;
+  bool queuedPlain_ = false;
   Status failure_;  // The first cause, which is what the user will be told.
   CallMeter meter_;
 
-  Block longHeader_;
+  Block longHeader_;  // Or, of a plain call that is queued, its header and message.
   Rc<CallRoute> steward_;
   Rc<Operation> deliveryEvent_;
   BuiltMessage::Handle params_;

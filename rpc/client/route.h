@@ -16,6 +16,7 @@ class CallRoute : public Counted {
  public:
   NodeCore& node() const { return *node_; }
   SizeHint& sizeHint() { return sizeHint_; }
+  bool isChannel() const { return isChannel_; }
 
   /// Takes a call that is in no other route's hands. If this fails, the caller ends the call.
   virtual Status submit(OutgoingCall& call) = 0;
@@ -33,6 +34,8 @@ class CallRoute : public Counted {
  protected:
   explicit CallRoute(NodeCore& node);
   ~CallRoute() override;
+
+  bool isChannel_ = false;
 
  private:
   const Rc<NodeCore> node_;

@@ -28,7 +28,7 @@ class Stream : Immovable {
   wire::StreamPlace behind() const { return {id_, next_}; }
   /// Whether every call before that place has succeeded.
   bool hasReached(uint64_t number) const { return earliestFailure_ && ended_ == number; }
-  void onLaunched(Session& session);
+  [[gnu::noinline]] void onLaunched(Session& session);
   void onEnded(uint64_t number, uint64_t costBytes, const Status& status, bool answered);
 
   /// Ends when the window has room, or when every call has been answered; or with the first error.

@@ -18,11 +18,11 @@ class CallNotes final : public Counted, Job {
   CallSpan span;
 
   /// `trace` is that of the code that sends it, or null.
-  Status beforeSend(const MethodInfo& method, const TraceContext* trace);
+  [[gnu::noinline]] Status beforeSend(const MethodInfo& method, const TraceContext* trace);
   /// The interceptors hear of it from the run queue.
-  void afterResult(Status outcome);
+  [[gnu::noinline]] void afterResult(Status outcome);
   Status beforeHandler(const MethodInfo& method, const AnyCall& call);
-  void afterHandler(const Status& outcome);
+  [[gnu::noinline]] void afterHandler(const Status& outcome);
 
  private:
   ~CallNotes() override;
@@ -38,8 +38,8 @@ class CallNotes final : public Counted, Job {
 };
 
 /// A list of fields, each with the key's length as its type, and the key and the value as its value.
-Result<ByteVector> encodeMetadata(const Metadata& metadata);
+[[gnu::noinline]] Result<ByteVector> encodeMetadata(const Metadata& metadata);
 /// Leaves out what is malformed.
-Metadata decodeMetadata(Bytes encoded);
+[[gnu::noinline]] Metadata decodeMetadata(Bytes encoded);
 
 }  // namespace errand::detail

@@ -18,7 +18,7 @@ class Drain {
   /// Whether it is too late to open a connection.
   bool closing() const { return closing_; }
   /// A call has ended, or a connection.
-  void check();
+  [[gnu::noinline]] void check();
 
   /// Asked whenever no call is under way. Connections stay open while it says no.
   void setGate(std::function<bool()> mayClose) { mayClose_ = std::move(mayClose); }

@@ -8,6 +8,8 @@
 namespace errand::detail {
 namespace {
 
+constexpr size_t kCallsThatFitTheCache = 256;
+
 /// A copy of a small message that has to wait for the link.
 class Notification final : public Send {
  public:
@@ -75,30 +77,43 @@ void Session::onClosed(const Error& error) {
 }
 
 void Session::onMessage(Arrival& arrival) {
-  if (arrival.handler == wire::kCall) {
-    if (Status status = IncomingCall::admit(*this, arrival); !status) [[unlikely]] {
-      arrival.refuse(status.error());
-      node_->events().onRefused(*this, arrival, status.error());
-    }
-  } else if (arrival.handler == wire::kReply) {
-    onReply(arrival);
-  } else if (!onNotification(arrival)) {
-    // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
-    connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
+  if (arrival.handler == wire::kCall) return onCall(arrival);
+  if (arrival.handler == wire::kReply) return onReply(arrival);
+  onNotification(arrival);
+}
+
+[[gnu::flatten]] void Session::onCall(Arrival& arrival) {
+  if (IncomingCall::tryAdmitPlain(*this, arrival)) [[likely]]
+    return;
+  if (Status status = IncomingCall::admit(*this, arrival); !status) [[unlikely]] {
+    arrival.refuse(status.error());
+    node_->events().onRefused(*this, arrival, status.error());
   }
 }
 
-void Session::onReply(Arrival& arrival) {
+[[gnu::flatten]] void Session::onReply(Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::ReplyHeader>();
   OutgoingCall* call = calls_.find(header.call);
   if (call == nullptr || !reader.ok() || call->sessionAwaitingAnswer() == nullptr) [[unlikely]] {
     return arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
   }
-  call->onReply(arrival, header, reader.rest());
+  if (calls_.size() > kCallsThatFitTheCache) {
+    if (const OutgoingCall* later = calls_.likelyAfter(header.call, 6)) prefetch(later, sizeof(OutgoingCall));
+    if (const OutgoingCall* soon = calls_.likelyAfter(header.call, 3)) soon->prefetchWaiter();
+  }
+  const bool plain = header.errorCode == 0 && header.flags == 0 && reader.rest().empty();
+  if (!plain || !call->tryEndPlain(arrival)) [[unlikely]]
+    call->onReply(arrival, header, reader.rest());
 }
 
-bool Session::onNotification(const Arrival& arrival) {
+void Session::onNotification(const Arrival& arrival) {
+  // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
+  if (!applyNotification(arrival))
+    connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
+}
+
+bool Session::applyNotification(const Arrival& arrival) {
   ByteReader reader(arrival.header);
   if (!arrival.isWhole()) return false;
   switch (arrival.handler) {

@@ -42,11 +42,11 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   CallTable& calls() { return calls_; }
   void attach(Channel& channel) { channels_.pushBack(channel); }
   const List<Channel>& channels() const { return channels_; }
-  Result<uint32_t> bind(const Target& target);
+  [[gnu::noinline]] Result<uint32_t> bind(const Target& target);
   Result<uint32_t> bindPromise(wire::CallName parent, Bytes path);
   void unbind(uint32_t channel);
   /// Sends a small message that has no answer, in order with the calls.
-  void notify(uint16_t handler, Bytes header, Bytes payload = {});
+  [[gnu::noinline]] void notify(uint16_t handler, Bytes header, Bytes payload = {});
 
   // For the calls that it serves.
   Binding* binding(uint32_t channel) const {
@@ -60,9 +60,9 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   /// Calls whose replies wait for the link.
   Window& unsentReplies() { return unsentReplies_; }
   /// A reply is open while it has parts for the caller to fetch, or references for it to take.
-  Status checkRoomForReply() const;
+  [[gnu::noinline]] Status checkRoomForReply() const;
   void countLargeReplies(int change) { largeReplies_ += change; }
-  void keepUntilFinished(IncomingCall& call);
+  [[gnu::noinline]] void keepUntilFinished(IncomingCall& call);
 
  private:
   ~Session() override;
@@ -70,8 +70,10 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   void onClosed(const Error& error) override;
   bool awaitsPeer() const override { return !calls_.empty(); }
 
-  void onReply(Arrival& arrival);
-  bool onNotification(const Arrival& arrival);
+  [[gnu::noinline]] void onCall(Arrival& arrival);
+  [[gnu::noinline]] void onReply(Arrival& arrival);
+  [[gnu::noinline]] void onNotification(const Arrival& arrival);
+  bool applyNotification(const Arrival& arrival);
   bool addBinding(uint32_t channel, const Rc<Binding>& binding);
   bool onBindPromise(const wire::PromiseName& name, Bytes path);
   IncomingCall* findCall(const wire::CallName& name) const;

@@ -23,8 +23,8 @@ class Window {
   }
 
   /// Why there is no room. `limits` is how the names of the two options start.
-  Error overloaded(std::string_view what, std::string_view limits, uint64_t maxCalls,
-                   uint64_t maxBytes) const;
+  [[gnu::cold, gnu::noinline]] Error overloaded(std::string_view what, std::string_view limits,
+                                                uint64_t maxCalls, uint64_t maxBytes) const;
 
  private:
   uint64_t calls_ = 0;

@@ -31,21 +31,53 @@ BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
       first_(new std::byte[SizeHint::bytesOf(kind)]()),
       root_(capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(
                 builder_.getRoot<capnp::AnyPointer>())
-                .imbue(this)) {
-  fresh_.mark(builder_);
+                .imbue(this)),
+      empty_(builder_, [this] { root_.initAs<capnp::Data>(1); }),
+      rooted_(empty_) {
+  ByteWriter(first_.get()).write(rootPointer_);
+}
+
+void BuiltMessage::beginEmpty() {
+  begun_ = true;
+  rootSize_ = UINT64_MAX;
+  ByteWriter(first_.get()).write(rootPointer_ = 0);
+  empty_.restore();
+  rooted_.mark();
+}
+
+void BuiltMessage::replaceRoot(capnp::_::StructSize size) {
+  beginEmpty();
+  rootStruct_ = capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(root()).initStruct(size);
+  rooted_.mark();
+  rootPointer_ = ByteReader({first_.get(), kWordBytes}).read<uint64_t>();
+  rootSize_ = keyOf(size);
+}
+
+bool BuiltMessage::tidy() {
+  const auto segments = builder_.getSegmentsForOutput();
+  if (segments.size() > 1 || !pool_.hasRoom()) {
+    delete this;
+    return false;
+  }
+  std::memset(first_.get(), 0, segments[0].size() * kWordBytes);
+  large_.reset();
+  return true;
 }
 
 void BuiltMessage::recycle() {
-  if (sealedBytes_ == 0) [[unlikely]] {
-    const auto segments = builder_.getSegmentsForOutput();
-    if (segments.size() > 1) return delete this;
-    sealedBytes_ = segments[0].size() * kWordBytes;
-    large_.reset();
+  // A fixed size needs no call.
+  constexpr size_t kQuickBytes = 128;
+  static_assert(kQuickBytes <= SizeHint::bytesOf(0));
+  const size_t sealedBytes = std::exchange(sealedBytes_, 0);
+  if (sealedBytes != 0 && sealedBytes <= kQuickBytes && pool_.hasRoom()) [[likely]] {
+    static constexpr std::byte kZeros[kQuickBytes] = {};
+    copyFixed<kQuickBytes>(first_.get(), kZeros);
+  } else if (!tidy()) {
+    return;
   }
-  if (!pool_.hasRoom()) [[unlikely]]
-    return delete this;
-  std::memset(first_.get(), 0, std::exchange(sealedBytes_, 0));
-  fresh_.restore(builder_);
+  ByteWriter(first_.get()).write(rootPointer_);
+  rooted_.restore();
+  begun_ = false;
   pool_.give(kind_, footprintOf(kind_), this);
 }
 

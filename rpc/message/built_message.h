@@ -3,6 +3,8 @@
 #include <errand/protocols/send/send.h>
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
+#include <errand/rpc/message/size_hint.h>
+#include <errand/rpc/message/spares.h>
 #include <errand/rpc/references/table.h>
 #include <errand/transport/loop.h>
 
@@ -28,29 +30,39 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     return Handle(spare != nullptr ? spare : new BuiltMessage(loop, pool, hint.kind()));
   }
 
-  capnp::AnyPointer::Builder root() { return root_; }
+  capnp::AnyPointer::Builder root() {
+    if (!begun_) beginEmpty();
+    return root_;
+  }
 
-  /// Makes it on first use.
+  /// Makes it on first use, unless the last message here had a root of this size, which is still in place.
   capnp::_::StructBuilder rootStruct(capnp::_::StructSize size) {
-    auto pointer = capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(root());
-    return ByteReader({first_.get(), kWordBytes}).read<uint64_t>() == 0 ? pointer.initStruct(size)
-                                                                        : pointer.getStruct(size, nullptr);
+    if (keyOf(size) != rootSize_) [[unlikely]]
+      replaceRoot(size);
+    begun_ = true;
+    return rootStruct_;
   }
 
   /// Returns the value of the field that names it.
   const uint64_t& attach(Attachment attachment);
   bool borrowsMemory() const { return large_ && large_->borrows; }
   /// Replaces borrowed attachments with copies.
-  Status ownAttachments();
+  [[gnu::noinline]] Status ownAttachments();
 
-  /// Points `send` at the message, which must not change afterwards.
-  Status seal(Send& send) {
+  /// The message, which must not change afterwards, if it is one segment and nothing more. Otherwise empty.
+  Bytes sealIfSmall() {
+    if (!begun_) [[unlikely]]
+      beginEmpty();
     const auto segments = builder_.getSegmentsForOutput();
     if (segments.size() > 1 || large_) [[unlikely]]
-      return sealLarge(send);
+      return {};
     sealedBytes_ = segments[0].size() * sizeof(capnp::word);
-    send.payload = Bytes(first_.get(), sealedBytes_);
-    return {};
+    return {first_.get(), sealedBytes_};
+  }
+  /// Points `send` at any message.
+  Status seal(Send& send) {
+    send.payload = sealIfSmall();
+    return send.payload.size() != 0 ? Status() : sealLarge(send);
   }
   /// Only after `seal`.
   MessageShape shape() const {
@@ -90,10 +102,16 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   };
 
   static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
-  BuiltMessage(Loop& loop, Pool& pool, size_t kind);
+  static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
+
+  [[gnu::noinline]] BuiltMessage(Loop& loop, Pool& pool, size_t kind);
+  [[gnu::noinline]] void beginEmpty();
+  [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
   Large& large();
-  Status sealLarge(Send& send);
+  [[gnu::noinline]] Status sealLarge(Send& send);
   void recycle();
+  /// False if it is not worth keeping, and has been destroyed.
+  [[gnu::noinline]] bool tidy();
 
   kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
   capnp::uint injectCap(kj::Own<capnp::ClientHook>&& cap) override;
@@ -104,10 +122,17 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   const size_t kind_;
   const std::unique_ptr<std::byte[]> first_;
   size_t sealedBytes_ = 0;  // 0 unless it was sealed with one segment.
+  bool begun_ = false;      // Until then the root is that of the last use.
   std::unique_ptr<Large> large_;
   Builder builder_{*this};
   capnp::AnyPointer::Builder root_;
-  Rewind<Builder> fresh_;
+  const Rewind empty_;
+
+  // The root struct, which stays from one use to the next.
+  Rewind rooted_;
+  uint64_t rootSize_ = UINT64_MAX;
+  uint64_t rootPointer_ = 0;
+  capnp::_::StructBuilder rootStruct_;
 };
 
 }  // namespace errand::detail

@@ -19,7 +19,7 @@ struct HeaderFields {
   std::optional<wire::StreamPlace> streamPlace{};
 
   /// False if they are malformed.
-  bool decode(Bytes fields);
+  [[gnu::noinline]] bool decode(Bytes fields);
   /// `fixed`, and then those that are set.
   Block encodeAfter(Bytes fixed, BlockPool& pool) const;
 };

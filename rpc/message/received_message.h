@@ -11,34 +11,44 @@ namespace errand::detail {
 /// Parameters or results, in memory that no peer can write, and their bulk fields.
 class ReceivedMessage : Immovable {
  public:
-  /// Takes the payload and attachments.  If the payload is
-  /// still `arriving()` afterwards, the listener hears how that ends. Nothing is taken if this fails.
+  /// Takes the payload and attachments. If the payload is still `arriving()` afterwards, the listener hears
+  /// how that ends. Nothing is taken if this fails.
   Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
                 Parcel::Listener& listener) {
-    const uint64_t sizeBytes = arrival.payloadBytes;
-    if (sizeBytes > SmallReader::kMaxBytes || sizeBytes % 8 != 0 || !arrival.isWhole() || !shape.isPlain() ||
-        !arrival.attachments().empty()) [[unlikely]] {
-      return acceptLarge(loop, arrival, shape, listener);
-    }
-    if (sizeBytes > 0) small_ = SmallReader::make(pool, arrival.payload());
+    if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener);
+    acceptSmall(pool, arrival);
     return {};
   }
+  static bool isSmall(const Arrival& arrival) {
+    return arrival.payloadBytes <= SmallReader::kMaxBytes && arrival.payloadBytes % 8 == 0 &&
+           arrival.isWhole() && !arrival.hasAttachments();
+  }
+  /// For a small one of plain shape.
+  void acceptSmall(SmallReader::Pool& pool, const Arrival& arrival) {
+    if (arrival.payloadBytes > 0) small_ = SmallReader::make(pool, arrival.payload());
+  }
 
+  bool isLarge() const { return static_cast<bool>(large_); }
   bool arriving() const { return large_ && large_->payload && !large_->payload->ended(); }
   /// Once the payload is here, and before the sender is answered.
   void takeReferences(Session& from) {
     if (large_) [[unlikely]]
-      large_->references = decodeReferences(from, large_->encodedReferences);
+      large_->takeReferences(from);
   }
   /// Stops the payload arriving, and declines the bulk fields that nobody has taken.
-  void abort(const Error& why);
+  [[gnu::cold, gnu::noinline]] void abort(const Error& why);
   void declineBulks() {
-    if (large_) large_->bulks.clear();
+    if (large_) [[unlikely]]
+      large_->declineBulks();
   }
 
   /// Validation is lazy, so this and every getter can throw.
   capnp::AnyPointer::Reader root() { return small_ ? small_->root() : largeRoot(); }
-  capnp::_::StructReader rootStruct() { return small_ ? small_->rootStruct() : structAt(largeRoot()); }
+  capnp::_::StructReader rootStruct() {
+    if (!small_) [[unlikely]]
+      return structAt(largeRoot());
+    return small_->rootStruct();
+  }
   /// Moves a bulk field out. Throws if the message has no such slot.
   IncomingBulk takeBulk(Scheduler& scheduler, uint32_t slot);
   /// Null if it has been taken, or if there is no such slot.
@@ -48,6 +58,10 @@ class ReceivedMessage : Immovable {
   /// It comes from the loop's pool, so that a message of a few kilobytes allocates nothing either.
   struct Large final : capnp::_::CapTableReader {
     kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
+    [[gnu::noinline]] void takeReferences(Session& from) {
+      references = decodeReferences(from, encodedReferences);
+    }
+    [[gnu::noinline]] void declineBulks() { bulks.clear(); }
 
     BlockPool* pool = nullptr;
     Block block;
@@ -62,11 +76,12 @@ class ReceivedMessage : Immovable {
     std::vector<uint64_t> bulkBytes;
   };
   struct Destroy {
-    void operator()(Large* large) const;
+    [[gnu::noinline]] void operator()(Large* large) const;
   };
 
-  Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape, Parcel::Listener& listener);
-  capnp::AnyPointer::Reader largeRoot();
+  [[gnu::noinline]] Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
+                                       Parcel::Listener& listener);
+  [[gnu::noinline]] capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;
   std::unique_ptr<Large, Destroy> large_;

@@ -1,64 +1,47 @@
 #pragma once
 
+#include <errand/transport/base/error.h>
+
 #include <capnp/common.h>
 
 #include <cstring>
 
 namespace errand::detail {
 
-/// Puts one of Cap'n Proto's message objects back into an earlier state by restoring its bytes, at a tenth of
-/// the cost of destroying it and making another. That is sound only for an object that has stayed where it is
-/// and acquired nothing since. Its users see to that: these objects allocate only for a second segment, and
-/// for the built-in capability table, which is never handed out.
-template <class Message>
+/// Takes one of Cap'n Proto's message objects back to an earlier state, in place of destroying it and making
+/// another. While a message has one segment, using it changes a single word of that object: a builder's count
+/// of what is allocated, or what a reader has left of its traversal limit. Its users see to the rest: an
+/// object that has had a second segment is not rewound, and the built-in capability table is never handed
+/// out.
 class Rewind {
  public:
-  static_assert(CAPNP_VERSION < 2'000'000,
-                "check that message objects still allocate only as described above");
+  static_assert(CAPNP_VERSION < 2'000'000, "check that message objects still change only as described above");
 
-  void mark(const Message& message) {
-    std::memcpy(bytes_, static_cast<const void*>(&message), sizeof bytes_);
-  }
-  void restore(Message& message) const { std::memcpy(static_cast<void*>(&message), bytes_, sizeof bytes_); }
-
- private:
-  alignas(16) unsigned char bytes_[sizeof(Message)];
-};
-
-/// Objects that are ready for use, in kinds. T has a `T* nextSpare`.
-template <class T, size_t kKinds>
-class Spares {
- public:
-  Spares() = default;
-  Spares(const Spares&) = delete;
-  Spares& operator=(const Spares&) = delete;
-  ~Spares() {
-    for (size_t kind = 0; kind < kKinds; ++kind) {
-      while (T* spare = take(kind, 0)) delete spare;
+  /// Finds the word by what `use` changes, and undoes that. The object must stay where it is.
+  template <class Message, class Use>
+  Rewind(Message& message, Use use) {
+    auto* bytes = reinterpret_cast<std::byte*>(&message);
+    std::byte before[sizeof message];
+    std::memcpy(before, bytes, sizeof before);
+    use();
+    int changes = 0;
+    for (size_t at = 0; at < sizeof before; at += sizeof marked_) {
+      if (std::memcmp(before + at, bytes + at, sizeof marked_) == 0) continue;
+      ++changes;
+      word_ = bytes + at;
+      std::memcpy(&marked_, before + at, sizeof marked_);
     }
+    if (changes != 1) raiseMisuse("Errand cannot reuse the messages of this build of Cap'n Proto");
+    restore();
   }
 
-  /// Null if there is none.
-  T* take(size_t kind, size_t sizeBytes) {
-    T* spare = first_[kind];
-    if (spare == nullptr) [[unlikely]]
-      return nullptr;
-    first_[kind] = spare->nextSpare;
-    keptBytes_ -= sizeBytes;
-    return spare;
-  }
-
-  bool hasRoom() const { return keptBytes_ < kMostBytes; }
-  void give(size_t kind, size_t sizeBytes, T* spare) {
-    spare->nextSpare = first_[kind];
-    first_[kind] = spare;
-    keptBytes_ += sizeBytes;
-  }
+  /// Makes the present state the one to go back to.
+  void mark() { std::memcpy(&marked_, word_, sizeof marked_); }
+  void restore() const { std::memcpy(word_, &marked_, sizeof marked_); }
 
  private:
-  static constexpr size_t kMostBytes = 16 << 20;
-  size_t keptBytes_ = 0;
-  T* first_[kKinds] = {};
+  std::byte* word_ = nullptr;
+  uint64_t marked_ = 0;
 };
 
 }  // namespace errand::detail

@@ -22,26 +22,34 @@ kj::ArrayPtr<const capnp::word> SegmentReader::getSegment(capnp::uint id) {
           segments_[id].size() / sizeof(capnp::word)};
 }
 
-SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
-    : pool_(pool),
-      memory_(new std::byte[sizeBytes]()),
-      segment_(memory_.get(), sizeBytes),
-      reader_({&segment_, 1}),
-      root_(reader_.getRoot<capnp::AnyPointer>()) {
-  fresh_.mark(reader_);
+SmallReader* SmallReader::create(Pool& pool, size_t sizeBytes) {
+  void* block =
+      std::memset(::operator new(sizeof(SmallReader) + sizeBytes), 0, sizeof(SmallReader) + sizeBytes);
+  return ::new (block) SmallReader(pool, sizeBytes);
 }
 
-void SmallReader::checkRoot() {
-  rootStruct_ = structAt(root_);
-  checkedPointer_ = ByteReader(segment_).read<uint64_t>();
-  farRoot_ = (checkedPointer_ & 3) != 0;
+SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
+    : pool_(pool),
+      segment_(memory(), sizeBytes),
+      reader_({&segment_, 1}),
+      root_(reader_.getRoot<capnp::AnyPointer>()),
+      fresh_(reader_, [this] { reader_.getRoot<capnp::AnyPointer>(); }) {}
+
+const capnp::_::StructReader& SmallReader::checkRoot() {
+  // A far pointer depends on more than itself.
+  if ((rootPointer() & 3) != 0) return farRoot_ = structAt(root_);
+  checkedRoot_ = structAt(root_);
+  checkedPointer_ = rootPointer();
+  return checkedRoot_;
 }
 
 void SmallReader::recycle() {
   if (!pool_.hasRoom()) [[unlikely]]
-    return delete this;
-  fresh_.restore(reader_);
+    return destroy();
+  fresh_.restore();
   pool_.give(segment_.size() / 8, sizeof(SmallReader) + segment_.size(), this);
 }
+
+void SmallReader::destroy() { delete this; }
 
 }  // namespace errand::detail

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
+#include <errand/rpc/message/spares.h>
 #include <errand/transport/base/codec.h>
 
 #include <capnp/message.h>
@@ -40,35 +42,41 @@ class SmallReader final : Immovable {
   static Handle make(Pool& pool, Bytes message) {
     SmallReader* reader = pool.take(message.size() / 8, sizeof(SmallReader) + message.size());
     if (reader == nullptr) [[unlikely]]
-      reader = new SmallReader(pool, message.size());
-    copyBytes(reader->memory_.get(), message);
+      reader = create(pool, message.size());
+    copyBytes(reader->memory(), message);
     return Handle(reader);
   }
 
+  static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)
+
   const capnp::AnyPointer::Reader& root() const { return root_; }
+
   /// Checking the root depends only on its pointer and on the size, so a check that passed is remembered.
   const capnp::_::StructReader& rootStruct() {
-    if (ByteReader(segment_).read<uint64_t>() != checkedPointer_ || farRoot_) [[unlikely]]
-      checkRoot();
-    return rootStruct_;
+    return rootPointer() == checkedPointer_ ? checkedRoot_ : checkRoot();
   }
 
   SmallReader* nextSpare = nullptr;
 
  private:
+  [[gnu::noinline]] static SmallReader* create(Pool& pool, size_t sizeBytes);
   SmallReader(Pool& pool, size_t sizeBytes);
-  void checkRoot();
+
+  /// The message follows this object, so that the two share cache lines.
+  std::byte* memory() { return reinterpret_cast<std::byte*>(this + 1); }
+  uint64_t rootPointer() { return ByteReader({memory(), kWordBytes}).read<uint64_t>(); }
+  [[gnu::noinline]] const capnp::_::StructReader& checkRoot();
   void recycle();
+  [[gnu::noinline]] void destroy();
 
   Pool& pool_;
-  const std::unique_ptr<std::byte[]> memory_;
   const Bytes segment_;
   SegmentReader reader_;
   capnp::AnyPointer::Reader root_;
+  capnp::_::StructReader farRoot_;
+  const Rewind fresh_;  // With the whole traversal limit left.
   uint64_t checkedPointer_ = 0;
-  bool farRoot_ = false;  // Then it depends on more than itself.
-  capnp::_::StructReader rootStruct_;
-  Rewind<SegmentReader> fresh_;  // With the whole traversal limit left.
+  capnp::_::StructReader checkedRoot_;
 };
 
 }  // namespace errand::detail

@@ -68,9 +68,8 @@ void CallMeters::record(CallMeter& meter, const MethodInfo* method, const Status
 
 void CallMeters::keepAge(CallMeter& meter, const Timer& timer, Duration timeout) {
   if (meter.stamped) return;
-  if (!turnEnd_.linked()) turnTime_ = loop_.now();
-  if (loop_.inTurn()) loop_.atTurnEnd(turnEnd_);
-  meter.started = turnTime_ - ageOf(meter, timer, timeout, turnTime_);
+  const TimePoint now = loop_.turnTime();
+  meter.started = now - ageOf(meter, timer, timeout, now);
   meter.stamped = true;
 }
 

@@ -50,7 +50,7 @@ class CallMeters : Immovable {
       sample(meter);
   }
   /// For a call whose method is not known yet.
-  [[gnu::cold]] void beginUnnamed(CallMeter& meter);
+  [[gnu::cold, gnu::noinline]] void beginUnnamed(CallMeter& meter);
   void onHandlerStart(CallMeter& meter, const MethodInfo& method) {
     if (meter.weight != 0) [[unlikely]]
       recordMailboxTime(meter, method);
@@ -63,7 +63,7 @@ class CallMeters : Immovable {
   }
 
   /// For a call whose timer, started for `timeout`, cannot tell its age or soon will not.
-  void keepAge(CallMeter& meter, const Timer& timer, Duration timeout);
+  [[gnu::noinline]] void keepAge(CallMeter& meter, const Timer& timer, Duration timeout);
   static Duration ageOf(const CallMeter& meter, const Timer& timer, Duration timeout, TimePoint now);
 
   /// One for each pair of names.
@@ -73,11 +73,10 @@ class CallMeters : Immovable {
   static constexpr size_t kSlots = 256;
   static size_t slotOf(const MethodInfo& method) { return (method.interfaceId + method.index) % kSlots; }
 
-  MethodTally& find(const MethodInfo& method);
-  void sample(CallMeter& meter);
-  void recordMailboxTime(CallMeter& meter, const MethodInfo& method);
-  void record(CallMeter& meter, const MethodInfo* method, const Status& outcome);
-  void forgetTurnTime() {}
+  [[gnu::noinline]] MethodTally& find(const MethodInfo& method);
+  [[gnu::noinline]] void sample(CallMeter& meter);
+  [[gnu::noinline]] void recordMailboxTime(CallMeter& meter, const MethodInfo& method);
+  [[gnu::noinline]] void record(CallMeter& meter, const MethodInfo* method, const Status& outcome);
 
   Loop& loop_;
   const bool enabled_;
@@ -87,9 +86,6 @@ class CallMeters : Immovable {
   /// For the methods that find no room. No method matches it, so it also fills the empty slots.
   MethodTally others_{.interfaceName = "(other)", .methodName = "(other)"};
   uint64_t dice_ = 1;
-  /// One reading of the clock, which is this turn's for as long as the job is queued.
-  TimePoint turnTime_;
-  Calling<Job, CallMeters, &CallMeters::forgetTurnTime> turnEnd_{*this};
 };
 
 }  // namespace errand::detail

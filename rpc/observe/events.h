@@ -15,11 +15,13 @@ class Events : Immovable {
  public:
   explicit Events(Loop& loop) : loop_(loop), started_(loop.now()) {}
 
-  [[gnu::cold]] void onRefused(const Session& session, const Arrival& call, const Error& why);
-  [[gnu::cold]] void onIntercepted(const Session& session, const MethodInfo& method, const Error& why);
-  [[gnu::cold]] void onHandlerThrew(const Session& session, const MethodInfo& method, const Error& what);
-  [[gnu::cold]] void onOneWayFailed(std::string_view method, const Error& why);
-  [[gnu::cold]] void onCrashed(std::string_view actorName, const Error& why, bool restarts);
+  [[gnu::cold, gnu::noinline]] void onRefused(const Session& session, const Arrival& call, const Error& why);
+  [[gnu::cold, gnu::noinline]] void onIntercepted(const Session& session, const MethodInfo& method,
+                                                  const Error& why);
+  [[gnu::cold, gnu::noinline]] void onHandlerThrew(const Session& session, const MethodInfo& method,
+                                                   const Error& what);
+  [[gnu::cold, gnu::noinline]] void onOneWayFailed(std::string_view method, const Error& why);
+  [[gnu::cold, gnu::noinline]] void onCrashed(std::string_view actorName, const Error& why, bool restarts);
 
   void report(Statistics& statistics) const;
 

@@ -53,7 +53,7 @@ void ActorCell::startLetter(Letter& letter) {
   letter.start();
 }
 
-void ActorCell::run() {
+[[gnu::flatten]] void ActorCell::run() {
   if (phase_ != Phase::Running) [[unlikely]]
     return advanceLife();
   for (int letters = 0; letters < kLettersPerRun && phase_ == Phase::Running; ++letters) {

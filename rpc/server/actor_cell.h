@@ -34,7 +34,7 @@ class ActorCell final : public Counted, Job {
   Status checkAdmission(uint64_t sizeBytes, Bytes chain) const;
   void admit(Letter& letter);
   /// The letter is interrupted when the actor ends: as Stale if it was stopped, and as Failed if it crashed.
-  void addMonitor(Letter& letter);
+  [[gnu::noinline]] void addMonitor(Letter& letter);
   /// A letter in the mailbox has become ready.
   void wake();
   /// A letter has ended, whether or not it started.
@@ -61,9 +61,9 @@ class ActorCell final : public Counted, Job {
   Extras& extras();
   void run() override;
   void startLetter(Letter& letter);
-  void advanceLife();
+  [[gnu::noinline]] void advanceLife();
   void runHook(std::string_view name, Task<> (Actor::*hook)());
-  void end(const Error& why);
+  [[gnu::noinline]] void end(const Error& why);
   void depart();
   void rest();
   void revive();

@@ -21,14 +21,18 @@ class Binding final : public Counted, public Listed<Binding>, Job {
   /// Only once bound. A name is looked up again whenever the directory changes, so it follows whatever is
   /// published under it.
   ActorCell* resolve(const Directory& directory) {
-    if (cell_ == nullptr || version_ != directory.version()) [[unlikely]] {
+    if (resolved(directory) == nullptr) {
       cell_ = name_.empty() ? directory.find(actor_, token_) : directory.find(name_);
       version_ = directory.version();
     }
     return cell_;
   }
+  /// What `resolve` last found, if that still holds, or null.
+  ActorCell* resolved(const Directory& directory) const {
+    return version_ == directory.version() ? cell_ : nullptr;
+  }
   /// Why `resolve` found nothing.
-  Error noActor() const;
+  [[gnu::cold, gnu::noinline]] Error noActor() const;
 
   /// Keeps the promise with the parent's results, which are null if it failed.
   void keep(NodeCore& node, capnp::AnyPointer::Reader results);

@@ -12,7 +12,7 @@ IncomingCall::IncomingCall(Session& session, Binding& binding, const wire::CallH
       header_(call),
       reply_{call.call, 0, 0} {}
 
-Status IncomingCall::admit(Session& session, Arrival& arrival) {
+[[gnu::flatten]] Status IncomingCall::admit(Session& session, Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::CallHeader>();
   const ReceivedFields fields(reader.rest());

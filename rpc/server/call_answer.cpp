@@ -5,7 +5,7 @@
 
 namespace errand::detail {
 
-void IncomingCall::dispose() {
+[[gnu::flatten]] void IncomingCall::dispose() {
   const Rc<Scheduler> node(&scheduler());
   if (!node->inForkedChild()) node->loop().blocks().destroy(this);
 }
@@ -31,7 +31,7 @@ const TraceContext* IncomingCall::trace() const {
   return notes_ && notes_->span.context().valid() ? &notes_->span.context() : nullptr;
 }
 
-void IncomingCall::start() {
+[[gnu::flatten]] void IncomingCall::start() {
   if (method_.info == nullptr) [[unlikely]]
     return interrupt(noSuchMethod());
   if (streamPlace_) [[unlikely]] {
@@ -74,12 +74,17 @@ void IncomingCall::onException() {
   }
 }
 
-void IncomingCall::onTaskEnded() {
+[[gnu::flatten]] void IncomingCall::onTaskEnded() {
   try {
     TaskAccess::take(std::move(task_));
   } catch (...) {
     onException();
   }
+  if (!tryAnswerPlain()) [[unlikely]]
+    concludeHandler();
+}
+
+[[gnu::flatten]] void IncomingCall::concludeHandler() {
   // A handler that was cut short may have left its results half made.
   if (failure_ && !cancellation()) [[unlikely]]
     failure_ = cancellation();

@@ -21,8 +21,8 @@ class Directory : Immovable {
   void unpublish(std::string_view name);
 
   /// Null if there is none.
-  ActorCell* find(std::string_view name) const;
-  ActorCell* find(uint32_t id, uint64_t token) const;
+  [[gnu::noinline]] ActorCell* find(std::string_view name) const;
+  [[gnu::noinline]] ActorCell* find(uint32_t id, uint64_t token) const;
   const auto& published() const { return byName_; }
   /// Changes whenever something that was found may no longer be.
   uint64_t version() const { return version_; }

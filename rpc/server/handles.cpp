@@ -43,8 +43,8 @@ Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetad
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
 const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
-capnp::_::StructReader AnyCall::anyParams() const { return call().params().rootStruct(); }
-capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
+[[gnu::flatten]] capnp::_::StructReader AnyCall::anyParams() const { return call().params().rootStruct(); }
+[[gnu::flatten]] capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
   return call().results().rootStruct(size);
 }
 IncomingBulk AnyCall::takeBulk(uint32_t slot) const {

@@ -12,7 +12,8 @@ namespace errand::detail {
 class Session;
 
 /// The actor's side of one call, from admission until its answer has gone. It answers exactly once. The way
-/// in is in call_admission.cpp, and the way out in call_answer.cpp.
+/// in is in call_admission.cpp, and the way out in call_answer.cpp. The common case of both has a short cut
+/// in plain_call.cpp.
 class IncomingCall final : public Counted,
                            public Letter,
                            public Listed<IncomingCall>,
@@ -21,13 +22,15 @@ class IncomingCall final : public Counted,
                            Parcel::Listener {
  public:
   /// Puts the call in its actor's mailbox, or says why not.
-  static Status admit(Session& session, Arrival& arrival);
+  [[gnu::noinline]] static Status admit(Session& session, Arrival& arrival);
+  /// The same for a plain call that has nothing in its way. With any other, it does nothing.
+  static bool tryAdmitPlain(Session& session, const Arrival& arrival);
 
   IncomingCall(Session& session, Binding& binding, const wire::CallHeader& call);
 
   std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
   void start() override;
-  void interrupt(const Error& why) override;
+  [[gnu::noinline]] void interrupt(const Error& why) override;
   void rebind() override;
 
   // From the session and the binding.
@@ -41,7 +44,7 @@ class IncomingCall final : public Counted,
   // From the handler.
   ReceivedMessage& params() { return params_; }
   BuiltMessage& results();
-  [[gnu::cold]] CallNotes& notes();
+  [[gnu::cold, gnu::noinline]] CallNotes& notes();
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
   Duration remaining() override;
@@ -53,7 +56,7 @@ class IncomingCall final : public Counted,
 
   bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
   Window& window() const { return is(wire::kMonitor) ? binding_->monitors : binding_->window; }
-  static Error noSuchMethod();
+  [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
   Status checkWindow() const;
   Status findActor();
   void enterMailbox();
@@ -62,14 +65,16 @@ class IncomingCall final : public Counted,
   Bytes chain() const override { return chain_.bytes(); }
   bool holdsActor() const override { return cell_->isHeldBy(*this); }
   void onTaskEnded() override;
-  [[gnu::cold]] void onException();
+  [[gnu::cold, gnu::noinline]] void onException();
+  bool tryAnswerPlain();
+  [[gnu::noinline]] void concludeHandler();
   void end();
   void answer();
   Status sealResults();
-  [[gnu::cold]] void checkReplyMetadata();
-  [[gnu::cold]] void encodeLongHeader();
-  [[gnu::cold]] bool intercept();
-  [[gnu::cold]] void keepPromise(Binding& binding);
+  [[gnu::cold, gnu::noinline]] void checkReplyMetadata();
+  [[gnu::cold, gnu::noinline]] void encodeLongHeader();
+  [[gnu::cold, gnu::noinline]] bool intercept();
+  [[gnu::cold, gnu::noinline]] void keepPromise(Binding& binding);
   void leaveWindow();
 
   void run() override;

@@ -13,7 +13,7 @@ class StreamTable {
   explicit StreamTable(size_t maxStreams) : maxStreams_(maxStreams) {}
 
   /// Whether a call may start. A streaming one breaks its stream until it succeeds.
-  Status begin(const wire::StreamPlace& place, bool streaming, bool caughtUp) {
+  [[gnu::noinline]] Status begin(const wire::StreamPlace& place, bool streaming, bool caughtUp) {
     const auto found = next_.find(place.stream);
     if (place.number != 0 && !caughtUp && (found == next_.end() || found->second != place.number)) {
       return Error(ErrorCode::Failed, "an earlier call of its stream failed");
@@ -26,7 +26,7 @@ class StreamTable {
     return {};
   }
 
-  void succeed(const wire::StreamPlace& place) {
+  [[gnu::noinline]] void succeed(const wire::StreamPlace& place) {
     if (const auto found = next_.find(place.stream); found != next_.end()) found->second = place.number + 1;
   }
   void end(uint64_t stream) { next_.erase(stream); }

@@ -26,8 +26,7 @@ class ResultsCopy final : public DetachedResults {
     try {
       message_.setRoot(Helpers::get(Helpers::getInternalReader(kj::mv(results)).imbue(&none)));
     } catch (const kj::Exception&) {
-      throw Exception(Error(ErrorCode::Protocol, "the reply is malformed: " + describeException().message(),
-                            Delivery::Delivered));
+      throw Exception(malformedReply());
     }
   }
   ~ResultsCopy() noexcept override {}  // NOLINT(modernize-use-equals-default): a member's may throw.

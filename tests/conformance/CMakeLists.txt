@@ -17,6 +17,7 @@ add_executable(errand_conformance
   clusters_test.cpp
   crashes_test.cpp
   datatypes_test.cpp
+  dialogues_test.cpp
   drivers_test.cpp
   extremes_test.cpp
   failures_test.cpp

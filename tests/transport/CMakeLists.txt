@@ -13,6 +13,7 @@ add_executable(errand_unit
   timers_test.cpp
   ${protocols}/golden_test.cpp
   ${protocols}/mock_peer.cpp
+  ${protocols}/reuse_test.cpp
   ${protocols}/simulation_test.cpp
   ${protocols}/wire_test.cpp)
 target_link_libraries(errand_unit PRIVATE errand_unit_idl errand_test_support Errand::sim)

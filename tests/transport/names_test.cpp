@@ -9,19 +9,20 @@ namespace errand::detail {
 namespace {
 
 using namespace test;
-using Stream = Result<std::unique_ptr<ByteStream>>;
+using Dialled = Result<std::unique_ptr<ByteStream>>;
 
 struct Sockets {
   Sockets() {
     transports = loop.environment().start(loop);
-    acceptor = *loop.environment().listen(*Address::parse("127.0.0.1:0"), [this](Stream) { ++accepted; });
+    acceptor = *loop.environment().listen(*Address::parse("127.0.0.1:0"), [this](Dialled) { ++accepted; });
     port = acceptor->address().port;
   }
 
-  Stream dial(const std::string& host) {
-    std::optional<Stream> outcome;
-    const auto dialling = loop.environment().dial(*Address::parsePeer(host + ":" + std::to_string(port)),
-                                                  [&](Stream stream) { outcome.emplace(std::move(stream)); });
+  Dialled dial(const std::string& host) {
+    std::optional<Dialled> outcome;
+    const auto dialling =
+        loop.environment().dial(*Address::parsePeer(host + ":" + std::to_string(port)),
+                                [&](Dialled stream) { outcome.emplace(std::move(stream)); });
     BOOST_TEST(!outcome.has_value(), "the answer must come from the loop");
     loop.runUntil([&] { return outcome.has_value(); });
     return *std::move(outcome);
@@ -38,7 +39,7 @@ BOOST_FIXTURE_TEST_SUITE(names, Sockets, *boost::unit_test::timeout(60))
 
 BOOST_AUTO_TEST_CASE(a_name_reaches_whichever_of_its_addresses_listens) {
   for (const char* name : {"localhost", "LocalHost"}) {
-    const Stream stream = dial(name);
+    const Dialled stream = dial(name);
     BOOST_TEST_REQUIRE(succeeded(stream));
     BOOST_TEST((*stream)->peerAddress().toString() == acceptor->address().toString());
   }
@@ -52,7 +53,7 @@ BOOST_AUTO_TEST_CASE(a_name_with_no_listener_is_refused) {
 
 BOOST_AUTO_TEST_CASE(a_look_up_that_is_given_up_never_calls_back) {
   bool called = false;
-  loop.environment().dial({"localhost", port}, [&](Stream) { called = true; }).reset();
+  loop.environment().dial({"localhost", port}, [&](Dialled) { called = true; }).reset();
   BOOST_TEST(succeeded(dial("localhost")));
   BOOST_TEST(!called);
 }

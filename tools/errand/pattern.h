@@ -38,7 +38,11 @@ struct Pattern {
     const auto word = [&](size_t index) { return first + index * 0xbf58476d1ce4e5b9; };
     const size_t words = sizeBytes / 8;
     const size_t stride = whole || words < 128 ? 1 : std::bit_floor(words / 64);
-    if (stride == 1) {
+    if (sizeBytes == 64) {
+      // The size of the standard figures, for which a loop would be much of what is measured.
+#pragma GCC unroll 8
+      for (size_t i = 0; i < 8; ++i) visit(i * 8, word(i), 8);
+    } else if (stride == 1) {
 #pragma GCC unroll 8
       for (size_t i = 0; i < words; ++i) visit(i * 8, word(i), 8);
     } else {

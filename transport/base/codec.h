@@ -12,18 +12,29 @@ namespace errand::detail {
 
 static_assert(std::endian::native == std::endian::little);
 
-/// memcpy that takes empty spans, and copies what fits in two cache lines without a call.
+/// Copies in pieces of 16 bytes, the last first. Given a larger piece in code that it takes for rare, g++
+/// emits `rep movs`, which is slow to start.
+template <size_t kSizeBytes>
+[[gnu::always_inline]] inline void copyFixed(std::byte* to, const std::byte* from) {
+  if constexpr (kSizeBytes > 16) copyFixed<kSizeBytes - 16>(to + 16, from + 16);
+  std::memcpy(to, from, kSizeBytes < 16 ? kSizeBytes : 16);
+}
+
+/// memcpy that takes empty spans, and copies what fits in two cache lines without a call, from the end.
 [[gnu::always_inline]] inline void copyBytes(std::byte* to, Bytes from) {
   const size_t size = from.size();
   const std::byte* source = from.data();
   const auto ends = [&]<size_t kHalf>() __attribute__((always_inline)) {
-    std::memcpy(to, source, kHalf);
-    std::memcpy(to + size - kHalf, source + size - kHalf, kHalf);
+    copyFixed<kHalf>(to + size - kHalf, source + size - kHalf);
+    copyFixed<kHalf>(to, source);
   };
+  if (size == 0) return;
   if (size > 128 || size < 8) {
-    if (size != 0) std::memcpy(to, source, size);
-  } else if (size > 64) {
+    std::memcpy(to, source, size);
+  } else if (size > 96) {
     ends.operator()<64>();
+  } else if (size > 64) {
+    ends.operator()<48>();
   } else if (size > 32) {
     ends.operator()<32>();
   } else if (size > 16) {

@@ -15,11 +15,15 @@ class Rc {
   }
   Rc(const Rc& other) : Rc(other.object_) {}
   Rc(Rc&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  template <class Derived>
+  Rc(Rc<Derived>&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
   Rc& operator=(Rc other) noexcept {
     std::swap(object_, other.object_);
     return *this;
   }
-  ~Rc() { reset(); }
+  [[gnu::always_inline]] ~Rc() {
+    if (object_ != nullptr) object_->release();
+  }
 
   [[gnu::always_inline]] void reset() {
     if (T* object = std::exchange(object_, nullptr)) object->release();
@@ -30,6 +34,9 @@ class Rc {
   explicit operator bool() const { return object_ != nullptr; }
 
  private:
+  template <class>
+  friend class Rc;
+
   T* object_ = nullptr;
 };
 
@@ -41,7 +48,7 @@ class Counted {
 
   void retain() { ++owners_; }
   [[gnu::always_inline]] void release() {
-    if (--owners_ == 0) dispose();
+    if (--owners_ == 0) onLastRelease();
   }
   uint32_t owners() const { return owners_; }
 
@@ -51,6 +58,9 @@ class Counted {
   virtual void dispose() { delete this; }
 
  private:
+  // Keeps a flattened function from taking in the destructor of everything that it holds.
+  [[gnu::noinline]] void onLastRelease() { dispose(); }
+
   uint32_t owners_ = 0;
 };
 

@@ -1,0 +1,101 @@
+// The short way through an OutgoingCall, for a plain one: small, made on a channel and outside a handler,
+// with no stream, metadata or references. Each step first checks that the long way would do the same, and can
+// leave the call to it.
+#include <errand/rpc/client/outgoing_call.h>
+
+namespace errand::detail {
+
+static_assert(sizeof(OutgoingCall) <= 512, "the next size of block is twice that");
+
+bool OutgoingCall::trySendPlain() {
+  NodeCore& node = this->node();
+  Context& context = node.current();
+  CallRoute& route = reference_->route();
+  const Duration timeout = ownTimeout(node.loop().options().callTimeout);
+  if (extras_ || independent() || node.seesEveryCall() || context.servesCall() || !context.cancellation() ||
+      reference_->stream() != nullptr || !route.isChannel() || timeout <= Duration(0) || timeout == kForever)
+      [[unlikely]]
+    return false;
+
+  auto& channel = static_cast<Channel&>(route);
+  const Bytes message = params_->sealIfSmall();
+  if (message.empty()) [[unlikely]]
+    return false;
+  if (channel.isClearFor(message.size())) [[likely]] {
+    if (!tryLaunchPlain(channel, message, timeout)) [[unlikely]]
+      return false;
+  } else if (!tryQueuePlain(channel, message)) {
+    return false;
+  }
+
+  // The books are kept while the frame travels.
+  timeout_ = timeout;
+  unattended = underWay_ = true;
+  retain();
+  setChannel(channel);
+  node.countCalls(1);
+  node.madeCalls().begin(meter_, method_);
+  context.adopt(*this);
+  node.loop().startTimer(*this, timeout);
+  params_.reset();
+  return true;
+}
+
+bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration timeout) {
+  Session& session = *channel.session();
+  if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full()) [[unlikely]]
+    return false;
+  header_ = headerFor(session.calls().add(*this), channel, timeout);
+  Outbox& outbox = session.connection().outbox();
+  if (!outbox.trySendSync(*this, wire::kCall, bytesOf(header_), message)) [[unlikely]] {
+    session.calls().remove(header_.call);
+    return false;
+  }
+  session_ = &session;
+  outbox_ = &outbox;
+  sizeBytes_ = message.size();
+  channel.onLaunched(message.size());
+  return true;
+}
+
+// A long queue leaves the cache, so it keeps a copy of the message, which is a fifth of the builder's size.
+bool OutgoingCall::tryQueuePlain(Channel& channel, Bytes message) {
+  if (!channel.canQueueBehindWindow(message.size())) return false;
+  longHeader_ = Block(node().loop().blocks(), sizeof header_ + message.size());
+  copyBytes(longHeader_.data() + sizeof header_, message);
+  queuedPlain_ = true;
+  handler = wire::kCall;
+  sync = true;
+  header = longHeader_.bytes().first(sizeof header_);
+  payload = Bytes(longHeader_.bytes().subspan(sizeof header_));
+  sizeBytes_ = message.size();
+  channel.pushBack(*this);
+  return true;
+}
+
+bool OutgoingCall::tryLaunchQueuedPlain() {
+  if (!queuedPlain_ || !tryLaunchPlain(*channel_, payload.bytes(), timeLeft())) return false;
+  longHeader_.reset();
+  return true;
+}
+
+bool OutgoingCall::tryEndPlain(const Arrival& arrival) {
+  if (kind_ != CallKind::Plain || active() || !failure_ || params_ || steward_ || extras_ || deliveryEvent_ ||
+      !ReceivedMessage::isSmall(arrival)) [[unlikely]]
+    return false;
+  NodeCore& node = this->node();
+  results_.acceptSmall(node.readers(), arrival);
+  answered_ = succeeded_ = true;
+  underWay_ = false;
+  stop();
+  node.madeCalls().end(meter_, &method_, {});
+  finish();
+  leaveSession();
+  node.countCalls(-1);
+  channel_.reset();
+  reference_.reset();
+  release();
+  return true;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,71 @@
+// The short way through an IncomingCall, for a plain one: small, with a deadline and with no flags or fields.
+// Each step first checks that the long way would do the same, and can leave the call to it.
+#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/server/incoming_call.h>
+
+namespace errand::detail {
+
+bool IncomingCall::tryAdmitPlain(Session& session, const Arrival& arrival) {
+  if (arrival.header.size() != sizeof(wire::CallHeader) || !ReceivedMessage::isSmall(arrival)) [[unlikely]]
+    return false;
+  const auto header = ByteReader(arrival.header).read<wire::CallHeader>();
+  NodeCore& node = session.node();
+  Binding* binding = session.binding(header.channel);
+  if (header.flags != 0 || header.timeout == 0 || binding == nullptr || node.draining()) [[unlikely]]
+    return false;
+
+  Loop& loop = node.loop();
+  const Options& options = loop.options();
+  const uint64_t sizeBytes = arrival.payloadBytes;
+  ActorCell* cell = binding->resolved(node.directory());
+  if (cell == nullptr || cell->object() == nullptr || !session.unsentReplies().empty() ||
+      !binding->window.hasRoom(sizeBytes, options.windowCalls, options.windowBytes) ||
+      !cell->load().hasRoom(sizeBytes, options.maxMailboxCalls, options.maxMailboxBytes)) [[unlikely]]
+    return false;
+  const BoundMethod method = cell->findMethod(header.interfaceId, header.method);
+  if (method.info == nullptr) [[unlikely]]
+    return false;
+
+  Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
+  call->cell_ = Rc(cell);
+  call->method_ = method;
+  call->reentrant = method.info->reentrant;
+  call->sizeBytes = sizeBytes;
+  call->inWindow_ = true;
+  call->params_.acceptSmall(node.readers(), arrival);
+
+  call->retain();
+  node.countIncoming(1);
+  binding->window.take(sizeBytes);
+  binding->calls.pushBack(*call);
+  loop.startTimer(*call, wire::decodeTimeout(header.timeout));
+  node.servedCalls().begin(call->meter_, *method.info);
+  cell->admit(*call);
+  return true;
+}
+
+bool IncomingCall::tryAnswerPlain() {
+  if (header_.flags != 0 || !failure_ || !cancellation() || notes_ || promises_ || params_.isLarge())
+      [[unlikely]]
+    return false;
+  const Bytes message = results_ ? results_->sealIfSmall() : Bytes();
+  Connection& connection = session_->connection();
+  if ((results_ && message.empty()) || message.size() > connection.peer().maxMessageBytes ||
+      !connection.outbox().trySend(wire::kReply, bytesOf(reply_), message)) [[unlikely]]
+    return false;
+
+  state_ = State::Ended;
+  inWindow_ = false;
+  stop();
+  close();
+  Listed<IncomingCall>::unlink();
+  NodeCore& node = session_->node();
+  node.servedCalls().end(meter_, method_.info, {});
+  cell_->onLetterEnded(*this);
+  binding_->window.give(sizeBytes);
+  node.countIncoming(-1);
+  release();
+  return true;
+}
+
+}  // namespace errand::detail

@@ -1,0 +1,94 @@
+// What holds for a first call still holds once traffic has settled in, and the short cuts are in use.
+#include <poll.h>
+
+#include "rig.h"
+
+namespace errand::test {
+namespace {
+
+struct Dialogue : Rig {
+  /// Enough calls in turn, with no node armed, for every adaptation to have happened.
+  void converse(const Ref<Probe>& target) {
+    const TimePoint limit = now() + patience();
+    for (uint64_t tag = 0; tag < cappedCount(300); ++tag) {
+      PendingNote call = noted(target.echoRequest(), tag, 8).send();
+      while (!call.ready() && now() < limit) turn();
+      BOOST_REQUIRE(call.ready() && isNote(*call.wait(), tag, 8));
+    }
+    actor->started.clear();
+  }
+
+  void setup() {
+    clientOptions.peerTimeout = serverOptions.peerTimeout = kForever;
+    serverOptions.windowCalls = 4;
+    start();
+    converse(probe);
+  }
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(dialogues, Dialogue)
+
+BOOST_AUTO_TEST_CASE(a_node_that_then_sleeps_is_woken_by_the_next_call) {
+  pollfd woken{server->descriptor(), POLLIN, 0};
+  while (!server->arm() || poll(&woken, 1, 0) > 0) server->progress();
+  pause(*server);
+  PendingNote call = probe.echoRequest().send();
+  until([&] { return poll(&woken, 1, 0) > 0; });
+  resume(*server);
+  BOOST_TEST(succeeded(finish(call)));
+}
+
+BOOST_AUTO_TEST_CASE(two_callers_take_over_from_each_other) {
+  const Ref<Probe> other = connect(addNode(clientOptions), address);
+  for (const Ref<Probe>& target : {other, probe, other, probe}) converse(target);
+  BOOST_TEST(server->connections().size() == 2U);
+}
+
+BOOST_AUTO_TEST_CASE(the_end_of_the_peer_is_noticed) {
+  probe = {};
+  destroy(*client);
+  until([&] { return server->connections().empty(); });
+  BOOST_TEST(server->gauges().incomingCalls == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(delivery_can_be_asked_for_before_and_after_the_ack) {
+  PendingNote early = probe.holdRequest().send();
+  PendingNote late = probe.holdRequest().send();
+  PendingNote last = probe.holdRequest().send();
+  DeliveryEvent asked = early.delivered();
+  BOOST_TEST(succeeded(finish(last.delivered())));
+  BOOST_TEST(asked.ready());
+  BOOST_TEST(late.delivered().ready());
+  BOOST_TEST(!early.ready());
+}
+
+BOOST_AUTO_TEST_CASE(queued_calls_of_mixed_sizes_keep_their_order_and_their_contents) {
+  const auto sizeOf = [](uint64_t tag) { return tag % 7 == 6 ? 40 * kKiB : tag % 7 * 24; };
+  std::vector<PendingNote> calls;
+  for (uint64_t tag = 0; tag < 50; ++tag)
+    calls.push_back(noted(probe.echoRequest(), tag, sizeOf(tag)).send());
+  for (uint64_t tag = 0; tag < 50; ++tag) BOOST_TEST(isNote(*finish(calls[tag]), tag, sizeOf(tag)));
+  BOOST_TEST(actor->started == firstTags(50));
+}
+
+BOOST_AUTO_TEST_CASE(a_queued_call_takes_only_what_is_left_of_its_timeout_to_the_actor) {
+  constexpr Duration kTimeout = 1000s, kWait = 20ms;
+  auto ahead = sendMany([&] { return probe.holdRequest(); }, 6);
+  TimePoint deadline;
+  actor->onScript = [&](const NoteCall& call) -> Task<> {
+    deadline = call.deadline();
+    return {};
+  };
+  PendingNote call = probe.scriptRequest().timeout(kTimeout).send();
+  runFor(kWait);
+  actor->releaseAll();
+  BOOST_TEST(succeeded(finish(call)));
+  BOOST_TEST((deadline < now() + kTimeout - kWait));
+  BOOST_TEST((deadline > now() + kTimeout / 2));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace errand::test
