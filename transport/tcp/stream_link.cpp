@@ -6,6 +6,8 @@ namespace errand::detail {
 namespace {
 
 constexpr size_t kMaxQueuedBytes = 512 << 10;
+// Larger writes are faster, and chunks that are lent take no memory.
+constexpr size_t kMaxQueuedBytesForChunks = 2 << 20;
 constexpr size_t kMaxBytesPerTurn = 1 << 20;
 constexpr int kMaxReadsPerTurn = 64;
 constexpr uint32_t kMaxPollsPerSurvey = 32;
@@ -69,8 +71,12 @@ void StreamLink::activate() {
   loop_.countLinksOnDescriptors(1);
 }
 
-bool StreamLink::hasRoom() {
-  if (writer_.queuedBytes() < kMaxQueuedBytes && stream_ && writeStatus_) return true;
+std::byte* StreamLink::claim(size_t sizeBytes) {
+  return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
+}
+
+bool StreamLink::hasRoom(size_t limitBytes) {
+  if (writer_.queuedBytes() < limitBytes && stream_ && writeStatus_) return true;
   sinkWantsRoom_ = true;
   return false;
 }
@@ -117,7 +123,7 @@ void StreamLink::failSoon(const Error& error) {
 }
 
 Link::Outcome StreamLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
-  if (!hasRoom()) return Outcome::NoRoom;
+  if (!hasRoom((tag & kChunkBit) != 0 ? kMaxQueuedBytesForChunks : kMaxQueuedBytes)) return Outcome::NoRoom;
   writer_.lend(tag, head, body, completion);
   loop_.atTurnEnd(flushJob_);
   return Outcome::Started;

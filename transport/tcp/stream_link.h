@@ -43,7 +43,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   Status start() { return stream_->start(*this); }
 
   void activate() override;
-  std::byte* claim(size_t sizeBytes) override { return hasRoom() ? writer_.claim(sizeBytes) : nullptr; }
+  std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
   void abandon(Completion& completion) override { writer_.abandon(completion); }
@@ -53,7 +53,7 @@ class StreamLink final : public Link, ByteStream::Handler {
 
  private:
   friend class StreamHub;
-  bool hasRoom();
+  bool hasRoom(size_t limitBytes);
   bool receive(size_t enoughFrames = FrameReader::kFramesPerRead / 2);
   void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
