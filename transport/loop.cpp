@@ -16,6 +16,7 @@ constexpr size_t kMaxLogLineBytes = 4096;
 // or sooner if frames may come that way.
 constexpr Duration kHousekeepingInterval = 1ms;
 constexpr Duration kTrafficInterval = 20us;
+constexpr Duration kTrimInterval = 5s;
 constexpr int kJobsPerTurn = 512;
 constexpr int kPollsPerSpin = 32;
 constexpr uint32_t kBusyTurnsPerClock = 16;
@@ -39,6 +40,7 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
       now_(environment_->now()),
       descriptorsPolledAt_(now_),
       waiting_(environment_->realTime() ? options_.waiting : Waiting::Sleep),
+      trimmedAt_(now_),
       timers_(now_) {}
 
 Loop::~Loop() = default;
@@ -63,15 +65,10 @@ void Loop::rouse() {
   }
 }
 
-[[gnu::always_inline]] inline bool Loop::pollAll() {
-  bool worked = false;
-  for (Polled* polled = polled_.front(); polled != nullptr;) {
-    Polled* next = polled_.next(*polled);
-    worked |= polled->poll();
-    // A callback can close another link. The rest then wait for the next turn.
-    polled = next != nullptr && next->linked() ? next : nullptr;
-  }
-  return worked;
+void Loop::trimPools() {
+  trimmedAt_ = now_;
+  blocks_.trim();
+  if (trim_) trim_();
 }
 
 bool Loop::pollDescriptors() {
@@ -86,9 +83,11 @@ bool Loop::pollDescriptors() {
     worked |= doorway_->poll();
   }
   if (timers_.maybeDue(descriptorsPolledAt_)) {
-    worked |= pollAll();
+    worked |= pollEach(polled_);
     worked |= timers_.advance(descriptorsPolledAt_);
   }
+  // No timer does this, since it would wake an idle loop.
+  if (now_ - trimmedAt_ >= kTrimInterval) trimPools();
   return worked;
 }
 
@@ -96,11 +95,6 @@ bool Loop::pollDescriptors() {
   int count = 0;
   for (; count < kJobsPerTurn && !jobs_.empty(); ++count) jobs_.popFront()->run();
   return count > 0;
-}
-
-void Loop::requireOwnProcess() const {
-  if (mark_.inForkedChild()) [[unlikely]]
-    raiseMisuse("a forked child needs a node of its own");
 }
 
 [[gnu::always_inline]] inline bool Loop::turn(int polls) {
@@ -119,10 +113,10 @@ void Loop::requireOwnProcess() const {
 
   // What the host sent since the last turn leaves before anything is waited for.
   flush();
-  bool worked = pollAll();
+  bool worked = pollEach(polled_);
   while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) {
     pauseInSpin();
-    worked = pollAll();
+    worked = pollEach(polled_);
   }
   if (descriptorsDue_) worked |= pollDescriptors();
   worked |= runJobs();

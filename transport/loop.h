@@ -19,7 +19,7 @@ class Environment;
 /// completion queue.
 class Polled : public Listed<Polled> {
  public:
-  /// Does a bounded amount of work, and says whether there was any. It may unlink itself, but no other.
+  /// Does a bounded amount of work, and says whether there was any. It may unlink any, but destroy none.
   virtual bool poll() = 0;
   /// Arranges for a descriptor to tell of further work, and returns true; or returns false if there is work
   /// now. Once armed it is no longer polled, until it is passed to `Loop::startPolling` again.
@@ -28,6 +28,18 @@ class Polled : public Listed<Polled> {
  protected:
   ~Polled() = default;
 };
+
+/// Polls each, and says whether any had work.
+[[gnu::always_inline]] inline bool pollEach(const List<Polled>& list) {
+  bool worked = false;
+  for (Polled* polled = list.front(); polled != nullptr;) {
+    Polled* next = list.next(*polled);
+    worked |= polled->poll();
+    // A callback can close another link. The rest then wait for the next turn.
+    polled = next != nullptr && next->linked() ? next : nullptr;
+  }
+  return worked;
+}
 
 /// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output.
 class Loop : Immovable {
@@ -42,6 +54,10 @@ class Loop : Immovable {
   BufferPool& buffers() { return *buffers_; }
   Counters& counters() { return counters_; }
   const ProcessMark& processMark() const { return mark_; }
+  void requireOwnProcess() const {
+    if (mark_.inForkedChild()) [[unlikely]]
+      raiseMisuse("a forked child needs a node of its own");
+  }
   void log(LogLevel level, std::string_view message) const;
 
   TimePoint now();
@@ -79,6 +95,8 @@ class Loop : Immovable {
   /// Counts the links whose next frame only a descriptor will tell of. While there are any, it looks more
   /// often.
   void countLinksOnDescriptors(int change) { linksOnDescriptors_ += change; }
+  /// Every few seconds of work, pools free what they have not needed. This is for those of the loop's owner.
+  void onTrim(std::function<void()> trim) { trim_ = std::move(trim); }
   bool inTurn() const { return inTurn_; }
   bool hasJobs() const { return !jobs_.empty(); }
 
@@ -119,10 +137,9 @@ class Loop : Immovable {
   }
 
   void rouse();
-  void requireOwnProcess() const;
   inline bool turn(int polls);
-  inline bool pollAll();
   [[gnu::noinline]] bool pollDescriptors();
+  [[gnu::cold, gnu::noinline]] void trimPools();
   inline bool runJobs();
   bool checkClock();
   void step(Patience& patience);
@@ -152,6 +169,8 @@ class Loop : Immovable {
   Polled* doorway_ = nullptr;
   std::function<void()> again_;
   Polled* likelyWaker_ = nullptr;
+  TimePoint trimmedAt_;
+  std::function<void()> trim_;
   TimerWheel timers_;
 };
 

@@ -13,6 +13,10 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
       lastToken_(loop_.environment().random() | 1) {
   for (uint16_t id = wire::kCall; id <= wire::kLastRpcHandler; ++id) engine().setHandler(id, this);
   prepareHooks();
+  loop_.onTrim([this] {
+    builders_.trim();
+    readers_.trim();
+  });
   engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
   loop_.environment().setService([this] {
     const Rc<NodeCore> self(this);

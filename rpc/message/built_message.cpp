@@ -46,6 +46,7 @@ void BuiltMessage::beginEmpty() {
 }
 
 void BuiltMessage::replaceRoot(capnp::_::StructSize size) {
+  if (begun_) raiseMisuse("a message has one root");
   beginEmpty();
   rootStruct_ = capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(root()).initStruct(size);
   rooted_.mark();
@@ -78,7 +79,7 @@ void BuiltMessage::recycle() {
   ByteWriter(first_.get()).write(rootPointer_);
   rooted_.restore();
   begun_ = false;
-  pool_.give(kind_, footprintOf(kind_), this);
+  pool_.give(kind_, this);
 }
 
 kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint index) {

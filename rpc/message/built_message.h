@@ -26,7 +26,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   using Handle = std::unique_ptr<BuiltMessage, Recycle>;
 
   static Handle make(Loop& loop, Pool& pool, const SizeHint& hint) {
-    BuiltMessage* spare = pool.take(hint.kind(), footprintOf(hint.kind()));
+    BuiltMessage* spare = pool.take(hint.kind());
     return Handle(spare != nullptr ? spare : new BuiltMessage(loop, pool, hint.kind()));
   }
 
@@ -74,6 +74,8 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   bool hasReferences() const { return large_ && !large_->references.empty(); }
   uint64_t attachedBytes() const;
 
+  // For the pool.
+  static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
   BuiltMessage* nextSpare = nullptr;
 
  private:
@@ -101,7 +103,6 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     bool borrows = false;
   };
 
-  static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
 
   [[gnu::noinline]] BuiltMessage(Loop& loop, Pool& pool, size_t kind);

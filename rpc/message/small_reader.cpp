@@ -47,7 +47,7 @@ void SmallReader::recycle() {
   if (!pool_.hasRoom()) [[unlikely]]
     return destroy();
   fresh_.restore();
-  pool_.give(segment_.size() / 8, sizeof(SmallReader) + segment_.size(), this);
+  pool_.give(segment_.size() / 8, this);
 }
 
 void SmallReader::destroy() { delete this; }

@@ -40,7 +40,7 @@ class SmallReader final : Immovable {
 
   /// Copies a message of one segment, of 8 to kMaxBytes.
   static Handle make(Pool& pool, Bytes message) {
-    SmallReader* reader = pool.take(message.size() / 8, sizeof(SmallReader) + message.size());
+    SmallReader* reader = pool.take(message.size() / 8);
     if (reader == nullptr) [[unlikely]]
       reader = create(pool, message.size());
     copyBytes(reader->memory(), message);
@@ -56,6 +56,8 @@ class SmallReader final : Immovable {
     return rootPointer() == checkedPointer_ ? checkedRoot_ : checkRoot();
   }
 
+  // For the pool.
+  static constexpr size_t footprintOf(size_t words) { return sizeof(SmallReader) + 8 * words; }
   SmallReader* nextSpare = nullptr;
 
  private:

@@ -117,7 +117,10 @@ void Rig::teardown() {
 }
 
 Node& Rig::addNode(const Options& options) {
-  return *members_.emplace_back(Member{std::make_unique<Node>(options)}).node;
+  auto place = std::find_if(members_.begin(), members_.end(), [](const Member& each) { return !each.node; });
+  if (place == members_.end()) place = members_.emplace(place);
+  *place = {std::make_unique<Node>(options)};
+  return *place->node;
 }
 
 Rig::Member& Rig::member(const Node& node) {

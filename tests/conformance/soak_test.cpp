@@ -6,6 +6,7 @@
 #include <random>
 
 #include "rig.h"
+#include "spy.h"
 
 namespace errand::test {
 namespace {
@@ -112,8 +113,8 @@ BOOST_FIXTURE_TEST_CASE(descriptors_stay_level_and_memory_grows_under_five_perce
       malloc_trim(0);
       leastBytes = std::min(leastBytes, residentBytes());
     }
-    BOOST_TEST_MESSAGE(calls << " calls: " << leastBytes << " bytes, " << openDescriptors().size()
-                             << " descriptors");
+    BOOST_TEST_MESSAGE(calls << " calls: " << leastBytes << " bytes, " << heapBytes() << " on the heap, "
+                             << openDescriptors().size() << " descriptors");
     if (part <= 2) {
       descriptors = openDescriptors().size();
       warmBytes = leastBytes;

@@ -58,6 +58,17 @@ BOOST_AUTO_TEST_CASE(what_it_keeps_is_bounded) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_trim_frees_only_what_was_not_needed_since_the_last) {
+  BlockPool pool;
+  for (int i = 0; i < 5; ++i) pool.give(BlockPool::allocate(64), 64);
+  pool.trim();
+  { const Block first(pool, 64), second(pool, 64); }
+  pool.trim();
+  size_t kept = 0;
+  for (; std::byte* block = pool.tryTake(64); ++kept) BlockPool::deallocate(block);
+  BOOST_TEST(kept == 2U);
+}
+
 BOOST_AUTO_TEST_CASE(a_moved_block_goes_back_once) {
   BlockPool pool;
   {

@@ -8,6 +8,16 @@ BlockPool::~BlockPool() {
   }
 }
 
+void BlockPool::trim() {
+  for (size_t sizeBytes = kMinBytes; sizeBytes <= kMaxPooledBytes; sizeBytes *= 2) {
+    Class& kept = classes_[classOf(sizeBytes)];
+    kept.shelf.trim([&](Free* block) {
+      kept.sizeBytes -= sizeBytes;
+      deallocate(block);
+    });
+  }
+}
+
 std::byte* BlockPool::allocate(size_t sizeBytes) {
   return static_cast<std::byte*>(::operator new(capacityFor(sizeBytes)));
 }

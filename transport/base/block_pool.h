@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/transport/base/shelf.h>
 #include <errand/transport/base/types.h>
 
 #include <bit>
@@ -31,12 +32,12 @@ class BlockPool : Immovable {
   /// A kept block, with its first word cleared and the rest as it was given back; or null.
   std::byte* tryTake(size_t sizeBytes) {
     if (sizeBytes > kMaxPooledBytes) return nullptr;
-    Shelf& shelf = shelves_[classOf(sizeBytes)];
-    Free* block = shelf.first;
+    Class& kept = classes_[classOf(sizeBytes)];
+    Free* block = kept.shelf.take();
     if (block == nullptr) return nullptr;
     guard(block, capacityFor(sizeBytes), false);
-    shelf.first = std::exchange(block->next, nullptr);
-    shelf.keptBytes -= capacityFor(sizeBytes);
+    block->nextSpare = nullptr;
+    kept.sizeBytes -= capacityFor(sizeBytes);
     return reinterpret_cast<std::byte*>(block);
   }
 
@@ -48,12 +49,15 @@ class BlockPool : Immovable {
   /// `sizeBytes` is what the block was taken for, or its capacity.
   void give(void* block, size_t sizeBytes) {
     if (sizeBytes > kMaxPooledBytes) return deallocate(block);
-    Shelf& shelf = shelves_[classOf(sizeBytes)];
-    if (shelf.keptBytes >= kShelfBytes) return deallocate(block);
-    shelf.first = ::new (block) Free{shelf.first};
-    shelf.keptBytes += capacityFor(sizeBytes);
+    Class& kept = classes_[classOf(sizeBytes)];
+    if (kept.sizeBytes >= kShelfBytes) return deallocate(block);
+    kept.shelf.give(::new (block) Free);
+    kept.sizeBytes += capacityFor(sizeBytes);
     guard(block, capacityFor(sizeBytes), true);
   }
+
+  /// Frees those that have not been needed since the last call.
+  void trim();
 
   template <class T, class... Args>
   T* make(Args&&... args) {
@@ -69,11 +73,11 @@ class BlockPool : Immovable {
   static constexpr size_t kMinBytes = 64;
   static constexpr size_t kShelfBytes = 16 << 20;
   struct Free {
-    Free* next;
+    Free* nextSpare;
   };
-  struct Shelf {
-    Free* first = nullptr;
-    size_t keptBytes = 0;
+  struct Class {
+    Shelf<Free> shelf;
+    size_t sizeBytes = 0;
   };
 
   static constexpr size_t classOf(size_t sizeBytes) {
@@ -89,7 +93,7 @@ class BlockPool : Immovable {
 #endif
   }
 
-  Shelf shelves_[std::bit_width(kMaxPooledBytes / kMinBytes)];
+  Class classes_[std::bit_width(kMaxPooledBytes / kMinBytes)];
 };
 
 /// Owns a block until it goes back to its pool, which must outlive it.

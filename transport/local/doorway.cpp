@@ -29,14 +29,7 @@ void Doorway::add(Polled& queue) {
 
 bool Doorway::poll() {
   if (std::exchange(armed_, false)) bell_->asleep_.store(false, std::memory_order_relaxed);
-  bool worked = false;
-  for (Polled* queue = queues_.front(); queue != nullptr;) {
-    Polled* next = queues_.next(*queue);
-    worked |= queue->poll();
-    // A callback can close another link. The rest then wait for the next turn.
-    queue = next != nullptr && next->linked() ? next : nullptr;
-  }
-  return worked;
+  return pollEach(queues_);
 }
 
 bool Doorway::arm() {
