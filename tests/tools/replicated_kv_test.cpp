@@ -30,6 +30,8 @@ struct Cluster {
     const auto replica = node.connect<rkv::Replica>(address + "/replica");
     for (int attempt = 0;; ++attempt) {
       const auto reply = get(replica, key).wait();
+      // It may have joined a dial from before the server was back.
+      if (!reply && reply.error().code() == ErrorCode::Disconnected && attempt == 0) continue;
       if (reply || reply.error().code() != ErrorCode::Overloaded || attempt == 60'000)
         return reply ? reply->getValue().cStr() : reply.error().message();
       node.sleep(std::chrono::milliseconds(1)).wait().value();
