@@ -1,10 +1,16 @@
-// Where the bytes of a message come from, and where they go.
+// Where the bytes of a message come from, how they travel, and where they go.
 #pragma once
 
 #include <errand/transport/base/error.h>
 #include <errand/transport/base/types.h>
 
 namespace errand {
+
+enum class Protocol : uint8_t {
+  Auto,        ///< By size, datatype and link.
+  Eager,       ///< The payload follows the header unasked.
+  Rendezvous,  ///< The payload moves once the receiver has said where to.
+};
 
 /// Produces a payload piece by piece, in rising order of offset. It must not call into Errand.
 class Packer {

@@ -17,16 +17,11 @@ class Peer;
 /// Handlers are numbered from 0 to this.
 inline constexpr uint32_t kMaxHandlerId = 65279;
 
-/// Names a handler without a number that all parts of a program must agree on.
+/// Names a handler without a number that all parts of a program must agree on. Later releases add
+/// fields at the end.
 struct ReceiverName {
   std::string_view owner;  ///< At most 64 bytes.
   uint64_t id = 0;
-};
-
-enum class Protocol : uint8_t {
-  Auto,        ///< By size, datatype and link.
-  Eager,       ///< The payload follows the header unasked.
-  Rendezvous,  ///< The payload moves once the receiver has said where to.
 };
 
 /// Later releases add fields, so set them by name.

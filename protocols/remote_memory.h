@@ -29,7 +29,8 @@ struct ExposeOptions {
   bool nativeAtomics = false;
 };
 
-/// An update of one word, whose address in the owner's memory must be a multiple of its width.
+/// An update of one word, whose address in the owner's memory must be a multiple of its width. Later releases
+/// add fields at the end.
 struct Atomic {
   enum Operation : uint8_t { Add, And, Or, Xor, Swap, CompareSwap };
 
@@ -44,6 +45,7 @@ struct Atomic {
 /// Names a region, and cannot be guessed. Whoever has it may use it on any endpoint to the region's worker.
 class MemoryKey {
  public:
+  /// A later release may need more, and will still unpack these.
   static constexpr size_t kPackedBytes = 48;
   using Packed = std::array<std::byte, kPackedBytes>;
 

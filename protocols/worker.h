@@ -24,6 +24,7 @@ struct TagFilter {
   Endpoint from = {};
 };
 
+/// Later releases add fields.
 struct TagInfo {
   uint64_t tag = 0;
   uint64_t sizeBytes = 0;

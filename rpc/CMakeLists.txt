@@ -11,8 +11,10 @@ add_library(errand_rpc
   client/landings.cpp
   client/plain_call.cpp
   client/promise_route.cpp
+  client/route.cpp
   client/stream.cpp
   cluster/balanced_route.cpp
+  cluster/dns.cpp
   cluster/membership.cpp
   core/call_notes.cpp
   core/drain.cpp

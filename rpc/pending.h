@@ -37,8 +37,7 @@ class [[nodiscard]] Pending {
 
   /// Asks the operation to end as Cancelled. It may still end as it would have.
   void cancel() {
-    if (valid() && !ready())
-      operation_->cancel(Error(ErrorCode::Cancelled, "cancelled"), detail::Urgency::Agreed);
+    if (valid()) operation_->askToCancel();
   }
 
   /// Runs the node until the result is here. Inside a handler, task or callback, that is an error.
@@ -53,8 +52,8 @@ class [[nodiscard]] Pending {
     return take();
   }
 
-  /// Calls `callback(Result<T>)` exactly once, from the node's run queue. The operation no longer depends on
-  /// this object, nor on the handler that started it.
+  /// Calls `callback(Result<T>)` exactly once, from the node's run queue, or at once if the node has gone.
+  /// The operation no longer depends on this object, nor on the handler that started it.
   template <class Callback>
   void then(Callback callback) {
     detail::Operation& operation = checked();

@@ -20,7 +20,7 @@ struct ConnectionInfo {
   PeerIdentity identity{};
 };
 
-/// What a monitor reports.
+/// What a monitor reports. Later releases add fields.
 struct ActorEnd {
   enum class Kind : uint8_t {
     Stopped,   ///< It was stopped, or was not there.

@@ -40,7 +40,7 @@ class Reply : public Results::Reader {
 /// Dropping or cancelling it leaves the call alone.
 class DeliveryEvent : public Pending<void> {
  public:
-  explicit DeliveryEvent(Pending<void> pending) : Pending(std::move(pending)) {}
+  explicit DeliveryEvent(detail::Operation& call) : Pending(detail::deliveryOf(call)) {}
 };
 
 /// A call that has been sent.
@@ -49,7 +49,7 @@ class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
  public:
   using Pending<Reply<Results>>::Pending;
 
-  DeliveryEvent delivered() const { return DeliveryEvent(detail::deliveryOf(this->checked())); }
+  DeliveryEvent delivered() const { return DeliveryEvent(this->checked()); }
 
   /// References in the results, to be called before they arrive: `Ref<File> file =
   /// open.pipeline().getFile()`. While one exists, dropping this does not cancel the call, unless memory was

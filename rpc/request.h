@@ -132,7 +132,7 @@ class Request : public Params::Builder {
   /// Sends a call whose results nobody wants. It runs even if the caller goes away, and has a deadline at the
   /// actor only if one was set here or in the schema. Lent bulk memory is copied.
   DeliveryEvent sendOneWay() requires(!kStreaming) {
-    return DeliveryEvent(detail::deliveryOf(*spent().send(detail::CallKind::OneWay)));
+    return DeliveryEvent(*spent().send(detail::CallKind::OneWay));
   }
 
  private:

@@ -18,7 +18,7 @@ struct Gauges {
   uint64_t actors = 0;
   uint64_t bufferBytes = 0;    ///< In Buffers of 16 KiB and more, whoever holds them.
   uint64_t queuedCalls = 0;    ///< Waiting here for a connection or a window.
-  uint64_t outgoingCalls = 0;  ///< Sent and not answered, cancelled ones too.
+  uint64_t outgoingCalls = 0;  ///< Sent and not answered, cancelled ones and monitors too.
   uint64_t incomingCalls = 0;  ///< In a mailbox, running, or with a reply on its way.
   uint64_t openTransfers = 0;  ///< Large parts announced to this node and not yet fetched or declined.
 };

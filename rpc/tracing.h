@@ -7,7 +7,7 @@
 
 namespace errand {
 
-/// A place in a trace: what `traceparent` and `tracestate` say.
+/// A place in a trace: what `traceparent` and `tracestate` say. Later releases add fields.
 struct TraceContext {
   using TraceId = std::array<uint8_t, 16>;
   using SpanId = std::array<uint8_t, 8>;

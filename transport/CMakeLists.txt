@@ -6,6 +6,7 @@ add_library(errand_transport
   base/options.cpp
   base/text.cpp
   base/timers.cpp
+  base/units.cpp
   local/doorway.cpp
   local/in_process_link.cpp
   local/local_link.cpp

@@ -90,19 +90,19 @@ class Completion {
   ~Completion() = default;
 };
 
-/// The user of a link. These calls come only from the loop, never from within a call to the link. They may
-/// close the link but not destroy it.
+/// The user of a link. These calls come only from the loop, never from within a call to the link but `drain`.
+/// They may close the link but not destroy it.
 class LinkSink {
  public:
   /// `frame` is 8-byte aligned, lent for this call, and may be in memory that the peer can still write.
   virtual void onFrame(FrameTag tag, Bytes frame) = 0;
   /// A link that can choose where bytes land uses these two for chunks, in place of `onFrame`. The first says
   /// where the body goes from `offset` on, if there is such a place. `piece` is in that place or else lent.
-  virtual MutableBytes destinationOf(Bytes head, size_t offset) = 0;
-  virtual void onChunk(Bytes head, size_t offset, Bytes piece) = 0;
+  virtual MutableBytes destinationOf(Bytes /*head*/, size_t /*offset*/) { return {}; }
+  virtual void onChunk(Bytes /*head*/, size_t /*offset*/, Bytes /*piece*/) {}
   /// A send that found no room is worth trying again.
   virtual void onRoom() = 0;
-  /// Once. The sink answers with `close()`.
+  /// The sink answers with `close()`. A stream link repeats this until then.
   virtual void onLinkFailed(const Error& error) = 0;
 
  protected:

@@ -49,8 +49,6 @@ Transport* Transports::find(std::string_view name) const {
   return nullptr;
 }
 
-Result<Registration> Transports::registerMemory(Bytes bytes) { return loop_.buffers().registerRegion(bytes); }
-
 void Transports::shutDown() {
   for (const auto& transport : upgrades_) transport->shutDown();
 }

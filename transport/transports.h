@@ -36,9 +36,6 @@ class Transports : Immovable {
 
   std::vector<TransportInfo> describe() const;
 
-  /// Lets devices keep `bytes` registered. Fails if they overlap a large Buffer or another such region.
-  Result<Registration> registerMemory(Bytes bytes);
-
   /// For when all links have closed for good.
   void shutDown();
 

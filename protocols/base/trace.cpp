@@ -17,7 +17,7 @@ std::string nameOf(Kind kind) {
     return kHandshake[number - static_cast<size_t>(Kind::Hello)];
   if (kind >= Kind::Message && kind <= Kind::Goodbye)
     return kTraffic[number - static_cast<size_t>(Kind::Message)];
-  return kind == Kind::Chunk ? "Chunk" : concat("kind 0x", formatHex(number).substr(14));
+  return kind == Kind::Chunk ? "Chunk" : concat("kind 0x", formatHex(number, 2));
 }
 
 std::string describeMessage(FrameTag tag, ByteReader& reader, size_t sizeBytes) {

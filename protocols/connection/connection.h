@@ -43,7 +43,6 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   /// Why it closed.
   const Status& status() const { return status_; }
 
-  Engine& engine() const { return *engine_; }
   /// Only from when it opens until it closes.
   Link& link() { return outlet_.link(); }
   Outbox& outbox() { return outbox_; }
@@ -78,8 +77,6 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
    public:
     explicit Lifeline(Connection& connection) : connection_(connection) {}
     void onFrame(FrameTag, Bytes) override {}
-    MutableBytes destinationOf(Bytes, size_t) override { return {}; }
-    void onChunk(Bytes, size_t, Bytes) override {}
     void onRoom() override {}
     void onLinkFailed(const Error& error) override;
 

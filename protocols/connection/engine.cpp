@@ -74,15 +74,17 @@ void Engine::accept(Result<std::unique_ptr<ByteStream>> stream) {
 }
 
 Status Engine::checkRoom(size_t connections, std::string_view whose) const {
-  if (connections < loop_.options().maxConnections) return {};
-  return Error(ErrorCode::Overloaded,
-               concat(whose, " has reached maxConnections (", loop_.options().maxConnections, ")"));
+  if (connections + lingeringCount_ < loop_.options().maxConnections) return {};
+  return Error(
+      ErrorCode::Overloaded,
+      concat(whose, " has reached maxConnections (", loop_.options().maxConnections, ")",
+             lingeringCount_ > 0 ? ", counting closed ones whose messages wait past maxKeptBytes" : ""));
 }
 
 // Those that have been welcomed count, or many handshakes at once would all find room.
 Status Engine::checkRoomToAccept() const {
   size_t connections = connectionCount_ - greetingCount_;
-  if (connectionCount_ > loop_.options().maxConnections) {
+  if (connectionCount_ + lingeringCount_ > loop_.options().maxConnections) {
     for (const Connection& connection : greeting_) connections += connection.handshake_->welcomed() ? 1 : 0;
   }
   return checkRoom(connections, "the peer");

@@ -49,6 +49,8 @@ class Engine final : public Counted {
   /// Those that are not closed, in no order.
   std::vector<Rc<Connection>> connections() const;
   size_t connectionCount() const { return connectionCount_; }
+  /// Closed ones whose credit still bounds some memory. They count against `maxConnections`.
+  void countLingering(int change) { lingeringCount_ += change; }
 
   /// Aborts every connection, and makes no more. Not from within a turn.
   void shutDown(const Error& why);
@@ -86,6 +88,7 @@ class Engine final : public Counted {
   List<Connection> closed_;
   size_t greetingCount_ = 0;
   size_t connectionCount_ = 0;
+  size_t lingeringCount_ = 0;
 
   std::vector<std::unique_ptr<Link>> deadLinks_;
   std::vector<std::unique_ptr<Handshake>> deadHandshakes_;

@@ -103,8 +103,7 @@ void Connection::onChunk(Bytes head, size_t offset, Bytes piece) {
 }
 
 void Connection::onViolation(FrameTag tag) {
-  abort(Error(ErrorCode::Protocol,
-              concat("a frame of kind 0x", formatHex(tag).substr(14), " broke the protocol")));
+  abort(Error(ErrorCode::Protocol, concat("a frame of kind 0x", formatHex(tag, 2), " broke the protocol")));
 }
 
 }  // namespace errand::detail

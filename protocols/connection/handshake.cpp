@@ -1,8 +1,8 @@
 #include <errand/protocols/connection/handshake.h>
 
 #include <errand/protocols/connection/engine.h>
+#include <errand/protocols/connection/handshake_fields.h>
 #include <errand/transport/base/text.h>
-#include <errand/transport/base/transport_names.h>
 #include <errand/transport/tls/tls.h>
 
 #include <algorithm>
@@ -12,16 +12,8 @@ namespace {
 
 using wire::Kind;
 
-bool contains(const std::vector<std::string>& names, std::string_view name) {
-  return std::find(names.begin(), names.end(), name) != names.end();
-}
-
 std::string versions(uint16_t oldest, uint16_t newest) {
   return oldest == newest ? concat("version ", oldest) : concat("versions ", oldest, " to ", newest);
-}
-
-Error outOfTurn() {
-  return {ErrorCode::Protocol, "the peer does not speak Errand's protocol: unexpected frame"};
 }
 
 // It goes in the clear, so that the listener can pass the socket on before anybody starts TLS on it.
@@ -35,45 +27,9 @@ Status sendSlip(ByteStream& stream, uint64_t route) {
 
 }  // namespace
 
-/// The body of Reject, Offer, Answer, Probe and Select.
-struct Handshake::Fields {
-  std::string transport{};
-  ByteVector address{};
-  std::string reason{};
-  uint8_t errorCode = 0;
-  ByteVector proof{};
-  uint64_t route = 0;
-
-  static Fields of(const Error& error) {
-    return {.reason = error.message(), .errorCode = static_cast<uint8_t>(error.code())};
-  }
-  Error error() const { return {errorCodeFromWire(errorCode), reason}; }
-
-  static Fields decode(Bytes frame) {
-    Fields fields;
-    forEachField(frame, [&](uint16_t type, Bytes value) {
-      if (type == wire::kTransport) fields.transport = printable(asText(value), 32);
-      if (type == wire::kLinkAddress) fields.address.assign(value.begin(), value.end());
-      if (type == wire::kProof) fields.proof.assign(value.begin(), value.end());
-      if (type == wire::kRoute) fields.route = ByteReader(value).read<uint64_t>();
-      if (type == wire::kReason) fields.reason = printable(asText(value));
-      if (type == wire::kErrorCode) fields.errorCode = ByteReader(value).read<uint8_t>();
-    });
-    return fields;
-  }
-
-  ByteVector encode() const {
-    ByteVector frame;
-    if (!transport.empty()) appendField(frame, wire::kTransport, textBytes(transport));
-    if (!address.empty()) appendField(frame, wire::kLinkAddress, address);
-    if (!reason.empty())
-      appendField(frame, wire::kReason, textBytes(reason.substr(0, wire::kMaxErrorTextBytes)));
-    if (!proof.empty()) appendField(frame, wire::kProof, proof);
-    if (route != 0) appendField(frame, wire::kRoute, bytesOf(route));
-    if (errorCode != 0) appendField(frame, wire::kErrorCode, bytesOf(errorCode));
-    return frame;
-  }
-};
+Error Handshake::outOfTurn() {
+  return {ErrorCode::Protocol, "the peer does not speak Errand's protocol: unexpected frame"};
+}
 
 void Handshake::Sink::onFrame(FrameTag tag, Bytes frame) {
   handshake_.trace_.received(tag, frame, frame.size());
@@ -173,12 +129,6 @@ Status Handshake::authorize() {
                                                    " refused the connection: ", verdict.error().message()));
 }
 
-// Shows that whoever sends on the candidate holds that end of the secure stream. Empty without TLS.
-Result<ByteVector> Handshake::proofFrom(bool dialler) const {
-  if (secure_ == nullptr) return ByteVector();
-  return secure_->deriveSecret(concat(dialler ? "dialler " : "listener ", agreement_.transport));
-}
-
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   if (kind == Kind::Reject) return onReject(frame);
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
@@ -188,14 +138,8 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   }
   if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
   if (awaiting_ == Awaiting::Answer && kind == Kind::Answer) return onAnswer(Fields::decode(frame));
-  if (awaiting_ != Awaiting::Offer || kind != Kind::Select ||
-      !contains(engine_.transports().enabled(), kStreamTransportName)) {
-    return reject(outOfTurn());
-  }
-  dropCandidate();
-  agreement_.transport = kStreamTransportName;
-  agreement_.fallbackReason = Fields::decode(frame).reason;
-  succeed();
+  if (awaiting_ == Awaiting::Offer && kind == Kind::Select) return onStreamSelected(Fields::decode(frame));
+  reject(outOfTurn());
 }
 
 // One redirection at most, to the same address, and within the same connectTimeout.
@@ -207,19 +151,6 @@ void Handshake::onReject(Bytes frame) {
   secure_ = nullptr;
   engine_.bury(std::move(agreement_.stream));
   dial(dialled_, wantedIncarnation_);
-}
-
-void Handshake::onCandidateFrame(Kind kind, Bytes frame) {
-  const Fields fields = Fields::decode(frame);
-  if (const auto proof = proofFrom(!request_.dialling); !proof || *proof != fields.proof) {
-    return reject(
-        Error(ErrorCode::PermissionDenied,
-              concat("the ", agreement_.transport, " link does not lead to the authenticated peer")));
-  }
-  if (kind == Kind::Probe) return sendOnCandidate(request_.dialling ? Kind::Select : Kind::Probe);
-  if (kind != Kind::Select || request_.dialling) return reject(outOfTurn());
-  agreement_.fallbackReason = fields.reason;
-  succeed();
 }
 
 void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation) {
@@ -269,97 +200,6 @@ void Handshake::onHello(Bytes frame) {
   awaiting_ = Awaiting::Offer;
 }
 
-void Handshake::offerNext() {
-  const std::vector<std::string>& enabled = engine_.transports().enabled();
-  while (transportsTried_ < enabled.size()) {
-    const std::string& transport = enabled[transportsTried_++];
-    if (transport == kStreamTransportName) {
-      for (const std::string& name : engine_.transports().withheld())
-        passOver(name, Transports::kWhyWithheld);
-    }
-    if (!contains(agreement_.peer.transports, transport)) {
-      const bool needsConsent = secure_ != nullptr && isRdmaTransport(transport);
-      passOver(transport, concat("the peer does not have it enabled",
-                                 needsConsent ? " (with TLS, both sides must name it in transports)" : ""));
-    } else if (transport == kStreamTransportName) {
-      agreement_.transport = transport;
-      sendOnStream(Kind::Select, {.reason = agreement_.fallbackReason});
-      return succeed();
-    } else if (const Status status = offer(transport); !status) {
-      passOver(transport, status.error().message());
-    } else {
-      return;
-    }
-  }
-  reject(Error(ErrorCode::Disconnected,
-               concat("no transport works between the two (", agreement_.fallbackReason, ")")));
-}
-
-Status Handshake::offer(const std::string& transport) {
-  if (Status status = createCandidate(transport); !status) return status;
-  sendOnStream(Kind::Offer, {.transport = transport, .address = agreement_.upgrade->address()});
-  awaiting_ = Awaiting::Answer;
-  return {};
-}
-
-void Handshake::onOffer(const Fields& offer) {
-  // A dialler offers each transport once, so a peer cannot keep this side making links.
-  if (++transportsTried_ > engine_.transports().enabled().size()) return reject(outOfTurn());
-  dropCandidate();
-  Status status = createCandidate(offer.transport);
-  if (status) status = agreement_.upgrade->connect(offer.address);
-  if (!status) dropCandidate();
-  sendOnStream(Kind::Answer,
-               status ? Fields{.address = agreement_.upgrade->address()} : Fields::of(status.error()));
-}
-
-void Handshake::onAnswer(const Fields& answer) {
-  awaiting_ = Awaiting::Probe;
-  if (answer.errorCode != 0) return onCandidateFailed(answer.error());
-  if (!agreement_.upgrade)
-    return onCandidateFailed(Error(ErrorCode::Failed, "it failed while it was being set up"));
-  if (Status status = agreement_.upgrade->connect(answer.address); !status)
-    return onCandidateFailed(status.error());
-  loop_.startTimer(probeTimer_, loop_.options().connectTimeout / 4);
-  sendOnCandidate(Kind::Probe);
-}
-
-Status Handshake::createCandidate(const std::string& name) {
-  Transport* transport = engine_.transports().find(name);
-  if (transport == nullptr) return Error(ErrorCode::Unimplemented, "the peer does not have it enabled");
-  request_.peers = std::max<size_t>(engine_.connectionCount() - 1, agreement_.peer.connections);
-  request_.peerTransports = agreement_.peer.transports;
-  auto link = transport->createLink(request_);
-  if (!link) return link.error();
-  agreement_.transport = name;
-  agreement_.upgrade = *std::move(link);
-  agreement_.upgrade->setSink(candidateSink_);
-  return {};
-}
-
-void Handshake::dropCandidate() {
-  probeTimer_.stop();
-  unsent_.reset();
-  engine_.bury(std::move(agreement_.upgrade));
-}
-
-void Handshake::onCandidateFailed(const Error& error) {
-  dropCandidate();
-  if (awaiting_ != Awaiting::Probe) return;
-  passOver(agreement_.transport, error.message());
-  offerNext();
-}
-
-void Handshake::onProbeTimeout() {
-  onCandidateFailed(Error(ErrorCode::Failed, concat("it was set up, but carried no frame within ",
-                                                    formatDuration(loop_.options().connectTimeout / 4))));
-}
-
-void Handshake::passOver(const std::string& transport, std::string_view reason) {
-  std::string& all = agreement_.fallbackReason;
-  all += concat(all.empty() ? "" : "; ", transport, ": ", reason);
-}
-
 bool Handshake::send(Link& link, Kind kind, Bytes frame) {
   if (!link.send(wire::tagOf(kind), frame)) return false;
   trace_.sent(wire::tagOf(kind), frame, frame.size());
@@ -369,16 +209,6 @@ bool Handshake::send(Link& link, Kind kind, Bytes frame) {
 // A new stream always has room for these few frames, unless it has failed, which it reports.
 void Handshake::sendOnStream(Kind kind, const Fields& fields) {
   send(*agreement_.stream, kind, fields.encode());
-}
-
-void Handshake::sendOnCandidate(Kind kind) {
-  const auto proof = proofFrom(request_.dialling);
-  if (!proof) return reject(proof.error());
-  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "", .proof = *proof};
-  unsent_ = kind;
-  if (!send(*agreement_.upgrade, kind, fields.encode())) return;
-  unsent_.reset();
-  if (kind == Kind::Select) succeed();
 }
 
 void Handshake::run() {

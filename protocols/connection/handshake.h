@@ -25,7 +25,7 @@ struct Agreement {
 };
 
 /// Brings a connection up: TLS, versions, identity and limits first, then the best transport that proves that
-/// it can carry a frame. The dialler leads.
+/// it can carry a frame. The dialler leads. The choice of transport is in handshake_transport.cpp.
 class Handshake final : Timer, Immovable {
  public:
   /// Called once, from the loop. It must not destroy the handshake within the call.
@@ -54,7 +54,6 @@ class Handshake final : Timer, Immovable {
    public:
     Sink(Handshake& handshake, bool candidate) : handshake_(handshake), candidate_(candidate) {}
     void onFrame(FrameTag tag, Bytes frame) override;
-    MutableBytes destinationOf(Bytes, size_t) override { return {}; }
     void onChunk(Bytes, size_t, Bytes) override { onFrame(kChunkBit, {}); }
     void onRoom() override;
     void onLinkFailed(const Error& error) override;
@@ -64,6 +63,7 @@ class Handshake final : Timer, Immovable {
     const bool candidate_;
   };
 
+  static Error outOfTurn();
   bool adopt(std::unique_ptr<ByteStream> stream);
   Status secure(std::unique_ptr<ByteStream>& stream);
   Status authorize();
@@ -78,6 +78,7 @@ class Handshake final : Timer, Immovable {
   Status offer(const std::string& transport);
   void onOffer(const Fields& offer);
   void onAnswer(const Fields& answer);
+  void onStreamSelected(const Fields& select);
   Status createCandidate(const std::string& transport);
   void dropCandidate();
   void onCandidateFailed(const Error& error);

@@ -45,7 +45,11 @@ Bytes Kept::hold(Arrival& arrival) {
   sizeBytes_ = arrival.payloadBytes;
   ++peer_.core().keptTotals().messages;
   const uint64_t cost = kOverheadBytes + headerBytes_ + arrival.unaskedBytes();
-  if (tryCharge(peer_.core(), cost)) chargedBytes_ = cost;
+  if (tryCharge(peer_.core(), cost)) {
+    chargedBytes_ = cost;
+  } else {
+    peer_.countKeptOnCredit(1);
+  }
   // A whole message whose sender does not wait needs nothing more of the connection.
   if (chargedBytes_ > 0 && arrival.isWhole() && !arrival.sync) return arrival.payload();
   parcel_ = arrival.holdPayload();
@@ -68,6 +72,7 @@ void Kept::settle() {
   if (parcel_) parcel_->setListener(nullptr);
   KeptTotals& totals = peer_.core().keptTotals();
   totals.bytes -= chargedBytes_;
+  if (chargedBytes_ == 0) peer_.countKeptOnCredit(-1);
   if (--totals.messages == 0) totals.overflowed = false;
 }
 

@@ -62,15 +62,4 @@ class Kept final : public UnexpectedTag, public Listed<Kept>, Parcel::Listener {
   std::unique_ptr<Parcel> parcel_;
 };
 
-/// Makes Messages.
-struct MessageAccess {
-  /// Lends `arrival` to a handler, and gives the verdict that follows from what that does.
-  static void lend(Peer& peer, Arrival& arrival, Bytes header, const std::function<void(Message&)>& handler);
-  static Message of(Kept::Owner kept);
-
- private:
-  [[gnu::cold, gnu::noinline]] static void refuseForException(Peer& peer, Message& message);
-  [[gnu::noinline]] static void discard(Message& message);
-};
-
 }  // namespace errand::detail

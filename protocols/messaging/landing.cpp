@@ -89,8 +89,8 @@ void Landing::reportFragments() {
 void Landing::finish(const Status& status) {
   if (status && sizeBytes_ <= into_.size()) [[likely]]
     return flight_.finish();
-  const Error error =
-      status ? tooLarge(sizeBytes_, "the receive buffer", into_.size()).withSize(sizeBytes_) : status.error();
+  const Error error = status ? withSize(tooLarge(sizeBytes_, "the receive buffer", into_.size()), sizeBytes_)
+                             : status.error();
   flight_.finish(error.withContext(concat("message from ", from_->name())).withDelivery(Delivery::Delivered));
 }
 

@@ -1,5 +1,6 @@
 #include <errand/protocols/message.h>
 
+#include <errand/protocols/messaging/message_access.h>
 #include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>

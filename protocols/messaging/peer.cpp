@@ -1,5 +1,6 @@
 #include <errand/protocols/messaging/peer.h>
 
+#include <errand/protocols/messaging/message_access.h>
 #include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>
 
@@ -76,6 +77,12 @@ void Peer::onPushed(Arrival& arrival) {
 
 void Peer::discard(Kept& kept) { Kept::Destroy()(&kept); }
 
+void Peer::countKeptOnCredit(int change) {
+  keptOnCredit_ += change;
+  const bool lingers = keptOnCredit_ > 0 && !connection_->status();
+  if (std::exchange(lingers_, lingers) != lingers) core_.engine().countLingering(lingers ? 1 : -1);
+}
+
 Future<> Peer::awaitIn(List<Flight>& list) {
   const auto flight = makeFlight<ValueFlight<void>>(core_);
   list.pushBack(*flight);
@@ -124,6 +131,7 @@ void Peer::onClosed(const Error& error) {
   while (Flight* flight = flights_.popFront()) Rc(flight)->cancel(error, Urgency::Now);
   while (Flight* flight = awaitingOpen_.front()) flight->finish(error);
   while (Flight* flight = awaitingClose_.front()) flight->finish(closingResult());
+  countKeptOnCredit(0);
   unlink();
   core_.reportClose(endpoint(), error);
   release();

@@ -51,6 +51,10 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   void onPushed(Arrival& arrival);
   size_t waitingPulls() const { return waitingPulls_; }
 
+  /// Kept messages that only the connection's credit bounds. While there are any, it counts against
+  /// `maxConnections` even after it has closed.
+  void countKeptOnCredit(int change);
+
   Future<> opened();
   Future<> close();
   /// A copy, whose send had been reported as a success, has failed.
@@ -83,6 +87,8 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   const uint64_t id_;
   bool canSend_ = true;
   bool lostCopy_ = false;
+  bool lingers_ = false;
+  uint64_t keptOnCredit_ = 0;
   uint64_t copiedBytes_ = 0;
   List<Flight> flights_;
   List<Flight> awaitingOpen_;

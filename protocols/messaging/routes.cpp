@@ -1,5 +1,6 @@
 #include <errand/protocols/messaging/routes.h>
 
+#include <errand/protocols/messaging/message_access.h>
 #include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>
 

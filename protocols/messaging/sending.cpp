@@ -36,9 +36,7 @@ class Sending : public ValueFlight<void>, Send {
   void start(uint16_t id, Bytes headerBytes, const Source& source, const SendOptions& options) {
     handler = id;
     sync = options.sync;
-    protocol = options.protocol == errand::Protocol::Eager        ? Send::Protocol::Eager
-               : options.protocol == errand::Protocol::Rendezvous ? Send::Protocol::Rendezvous
-                                                                  : Send::Protocol::Auto;
+    protocol = options.protocol;
     payload = source;
     if (options.memory != nullptr) payload = {packer_.emplace(*options.memory, source), source.size()};
     if (Status status = options.copy ? copyPayload() : Status(); !status)

@@ -1,5 +1,6 @@
 #include <errand/protocols/messaging/tags.h>
 
+#include <errand/protocols/messaging/message_access.h>
 #include <errand/protocols/messaging/tag_offload.h>
 #include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>

@@ -73,7 +73,7 @@ std::optional<Message> Worker::claimTag(const TagFilter& filter) { return core_.
 
 Result<Buffer> Worker::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
 Result<Registration> Worker::registerMemory(Bytes bytes) {
-  return core_.engine().transports().registerMemory(bytes);
+  return core_.loop().buffers().registerRegion(bytes);
 }
 Status Worker::submit(std::function<void()> work) { return core_.submit(std::move(work)); }
 void Worker::run() { core_.run(); }

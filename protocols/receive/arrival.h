@@ -23,8 +23,12 @@ class Arrival : Immovable {
   /// Whether the whole payload is here, to be used in place.
   bool isWhole() const { return eager_.size() == payloadBytes; }
   Bytes payload() const { return eager_; }
-  /// How much of the payload comes whether or not it is asked for. Only before it is taken.
-  uint64_t unaskedBytes() const { return parts_ != nullptr && parts_->payload ? 0 : payloadBytes; }
+  /// How much comes whether or not it is asked for: the payload, or the list of where that is. Only before it
+  /// is taken.
+  uint64_t unaskedBytes() const {
+    return parts_ != nullptr && parts_->payload ? parts_->payload->regions_.size() * sizeof(wire::Region)
+                                                : payloadBytes;
+  }
   /// Counts the connection's incoming messages from 1.
   uint64_t number() const;
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <errand/protocols/base/connection_control.h>
 #include <errand/protocols/base/cursor.h>
-#include <errand/protocols/send/outbox.h>
+#include <errand/protocols/base/outlet.h>
 #include <errand/transport/base/counted.h>
 
 namespace errand::detail {

@@ -12,7 +12,6 @@ class Grant final : public Listed<Grant>, Timer {
   /// The key works no more.
   ~Grant();
 
-  Region& region() const { return region_; }
   const Terms& terms() const { return terms_; }
   const void* device() const { return device_; }
   void recall();

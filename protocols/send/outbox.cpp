@@ -49,7 +49,7 @@ void Outbox::send(Send& send) {
 
 bool Outbox::isPlain(const Send& send) const {
   return send.payload.size() < thresholds_.plainBytes && send.attachments.empty() &&
-         send.protocol != Send::Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
+         send.protocol != Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
          plainFrameBytes(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
 }
 
@@ -72,7 +72,7 @@ bool Outbox::mayOffer(const Send& send) const {
   constexpr size_t kSurelyInlineBytes = 1024;
   uint64_t attachedBytes = 0;
   for (const Attachment& attachment : send.attachments) attachedBytes += roundUp(attachment.data.size(), 8);
-  return send.protocol == Send::Protocol::Rendezvous || attachedBytes > kSurelyInlineBytes ||
+  return send.protocol == Protocol::Rendezvous || attachedBytes > kSurelyInlineBytes ||
          std::max(send.payload.size(), attachedBytes) >=
              std::min(thresholds_.rendezvousBytes, thresholds_.streamedRendezvousBytes);
 }
@@ -252,7 +252,8 @@ bool Outbox::onRefuse(uint64_t message, const Error& error, bool& unclaimed) {
   if (message > sent_) return false;
   Send* send = takeVerdictOf(message);
   unclaimed = send == nullptr;
-  if (unclaimed) return true;
+  // These cost the peer no credit, so it may have one for each message at most.
+  if (unclaimed) return ++unclaimedRefusals_ <= sent_;
   if (send->delivery_ == Delivery::Delivered) return false;
   send->awaitsVerdict_ = false;
   send->delivery_ = Delivery::NotDelivered;

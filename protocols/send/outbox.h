@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/protocols/base/connection_control.h>
 #include <errand/protocols/base/outlet.h>
 #include <errand/protocols/base/thresholds.h>
 #include <errand/protocols/send/send.h>
@@ -8,19 +9,6 @@
 #include <map>
 
 namespace errand::detail {
-
-/// What the two halves of a connection need of their owner.
-class ConnectionControl {
- public:
-  /// Something now depends on the peer, whose silence therefore counts.
-  virtual void watchPeer() = 0;
-  virtual void fail(const Error& error) = 0;
-  /// Something has ended that a graceful close may be waiting for.
-  virtual void onQuieter() = 0;
-
- protected:
-  ~ConnectionControl() = default;
-};
 
 /// Of payloads and attachments, by protocol.
 struct SentBytes {
@@ -178,6 +166,7 @@ class Outbox final : Contender, Immovable {
   bool pumping_ = false;
   size_t queuedMessages_ = 0;
   uint64_t queuedBytes_ = 0;
+  uint64_t unclaimedRefusals_ = 0;
   uint64_t maxPayloadBytes_ = UINT64_MAX;
   Status closed_;
 };

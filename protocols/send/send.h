@@ -26,12 +26,8 @@ struct UnackedTag;
 /// so they must run no user code and must not close the connection.
 class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
  public:
-  enum class Protocol : uint8_t { Auto, Eager, Rendezvous };
-
   Bytes header;
   Source payload;
-  /// Lets a peer on this host keep a contiguous payload in place.
-  const SharedBuffer* payloadOwner = nullptr;
   std::span<const Attachment> attachments;
   uint16_t handler = 0;
   Protocol protocol = Protocol::Auto;

@@ -5,8 +5,8 @@
 namespace errand::detail {
 
 Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox.outlet_), send_(send) {
-  const bool rendezvous = send.protocol == Send::Protocol::Rendezvous ||
-                          (send.protocol == Send::Protocol::Auto && wantsRendezvous(send.payload));
+  const bool rendezvous = send.protocol == Protocol::Rendezvous ||
+                          (send.protocol == Protocol::Auto && wantsRendezvous(send.payload));
   tickets_ = send.attachments.size() + (rendezvous ? 1 : 0);
   head_.resize(sizeof(wire::Prefix));
   append(head_, send.header);
@@ -17,7 +17,7 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
   // Keys and inline bytes take what the frame has left. A part for which nothing is left is pulled.
   size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - tickets_ * sizeof(wire::Ticket);
   if (rendezvous) {
-    addTicket(0, send.payload, send.payloadOwner, spareBytes);
+    addTicket(0, send.payload, nullptr, spareBytes);
   } else {
     eager_ = SourceCursor(send.payload);
   }

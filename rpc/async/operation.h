@@ -56,6 +56,7 @@ class Operation : public Counted, public Listed<Operation> {
     if (waiter != nullptr && waiter_ != nullptr) raiseMisuse("two are waiting for one result");
     waiter_ = waiter;
   }
+  void askToCancel();
   /// Nobody wants the result but a coroutine that already awaits it. When this returns, the caller's memory
   /// is no longer in use.
   void abandon();

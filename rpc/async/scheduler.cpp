@@ -48,6 +48,10 @@ void Context::disown() {
   while (Operation* operation = operations_.front()) scheduler_.root().adopt(*Rc(operation));
 }
 
+void Operation::askToCancel() {
+  if (!done_ && !scheduler_->inForkedChild()) cancel(scheduler_->dropped(), Urgency::Agreed);
+}
+
 void Operation::abandon() {
   if (done_ || scheduler_->inForkedChild() || wantedByOthers()) return;
   cancel(scheduler_->dropped(), Urgency::Now);

@@ -74,6 +74,7 @@ void OutgoingCall::onReleased() {
   // References in the parameters keep their actors alive until the peer has taken its own holds.
   if (params_ && !steward_ && !params_->hasReferences()) [[likely]]
     params_.reset();
+  if (queuedPlain_) longHeader_.reset();
   if (borrows_) settle();
 }
 

@@ -14,8 +14,7 @@ constexpr size_t kMaxChainOfPromises = 256;
 
 Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
   NodeCore& node = reference.route().node();
-  if (node.inForkedChild()) [[unlikely]]
-    raiseMisuse("a forked child needs a node of its own");
+  node.loop().requireOwnProcess();
   return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
 }
 
@@ -44,6 +43,7 @@ void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination
 }
 
 [[gnu::flatten]] void OutgoingCall::submit(CallKind kind) {
+  node().loop().requireOwnProcess();
   kind_ = kind;
   underWay_ = true;
   retain();

@@ -6,12 +6,9 @@
 
 namespace errand::detail {
 
-Channel::Channel(NodeCore& node, Target target) : CallRoute(node), target_(std::move(target)) {
-  isChannel_ = true;
-}
+Channel::Channel(NodeCore& node, Target target) : CallRoute(node, true), target_(std::move(target)) {}
 
-Channel::Channel(Session& session, uint32_t id) : CallRoute(session.node()), id_(id), promised_(true) {
-  isChannel_ = true;
+Channel::Channel(Session& session, uint32_t id) : CallRoute(session.node(), true), id_(id), promised_(true) {
   useSession(session);
 }
 

@@ -12,9 +12,9 @@ bool OutgoingCall::trySendPlain() {
   Context& context = node.current();
   CallRoute& route = reference_->route();
   const Duration timeout = ownTimeout(node.loop().options().callTimeout);
-  if (extras_ || independent() || node.seesEveryCall() || context.servesCall() || !context.cancellation() ||
-      reference_->stream() != nullptr || !route.isChannel() || timeout <= Duration(0) || timeout == kForever)
-      [[unlikely]]
+  if (extras_ || independent() || node.inForkedChild() || node.seesEveryCall() || context.servesCall() ||
+      !context.cancellation() || reference_->stream() != nullptr || !route.isChannel() ||
+      timeout <= Duration(0) || timeout == kForever) [[unlikely]]
     return false;
 
   auto& channel = static_cast<Channel&>(route);
@@ -74,7 +74,7 @@ bool OutgoingCall::tryQueuePlain(Channel& channel, Bytes message) {
 }
 
 bool OutgoingCall::tryLaunchQueuedPlain() {
-  if (!queuedPlain_ || !tryLaunchPlain(*channel_, payload.bytes(), timeLeft())) return false;
+  if (!queuedPlain_ || extras_ || !tryLaunchPlain(*channel_, payload.bytes(), timeLeft())) return false;
   longHeader_.reset();
   return true;
 }

@@ -11,7 +11,7 @@ class NodeCore;
 class OutgoingCall;
 
 /// Where the calls of a reference go. A Channel sends them; other routes choose a channel, or wait for one.
-/// Nothing here runs user code.
+/// Nothing here runs user code but the dial filter.
 class CallRoute : public Counted {
  public:
   NodeCore& node() const { return *node_; }
@@ -32,12 +32,11 @@ class CallRoute : public Counted {
   virtual void onCallEnded(OutgoingCall& /*call*/) {}
 
  protected:
-  explicit CallRoute(NodeCore& node);
+  explicit CallRoute(NodeCore& node, bool isChannel = false);
   ~CallRoute() override;
 
-  bool isChannel_ = false;
-
  private:
+  const bool isChannel_;
   const Rc<NodeCore> node_;
   SizeHint sizeHint_;
 };

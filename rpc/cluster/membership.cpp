@@ -17,38 +17,12 @@ uint64_t mixBits(uint64_t value) {
   return value ^ (value >> 31);
 }
 
-class Lookup : public ValueOperation<std::vector<std::string>> {
- public:
-  Lookup(Scheduler* scheduler, const Address& address) : ValueOperation(scheduler) {
-    lookup_ = scheduler->loop().environment().resolve(address, [this](Result<std::vector<Address>> found) {
-      if (!found) return finish(found.error());
-      std::vector<std::string> addresses;
-      for (const Address& one : *found) addresses.push_back(one.toString());
-      succeed(std::move(addresses));
-    });
-  }
-
-  void cancel(const Error& why, Urgency) override {
-    lookup_.reset();
-    finish(why);
-  }
-
- private:
-  std::unique_ptr<Dial> lookup_;
-};
-
 }  // namespace
 
 uint64_t stableHash(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
   return mixBits(hash);
-}
-
-Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address) {
-  const auto lookup = makeOperation<Lookup>(&node, address);
-  node.root().adopt(*lookup);
-  return Pending<std::vector<std::string>>(*lookup);
 }
 
 Membership::Membership(CallRoute& owner, std::string actor, Resolver resolver, Duration refresh,
@@ -100,7 +74,9 @@ void Membership::run() {
     return finish(addresses ? assign(*addresses) : addresses.status());
   }
   PendingAccess::operation(answer_).setWaiter(nullptr);
-  answer_ = {};
+  // Dropping it would wait for a lookup that blocks on another thread. That may still use the resolver.
+  answer_.cancel();
+  answer_.then([owner = Rc(&owner_)](const auto&) {});
   finish(Error(ErrorCode::Disconnected, "no answer came within connectTimeout"));
 }
 

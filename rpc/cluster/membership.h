@@ -5,9 +5,6 @@
 
 namespace errand::detail {
 
-/// Every address of `host:port`, without blocking.
-Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address);
-
 /// The channels of a balanced reference, kept up to date from a resolver if it has one, and the choice among
 /// them.
 class Membership final : Waiter, Timer {

@@ -1,7 +1,6 @@
 #include <errand/rpc/core/call_notes.h>
 
 #include <errand/rpc/core/node_core.h>
-#include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
@@ -54,7 +53,6 @@ void CallNotes::afterResult(Status outcome) {
   if ((passed_ == 0 && !span.open()) || node_->finished()) return;
   outcome_ = std::move(outcome);
   retain();
-
   node_->loop().post(*this);
 }
 
@@ -63,25 +61,6 @@ void CallNotes::run() {
   goOut([&](Interceptor& interceptor) { interceptor.afterResult(info, outcome_); });
   span.end(*node_, outcome_);
   release();
-}
-
-Result<ByteVector> encodeMetadata(const Metadata& metadata) {
-  size_t sizeBytes = 0;
-  for (const auto& [key, value] : metadata) sizeBytes += sizeof(FieldHeader) + key.size() + value.size();
-  if (sizeBytes > Metadata::kMaxBytes)
-    return tooLarge(sizeBytes, "the limit on metadata", Metadata::kMaxBytes);
-  ByteVector encoded;
-  for (const auto& [key, value] : metadata)
-    appendField(encoded, static_cast<uint16_t>(key.size()), textBytes(key + value));
-  return encoded;
-}
-
-Metadata decodeMetadata(Bytes encoded) {
-  Metadata metadata;
-  forEachField(encoded, [&](uint16_t keyBytes, Bytes both) {
-    if (keyBytes <= both.size()) metadata.set(asText(both.first(keyBytes)), asText(both.subspan(keyBytes)));
-  });
-  return metadata;
 }
 
 }  // namespace errand::detail

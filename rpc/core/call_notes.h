@@ -2,7 +2,6 @@
 
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/observe/call_span.h>
-#include <errand/transport/base/codec.h>
 
 namespace errand::detail {
 
@@ -36,10 +35,5 @@ class CallNotes final : public Counted, Job {
   size_t passed_ = 0;
   Status outcome_;
 };
-
-/// A list of fields, each with the key's length as its type, and the key and the value as its value.
-[[gnu::noinline]] Result<ByteVector> encodeMetadata(const Metadata& metadata);
-/// Leaves out what is malformed.
-[[gnu::noinline]] Metadata decodeMetadata(Bytes encoded);
 
 }  // namespace errand::detail

@@ -1,6 +1,7 @@
 #include <errand/rpc/node.h>
 
 #include <errand/rpc/cluster/balanced_route.h>
+#include <errand/rpc/cluster/dns.h>
 #include <errand/rpc/core/node_core.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -90,7 +91,7 @@ void Node::setTracer(std::shared_ptr<Tracer> tracer) { core_.setTracer(std::move
 Pending<void> Node::sleep(Duration duration) { return sleepOn(core_, duration); }
 Result<Buffer> Node::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
 Result<Registration> Node::registerMemory(Bytes bytes) {
-  return core_.engine().transports().registerMemory(bytes);
+  return core_.loop().buffers().registerRegion(bytes);
 }
 Pending<void> Node::drain(Duration timeout) { return core_.drain().start(timeout); }
 void Node::run() { core_.run(); }

@@ -103,6 +103,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   bool progress();
   void run();
   Status waitFor(const Operation& operation) override;
+  /// From any thread.
   void stop();
 
   /// At once, or at the end of the turn that is under way.

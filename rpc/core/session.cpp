@@ -35,7 +35,6 @@ Session::Session(NodeCore& node, Connection& connection, std::string key, std::o
       streams_(node.loop().options().maxActorsPerConnection),
       key_(std::move(key)),
       dialled_(std::move(dialled)),
-      serial_(node.nextToken()),
       number_(node.nextSessionNumber()),
       wasOpen_(connection.state() != Connection::State::Opening) {
   retain();

@@ -23,9 +23,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   /// What it is filed under, if this node dialled it.
   const std::string& key() const { return key_; }
   const std::optional<Address>& dialledAddress() const { return dialled_; }
-  /// No other session of this node has had it.
-  uint64_t serial() const { return serial_; }
-  /// The same for people, counted from 1.
+  /// Counted from 1. No other session of this node has had it.
   uint64_t number() const { return number_; }
   /// Whether its peer is this node, or another of its group.
   bool isLocal() const {
@@ -94,7 +92,6 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   uint32_t channelIdsUsed_ = 0;
   const std::string key_;
   const std::optional<Address> dialled_;
-  const uint64_t serial_;
   const uint64_t number_;
   bool wasOpen_;
 };

@@ -1,7 +1,6 @@
 #include <errand/rpc/message/header_fields.h>
 
-#include <errand/transport/base/codec.h>
-#include <errand/transport/base/error.h>
+#include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
@@ -42,6 +41,25 @@ Block HeaderFields::encodeAfter(Bytes fixed, BlockPool& pool) const {
     out.put(value);
   }
   return block;
+}
+
+Result<ByteVector> encodeMetadata(const Metadata& metadata) {
+  size_t sizeBytes = 0;
+  for (const auto& [key, value] : metadata) sizeBytes += sizeof(FieldHeader) + key.size() + value.size();
+  if (sizeBytes > Metadata::kMaxBytes)
+    return tooLarge(sizeBytes, "the limit on metadata", Metadata::kMaxBytes);
+  ByteVector encoded;
+  for (const auto& [key, value] : metadata)
+    appendField(encoded, static_cast<uint16_t>(key.size()), textBytes(key + value));
+  return encoded;
+}
+
+Metadata decodeMetadata(Bytes encoded) {
+  Metadata metadata;
+  forEachField(encoded, [&](uint16_t keyBytes, Bytes both) {
+    if (keyBytes <= both.size()) metadata.set(asText(both.first(keyBytes)), asText(both.subspan(keyBytes)));
+  });
+  return metadata;
 }
 
 }  // namespace errand::detail

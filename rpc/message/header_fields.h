@@ -2,7 +2,10 @@
 
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/metadata.h>
 #include <errand/transport/base/block_pool.h>
+#include <errand/transport/base/codec.h>
+#include <errand/transport/base/error.h>
 
 #include <optional>
 
@@ -40,5 +43,11 @@ class ReceivedFields {
   std::optional<HeaderFields> some_;
   bool sound_ = true;
 };
+
+/// Metadata is a list of fields, each with the key's length as its type, and the key and the value as its
+/// value.
+[[gnu::noinline]] Result<ByteVector> encodeMetadata(const Metadata& metadata);
+/// Leaves out what is malformed.
+[[gnu::noinline]] Metadata decodeMetadata(Bytes encoded);
 
 }  // namespace errand::detail

@@ -21,11 +21,6 @@ class BrokenRoute final : public CallRoute {
 
 }  // namespace
 
-CallRoute::CallRoute(NodeCore& node) : node_(&node) {}
-CallRoute::~CallRoute() = default;
-
-void CallRoute::onAttemptFailed(OutgoingCall& call, const Error& error) { call.fail(error); }
-
 Reference::Reference(CallRoute& route, Rc<Counted> hold) : route_(&route), hold_(std::move(hold)) {}
 Reference::~Reference() = default;
 

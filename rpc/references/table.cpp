@@ -18,7 +18,7 @@ Rc<Reference> decodeOne(Session& from, bool owned, std::string_view text) {
     return node.referenceTo(*std::move(target));
   // The sender's own actor is called back over this session. Nothing else is: a peer can claim any
   // incarnation.
-  target->via = from.serial();
+  target->via = from.number();
   if (from.dialledAddress()) {
     std::erase(target->addresses, *from.dialledAddress());
     target->addresses.insert(target->addresses.begin(), *from.dialledAddress());

@@ -26,8 +26,8 @@ Error bad(std::string_view text, std::string_view expected) {
 std::string escape(std::string_view text) {
   std::string escaped;
   for (const char c : text) {
-    escaped += isAlphanumericOr(c, "_-.:[]") ? std::string(1, c)
-                                             : "%" + formatHex(static_cast<uint8_t>(c)).substr(14);
+    escaped +=
+        isAlphanumericOr(c, "_-.:[]") ? std::string(1, c) : "%" + formatHex(static_cast<uint8_t>(c), 2);
   }
   return escaped;
 }

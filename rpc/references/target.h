@@ -19,7 +19,7 @@ struct Target {
 
   /// The addresses from this one on came in a message, so the host's filter must allow them.
   size_t firstUntrusted = SIZE_MAX;
-  /// The serial number of the session on which its own node handed it over, or 0.
+  /// The number of the session on which its own node handed it over, or 0.
   uint64_t via = 0;
 
   /// `ADDRESS/name`, or what `print` gives.

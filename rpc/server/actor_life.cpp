@@ -137,10 +137,7 @@ void ActorCell::runHook(std::string_view name, Task<> (Actor::*hook)()) {
 
 void ActorCell::rest() {
   const RestartPolicy& policy = extras_->policy;
-  Duration wait = std::min(policy.backoff, policy.maxBackoff);
-  for (size_t i = 1; i < extras_->restarts.size(); ++i)
-    wait = wait > policy.maxBackoff / 2 ? policy.maxBackoff : 2 * wait;
-  node_->loop().startTimer(*extras_, wait);
+  node_->loop().startTimer(*extras_, doubledFor(extras_->restarts.size(), policy.backoff, policy.maxBackoff));
 }
 
 void ActorCell::revive() {

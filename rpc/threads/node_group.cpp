@@ -71,8 +71,13 @@ class Group : Immovable {
 
 void Group::start(std::string_view address, const SetUp& setUp, const Options& options) {
   try {
-    for (size_t i = 0; i < seats_.size(); ++i)
-      threads_.emplace_back([&, this, address, i] { live(i, address, setUp, options); });
+    for (size_t i = 0; i < seats_.size(); ++i) {
+      threads_.emplace_back([&, this, address, i] {
+        live(i, address, setUp, options);
+        // A later thread may get the same id.
+        announce([this] { std::erase(threadIds_, std::this_thread::get_id()); });
+      });
+    }
   } catch (...) {
     fail();
   }

@@ -81,6 +81,15 @@ errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${fu
   ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_TEST_FULL=1)
 set_tests_properties(conformance_full_tcp conformance_full_shm PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
 
+# Bulk of 2^31 and 2^32 bytes, for a transport that has no other run at full size.
+function(errand_add_gigabytes name)
+  if(NOT ERRAND_SANITIZE)
+    errand_add_conformance(full_gigabytes_${name} ${ARGN} LABELS full ENV ERRAND_TEST_FULL=1
+      ARGS --run_test=extremes/bulk_of_*)
+    set_tests_properties(conformance_full_gigabytes_${name} PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
+  endif()
+endfunction()
+
 # A sanitizer keeps freed memory back, which would count as growth.
 if(NOT ERRAND_SANITIZE)
   errand_add_conformance(soak LABELS full SUITES only_soak ARGS --run_test=only_soak --log_level=message

@@ -142,10 +142,13 @@ BOOST_AUTO_TEST_CASE(a_forked_child_cannot_harm_its_parent) {
   request.setBulk(request.attach(patternBuffer(*client, kMiB, 2)));
   PendingNote call = request.send();
   until([&] { return actor->holding() == 1; });
+  NoteRequest unsent = probe.echoRequest();
 
   const pid_t child = fork();
   if (child == 0) {
-    const bool refused = !thrownBy([&] { client->progress(); }) && !thrownBy([&] { probe.echoRequest(); });
+    const bool refused = !thrownBy([&] { client->progress(); }) && !thrownBy([&] { probe.echoRequest(); }) &&
+                         !thrownBy([&] { (void)unsent.send(); });
+    call.cancel();
     buffer = {};
     call = {};
     probe = {};
@@ -158,6 +161,7 @@ BOOST_AUTO_TEST_CASE(a_forked_child_cannot_harm_its_parent) {
   BOOST_REQUIRE(waitpid(child, &status, 0) == child);
   BOOST_TEST(status == 0);
 
+  runFor(1ms);
   actor->releaseAll();
   const NoteReply reply = finish(call).value();
   BOOST_TEST(isPattern(finish(reply.bulk(reply.getBulk()).read()).value().bytes(), kMiB, 2));

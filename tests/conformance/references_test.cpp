@@ -210,6 +210,21 @@ BOOST_AUTO_TEST_CASE(a_chain_runs_with_no_word_from_the_caller) {
   BOOST_TEST(numberOf(file) == 3U);
 }
 
+BOOST_AUTO_TEST_CASE(a_call_follows_a_parent_that_waited_for_the_window_without_its_reply) {
+  serverOptions.windowCalls = 2;
+  startThings();
+  numberOf(thing);
+  Promise<void> gate(*server);
+  ledger->script = [&](ThingCall) -> Task<> { (void)co_await gate.pending(); };
+  std::vector<PendingCall<Things>> ahead(3);
+  for (auto& call : ahead) call = thing.noteRequest().send();
+  const Ref<Thing> promised = thing.scriptRequest().send().pipeline().getThing();
+  auto child = promised.noteRequest().send();
+  until([&] { return ahead.back().ready() && server->gauges().incomingCalls == 2; });
+  BOOST_TEST(!child.ready());
+  gate.fulfil();
+}
+
 BOOST_AUTO_TEST_CASE(an_error_passes_down_the_chain) {
   startThings();
   const Ref<Thing> directory =

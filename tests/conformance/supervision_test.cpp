@@ -25,6 +25,7 @@ class Fragile final : public ThingActor {
   using Actor::after;
   using Actor::crash;
   using Actor::every;
+  using Actor::stopSelf;
 
   Task<> note(ThingCall call) override {
     const uint64_t number = call.params().getNumber();
@@ -92,6 +93,18 @@ BOOST_AUTO_TEST_CASE(calls_wait_for_the_start_hook_and_the_stop_hook_waits_for_c
   BOOST_TEST(failed(finish(call), ErrorCode::Cancelled, "stopped"));
   until([&] { return diary->events.back() == "destroyed"; });
   BOOST_TEST(diary->events == (Events{"start", "call", "call ends", "stop", "destroyed"}));
+}
+
+BOOST_AUTO_TEST_CASE(an_actor_that_stops_itself_finishes_what_it_was_doing) {
+  const Ref<Thing> ref = publish(server->spawn<Fragile>(diary));
+  BOOST_TEST(numberOf(ref) == 1U);
+  fragile->after(0ms, [&, self = fragile.operator->()] {
+    self->stopSelf();
+    diary->events.emplace_back("timer ends");
+  });
+  until([&] { return diary->events.back() == "destroyed"; });
+  BOOST_TEST(diary->events == (Events{"start", "call", "timer ends", "stop", "destroyed"}));
+  BOOST_TEST(failed(tryNote(ref), ErrorCode::NotFound));
 }
 
 BOOST_AUTO_TEST_CASE(destroying_the_node_runs_the_stop_hook) {

@@ -275,6 +275,22 @@ BOOST_FIXTURE_TEST_CASE(past_its_limit_the_unexpected_queue_holds_the_sender_bac
   destroy(*receiver);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_closed_connection_counts_while_its_messages_wait_past_the_limit, WorkerRig) {
+  receiverOptions.maxKeptBytes = 64 * kKiB;
+  receiverOptions.maxConnections = 1;
+  start();
+  const ByteList data = pattern(1000, 8);
+  constexpr uint64_t kCount = 60;
+  for (uint64_t tag = 0; tag < kCount; ++tag) finish(out.sendTag(tag, data)).value();
+  finish(out.close()).value();
+  until([&] { return receiver->endpoints().empty(); });
+  BOOST_TEST(failed(finish(sender->connect(address).opened()), ErrorCode::Overloaded, "maxKeptBytes"));
+  ByteList into(1000);
+  for (uint64_t tag = 0; tag < kCount; ++tag)
+    BOOST_TEST(finish(receiver->receiveTag({.mask = 0}, into))->tag == tag);
+  BOOST_TEST(succeeded(finish(sender->connect(address).opened())));
+}
+
 BOOST_FIXTURE_TEST_CASE(unexpected_messages_larger_than_the_credit_let_others_pass, WorkerRig) {
   receiverOptions.creditBytes = 256 * kKiB;
   start();

@@ -15,7 +15,6 @@ struct Tip final : detail::LinkSink {
   void sendUpTo(size_t total);
 
   void onFrame(detail::FrameTag tag, Bytes frame) override;
-  MutableBytes destinationOf(Bytes, size_t) override { return {}; }
   void onChunk(Bytes, size_t, Bytes) override { BOOST_ERROR("no chunk was sent"); }
   void onRoom() override { sendUpTo(wanted); }
   void onLinkFailed(const Error& error) override;

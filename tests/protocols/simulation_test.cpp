@@ -184,7 +184,7 @@ BOOST_AUTO_TEST_CASE(a_seed_repeats_its_trace_and_another_does_not) {
       if (const auto reply = sendEcho(rig.ref, value).wait()) BOOST_TEST(reply->getValue() == value);
       rig.simulation.runFor(40ms);
     }
-    for (size_t fault = 0; fault < kFaultKinds; ++fault)
+    for (size_t fault = 0; fault < detail::sim::kFaultKinds; ++fault)
       BOOST_TEST(rig.simulation.count(static_cast<Fault>(fault)) > 0U, toString(static_cast<Fault>(fault)));
     return std::pair(rig.simulation.traceHash(), trace);
   };

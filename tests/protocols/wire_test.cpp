@@ -89,6 +89,7 @@ BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alon
       {2, "an ack of what was never sent", frame(kAck, "05000000 00000000")},
       {2, "a hold of what was never sent", frame(kHold, notice(9))},
       {2, "a refusal of what was never sent", frame(kRefuse, notice(9, 1))},
+      {2, "more refusals than messages", frame(kRefuse, notice(0, 1))},
       {2, "a goodbye with no reason", frame(kGoodbye, notice(0))},
       {2, "a short pull", frame(kPull, word(1))},
       {2, "a channel bound twice", hex(kGoldenBind)},

@@ -17,7 +17,6 @@ struct LinkEnd final : detail::LinkSink {
   explicit LinkEnd(const Options& options);
 
   void onFrame(detail::FrameTag tag, Bytes frame) override;
-  MutableBytes destinationOf(Bytes, size_t) override { return {}; }
   void onChunk(Bytes, size_t, Bytes) override { BOOST_ERROR("no chunk was sent"); }
   void onRoom() override { ++rooms; }
   void onLinkFailed(const Error& error) override;

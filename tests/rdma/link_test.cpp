@@ -121,7 +121,7 @@ BOOST_AUTO_TEST_CASE(a_read_only_region_can_stay_registered_as_a_source) {
   const MutableBytes source(pages.data(), pages.size());
   fillPattern(source, 1);
   BOOST_REQUIRE(mprotect(source.data(), source.size(), PROT_READ) == 0);
-  const Registration registration = near.transports.registerMemory(source).value();
+  const Registration registration = near.loop.buffers().registerRegion(source).value();
   std::vector<std::byte> region(source.size());
   const auto exposure = far.link->exposeRegion(region, kMayWrite);
   const uint64_t before = near.loop.counters().rdmaRegistrations;

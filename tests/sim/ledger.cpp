@@ -43,7 +43,7 @@ void Ledger::ended(Entry& entry, const Status& status) {
   const TimePoint now = run_.simulation().now() - stalled;
   const bool couldNotice = entry.silentForGood || stalled == Duration(0);
   const TimePoint dueBy = couldNotice ? std::min(entry.dueBy, entry.noticeBy) : entry.dueBy;
-  if (now > dueBy) require(false, entry, concat("ended ", detail::formatDuration(now - dueBy), " late"));
+  if (now > dueBy) require(false, entry, concat("ended ", formatDuration(now - dueBy), " late"));
   if (status) {
     run_.cover(concat(entry.kind, ": ok"));
     return require(!entry.confirmed || entry.ranOn != 0, entry, "succeeded without running");

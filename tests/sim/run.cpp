@@ -59,7 +59,7 @@ std::vector<std::string> Run::goals() const {
   std::vector<std::string> goals = {"chunks placed",      "chunks staged",
                                     "buffers borrowed",   "connection over RDMA",
                                     "fallback from RDMA", "a peer fell silent while it was awaited"};
-  for (size_t fault = 0; fault < kFaultKinds; ++fault)
+  for (size_t fault = 0; fault < detail::sim::kFaultKinds; ++fault)
     goals.push_back(concat("fault: ", toString(static_cast<Fault>(fault))));
   for (const Delivery delivery : {Delivery::NotDelivered, Delivery::Unknown, Delivery::Delivered})
     goals.push_back(concat("delivery: ", toString(delivery)));
@@ -166,7 +166,7 @@ void Run::awaitEndings() {
 }
 
 void Run::stop() {
-  for (size_t fault = 0; fault < kFaultKinds; ++fault)
+  for (size_t fault = 0; fault < detail::sim::kFaultKinds; ++fault)
     cover(concat("fault: ", toString(static_cast<Fault>(fault))),
           simulation_.count(static_cast<Fault>(fault)));
   stopped_ = true;

@@ -254,6 +254,14 @@ BOOST_AUTO_TEST_CASE(stop_ends_calls_and_needs_no_help_from_the_peer) {
       failed(client.connect<Shard>(shards.name()).whereRequest().send().wait(), ErrorCode::Disconnected));
 }
 
+BOOST_AUTO_TEST_CASE(a_thread_that_gets_the_id_of_an_ended_member_is_no_member) {
+  NodeGroup group(1, "", [](Member) {});
+  group.stop();
+  Status again;
+  std::thread([&] { again = thrownBy([&] { group.stop(); }); }).join();
+  BOOST_TEST(succeeded(again));
+}
+
 BOOST_AUTO_TEST_CASE(silent_peers_make_way_for_others) {
   const Shards shards(2, nullptr, {.connectTimeout = 1h, .maxHandshakes = 2}, unixAddress());
   const detail::Fd raw[] = {dialRaw(unixAddress()), dialRaw(unixAddress())};

@@ -125,6 +125,20 @@ BOOST_AUTO_TEST_CASE(cancelling_waits_for_work_that_has_started_without_blocking
   BOOST_TEST(failed(pending.wait(), ErrorCode::Cancelled));
 }
 
+BOOST_AUTO_TEST_CASE(a_resolver_that_blocks_past_its_time_does_not_block_the_node) {
+  Event release;
+  Pool pool;
+  Options options;
+  options.connectTimeout = 20ms;
+  Node node(options);
+  const auto resolver = [&] {
+    return offload(node, pool.executor(), [&] { return release.wait(), std::vector<std::string>(); });
+  };
+  const auto shard = node.balance<Shard>("shard", Members::from(resolver));
+  BOOST_TEST(failed(shard.whereRequest().send().wait(), ErrorCode::Disconnected, "connectTimeout"));
+  release.set();
+}
+
 BOOST_AUTO_TEST_CASE(dropping_the_result_waits_for_work_that_has_started) {
   Slow slow;
   Pool pool;

@@ -98,7 +98,7 @@ BOOST_AUTO_TEST_CASE(bad_arguments_are_named_with_what_was_expected) {
       {{"ping", "localhost"}, "bad address \"localhost\": expected HOST:PORT"},
       {{"ping", "127.0.0.1:0"}, "expected a port from 1"},
       {{"ping", "::1:7000"}, "expected brackets"},
-      {{"ping", "unix:", "--count", "0"}, "--count: expected at least 1"},
+      {{"ping", "unix:", "--count", "0"}, "--count: expected 1 to"},
       {{"ping", "unix:", "--count", "many"}, "--count: expected a whole number.*\"many\""},
       {{"ping", "unix:", "--timeout", "2"}, "--timeout: expected a time with a unit"},
       {{"ping", "unix:", "--timeout", "0s"}, "--timeout: expected a time above 0"},
@@ -108,6 +108,7 @@ BOOST_AUTO_TEST_CASE(bad_arguments_are_named_with_what_was_expected) {
       {{"bench", "--sizes", "1GiB"}, "--sizes: expected 1 B to 128"},
       {{"bench", "--time", "forever"}, "--time: expected at most"},
       {{"bench", "--lines", "unix:"}, "excludes"},
+      {{"bench", "--largest", "1m"}, "requires --sweep or --load"},
       {{"bench", "--only", "errand-shm"}, "requires --lines"},
       {{"bench", "--lines", "--only", "errand-udp"}, "no line \"errand-udp\".*errand-tcp:bulk_GBps"},
   };

@@ -30,7 +30,7 @@ void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration
   const Buffer source = node.allocate(sizeBytes).value();
   const double bandwidth =
       SinkClient(node.connect<Sink>(address + "/sink")).checkedGigabytesPerSecond(source.bytes(), time);
-  printf("%10s %10.2f %10.2f %10.2f %10.0f %10.3f\n", detail::formatBytes(sizeBytes).c_str(),
+  printf("%10s %10.2f %10.2f %10.2f %10.0f %10.3f\n", formatBytes(sizeBytes).c_str(),
          latency.percentileMicros(50), latency.percentileMicros(90), latency.percentileMicros(99), rate,
          bandwidth);
 }

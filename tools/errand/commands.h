@@ -1,4 +1,4 @@
-// The subcommands, one to a file. Each prints to stdout, and fails by throwing an Exception.
+// The subcommands. Each prints to stdout, and fails by throwing an Exception.
 #pragma once
 
 #include <errand/transport/base/types.h>

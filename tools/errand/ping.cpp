@@ -25,7 +25,6 @@ Duration timeOneCall(EchoClient& client) {
 }  // namespace
 
 void ping(const PingArguments& arguments) {
-  using detail::formatDuration;
   Node node(optionsFor(arguments.timeout));
   EchoClient client(node, arguments.address, kSmallBytes);
   const Duration setUp = timeOneCall(client);

@@ -50,7 +50,6 @@ class Counted {
   [[gnu::always_inline]] void release() {
     if (--owners_ == 0) onLastRelease();
   }
-  uint32_t owners() const { return owners_; }
 
  protected:
   virtual ~Counted() = default;

@@ -51,10 +51,7 @@ std::string_view toString(Delivery delivery) {
 }
 
 Error::Error(ErrorCode code, std::string message, Delivery delivery)
-    : Error(code, std::move(message), delivery, 0) {}
-
-Error::Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes)
-    : facts_(new Facts{code, delivery, std::move(message), sizeBytes}) {}
+    : facts_(new Facts{code, delivery, std::move(message)}) {}
 
 void Error::release(const Facts* facts) {
   if (facts->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) delete facts;
@@ -76,15 +73,16 @@ Error Error::withDelivery(Delivery known) const {
              : Error(new Facts{code(), known, message(), sizeBytes(), applicationCode(), details()});
 }
 
-Error Error::withSize(uint64_t size) const {
-  return Error(new Facts{code(), delivery(), message(), size, applicationCode(), details()});
-}
-
 Error Error::withContext(std::string_view context) const {
   return withMessage(detail::concat(context, ": ", message()));
 }
 
 namespace detail {
+
+Error withSize(const Error& error, uint64_t sizeBytes) {
+  return Error(new Error::Facts{error.code(), error.delivery(), error.message(), sizeBytes,
+                                error.applicationCode(), error.details()});
+}
 
 void raise(const Error& error) { throw Exception(error); }
 

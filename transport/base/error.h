@@ -41,6 +41,11 @@ std::string_view toString(Delivery delivery);
 
 template <class T>
 class Result;
+class Error;
+
+namespace detail {
+Error withSize(const Error& error, uint64_t sizeBytes);
+}  // namespace detail
 
 /// An immutable description of a failure. Cheap to copy.
 class Error {
@@ -75,13 +80,13 @@ class Error {
 
   Error withMessage(std::string message) const;
   Error withDelivery(Delivery delivery) const;
-  Error withSize(uint64_t sizeBytes) const;
   /// The same error, reading "`context`: message".
   [[gnu::cold]] Error withContext(std::string_view context) const;
 
  private:
   template <class T>
   friend class Result;
+  friend Error detail::withSize(const Error& error, uint64_t sizeBytes);
   struct Facts {
     ErrorCode code;
     Delivery delivery;
@@ -93,7 +98,6 @@ class Error {
   };
   Error() = default;
   explicit Error(const Facts* facts) : facts_(facts) {}
-  [[gnu::cold]] Error(ErrorCode code, std::string message, Delivery delivery, uint64_t sizeBytes);
   [[gnu::cold]] static void release(const Facts* facts);
 
   // One word, and no more than a test to destroy, since every operation that succeeds returns an empty one.

@@ -17,10 +17,6 @@ using namespace std::chrono_literals;
 
 // Each kind of option can `set` a field from text, `show` it, and `check` it.
 
-Error outOfRange(std::string_view what, std::string_view got) {
-  return {ErrorCode::InvalidArgument, concat("expected ", what, ", got \"", printable(got), "\"")};
-}
-
 template <class T>
 Status assign(T& field, Result<T> parsed) {
   if (parsed) field = *parsed;
@@ -46,8 +42,8 @@ struct Number {
   Status check(const Options& options) const {
     const uint64_t value = options.*field;
     if (value >= least && value <= most && (!powerOfTwo || std::has_single_bit(value))) return {};
-    return outOfRange(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
-                      text(value));
+    return expected(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
+                    text(value));
   }
 };
 
@@ -61,9 +57,9 @@ struct Time {
   }
   std::string show(const Options& options) const { return formatDuration(options.*field); }
   Status check(const Options& options) const {
-    if (options.*field == kForever && !mayBeForever) return outOfRange("a finite time", show(options));
+    if (options.*field == kForever && !mayBeForever) return expected("a finite time", show(options));
     return options.*field >= least ? Status()
-                                   : outOfRange(concat("at least ", formatDuration(least)), show(options));
+                                   : expected(concat("at least ", formatDuration(least)), show(options));
   }
 };
 
@@ -86,7 +82,7 @@ struct Choice {
   Status set(Options& options, std::string_view value) const {
     const auto list = splitList(names);
     const auto found = std::find(list.begin(), list.end(), lowerCase(trim(value)));
-    if (found == list.end()) return outOfRange(concat("one of ", names), value);
+    if (found == list.end()) return expected(concat("one of ", names), value);
     options.*field = static_cast<Enum>(found - list.begin());
     return {};
   }
@@ -109,7 +105,7 @@ struct TransportList {
       return std::count(known.begin(), known.end(), name) > 0;
     };
     if (!wanted.empty() && std::all_of(wanted.begin(), wanted.end(), isKnown)) return {};
-    return outOfRange(concat("auto, or a list from ", kTransportNames), options.transports);
+    return expected(concat("auto, or a list from ", kTransportNames), options.transports);
   }
 };
 
@@ -121,7 +117,7 @@ struct DeviceList {
   static std::string show(const Options& options) { return options.devices; }
   static Status check(const Options& options) {
     if (parseDeviceNames(options.devices)) return {};
-    return outOfRange("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
+    return expected("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
   }
 };
 

@@ -163,7 +163,8 @@ struct Options {
   bool traceFrames = false;
   /// Whether ERRAND_* variables override the fields above.
   bool readEnvironment = true;
-  /// Receives diagnostics, on the node's thread. Without it nothing is printed.
+  /// Receives diagnostics, on the node's thread. Without it nothing is printed. It may run in the middle
+  /// of a frame, and must not use the node.
   std::function<void(LogLevel, std::string_view)> log = nullptr;
   /// Asked about each peer, dialled or accepted, before any of its messages is read. An error or an exception
   /// refuses the connection, and the peer sees the message. It must not use the node.

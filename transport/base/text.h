@@ -25,12 +25,10 @@ inline std::string_view asText(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-using errand::formatBytes;
-using errand::formatDuration;
-using errand::parseBytes;
-using errand::parseDuration;
-
-std::string formatHex(uint64_t value);
+/// The last `digits` digits.
+std::string formatHex(uint64_t value, size_t digits = 16);
+/// "expected `what`, got "`text`"".
+Error expected(std::string_view what, std::string_view text);
 /// "3.0 GiB exceeds the peer's maxBulkBytes (2.0 GiB)", in exact bytes if the two would read alike.
 Error tooLarge(uint64_t sizeBytes, std::string_view limitName, uint64_t limitBytes);
 
@@ -42,10 +40,7 @@ std::string lowerCase(std::string_view text);
 /// Splits at commas and spaces, in lower case.
 std::vector<std::string> splitList(std::string_view text);
 
-// These take any letter case and spaces. Their errors say what was expected.
-/// "1000", "16k".
-Result<uint64_t> parseCount(std::string_view text);
-/// "on", "off", "true", "no", "1".
+/// "on", "off", "true", "no", "1", in any letter case.
 Result<bool> parseSwitch(std::string_view text);
 
 }  // namespace errand::detail

@@ -4,6 +4,7 @@
 
 namespace errand {
 
+/// Later releases add fields.
 struct TransportInfo {
   std::string name;
   bool usable = false;

@@ -16,4 +16,9 @@ std::string formatBytes(uint64_t sizeBytes);
 /// "250ms", "1.5s", "forever". It is rounded.
 std::string formatDuration(Duration duration);
 
+namespace detail {
+/// "1000", "16k".
+Result<uint64_t> parseCount(std::string_view text);
+}  // namespace detail
+
 }  // namespace errand

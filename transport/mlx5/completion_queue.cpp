@@ -54,7 +54,7 @@ uint8_t byteOf(const mlx5_cqe64& entry, size_t offset) {
   return reinterpret_cast<const uint8_t*>(&entry)[offset];
 }
 
-std::string hex(uint32_t value, size_t digits) { return "0x" + formatHex(value).substr(16 - digits); }
+std::string hex(uint32_t value, size_t digits) { return "0x" + formatHex(value, digits); }
 
 }  // namespace
 

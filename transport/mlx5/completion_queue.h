@@ -9,8 +9,6 @@
 
 namespace errand::detail::mlx5 {
 
-inline constexpr uint32_t k24Bits = 0xffffff;
-
 /// A CQE in its ring.
 class Cqe {
  public:

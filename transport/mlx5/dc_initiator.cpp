@@ -9,11 +9,9 @@
 namespace errand::detail::mlx5 {
 namespace {
 
-constexpr uint8_t kRetries = 7;
 // Duplicates and packets for closed links take buffers that no credit covers, so "receiver not ready" is no
 // fault here. `peerTimeout` bounds the wait.
 constexpr uint8_t kEndlessNotReadyRetries = 7;
-constexpr int kMaxReadDepth = 16;
 
 Status modify(ibv_qp* pair, ibv_qp_state state, ibv_qp_attr attributes, int mask) {
   attributes.qp_state = state;

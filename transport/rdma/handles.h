@@ -7,6 +7,9 @@
 
 namespace errand::detail {
 
+/// The width of queue numbers and packet sequence numbers.
+inline constexpr uint32_t k24Bits = 0xffffff;
+
 struct VerbsDeleter {
   void operator()(ibv_device** list) const { ibv_free_device_list(list); }
   void operator()(ibv_context* context) const { ibv_close_device(context); }

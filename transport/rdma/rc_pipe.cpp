@@ -9,9 +9,6 @@
 namespace errand::detail {
 namespace {
 
-constexpr uint32_t k24Bits = 0xffffff;
-constexpr int kMaxReadDepth = 16;
-constexpr uint8_t kRetries = 7;
 // Credit rules out "receiver not ready", so it is an error after a few tries. Seven would mean for ever.
 constexpr uint8_t kNotReadyRetries = 6;
 constexpr uint8_t kNotReadyWait = 24;  // 41 ms.

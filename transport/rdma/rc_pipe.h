@@ -4,6 +4,9 @@
 
 namespace errand::detail {
 
+inline constexpr int kMaxReadDepth = 16;
+inline constexpr uint8_t kRetries = 7;
+
 /// A pipe that is a reliably connected queue pair. A data path adds the posting.
 class RcPipe : public Pipe {
  public:

@@ -26,8 +26,6 @@ class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
 
   void onPacket(Bytes) override {}
   void onFrame(FrameTag, Bytes) override {}
-  MutableBytes destinationOf(Bytes, size_t) override { return {}; }
-  void onChunk(Bytes, size_t, Bytes) override {}
   void onRoom() override {}
 
   Hub& hub_;

@@ -75,7 +75,7 @@ bool carries(const Route& route, const Gid& ip) {
   // The hardware address of an IPoIB interface ends in its port's GUID.
   std::string guid;
   for (const uint8_t byte : std::span(route.address.gid).subspan(kPrefixBytes)) {
-    guid += concat(":", formatHex(byte).substr(14));
+    guid += concat(":", formatHex(byte, 2));
   }
   return hardwareAddressOf(ip).ends_with(guid);
 }

@@ -30,8 +30,8 @@ Duration checked(Duration duration) {
 }  // namespace
 
 std::string_view toString(Fault fault) {
-  constexpr std::string_view kNames[kFaultKinds] = {"delay", "short read", "short write", "no room", "stall",
-                                                    "reset", "partition",  "crash",       "restart"};
+  constexpr std::string_view kNames[detail::sim::kFaultKinds] = {
+      "delay", "short read", "short write", "no room", "stall", "reset", "partition", "crash", "restart"};
   return kNames[static_cast<size_t>(fault)];
 }
 

@@ -13,10 +13,10 @@ namespace errand {
 namespace detail::sim {
 class World;
 class Chaos;
+inline constexpr size_t kFaultKinds = 9;
 }  // namespace detail::sim
 
 enum class Fault : uint8_t { Delay, ShortRead, ShortWrite, NoRoom, Stall, Reset, Partition, Crash, Restart };
-inline constexpr size_t kFaultKinds = 9;
 std::string_view toString(Fault fault);
 
 /// How often things go wrong by themselves. Later releases add fields, so set them by name.
@@ -37,7 +37,7 @@ struct Faults {
   Duration maxOutage = std::chrono::seconds(1);
 };
 
-/// A fault that struck one host, or the path between two.
+/// A fault that struck one host, or the path between two. Later releases add fields.
 struct Outage {
   Fault fault;
   std::string_view host;

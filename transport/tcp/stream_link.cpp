@@ -6,7 +6,7 @@ namespace errand::detail {
 namespace {
 
 constexpr size_t kMaxQueuedBytes = 512 << 10;
-// Larger writes are faster, and chunks that are lent take no memory.
+// Larger writes are faster, and chunks that are lent take no memory unless they are abandoned.
 constexpr size_t kMaxQueuedBytesForChunks = 2 << 20;
 constexpr size_t kMaxBytesPerTurn = 1 << 20;
 constexpr int kMaxReadsPerTurn = 64;

@@ -20,14 +20,14 @@ class MemoryStore final : public kv::StoreActor {
   errand::Task<> put(PutCall call) override {
     const auto value = call.params().getValue();
     errand::Buffer copy = node().allocate(value.size()).value();
-    std::copy_n(reinterpret_cast<const std::byte*>(value.begin()), value.size(), copy.data());
+    std::ranges::copy(errand::asBytes(value), copy.data());
     values_[call.params().getKey()] = std::move(copy);
     co_return;
   }
 
   errand::Task<> get(GetCall call) override {
     const errand::SharedBuffer& value = find(call.params().getKey());
-    call.results().setValue(kj::arrayPtr(reinterpret_cast<const kj::byte*>(value.data()), value.size()));
+    call.results().setValue(errand::asData(value.bytes()));
     co_return;
   }
 

@@ -15,8 +15,7 @@ void EchoClient::endChain() {
 
 PendingCall<Echo::EchoResults> EchoClient::send(Pattern pattern) {
   auto request = echo_.echoRequest();
-  auto data = request.initData(sizeBytes_);
-  pattern.stamp({reinterpret_cast<std::byte*>(data.begin()), data.size()});
+  pattern.stamp(asBytes(request.initData(sizeBytes_)));
   return request.send();
 }
 
@@ -24,8 +23,7 @@ Status EchoClient::check(const Result<Reply<Echo::EchoResults>>& reply, Pattern 
   if (!reply) return reply.error();
   try {
     const auto data = reply->getData();
-    if (data.size() == sizeBytes_ && pattern.matches(std::as_bytes(std::span(data.begin(), data.size()))))
-      return {};
+    if (data.size() == sizeBytes_ && pattern.matches(asBytes(data))) return {};
   } catch (const kj::Exception&) {
     return Error(ErrorCode::Protocol, "the echo is malformed", Delivery::Delivered);
   }

@@ -102,8 +102,7 @@ class ParamsWriter {
     if (type.isData()) {
       const SharedBuffer data = bytes(json, path);
       if (data.size() >= 1U << 29) refuse(path, "Data holds less than 512 MiB");
-      return orphanage_.newOrphanCopy(
-          capnp::Data::Reader(reinterpret_cast<const kj::byte*>(data.data()), data.size()));
+      return orphanage_.newOrphanCopy(asData(data.bytes()));
     }
     if (type.isStruct() && (json.isObject() || json.isNull())) {
       auto orphan = orphanage_.newOrphan(type.asStruct());

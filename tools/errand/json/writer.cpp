@@ -23,7 +23,7 @@ size_t appendEscaped(std::string& to, std::string_view text) {
   }
   const auto units = kj::encodeUtf16(kj::arrayPtr(character.data(), character.size()));
   const bool sound = !units.hadErrors && units.size() == 1;
-  to += "\\u" + detail::formatHex(sound ? units[0] : 0xfffd).substr(12);
+  to += "\\u" + detail::formatHex(sound ? units[0] : 0xfffd, 4);
   return sound ? character.size() : 1;
 }
 

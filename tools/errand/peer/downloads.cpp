@@ -27,7 +27,7 @@ bool Downloads::note(detail::Operation& call, const std::string& path,
   if (value.getType() == capnp::DynamicValue::DATA) {
     if (download == nullptr) return false;
     const auto data = value.as<capnp::Data>();
-    download->bytes.emplace(std::as_bytes(std::span(data.begin(), data.size())), nullptr);
+    download->bytes.emplace(asBytes(data), nullptr);
     sizeBytes = data.size();
   } else {
     const auto slot = value.as<capnp::DynamicStruct>().get("slot").as<uint32_t>();

@@ -27,7 +27,7 @@ uint64_t ProgressBar::movedBytes() const {
 }
 
 void ProgressBar::tick() {
-  using detail::concat, detail::formatBytes;
+  using detail::concat;
   constexpr unsigned kCells = 24;
   const uint64_t moved = std::min(movedBytes() - startBytes_, totalBytes_);
   std::string bar(kCells * moved / totalBytes_, '#');

@@ -16,7 +16,6 @@ namespace errand::cli {
 namespace {
 
 using detail::concat;
-using detail::formatBytes;
 using Wire = builtin::Statistics;
 
 void printAsJson(const capnp::DynamicStruct::Reader& results) {
@@ -30,7 +29,7 @@ Duration fromSeconds(double seconds) {
   return seconds < kLongest ? Duration(std::llround(std::max(seconds, -kLongest) * 1e9)) : kForever;
 }
 
-std::string formatSeconds(double seconds) { return detail::formatDuration(fromSeconds(seconds)); }
+std::string formatSeconds(double seconds) { return formatDuration(fromSeconds(seconds)); }
 
 template <class Row>
 std::string methodOf(Row row) {
@@ -60,7 +59,7 @@ std::string quantileOf(Wire::Histogram::Reader now, Wire::Histogram::Reader befo
     recent.buckets.push_back({fromSeconds(std::abs(buckets[i].getUpToSeconds())),
                               growth(buckets[i].getCount(), i < earlier.size() ? earlier[i].getCount() : 0)});
   }
-  return recent.count() == 0 ? "" : detail::formatDuration(recent.quantile(fraction));
+  return recent.count() == 0 ? "" : formatDuration(recent.quantile(fraction));
 }
 
 /// What `top` shows. Rates and times are of the span between two snapshots.

@@ -19,7 +19,7 @@ Duration PeerMethod::timeout() const {
        {schema.getProto().getAnnotations(), schema.getContainingInterface().getProto().getAnnotations()}) {
     for (const auto annotation : annotations) {
       if (annotation.getId() != kTimeoutId || !annotation.getValue().isText()) continue;
-      const auto timeout = detail::parseDuration(annotation.getValue().getText().cStr());
+      const auto timeout = parseDuration(annotation.getValue().getText().cStr());
       if (!timeout) raiseBadSchema(concat(fullName, ": ", timeout.error().message()));
       return *timeout;
     }

@@ -27,7 +27,7 @@ void require(bool holds, std::string_view expected, std::string_view text) {
 CLI::Option* addTime(CLI::App& app, const std::string& name, Duration& time, Range range,
                      const std::string& help) {
   return addOption(app, name, "TIME", help, [&time, range](const std::string& text) {
-    time = detail::parseDuration(text).value();
+    time = parseDuration(text).value();
     require(range == Range::Any || time > Duration(0), "a time above 0", text);
     require(range != Range::Finite || time <= std::chrono::hours(1), "at most 1h", text);
   });

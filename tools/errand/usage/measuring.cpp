@@ -31,11 +31,7 @@ void addPing(CLI::App& parent) {
   const auto arguments = std::make_shared<PingArguments>();
   CLI::App& app = *parent.add_subcommand("ping", "Show round-trip times to a node, and the transport in use");
   app.add_option("ADDR", arguments->address, "Any Errand node")->required()->type_name("");
-  addOption(app, "-c,--count", "N", "How many calls to make (default 5)",
-            [arguments](const std::string& text) {
-              arguments->count = detail::parseCount(text).value();
-              require(arguments->count > 0, "at least 1", text);
-            });
+  addCount(app, "-c,--count", arguments->count, "How many calls to make (default 5)");
   addTime(app, "-t,--timeout", arguments->timeout, Range::Positive,
           "How long to wait for each answer (default 2s)");
   addTime(app, "-i,--interval", arguments->interval, Range::Any, "The pause between calls (default 0)");
@@ -61,9 +57,9 @@ void addBench(CLI::App& parent) {
                           [arguments](const std::string& text) {
                             arguments->sizesBytes.clear();
                             for (const std::string& item : splitAtCommas(text)) {
-                              const uint64_t sizeBytes = detail::parseBytes(item).value();
+                              const uint64_t sizeBytes = parseBytes(item).value();
                               require(sizeBytes > 0 && sizeBytes <= kMaxPayloadBytes,
-                                      detail::concat("1 B to ", detail::formatBytes(kMaxPayloadBytes)), item);
+                                      detail::concat("1 B to ", formatBytes(kMaxPayloadBytes)), item);
                               arguments->sizesBytes.push_back(sizeBytes);
                             }
                           });
@@ -81,15 +77,12 @@ void addBench(CLI::App& parent) {
   sweep->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale);
   auto* load = app.add_flag("--load", arguments->load, "Measure small calls beside a transfer and in crowds");
   load->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale)->excludes(sweep);
-  addOption(app, "--largest", "SIZE", "The largest transfer of --sweep or --load (default 1g)",
-            [arguments](const std::string& text) {
-              arguments->largestBytes = detail::parseBytes(text).value();
-              require(arguments->largestBytes >= 8, "8 B or more", text);
-            })
-      ->excludes(address)
-      ->excludes(sizes)
-      ->excludes(lines)
-      ->excludes(scale);
+  const auto* largest =
+      addOption(app, "--largest", "SIZE", "The largest transfer of --sweep or --load (default 1g)",
+                [arguments](const std::string& text) {
+                  arguments->largestBytes = parseBytes(text).value();
+                  require(arguments->largestBytes >= 8, "8 B or more", text);
+                });
   addTime(app, "--time", arguments->time, Range::Finite,
           "How long to measure each figure or round (default 250ms for the table; see the manual)");
   addTlsFlags(app);
@@ -97,7 +90,11 @@ void addBench(CLI::App& parent) {
       "Examples:\n"
       "  errand bench node1:7000 --sizes 64,64KiB,16MiB\n"
       "  errand bench --lines --only errand-tcp,errand-shm:rtt_p50_us");
-  app.callback([arguments] { bench(*arguments); });
+  app.callback([arguments, largest] {
+    if (*largest && !arguments->sweep && !arguments->load)
+      throw CLI::RequiresError("--largest", "--sweep or --load");
+    bench(*arguments);
+  });
 }
 
 }  // namespace

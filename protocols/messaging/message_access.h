@@ -1,0 +1,18 @@
+#pragma once
+
+#include <errand/protocols/messaging/kept.h>
+
+namespace errand::detail {
+
+/// Makes Messages.
+struct MessageAccess {
+  /// Lends `arrival` to a handler, and gives the verdict that follows from what that does.
+  static void lend(Peer& peer, Arrival& arrival, Bytes header, const std::function<void(Message&)>& handler);
+  static Message of(Kept::Owner kept);
+
+ private:
+  [[gnu::cold, gnu::noinline]] static void refuseForException(Peer& peer, Message& message);
+  [[gnu::noinline]] static void discard(Message& message);
+};
+
+}  // namespace errand::detail

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <errand/rpc/pending.h>
+#include <errand/transport/base/address.h>
+
+namespace errand::detail {
+
+class NodeCore;
+
+/// Every address of `host:port`, without blocking.
+Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address);
+
+}  // namespace errand::detail
