@@ -63,6 +63,7 @@ struct LinkLimits {
   /// Where this link finds that each protocol starts to pay.
   size_t zeroCopyBytes = SIZE_MAX;
   size_t rendezvousBytes = SIZE_MAX;
+  size_t unsharedRendezvousBytes = 0;  ///< If that is later for memory outside Buffers.
   size_t streamedRendezvousBytes = 256 << 10;
 };
 

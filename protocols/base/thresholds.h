@@ -15,6 +15,8 @@ struct Thresholds {
   /// For data that the peer can read remotely, and for the rest.
   size_t rendezvousBytes = SIZE_MAX;
   size_t streamedRendezvousBytes = SIZE_MAX;
+  /// For data that it can read remotely, and that lies in no Buffer. At least `rendezvousBytes`.
+  size_t unsharedRendezvousBytes = SIZE_MAX;
   /// Below this, a payload that fits a frame needs no further thought.
   size_t plainBytes = 0;
 
@@ -27,6 +29,8 @@ struct Thresholds {
                                      chosen(options.rendezvousBytes, link.streamedRendezvousBytes));
     rendezvousBytes = link.maxReadBytes > 0 ? chosen(options.rendezvousBytes, link.rendezvousBytes)
                                             : streamedRendezvousBytes;
+    unsharedRendezvousBytes =
+        std::max(rendezvousBytes, chosen(options.rendezvousBytes, link.unsharedRendezvousBytes));
     plainBytes = std::min({zeroCopyBytes, rendezvousBytes, streamedRendezvousBytes});
   }
 };

@@ -53,6 +53,8 @@ std::string describeFields(FrameTag tag, ByteReader& reader, size_t sizeBytes) {
     }
     case Kind::Message:
       return describeMessage(tag, reader, sizeBytes);
+    case Kind::Fragment:
+      return tag >> 16 != 0 ? concat(" part=", tag >> 16) : "";
     case Kind::Ack: {
       const auto ack = reader.read<wire::Ack>();
       return concat((tag & wire::kPing) != 0 ? " ping" : "", " decided=", ack.decided,

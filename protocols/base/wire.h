@@ -42,11 +42,14 @@ inline constexpr FrameTag kPing = 0x100;  ///< Answer with an Ack.
 constexpr FrameTag tagOf(Kind kind) { return static_cast<FrameTag>(kind); }
 constexpr Kind kindOf(FrameTag tag) { return static_cast<Kind>(tag & 0xff); }
 constexpr FrameTag messageTag(uint16_t handler) { return tagOf(Kind::Message) | FrameTag{handler} << 16; }
+constexpr FrameTag fragmentTag(uint32_t part) { return tagOf(Kind::Fragment) | part << 16; }
 
 /// Handlers below this are Errand's own.
 inline constexpr uint16_t kFirstUserHandler = 256;
 inline constexpr size_t kMaxHeaderBytes = 4096;
 inline constexpr size_t kMaxAttachments = 128;
+/// Of all the attachments that trail one message.
+inline constexpr size_t kMaxTrailingBytes = 256 << 10;
 inline constexpr size_t kMaxErrorTextBytes = 1024;
 
 /// Starts Hello and Welcome, before their fields. A Welcome gives the chosen version as both.
@@ -92,11 +95,16 @@ struct Extent {
   uint32_t payloadHasTicket;
 };
 
-/// Followed by its Regions, or by its bytes, padded to 8, if they are inline. With neither, it is pulled.
+enum class Carriage : uint32_t {
+  Offered,   ///< Its Regions come next. With none, it is pulled.
+  Inline,    ///< Its bytes come next, padded to 8.
+  Trailing,  ///< Its bytes come in Fragments, unasked.
+};
+
 struct Ticket {
   uint64_t sizeBytes;
   uint32_t regions;
-  uint32_t isInline;
+  Carriage carriage;
 };
 
 struct Region {

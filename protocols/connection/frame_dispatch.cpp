@@ -33,7 +33,7 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
   ByteReader reader(frame);
   switch (const Kind kind = wire::kindOf(tag)) {
     case Kind::Fragment:
-      return saidGoodbye_ || inbox_.onFragment(reader.rest());
+      return saidGoodbye_ || inbox_.onFragment(tag >> 16, reader.rest());
     case Kind::Chunk: {
       const auto head = reader.read<wire::ChunkHead>();
       return reader.ok() && inbox_.onChunk(head, 0, reader.rest());

@@ -41,8 +41,7 @@ void Inbox::forEachParcel(uint64_t first, uint64_t last, Visit visit) {
 }
 
 bool Inbox::onMessage(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body) {
-  // The sender gave up the last message part of the way through.
-  if (assembling_ != nullptr) [[unlikely]]
+  if (assembling_) [[unlikely]]
     abandonAssembly();
 
   const size_t paddedBytes = roundUp(headerBytes, 8);
@@ -90,7 +89,13 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
   return true;
 }
 
-void Inbox::abandonAssembly() { std::exchange(assembling_, nullptr)->onWithdrawn(); }
+// The sender has given up whatever the last message still lacks.
+void Inbox::abandonAssembly() {
+  assembling_ = false;
+  forEachParcel(arriving() - 1, arriving() - 1, [](Parcel& parcel) {
+    if (parcel.awaitsFragments()) parcel.onWithdrawn();
+  });
+}
 
 // Returns the credit that can go back now.
 uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
@@ -101,12 +106,13 @@ uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
     arrival.parts_->payload.reset();
     arrival.parts_->attachments.clear();
   }
-  forEachParcel(arriving(), arriving(), [](Parcel& parcel) { parcel.keepLentBytes(); });
+  forEachParcel(arriving(), arriving(), [this](Parcel& parcel) {
+    parcel.keepLentBytes();
+    assembling_ |= parcel.awaitsFragments();
+  });
 
   Parcel* payload = find(arriving(), 0);
-  if (payload == nullptr) return credit;
-  if (!payload->remote_ && !payload->complete()) assembling_ = payload;
-  if (!payload->held_) return credit;
+  if (payload == nullptr || !payload->held_) return credit;
   if (payload->holdsCredit_) payload->heldCredit_ += std::exchange(credit, 0);
   payload->holdSent_ = arrival.sync;
   if (arrival.sync) outlet_.sendNotice(wire::Kind::Hold, arriving());
@@ -125,9 +131,12 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
     payload = readTicket(reader, 0);
     if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
   }
+  uint64_t trailingBytes = 0;
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
     auto attachment = readTicket(reader, part);
     if (!attachment) return false;
+    if (attachment->awaitsFragments() && (trailingBytes += attachment->size()) > wire::kMaxTrailingBytes)
+      return false;
     attachments.push_back(std::move(attachment));
   }
   arrival.eager_ = reader.rest();
@@ -140,7 +149,8 @@ std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {
   const auto ticket = reader.read<wire::Ticket>();
   if (!reader.ok() || ticket.sizeBytes >= 1ULL << 56) return nullptr;
   auto parcel = makeParcel(part, ticket.sizeBytes);
-  if (ticket.isInline != 0) {
+  if (ticket.carriage == wire::Carriage::Trailing) return parcel;
+  if (ticket.carriage != wire::Carriage::Offered) {
     parcel->lent_ = reader.takePadded(ticket.sizeBytes);
     parcel->arrivedBytes_ = ticket.sizeBytes;
     eagerBytes_ += parcel->lent_.size();
@@ -172,18 +182,16 @@ std::unique_ptr<Parcel> Inbox::makeEagerPayload(const Arrival& arrival) {
   return parcel;
 }
 
-bool Inbox::onFragment(Bytes frame) {
+bool Inbox::onFragment(uint32_t part, Bytes frame) {
   const uint32_t credit = wire::creditCost(frame.size());
   if (!outlet_.receipts().charge(credit)) return false;
   eagerBytes_ += frame.size();
-  Parcel* parcel = assembling_;
+  Parcel* parcel = assembling_ ? find(arriving() - 1, part) : nullptr;
   if (parcel == nullptr) {
     repay(credit);
     return true;
   }
-  const uint64_t missingBytes = parcel->size() - parcel->arrivedBytes_;
-  if (frame.size() > missingBytes) return false;
-  if (frame.size() == missingBytes) assembling_ = nullptr;
+  if (!parcel->awaitsFragments() || frame.size() > parcel->size() - parcel->arrivedBytes_) return false;
   parcel->onEagerBytes(frame, credit);
   return true;
 }
@@ -222,9 +230,6 @@ void Inbox::countPulls(int change) {
   if (outlet_.isOpen()) outlet_.link().expectChunks(pulls_ > 0);
 }
 
-void Inbox::forget(Parcel& parcel) {
-  parcels_.erase({parcel.message_, parcel.part_});
-  if (assembling_ == &parcel) assembling_ = nullptr;
-}
+void Inbox::forget(Parcel& parcel) { parcels_.erase({parcel.message_, parcel.part_}); }
 
 }  // namespace errand::detail

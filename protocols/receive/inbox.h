@@ -19,7 +19,7 @@ class Inbox : Immovable {
   // Frames from the peer. False means that it broke the protocol.
   /// `body` is all that follows the prefix.
   [[nodiscard]] bool onMessage(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body);
-  [[nodiscard]] bool onFragment(Bytes frame);
+  [[nodiscard]] bool onFragment(uint32_t part, Bytes frame);
   MutableBytes destinationOf(const wire::ChunkHead& head, size_t offset) const;
   [[nodiscard]] bool onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece);
   void onWithdraw(uint64_t message);
@@ -61,7 +61,7 @@ class Inbox : Immovable {
   Counted& owner_;
   const Handlers& handlers_;
   std::map<Key, Parcel*> parcels_;  // Those that have not ended.
-  Parcel* assembling_ = nullptr;    // The one that the next Fragment is for.
+  bool assembling_ = false;         // Fragments of the last message may be due.
   size_t receiving_ = 0;
   int pulls_ = 0;
   uint64_t eagerBytes_ = 0;

@@ -88,7 +88,10 @@ void Parcel::onEagerBytes(Bytes bytes, uint32_t frameCredit) {
   arrivedBytes_ += bytes.size();
   if (waiting() && holdsCredit_) heldCredit_ += std::exchange(frameCredit, 0);
   inbox_.repay(frameCredit);
-  if (waiting()) return append(kept_, bytes);
+  if (waiting()) {
+    kept_.reserve(std::min(sizeBytes_, wire::kMaxTrailingBytes));
+    return append(kept_, bytes);
+  }
   if (store(bytes)) advance();
 }
 

@@ -65,6 +65,7 @@ class Parcel final : Completion, Timer, Immovable {
   void onConnectionLost(const Error& error);
 
   bool complete() const { return !remote_ && arrivedBytes_ == sizeBytes_; }
+  bool awaitsFragments() const { return !remote_ && arrivedBytes_ < sizeBytes_; }
   uint64_t wantedLeft() const { return wantedBytes_ - cursor_.offset(); }
   void admit();
   bool store(Bytes bytes);

@@ -1,6 +1,7 @@
 #include <errand/protocols/send/transfer.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
 
@@ -14,7 +15,8 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
   append(head_, bytesOf(wire::Extent{send.payload.size(), static_cast<uint32_t>(send.attachments.size()),
                                      rendezvous}));
 
-  // Keys and inline bytes take what the frame has left. A part for which nothing is left is pulled.
+  // Keys and inline bytes take what the frame has left. A part for which nothing is left trails, or is
+  // pulled.
   size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - tickets_ * sizeof(wire::Ticket);
   if (rendezvous) {
     addTicket(0, send.payload, nullptr, spareBytes);
@@ -24,8 +26,11 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
   uint32_t part = 0;
   for (const auto& [data, owned] : send.attachments) {
     ++part;
-    if (data.size() <= spareBytes && !wantsRendezvous(data.bytes())) {
+    const bool small = !wantsRendezvous(data.bytes());
+    if (small && data.size() <= spareBytes) {
       addInlineTicket(data.bytes(), spareBytes);
+    } else if (small && mayTrail(data.size())) {
+      addTrailingTicket(part, data.size());
     } else {
       addTicket(part, data.bytes(), owned ? &data : nullptr, spareBytes);
     }
@@ -34,12 +39,37 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
 
 bool Transfer::wantsRendezvous(const Source& source) const {
   const Thresholds& thresholds = outbox_.thresholds_;
-  return source.size() >= (SourceCursor::suitsRemoteAccess(source) ? thresholds.rendezvousBytes
-                                                                   : thresholds.streamedRendezvousBytes);
+  if (!SourceCursor::suitsRemoteAccess(source)) return source.size() >= thresholds.streamedRendezvousBytes;
+  if (source.size() >= thresholds.unsharedRendezvousBytes) return true;
+  if (source.size() < thresholds.rendezvousBytes) return false;
+  for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
+    if (outlet_.loop().buffers().arenaOffset(at.here())) return true;
+  }
+  return false;
+}
+
+// That saves a round trip. It holds credit until it is taken, so it may use only a quarter of that.
+bool Transfer::mayTrail(uint64_t sizeBytes) const {
+  const CreditWindow& credit = outbox_.credit_;
+  const uint64_t totalBytes = trailingBytes_ + sizeBytes;
+  return totalBytes <= wire::kMaxTrailingBytes &&
+         credit.availableUnits() >= wire::creditCost(totalBytes) + credit.sizeUnits() / 4 * 3;
+}
+
+void Transfer::addTrailingTicket(uint32_t part, uint64_t sizeBytes) {
+  append(head_, bytesOf(wire::Ticket{sizeBytes, 0, wire::Carriage::Trailing}));
+  trailers_.set(part);
+  trailingBytes_ += sizeBytes;
+}
+
+void Transfer::startNextTrailer() {
+  while (!trailers_[eagerPart_]) ++eagerPart_;
+  trailers_.reset(eagerPart_);
+  eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].data.bytes());
 }
 
 void Transfer::addInlineTicket(Bytes bytes, size_t& spareBytes) {
-  append(head_, bytesOf(wire::Ticket{bytes.size(), 0, 1}));
+  append(head_, bytesOf(wire::Ticket{bytes.size(), 0, wire::Carriage::Inline}));
   append(head_, bytes);
   head_.resize(roundUp(head_.size(), 8));
   spareBytes -= roundUp(bytes.size(), 8);
@@ -62,7 +92,8 @@ void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer
       offer.exposures.push_back(std::move(exposure));
     }
   }
-  append(head_, bytesOf(wire::Ticket{source.size(), static_cast<uint32_t>(offer.exposures.size()), 0}));
+  append(head_, bytesOf(wire::Ticket{source.size(), static_cast<uint32_t>(offer.exposures.size()),
+                                     wire::Carriage::Offered}));
   append(head_, regions);
   spareBytes -= regions.size();
 }
@@ -114,12 +145,13 @@ Outbox::Emitted Transfer::emitFrame() {
   const wire::Prefix prefix = outlet_.receipts().prefix(send_.header.size());
   ByteWriter(head_.data()).write(prefix);
   const FrameTag tag = first ? wire::messageTag(send_.handler) | wire::kExtended | (sync ? wire::kSync : 0)
-                             : wire::tagOf(wire::Kind::Fragment);
+                             : wire::fragmentTag(eagerPart_);
   const Written written = writeFrame(tag, head, eager_, sizeBytes, lend);
   if (written != Written::Yes)
     return written == Written::NoRoom ? Outbox::Emitted::NoRoom : Outbox::Emitted::All;
 
   outbox_.credit_.take(cost);
+  if (eager_.left() == 0 && trailers_.any()) startNextTrailer();
   if (first) {
     outlet_.receipts().sent(prefix.creditUnits);
     ++outbox_.sent_;

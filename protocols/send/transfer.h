@@ -3,6 +3,7 @@
 #include <errand/protocols/base/cursor.h>
 #include <errand/protocols/send/outbox.h>
 
+#include <bitset>
 #include <list>
 
 namespace errand::detail {
@@ -45,6 +46,9 @@ class Transfer final : Completion, Timer, Immovable {
   bool wantsRendezvous(const Source& source) const;
   void addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
   void addInlineTicket(Bytes bytes, size_t& spareBytes);
+  bool mayTrail(uint64_t sizeBytes) const;
+  void addTrailingTicket(uint32_t part, uint64_t sizeBytes);
+  void startNextTrailer();
   bool lends(const SourceCursor& cursor) const;
   size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;
   Written writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes, bool lend);
@@ -58,6 +62,9 @@ class Transfer final : Completion, Timer, Immovable {
   Send& send_;
   ByteVector head_;
   SourceCursor eager_;
+  uint32_t eagerPart_ = 0;
+  std::bitset<wire::kMaxAttachments + 1> trailers_;  // By part; those that have not been started.
+  uint64_t trailingBytes_ = 0;
   size_t tickets_ = 0;
   std::list<Offer> offers_;
   size_t lentFrames_ = 0;

@@ -91,15 +91,15 @@ struct Costs : Rig {
   /// Parameters and then results, each read where it landed.
   void checkLargeMessages(Mover mover) {
     actor->onScript = [&](NoteCall call) -> Task<> {
-      checkPlaced(mover, bytesIn(call.params().getData()));
-      fillPattern(roomIn(call.results().initData(kPayloadBytes)), 0);
+      checkPlaced(mover, asBytes(call.params().getData()));
+      fillPattern(asBytes(call.results().initData(kPayloadBytes)), 0);
       spy.emplace();
       return {};
     };
     NoteRequest request = noted(probe.scriptRequest(), 1, kPayloadBytes);
     spy.emplace();
     const NoteReply reply = finish(request.send()).value();
-    checkPlaced(mover, bytesIn(reply.getData()));
+    checkPlaced(mover, asBytes(reply.getData()));
     BOOST_TEST(isNote(reply, 0, kPayloadBytes));
   }
 

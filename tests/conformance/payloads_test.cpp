@@ -1,5 +1,5 @@
 // Each protocol, large messages, and Errand.Bulk.
-#include "rig.h"
+#include "steps.h"
 
 namespace errand::test {
 namespace {
@@ -43,6 +43,17 @@ struct Payloads : Pair {
 
   const std::vector<size_t> sizes{
       0, 1, 1000, 16 * kKiB - 1, 16 * kKiB + 1, 300 * kKiB, cappedBytes(3 * kMiB) - 5};
+};
+
+struct Trailing : Rig {
+  void setup() {
+    clientOptions.rendezvousBytes = kMiB;
+    clientOptions.shmRingBytes = serverOptions.shmRingBytes = 64 * kKiB;
+    serverOptions.creditBytes = kMiB;
+    start();
+  }
+  /// More than any link's frame.
+  static constexpr size_t kBytes = 70'000;
 };
 
 }  // namespace
@@ -116,10 +127,10 @@ BOOST_AUTO_TEST_CASE(large_messages_go_by_rendezvous_in_both_directions) {
   BOOST_TEST(echoes(probe, cappedBytes(70 * kMiB)));
   NoteRequest request = probe.echoRequest();
   auto pieces = request.initPieces(400);
-  for (unsigned i = 0; i < pieces.size(); ++i) fillPattern(roomIn(pieces.init(i, i * 23)), i);
+  for (unsigned i = 0; i < pieces.size(); ++i) fillPattern(asBytes(pieces.init(i, i * 23)), i);
   const NoteReply reply = finish(request.send()).value();
   BOOST_REQUIRE(reply.getPieces().size() == 400U);
-  for (unsigned i = 0; i < 400; ++i) BOOST_REQUIRE(isPattern(bytesIn(reply.getPieces()[i]), i * 23, i));
+  for (unsigned i = 0; i < 400; ++i) BOOST_REQUIRE(isPattern(asBytes(reply.getPieces()[i]), i * 23, i));
   BOOST_TEST(client->counters().rendezvousMessages == 2U);
   BOOST_TEST(server->counters().rendezvousMessages == 2U);
 }
@@ -181,6 +192,68 @@ BOOST_AUTO_TEST_CASE(results_arrive_from_any_memory_by_any_fetch) {
       BOOST_TEST(isPattern(Bytes(destination).first(sizeBytes), sizeBytes, 1));
       BOOST_TEST(isCanary(Bytes(destination).last(9)));
     }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(fields_that_trail_their_message_arrive_though_one_is_declined, Trailing) {
+  NoteRequest request = probe.scriptRequest();
+  auto fields = request.initBulks(3);
+  for (unsigned i = 0; i < 3; ++i) fields.setWithCaveats(i, request.attach(sharedHeapPattern(kBytes + i, i)));
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    call.bulk(call.params().getBulks()[0]).decline();
+    for (const unsigned i : {2, 1}) {
+      Task<bool> fetching =
+          arrivesIntact(call.bulk(call.params().getBulks()[i]), Fetch::ReadInto, kBytes + i, i);
+      const bool intact = co_await std::move(fetching);
+      if (!intact) call.fail(ErrorCode::Failed, "damaged");
+    }
+  };
+  BOOST_TEST(succeeded(finish(request.send())));
+  BOOST_TEST(client->counters().fragmentedMessages == 1U);
+  BOOST_TEST(client->counters().rendezvousMessages == 0U);
+}
+
+BOOST_FIXTURE_TEST_CASE(fields_that_trail_to_a_stalled_actor_leave_credit_for_the_others, Trailing) {
+  const auto [other, toOther] = addActor("other");
+  const SharedBuffer data = sharedHeapPattern(kBytes, 1);
+  std::vector<PendingNote> calls(2 * serverOptions.creditBytes / kBytes);
+  for (PendingNote& call : calls) {
+    NoteRequest request = probe.holdRequest();
+    request.setBulk(request.attach(data));
+    call = request.send();
+  }
+  BOOST_TEST(echoes(toOther, 100 * kKiB));
+  BOOST_TEST(client->counters().rendezvousMessages > 0U);
+  BOOST_TEST(client->counters().rendezvousMessages < calls.size());
+  actor->releaseAll();
+  for (PendingNote& call : calls) {
+    const NoteReply reply = finish(call).value();
+    BOOST_TEST(isPattern(finish(reply.bulk(reply.getBulk()).read())->bytes(), kBytes, 1));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_field_that_is_cancelled_as_it_trails_arrives_whole_or_fails, Trailing) {
+  std::optional<IncomingBulk> offered;
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    offered = call.bulk(call.params().getBulk());
+    (void)co_await sleep(kForever);
+  };
+  bool arrived = false;
+  for (size_t step = 0; !arrived; ++step) {
+    auto source = pattern(3 * kBytes, step);
+    NoteRequest request = probe.scriptRequest();
+    request.setBulk(request.attach(source));
+    PendingNote call = request.send();
+    arrived = takeSteps(*client, *server, step, [&] { return offered.has_value(); }) < step;
+    call.cancel();
+    BOOST_TEST(failed(finish(call), ErrorCode::Cancelled));
+    fillCanary(source);
+    BOOST_TEST(echoes(probe));
+    if (!offered) continue;
+    const Result<Buffer> read = finish(offered->read());
+    BOOST_TEST(
+        (read ? isPattern(read->bytes(), 3 * kBytes, step) : read.error().code() == ErrorCode::Cancelled));
+    offered.reset();
   }
 }
 

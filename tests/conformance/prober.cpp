@@ -34,12 +34,12 @@ Task<> copyAll(NoteCall call) {
 
 NoteRequest noted(NoteRequest request, uint64_t tag, size_t dataBytes) {
   request.setTag(tag);
-  if (dataBytes > 0) fillPattern(roomIn(request.initData(dataBytes)), tag);
+  if (dataBytes > 0) fillPattern(asBytes(request.initData(dataBytes)), tag);
   return request;
 }
 
 bool isNote(Note::Reader note, uint64_t tag, size_t dataBytes) {
-  return note.getTag() == tag && isPattern(bytesIn(note.getData()), dataBytes, tag);
+  return note.getTag() == tag && isPattern(asBytes(note.getData()), dataBytes, tag);
 }
 
 void Prober::release() {

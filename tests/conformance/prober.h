@@ -14,11 +14,6 @@ using NoteRequest = Request<Note, Note>;
 using NoteReply = Reply<Note>;
 using PendingNote = PendingCall<Note>;
 
-inline Bytes bytesIn(capnp::Data::Reader data) { return std::as_bytes(std::span(data.begin(), data.size())); }
-inline MutableBytes roomIn(capnp::Data::Builder data) {
-  return std::as_writable_bytes(std::span(data.begin(), data.size()));
-}
-
 /// Sets the tag, and data of that size whose pattern has the tag as its seed.
 NoteRequest noted(NoteRequest request, uint64_t tag, size_t dataBytes = 0);
 /// Whether `note` is as `noted` makes it.

@@ -58,8 +58,10 @@ std::string controlFrame(Input& input) {
     for (const size_t widthBytes : widths) body += input.field(widthBytes);
   };
   switch (kind) {
-    case 0x11:
-      return frame(kind, input.bytes());
+    case 0x11: {
+      const uint32_t part = input.below(3);
+      return frame(kind | part << 16, input.bytes());
+    }
     case 0x12:
       add({4, 4});
       return frame(kind | input.below(2) << 8, body);
@@ -85,8 +87,9 @@ std::string messageFrame(Input& input, uint16_t handler, const std::string& head
   body += hexOfNumber(attachments, 4) + hexOfNumber(payloadTickets, 4);
   for (size_t ticket = 0; ticket < attachments + payloadTickets; ++ticket) {
     body += input.field(8);
-    // To be pulled; inline; with regions.
-    body += input.among<const char*>({"0000000000000000", "0000000001000000", "0100000000000000"});
+    // To be pulled; inline; trailing; with regions.
+    body += input.among<const char*>(
+        {"0000000000000000", "0000000001000000", "0000000002000000", "0100000000000000"});
     body += input.words(4);
   }
   return message(handler, flags, header, body + (payloadTickets == 0 ? payload : ""));

@@ -98,6 +98,21 @@ BOOST_FIXTURE_TEST_CASE(a_server_pulls_a_large_call, Served) {
   BOOST_TEST(matches(mock->receive(), "20000000 10000200 0800 0000 02000000 00000001 00000000 *"));
 }
 
+BOOST_FIXTURE_TEST_CASE(a_server_takes_the_fragments_of_the_part_that_they_name, Served) {
+  const auto mock = mockAt(2);
+  mock->send(
+      "50000000 10030100 1800 0000 00000000"
+      "1122334455667788 00000001 00000000 00000000 0100 0000"  // A call of `wait`.
+      "1000000000000000 01000000 00000000"                     // 16 bytes of payload, and one attachment,
+      "1000000000000000 00000000 02000000"                     // whose 16 bytes trail.
+      "0000000001000000 0000000000000000"
+      "08000000 11000100 0102030405060708");  // A fragment of part 1.
+  BOOST_TEST(kindOf(mock->receive()) == kAck);
+  BOOST_TEST(server.node.gauges().openTransfers == 1U);
+  mock->send("10000000 11000100 0102030405060708 0102030405060708");  // More than it lacks.
+  BOOST_TEST(mock->awaitClose());
+}
+
 BOOST_FIXTURE_TEST_CASE(a_server_answers_a_ping_refuses_and_says_goodbye, Served) {
   const auto mock = mockAt(1);
   mock->send(hex(kGoldenSelect) + "08000000 12010000 00000000 00000000");

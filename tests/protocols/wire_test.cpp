@@ -102,6 +102,8 @@ BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alon
        message(kCall, kExtended, kCallHeader, extent(8, 0, 0) + hex(kParams))},
       {2, "a fragment past the end",
        message(kCall, kExtended, kCallHeader, extent(8, 0, 0)) + frame(kFragment, kParams)},
+      {2, "too much that trails",
+       message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(262145) + word(2ULL << 32))},
       {2, "a chunk out of place", pulled + frame(kChunk, word(2) + word(8 << 8) + word(0))},
       {2, "a chunk past the end", pulled + frame(kChunk, word(2) + word(0) + std::string(2 * 72, '0'))},
   };

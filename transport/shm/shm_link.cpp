@@ -20,7 +20,7 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
   // Copying is work that the loop does itself, so this bounds a turn.
   limits_.maxReadBytes = 1 << 20;
   limits_.rendezvousBytes = 16 << 10;
-  limits_.streamedRendezvousBytes = 128 << 10;
+  limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
 }
 
 ShmLink::~ShmLink() {
