@@ -134,6 +134,14 @@ class Link : Immovable {
   virtual std::byte* claim(size_t sizeBytes) = 0;
   virtual void commit(FrameTag tag, size_t sizeBytes) = 0;
 
+  /// What `claim` would give for anything smaller, if the link knows that in advance. Otherwise empty.
+  MutableBytes knownRoom() const { return knownRoom_; }
+  /// A frame is likely in a few hundred instructions. Fetching its room from a peer that polls it takes about
+  /// as long.
+  void expectFrame() const {
+    if (!knownRoom_.empty()) prefetchTwoLinesToWrite(knownRoom_.data());
+  }
+
   /// Copies a frame into the link, unless there is no room.
   bool send(FrameTag tag, Bytes frame) {
     std::byte* room = claim(frame.size());
@@ -195,6 +203,7 @@ class Link : Immovable {
  protected:
   LinkLimits limits_;
   LinkSink* sink_ = nullptr;
+  MutableBytes knownRoom_;
 };
 
 }  // namespace errand::detail

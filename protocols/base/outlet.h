@@ -24,8 +24,15 @@ class Outlet : Immovable {
   Receipts& receipts() { return receipts_; }
   const Receipts& receipts() const { return receipts_; }
 
+  void expectFrame() const {
+    if (!blocked_) link_->expectFrame();
+  }
   std::byte* claim(size_t sizeBytes) {
-    std::byte* room = blocked_ ? nullptr : link_->claim(sizeBytes);
+    if (blocked_) [[unlikely]]
+      return nullptr;
+    if (sizeBytes < link_->knownRoom().size()) [[likely]]
+      return link_->knownRoom().data();
+    std::byte* room = link_->claim(sizeBytes);
     blocked_ = room == nullptr;
     return room;
   }

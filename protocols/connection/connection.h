@@ -45,6 +45,8 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
 
   /// Only from when it opens until it closes.
   Link& link() { return outlet_.link(); }
+  /// See Link::expectFrame.
+  void expectToSend() const { outlet_.expectFrame(); }
   Outbox& outbox() { return outbox_; }
   const Inbox& inbox() const { return inbox_; }
   const Receipts& receipts() const { return outlet_.receipts(); }

@@ -16,6 +16,7 @@ class Routes::Route final : public Counted, public MessageHandler {
   [[gnu::flatten]] void onMessage(Arrival& arrival) override { deliver(arrival, arrival.header); }
 
   void deliver(Arrival& arrival, Bytes header) {
+    arrival.connection.expectToSend();
     // User code may replace this route, close the connection or destroy the worker.
     const Rc<Route> self(this);
     const Rc<Peer> peer(&Peer::of(arrival.connection));

@@ -50,7 +50,8 @@ void Tags::onMessage(Arrival& arrival) {
   if (offload_) [[unlikely]] {
     if (offload_->deliver(arrival, from, envelope)) return;
   } else if (PostedTag* receive = matcher_.findReceive(envelope)) {
-    return static_cast<TagReceive*>(receive)->match(from, envelope.tag, Payload::of(arrival));
+    static_cast<TagReceive*>(receive)->match(from, envelope.tag, Payload::of(arrival));
+    return arrival.connection.expectToSend();
   }
   Kept* kept = Kept::make(from, &arrival, {}).release();
   from.retain();

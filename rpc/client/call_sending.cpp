@@ -13,8 +13,11 @@ constexpr size_t kMaxChainOfPromises = 256;
 }  // namespace
 
 Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
-  NodeCore& node = reference.route().node();
+  CallRoute& route = reference.route();
+  NodeCore& node = route.node();
   node.loop().requireOwnProcess();
+  if (const Session* session = route.isChannel() ? static_cast<Channel&>(route).session() : nullptr)
+    session->connection().expectToSend();
   return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
 }
 

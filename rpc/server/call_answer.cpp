@@ -13,7 +13,10 @@ namespace errand::detail {
 BuiltMessage& IncomingCall::results() {
   if (state_ == State::Ended) [[unlikely]]
     raiseMisuse("the call has ended, so its results cannot change");
-  if (!results_) results_ = session_->node().newMessage(binding_->sizeHint);
+  if (!results_) {
+    session_->connection().expectToSend();
+    results_ = session_->node().newMessage(binding_->sizeHint);
+  }
   return *results_;
 }
 

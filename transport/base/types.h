@@ -53,5 +53,16 @@ inline void prefetch(const void* start, size_t sizeBytes) {
   for (size_t at = 0; at < sizeBytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
 }
 
+/// Starts to take them out of other cores' caches.
+inline void prefetchTwoLinesToWrite(const std::byte* first) {
+#if defined(__x86_64__)
+  // The builtin asks only to read, unless the whole build targets a newer CPU.
+  __asm__ volatile("prefetchw (%0)\n\tprefetchw 64(%0)" : : "r"(first));
+#else
+  __builtin_prefetch(first, 1);
+  __builtin_prefetch(first + kLineBytes, 1);
+#endif
+}
+
 }  // namespace detail
 }  // namespace errand

@@ -72,19 +72,24 @@ class RingWriter : public RingCursor {
     std::byte* const record = at_;
     const uint64_t header = uint64_t{tag} << 32 | stamp_ | sizeBytes;
     at_ += recordBytes(sizeBytes);
-    roomBytes_ -= recordBytes(sizeBytes);
-    // Takes the lines of the records to come out of the reader's cache while nobody waits for them.
-    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
     // The first word of the ring is a header on every lap, so it needs no defacing.
     if (at_ != end_ && isOfThisLap(wordAt(at_).load(std::memory_order_relaxed))) [[unlikely]]
       wordAt(at_).store(0, std::memory_order_relaxed);
-    if (hold && held_ == nullptr) {
+    if (hold && held_ == nullptr) [[unlikely]] {
       held_ = record;
       heldHeader_ = header;
-      return;
+    } else {
+      wordAt(record).store(header, std::memory_order_release);
+      if (!hold) release();
     }
-    wordAt(record).store(header, std::memory_order_release);
-    if (!hold) release();
+    roomBytes_ -= recordBytes(sizeBytes);
+    // Takes the lines of the records to come out of the reader's cache while nobody waits for them.
+    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
+  }
+
+  /// What `claim` can give without looking at the reader's position.
+  MutableBytes knownRoom() const {
+    return roomBytes_ > 0 ? MutableBytes(at_ + kHeaderBytes, roomBytes_ - kHeaderBytes) : MutableBytes();
   }
 
   void release() {
@@ -96,16 +101,6 @@ class RingWriter : public RingCursor {
 
  private:
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
-
-  static void prefetchTwoLinesToWrite(const std::byte* first) {
-#if defined(__x86_64__)
-    // The builtin asks only to read, unless the whole build targets a newer CPU.
-    __asm__ volatile("prefetchw (%0)\n\tprefetchw 64(%0)" : : "r"(first));
-#else
-    __builtin_prefetch(first, 1);
-    __builtin_prefetch(first + kLineBytes, 1);
-#endif
-  }
 
   [[gnu::noinline]] bool makeRoom(size_t neededBytes) {
     const bool wraps = neededBytes > bytesToEnd();

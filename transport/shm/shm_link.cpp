@@ -58,6 +58,7 @@ std::byte* ShmLink::claim(size_t sizeBytes) {
   if (!open_) [[unlikely]]
     return nullptr;
   std::byte* room = writer_->claim(sizeBytes);
+  knownRoom_ = writer_->knownRoom();
   if (room == nullptr) [[unlikely]]
     awaitRoom();
   return room;
@@ -70,6 +71,7 @@ void ShmLink::awaitRoom() {
 
 void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
   writer_->commit(tag, sizeBytes, loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0);
+  knownRoom_ = writer_->knownRoom();
   loop_.atTurnEnd(notifyJob_);
 }
 
@@ -199,6 +201,7 @@ void ShmLink::close() {
   if (notifyJob_.linked()) notifyPeer();
   disarm();
   open_ = false;
+  knownRoom_ = {};
   reads_.clear();
   notifyJob_.unlink();
   Polled::unlink();
