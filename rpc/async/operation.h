@@ -60,7 +60,7 @@ class Operation : public Counted, public Listed<Operation> {
   /// Nobody wants the result but a coroutine that already awaits it. When this returns, the caller's memory
   /// is no longer in use.
   void abandon();
-  void prefetchWaiter() const { prefetch(waiter_, 128); }
+  void prefetchWaiter() const { prefetch<64>(waiter_); }
 
  protected:
   /// For `dispose` of a type that `makeOperation` made.

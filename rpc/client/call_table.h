@@ -31,8 +31,8 @@ class CallTable {
     return index < slots_.size() && slots_[index].id == id ? slots_[index].call : nullptr;
   }
 
-  /// A guess at the call that is answered `places` after this one, or null. Behind a full window each call
-  /// takes the slot of the one before it, so the slots are answered in turn.
+  /// A guess at the call that is answered `places` after this one, or null. Slots are reused oldest first, so
+  /// they are mostly answered in turn.
   const OutgoingCall* likelyAfter(uint32_t id, uint32_t places) const {
     const size_t index = (id & kSlotMask) + places;
     return index < slots_.size() ? slots_[index].call : nullptr;
@@ -41,7 +41,9 @@ class CallTable {
   void remove(uint32_t id) {
     Slot& slot = slots_[id & kSlotMask];
     slot.call = nullptr;
-    slot.nextVacant = std::exchange(firstVacant_, id & kSlotMask);
+    slot.nextVacant = kNone;
+    (firstVacant_ == kNone ? firstVacant_ : slots_[lastVacant_].nextVacant) = id & kSlotMask;
+    lastVacant_ = id & kSlotMask;
     --size_;
   }
 
@@ -64,11 +66,12 @@ class CallTable {
 
   [[gnu::noinline]] void grow() {
     slots_.push_back({nullptr, static_cast<uint32_t>(slots_.size()), kNone});
-    firstVacant_ = slots_.back().id;
+    firstVacant_ = lastVacant_ = slots_.back().id;
   }
 
   std::vector<Slot> slots_;
   uint32_t firstVacant_ = kNone;
+  uint32_t lastVacant_ = kNone;
   uint32_t size_ = 0;
 };
 

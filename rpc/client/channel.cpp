@@ -105,6 +105,7 @@ bool Channel::canQueueBehindWindow(uint64_t sizeBytes) const {
 void Channel::pushBack(OutgoingCall& call) {
   queued_.take(call.sizeBytes());
   queue_.pushBack(call);
+  lookahead_.push(call.hint());
 }
 
 [[gnu::flatten]] Status Channel::launch(OutgoingCall& call) {
@@ -122,12 +123,22 @@ void Channel::pushBack(OutgoingCall& call) {
 
 void Channel::onAnswered(const OutgoingCall& call) {
   if (!call.isMonitor()) inFlight_.give(call.sizeBytes());
-  if (!queue_.empty()) pump();
+  // One run serves all the answers of a turn, and comes before their callers hear of them.
+  if (!queue_.empty()) node().loop().post(pumpJob_);
+}
+
+void Channel::remove(OutgoingCall& call) {
+  call.Listed<Channel>::unlink();
+  queued_.give(call.sizeBytes());
+  // A long queue has left the cache.
+  if (const Lookahead::Hint* later = lookahead_.pop()) {
+    prefetch<sizeof(OutgoingCall)>(later->call);
+    prefetch<128>(later->message);
+  }
 }
 
 void Channel::dequeue(OutgoingCall& call) {
-  call.Listed<Channel>::unlink();
-  queued_.give(call.sizeBytes());
+  remove(call);
   // The next may be small enough.
   pump();
 }
@@ -136,6 +147,7 @@ std::vector<Rc<OutgoingCall>> Channel::takeQueue() {
   std::vector<Rc<OutgoingCall>> calls;
   while (OutgoingCall* call = queue_.popFront()) calls.emplace_back(call);
   queued_ = {};
+  lookahead_ = {};
   return calls;
 }
 
@@ -145,6 +157,7 @@ void Channel::openGate(std::span<const Rc<OutgoingCall>> first) {
     (*call)->setChannel(*this);
     queued_.take((*call)->sizeBytes());
     queue_.pushFront(**call);
+    lookahead_.push((*call)->hint());
   }
   if (!queue_.empty()) run();
 }
@@ -162,14 +175,11 @@ void Channel::run() {
   if (std::exchange(pumping_, true)) return;
   const Rc<Channel> self(this);
   while (!queue_.empty() && canLaunch(*queue_.front())) {
-    const Rc<OutgoingCall> call(queue_.front());
-    dequeue(*call);
-    // A long queue has left the cache, and each answer lets just one call go.
-    if (OutgoingCall* next = queue_.front()) {
-      next->prefetchParts();
-      if (OutgoingCall* afterNext = queue_.next(*next)) prefetch(afterNext, sizeof(OutgoingCall));
-    }
-    if (id_ && call->tryLaunchQueuedPlain()) continue;
+    OutgoingCall& first = *queue_.front();
+    remove(first);
+    if (id_ && first.tryLaunchQueuedPlain()) [[likely]]
+      continue;
+    const Rc call(&first);
     if (Status status = launch(*call); !status) call->failAttempt(status.error());
   }
   pumping_ = false;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <errand/rpc/client/lookahead.h>
 #include <errand/rpc/client/route.h>
 #include <errand/rpc/core/window.h>
+#include <errand/transport/base/job.h>
 #include <errand/transport/base/timers.h>
 
 namespace errand::detail {
@@ -62,6 +64,7 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   Result<Session*> dial();
   void run() override;
   [[gnu::noinline]] Status enqueue(OutgoingCall& call);
+  void remove(OutgoingCall& call);
   bool isOpen() const;
   bool windowHasRoom(uint64_t sizeBytes) const;
   bool canLaunch(const OutgoingCall& call) const;
@@ -78,6 +81,8 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   bool down_ = false;
   size_t address_ = 0;  // The one that is being tried, or that worked.
   const bool promised_ = false;
+  Lookahead lookahead_;
+  Calling<Job, Channel, &Channel::pump> pumpJob_{*this};
   const Target target_;
 };
 

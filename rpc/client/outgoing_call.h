@@ -48,10 +48,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer
   void setSteward(CallRoute* steward) { steward_ = Rc(steward); }
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
   Status checkFor(Session& session) const;
-  void prefetchParts() const {
-    if (params_) prefetch(params_.get(), sizeof(BuiltMessage));
-    if (payload.isContiguous()) prefetch(payload.bytes().data(), 128);
-  }
+  Lookahead::Hint hint() const { return {this, header.data()}; }
   void launch(Session& session);
   /// A quicker `checkFor` and `launch` on a bound channel. It does nothing unless it is a plain call.
   bool tryLaunchQueuedPlain();

@@ -46,8 +46,9 @@ bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration time
   if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full()) [[unlikely]]
     return false;
   header_ = headerFor(session.calls().add(*this), channel, timeout);
+  const auto words = header_.words();
   Outbox& outbox = session.connection().outbox();
-  if (!outbox.trySendSync(*this, wire::kCall, bytesOf(header_), message)) [[unlikely]] {
+  if (!outbox.trySendSync(*this, wire::kCall, bytesOf(words), message)) [[unlikely]] {
     session.calls().remove(header_.call);
     return false;
   }
@@ -89,8 +90,8 @@ bool OutgoingCall::tryEndPlain(const Arrival& arrival) {
   underWay_ = false;
   stop();
   node.madeCalls().end(meter_, &method_, {});
-  finish();
   leaveSession();
+  finish();
   node.countCalls(-1);
   channel_.reset();
   reference_.reset();

@@ -98,8 +98,9 @@ void Session::onMessage(Arrival& arrival) {
     return arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
   }
   if (calls_.size() > kCallsThatFitTheCache) {
-    if (const OutgoingCall* later = calls_.likelyAfter(header.call, 6)) prefetch(later, sizeof(OutgoingCall));
-    if (const OutgoingCall* soon = calls_.likelyAfter(header.call, 3)) soon->prefetchWaiter();
+    if (const OutgoingCall* later = calls_.likelyAfter(header.call, 12))
+      prefetch<sizeof(OutgoingCall)>(later);
+    if (const OutgoingCall* soon = calls_.likelyAfter(header.call, 4)) soon->prefetchWaiter();
   }
   const bool plain = header.errorCode == 0 && header.flags == 0 && reader.rest().empty();
   if (!plain || !call->tryEndPlain(arrival)) [[unlikely]]

@@ -4,6 +4,7 @@
 #include <errand/transport/base/types.h>
 
 #include <algorithm>
+#include <array>
 
 namespace errand::detail::wire {
 
@@ -61,6 +62,12 @@ struct CallHeader {
   uint32_t timeout;
   uint16_t method;
   uint16_t flags;
+
+  /// The same bytes, in a form that can stay in registers.
+  std::array<uint64_t, 3> words() const {
+    return {interfaceId, uint64_t{channel} << 32 | call,
+            uint64_t{flags} << 48 | uint64_t{method} << 32 | timeout};
+  }
 };
 
 struct ReplyHeader {

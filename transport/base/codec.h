@@ -104,7 +104,13 @@ class ByteWriter {
   [[gnu::always_inline]] void putPadded(Bytes bytes) {
     const size_t padded = roundUp(bytes.size(), 8);
     if (padded != bytes.size()) std::memset(at_ + padded - 8, 0, 8);
-    copyBytes(at_, bytes);
+    if (__builtin_constant_p(padded) != 0 && padded == bytes.size()) {
+      // Just made, word by word. A wider load would wait until every earlier store has reached the cache.
+#pragma GCC unroll 4
+      for (size_t at = padded; at > 0; at -= 8) std::memcpy(at_ + at - 8, bytes.data() + at - 8, 8);
+    } else {
+      copyBytes(at_, bytes);
+    }
     at_ += padded;
   }
   std::byte* at() const { return at_; }

@@ -49,8 +49,11 @@ class Immovable {
 };
 
 /// Starts to bring memory that has long been unused into the cache.
-inline void prefetch(const void* start, size_t sizeBytes) {
-  for (size_t at = 0; at < sizeBytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
+template <size_t kSizeBytes>
+void prefetch(const void* start) {
+#pragma GCC unroll 16
+  for (size_t at = 0; at < kSizeBytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
+  __builtin_prefetch(static_cast<const char*>(start) + kSizeBytes - 1);
 }
 
 /// Starts to take them out of other cores' caches.

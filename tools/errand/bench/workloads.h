@@ -36,9 +36,9 @@ class EchoClient {
   template <class Meter>
   void continueChain(Meter& meter) {
     if (!status_ || !meter.another()) return endChain();
-    const Pattern pattern{++seed_};
-    send(pattern).then([this, &meter, pattern](const Result<Reply<Echo::EchoResults>>& reply) {
-      if (status_) status_ = check(reply, pattern);
+    const uint64_t seed = ++seed_;
+    send({seed}).then([this, &meter, seed](const Result<Reply<Echo::EchoResults>>& reply) {
+      if (status_) status_ = check(reply, {seed});
       continueChain(meter);
     });
   }
