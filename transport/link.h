@@ -47,7 +47,7 @@ struct LinkLimits {
   size_t maxFrameBytes = kMinFrameLimitBytes;
   /// The body of `sendZcopy` with kChunkBit, or 0 if the link has no `sendZcopy`.
   size_t maxChunkBytes = 0;
-  /// For one `read`, or 0 if the link has none.
+  /// For one `read`, or 0 if the link has none. It may change from one to the next.
   size_t maxReadBytes = 0;
   /// For one `write`, or 0 if the link has neither that nor `exposeRegion`.
   size_t maxWriteBytes = 0;

@@ -271,7 +271,7 @@ struct Stages : Rig {
     return reached;
   }
 
-  const size_t sizeBytes = cappedBytes(4 * kMiB);
+  const size_t sizeBytes = cappedBytes(9 * kMiB);
   std::optional<IncomingBulk> offered;
 };
 

@@ -283,10 +283,11 @@ BOOST_AUTO_TEST_SUITE(bench)
 
 BOOST_AUTO_TEST_CASE(lines_are_those_that_have_targets) {
   std::string lines = "^";
-  for (const char* line : {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
-                           "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s", "tcp bulk_GBps",
-                           "am-shm rtt_p50_us", "am-shm oneway_msgs_per_s", "tag-shm rtt_p50_us",
-                           "tag-shm oneway_msgs_per_s", "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
+  for (const char* line :
+       {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
+        "shm-pipelined bulk_GBps", "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s",
+        "tcp bulk_GBps", "am-shm rtt_p50_us", "am-shm oneway_msgs_per_s", "tag-shm rtt_p50_us",
+        "tag-shm oneway_msgs_per_s", "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
     lines.append("errand-").append(line).append(" ").append(kAboveZero).append("\n");
   // Each line chooses its own transport.
   const Outcome outcome = run({"errand", "bench", "--lines", "--time", "20ms"}, {"ERRAND_TRANSPORTS=tcp"});
@@ -305,7 +306,7 @@ BOOST_AUTO_TEST_CASE(scale_measures_idle_actors_and_connections) {
 
 BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_below_each_power_of_two) {
   std::string lines = "^";
-  for (const std::string name : {"sweep-shm ", "sweep-shm-anymem ", "sweep-tcp "}) {
+  for (const std::string name : {"sweep-shm ", "sweep-shm-anymem ", "sweep-shm-pipelined ", "sweep-tcp "}) {
     for (const char* size : {"8", "14", "16", "28", "32"})
       lines.append(name).append("GBps_at_").append(size).append(" [0-9.]+\n");
     lines.append(name)
@@ -320,7 +321,7 @@ BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_below_each_power_of_two) {
 BOOST_AUTO_TEST_CASE(load_measures_calls_beside_a_transfer_and_in_crowds) {
   BOOST_TEST(run({"errand", "bench", "--load", "--largest=2m", "--time=1ms"})
                  .is(0, "^(transfer-[a-z-]+ extra_MiB [0-9.]+\ntransfer-[a-z-]+ rtt_p99_us " + kAboveZero +
-                            "\n){3}(in-flight-(shm|tcp) [a-z_01]+ " + kAboveZero +
+                            "\n){4}(in-flight-(shm|tcp) [a-z_01]+ " + kAboveZero +
                             "\n){6}(statistics-shm [a-z]+_ratio " + kAboveZero + "\n){2}$"));
 }
 

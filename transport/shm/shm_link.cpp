@@ -11,14 +11,17 @@ constexpr int kMaxFramesPerTurn = 64;
 constexpr uint32_t kFramesPerBatch = 32;
 // After this many empty polls the loop is spinning, and the next frame most likely comes alone.
 constexpr uint32_t kPollsOfASpin = 2;
+// Copying is work that the loop does itself, so these bound a turn. Smaller process reads cost some 6% more,
+// and are for transfers that other frames have to wait behind.
+constexpr size_t kLoneReadBytes = 4 << 20;
+constexpr size_t kSharedReadBytes = 1 << 20;
 
 }  // namespace
 
 ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
     : loop_(loop), poller_(poller), heir_(std::move(heir)), setup_(loop) {
   limits_.maxShortBytes = 120;
-  // Copying is work that the loop does itself, so this bounds a turn.
-  limits_.maxReadBytes = 1 << 20;
+  limits_.maxReadBytes = kLoneReadBytes;
   limits_.rendezvousBytes = 16 << 10;
   limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
 }
@@ -116,18 +119,19 @@ bool ShmLink::poll() {
   } else {
     receiveBatch();
   }
-  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores()) || worked;
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
 }
 
 void ShmLink::receiveBatch() { receive(kMaxFramesPerTurn); }
 
-bool ShmLink::doChores() {
+bool ShmLink::doChores(bool tookFrames) {
   bool worked = false;
   if (offers_->hasReturns()) offers_->collectReturns();
   if (!reads_.empty()) {
-    const Read read = reads_.front();
-    reads_.erase(reads_.begin());
-    read.completion->onComplete(peerMemory_->read(read.key, read.offset, read.into));
+    if (tookFrames && transferring_) limits_.maxReadBytes = kSharedReadBytes;
+    // Their handlers go first, but not twice in a row.
+    readWaited_ = tookFrames && !readWaited_;
+    if (!readWaited_) readNext();
     worked = true;
   }
   if (open_ && blocked_ && writer_->roomGrew()) {
@@ -136,6 +140,14 @@ bool ShmLink::doChores() {
     worked = true;
   }
   return worked;
+}
+
+void ShmLink::readNext() {
+  const Read read = reads_.front();
+  reads_.erase(reads_.begin());
+  read.completion->onComplete(peerMemory_->read(read.key, read.offset, read.into));
+  transferring_ = !reads_.empty();
+  if (!transferring_) limits_.maxReadBytes = kLoneReadBytes;
 }
 
 bool ShmLink::arm() {

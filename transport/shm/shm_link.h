@@ -49,7 +49,8 @@ class ShmLink final : public Link, Polled, Watcher {
   [[gnu::noinline]] void receiveBatch();
   [[gnu::cold, gnu::noinline]] void onCorruption();
   [[gnu::cold, gnu::noinline]] void awaitRoom();
-  [[gnu::noinline]] bool doChores();
+  [[gnu::noinline]] bool doChores(bool tookFrames);
+  void readNext();
   void notifyPeer();
   void wakePeer(uint32_t reason);
 
@@ -61,6 +62,8 @@ class ShmLink final : public Link, Polled, Watcher {
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
+  bool transferring_ = false;
+  bool readWaited_ = false;
   const std::shared_ptr<ShmSession> session_ = std::make_shared<ShmSession>();
   Calling<Job, ShmLink, &ShmLink::notifyPeer> notifyJob_{*this};
   std::vector<Read> reads_;

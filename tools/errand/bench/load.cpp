@@ -88,11 +88,8 @@ void measureStatistics(Trial trial) {
 }  // namespace
 
 void printLoad(uint64_t transferBytes, const Options& options, Duration time) {
-  for (const BulkPath& path : kBulkPaths) {
-    Trial trial(options, path.transport, path.waiting, time);
-    trial.maxSinkBytes = transferBytes;
-    measureBesideTransfer(path, trial);
-  }
+  for (const BulkPath& path : kBulkPaths)
+    measureBesideTransfer(path, Trial(options, path, transferBytes, time));
   measureInFlight(Trial(options, "shm", Waiting::Spin, time));
   measureInFlight(Trial(options, "tcp", Waiting::Adaptive, time));
   measureStatistics(Trial(options, "shm", Waiting::Spin, time));

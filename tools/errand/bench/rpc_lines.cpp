@@ -63,6 +63,12 @@ double bulk(const Trial& trial) {
   return SinkClient(pair.sink()).checkedGigabytesPerSecond(source.bytes(), trial.time);
 }
 
+double pipelinedBulk(const Trial& trial) {
+  Trial pipelined = trial;
+  pipelined.options.shmProcessRead = false;
+  return bulk<false>(pipelined);
+}
+
 }  // namespace
 
 std::vector<Line> rpcLines() {
@@ -71,6 +77,7 @@ std::vector<Line> rpcLines() {
       {"errand-shm", "calls_per_s", "shm", Waiting::Spin, rate},
       {"errand-shm", "bulk_GBps", "shm", Waiting::Spin, bulk<true>},
       {"errand-shm-anymem", "bulk_GBps", "shm", Waiting::Spin, bulk<false>},
+      {"errand-shm-pipelined", "bulk_GBps", "shm", Waiting::Spin, pipelinedBulk},
       {"errand-tcp-spin", "rtt_p50_us", "tcp", Waiting::Spin, latency<1>},
       {"errand-tcp-sleep", "rtt_p50_us", "tcp", Waiting::Sleep, latencyUnderLibevent},
       {"errand-tcp", "calls_per_s", "tcp", Waiting::Adaptive, rate},

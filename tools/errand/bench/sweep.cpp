@@ -37,11 +37,7 @@ void sweep(const BulkPath& path, const Trial& trial) {
 }  // namespace
 
 void printSweep(uint64_t largestBytes, const Options& options, Duration time) {
-  for (const BulkPath& path : kBulkPaths) {
-    Trial trial(options, path.transport, path.waiting, time);
-    trial.maxSinkBytes = largestBytes;
-    sweep(path, trial);
-  }
+  for (const BulkPath& path : kBulkPaths) sweep(path, Trial(options, path, largestBytes, time));
 }
 
 }  // namespace errand::cli

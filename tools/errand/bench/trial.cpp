@@ -13,6 +13,12 @@ Trial::Trial(Options base, const char* transport, Waiting waiting, Duration time
   options.readEnvironment = false;
 }
 
+Trial::Trial(const Options& base, const BulkPath& path, uint64_t largestBytes, Duration timeEach)
+    : Trial(base, path.transport, path.waiting, timeEach) {
+  maxSinkBytes = largestBytes;
+  if (path.pipelined) options.shmProcessRead = false;
+}
+
 void Trial::requireTransport(std::string_view transport) const {
   if (transport == options.transports) return;
   throw Exception(ErrorCode::Failed, detail::concat("it ran over ", transport, ", not ", options.transports));

@@ -6,10 +6,13 @@
 
 namespace errand::cli {
 
+struct BulkPath;
+
 /// What a figure is measured with.
 struct Trial {
   /// Throws unless the two sides can have a CPU each.
   Trial(Options base, const char* transport, Waiting waiting, Duration timeEach);
+  Trial(const Options& base, const BulkPath& path, uint64_t largestBytes, Duration timeEach);
 
   /// Throws unless `transport` is the trial's.
   void requireTransport(std::string_view transport) const;
@@ -38,10 +41,12 @@ struct BulkPath {
   const char* transport;
   Waiting waiting;
   bool fromBuffer;
+  bool pipelined = false;
 };
 
 inline constexpr BulkPath kBulkPaths[] = {{"shm", "shm", Waiting::Spin, true},
                                           {"shm-anymem", "shm", Waiting::Spin, false},
+                                          {"shm-pipelined", "shm", Waiting::Spin, false, true},
                                           {"tcp", "tcp", Waiting::Adaptive, false}};
 
 /// Memory to send from: one of the node's Buffers, or ordinary memory.
