@@ -37,7 +37,8 @@ void StreamHub::endRun() {
   readsInRun_ = 0;
 }
 
-bool StreamHub::poll() {
+// Flattened, since after a system call every return is mispredicted.
+[[gnu::flatten]] bool StreamHub::poll() {
   if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) {
     endRun();
     unlink();
@@ -71,7 +72,7 @@ void StreamLink::activate() {
   loop_.countLinksOnDescriptors(1);
 }
 
-std::byte* StreamLink::claim(size_t sizeBytes) {
+[[gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
   return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
 }
 
@@ -81,7 +82,7 @@ bool StreamLink::hasRoom(size_t limitBytes) {
   return false;
 }
 
-void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
+[[gnu::flatten]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
   if (++framesInTurn_ == 1 && lonelyFrames_ == kLonelyFramesOfADialogue) {

@@ -55,12 +55,12 @@ class StreamLink final : public Link, ByteStream::Handler {
   friend class StreamHub;
   bool hasRoom(size_t limitBytes);
   bool receive(size_t enoughFrames = FrameReader::kFramesPerRead / 2);
-  void writeIfTurnIsLong();
+  [[gnu::noinline]] void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
   bool writeQueued();
   void flush();
-  void needReadable(bool needed);
-  void failSoon(const Error& error);
+  [[gnu::noinline]] void needReadable(bool needed);
+  [[gnu::cold, gnu::noinline]] void failSoon(const Error& error);
   void failAfterReading();
   void onReadable() override { receive(); }
   void onWritable() override;
