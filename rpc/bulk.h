@@ -41,7 +41,7 @@ class IncomingBulk {
   /// memory is then the peer's, so do not parse it if the peer may be hostile.
   Pending<SharedBuffer> borrow();
 
-  /// The bytes never move, and the sender has its memory back.
+  /// Bytes that are still with the sender never move, and it has its memory back.
   void decline();
 
  private:

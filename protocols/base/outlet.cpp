@@ -12,7 +12,7 @@ void Outlet::open(Link& link) {
 void Outlet::close() {
   link_ = nullptr;
   blocked_ = true;
-  queue_ = {};
+  queue_ = ByteVector();
   ackJob_.unlink();
 }
 

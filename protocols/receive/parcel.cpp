@@ -205,7 +205,7 @@ void Parcel::end(const Status& status) {
   }
   inbox_.repay(std::exchange(heldCredit_, 0));
   inbox_.forget(*this);
-  kept_ = {};
+  kept_ = ByteVector();
   lent_ = {};
   if (listener_ != nullptr) listener_->onParcelEnded(status);
 }

@@ -4,12 +4,6 @@
 #include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
-namespace {
-
-// From here a frame of its own costs less than the two copies that it saves.
-constexpr size_t kWorthAFrameBytes = 8 << 10;
-
-}  // namespace
 
 Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox.outlet_), send_(send) {
   const bool rendezvous = send.protocol == Protocol::Rendezvous ||
@@ -33,11 +27,10 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
   for (const auto& [data, owned] : send.attachments) {
     ++part;
     const bool small = !wantsRendezvous(data.bytes());
-    const bool fits = data.size() <= spareBytes;
-    if (small && (!fits || data.size() >= kWorthAFrameBytes) && mayTrail(data.size())) {
-      addTrailingTicket(part, data.size());
-    } else if (small && fits) {
+    if (small && data.size() <= spareBytes) {
       addInlineTicket(data.bytes(), spareBytes);
+    } else if (small && mayTrail(data.size())) {
+      addTrailingTicket(part, data.size());
     } else {
       addTicket(part, data.bytes(), owned ? &data : nullptr, spareBytes);
     }
