@@ -78,6 +78,16 @@ void Service::update() {
   reply({});
 }
 
+void Service::grant(const Terms& terms) {
+  grants_ = true;
+  reply({}, bytesOf(terms));
+}
+
+void Service::voidGrant(const Name& region) {
+  if (grants_ && queued() && request_.region.id == region.id)
+    ByteWriter(header_.data() + sizeof reply_).write(Terms{});
+}
+
 void Service::stop() {
   failure_ = revoked();
   if (parcel_) return parcel_->abort(revoked(), Urgency::Now);
@@ -141,7 +151,11 @@ void Guest::onRelease(const Name& region) {
   if (const auto found = grants_.find(region.id); found != grants_.end()) found->second->end();
 }
 
-void Guest::forgetGrant(const Name& region) { grants_.erase(region.id); }
+void Guest::forgetGrant(const Name& region) {
+  // The peer would use a key that is gone, and lose its connection, before the recall came.
+  for (Service& service : services_) service.voidGrant(region);
+  grants_.erase(region.id);
+}
 
 // The connection has ended the services that it had. Those that are left wait for a job or for their turn.
 void Guest::close() {

@@ -18,7 +18,9 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parc
   void put(Arrival& arrival);
   void get();
   void update();
-  void grant(const Terms& terms) { reply({}, bytesOf(terms)); }
+  void grant(const Terms& terms);
+  /// If it has yet to send a grant of that region, it sends one with no key instead.
+  void voidGrant(const Name& region);
   /// The region is revoked: it stops using the memory now.
   void stop();
   void destroy();
@@ -39,6 +41,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parc
   Block header_;
   std::unique_ptr<Parcel> parcel_;
   Status failure_;
+  bool grants_ = false;
 };
 
 /// A peer that works on this worker's regions.

@@ -248,6 +248,28 @@ BOOST_FIXTURE_TEST_CASE(an_empty_get_whose_reply_waits_for_credit_outlasts_the_r
   for (Future<>& get : gets) (void)finish(get);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_key_that_waited_for_credit_is_not_used_once_its_region_has_gone, MemoryRig) {
+  senderOptions.maxKeptBytes = 64 * kKiB;
+  senderOptions.creditBytes = 256 * kKiB;
+  start();
+  constexpr size_t kMoreThanTheCredit = 120;
+  ByteList data(4000);
+  const auto flood = [&] {
+    for (size_t i = 0; i < kMoreThanTheCredit; ++i) in.sendTag(0, data, {.copy = true}).result().value();
+  };
+  flood();
+  ExposedMemory region = receiver->expose(memory, kEverything).value();
+  Future<> get = out.get(region.key(), 0, bytesIn(words));
+  until([&] { return receiver->gauges().openRemoteOps == 1; });
+  // These come between the answer and the recall.
+  flood();
+  region = {};
+  for (size_t i = 0; i < 2 * kMoreThanTheCredit; ++i) {
+    BOOST_REQUIRE(succeeded(finish(sender->receiveTag({.mask = 0}, data))));
+  }
+  BOOST_TEST(failed(finish(get), ErrorCode::Stale));
+}
+
 BOOST_AUTO_TEST_CASE(dropping_the_handle_amid_transfers_leaves_the_memory_alone) {
   const MemoryKey key = expose(memory);
   requireUsable(key);
