@@ -208,7 +208,7 @@ void OutgoingCall::tellOthers() {
   if (kind_ == CallKind::Streaming) {
     // One that failed before it had a place still ends the stream.
     if (streamCostBytes_ == 0) streamNumber_ = reference_->stream()->add(0).number;
-    reference_->stream()->onEnded(streamNumber_, streamCostBytes_, status(), answered_);
+    reference_->stream()->onEnded(streamNumber_, streamCostBytes_, status());
   }
   while (PromiseRoute* promise = extras_ ? extras_->promises.front() : nullptr)
     promise->resolve(resolutionOf(promise->path()));

@@ -36,7 +36,7 @@ bool Stream::hasRoom() const {
                              std::min(options.streamAheadBytes, options.maxQueuedBytes / 2));
 }
 
-void Stream::onEnded(uint64_t number, uint64_t costBytes, const Status& status, bool answered) {
+void Stream::onEnded(uint64_t number, uint64_t costBytes, const Status& status) {
   unanswered_.give(costBytes);
   ++ended_;
   furthestEnded_ = std::max(furthestEnded_, number);
@@ -44,8 +44,9 @@ void Stream::onEnded(uint64_t number, uint64_t costBytes, const Status& status, 
     earliestFailure_ = status;
     earliestFailed_ = number;
   }
-  // The answer may only say that an earlier call failed, which ends later if it has lent memory.
-  const bool causeIsKnown = ended_ > furthestEnded_ || (!status && !answered);
+  // Failed may only say that an earlier call failed, which ends later if it has lent memory.
+  const bool causeIsKnown =
+      ended_ > furthestEnded_ || (!earliestFailure_ && earliestFailure_.error().code() != ErrorCode::Failed);
   if (status_ && causeIsKnown) status_ = earliestFailure_;
   for (auto [waiters, satisfied] : {std::pair{&wantRoom_, hasRoom()}, {&wantIdle_, idle()}}) {
     if (!satisfied && status_) continue;

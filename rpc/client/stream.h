@@ -29,7 +29,7 @@ class Stream : Immovable {
   /// Whether every call before that place has succeeded.
   bool hasReached(uint64_t number) const { return earliestFailure_ && ended_ == number; }
   [[gnu::noinline]] void onLaunched(Session& session);
-  void onEnded(uint64_t number, uint64_t costBytes, const Status& status, bool answered);
+  void onEnded(uint64_t number, uint64_t costBytes, const Status& status);
 
   /// Ends when the window has room, or when every call has been answered; or with the first error.
   Pending<void> room() { return waitIn(wantRoom_, hasRoom()); }

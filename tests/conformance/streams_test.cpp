@@ -1,4 +1,7 @@
 // Methods declared `-> stream`.
+#include <errand/rpc/client/stream.h>
+#include <errand/rpc/threads/thread_hub.h>
+
 #include "things.h"
 
 namespace errand::test {
@@ -132,6 +135,16 @@ BOOST_AUTO_TEST_CASE(lent_bulk_memory_is_free_at_once) {
   fillCanary(bytes);
   BOOST_TEST(succeeded(finish(thing.flush())));
   BOOST_TEST(intact);
+}
+
+BOOST_AUTO_TEST_CASE(the_error_is_that_of_the_first_call_though_it_ends_last) {
+  detail::Stream stream(detail::coreOf(addNode()));
+  for (int call = 0; call < 3; ++call) stream.add(1);
+  stream.onEnded(1, 1, Error(ErrorCode::Failed, "an earlier call of its stream failed"));
+  stream.onEnded(2, 1, Error(ErrorCode::Overloaded, "no room"));
+  BOOST_TEST(succeeded(stream.status()));
+  stream.onEnded(0, 1, Error(ErrorCode::PermissionDenied, "the cause"));
+  BOOST_TEST(failed(stream.status(), ErrorCode::PermissionDenied));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
