@@ -19,12 +19,19 @@ constexpr Duration kTrafficInterval = 20us;
 constexpr Duration kTrimInterval = 5s;
 constexpr int kJobsPerTurn = 512;
 constexpr int kPollsPerSpin = 32;
+// A quick answer comes within these, and a whole `pause` would be a fifth of its round trip.
+constexpr int kQuickPollsPerSpin = 12;
 constexpr uint32_t kBusyTurnsPerClock = 16;
 
 // Without this the CPU runs many polls ahead, and must undo them all when the line changes.
-void pauseInSpin() {
+void pauseInSpin([[maybe_unused]] bool briefly) {
 #if defined(__x86_64__)
-  __builtin_ia32_pause();
+  if (briefly) {
+    __builtin_ia32_lfence();
+    __builtin_ia32_lfence();
+  } else {
+    __builtin_ia32_pause();
+  }
 #elif defined(__aarch64__)
   __asm__ volatile("yield");
 #endif
@@ -115,7 +122,7 @@ bool Loop::pollDescriptors() {
   flush();
   bool worked = pollEach(polled_);
   while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) {
-    pauseInSpin();
+    pauseInSpin(polls >= kPollsPerSpin - kQuickPollsPerSpin);
     worked = pollEach(polled_);
   }
   if (descriptorsDue_) worked |= pollDescriptors();
