@@ -12,6 +12,7 @@ add_library(errand_rpc
   client/plain_call.cpp
   client/promise_route.cpp
   client/route.cpp
+  client/spare_calls.cpp
   client/stream.cpp
   cluster/balanced_route.cpp
   cluster/dns.cpp

@@ -47,6 +47,12 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
  protected:
   Send() = default;
   ~Send() = default;
+  /// For sending another message, once this is not active.
+  void forgetOutcome() {
+    unattended = false;
+    delivery_ = Delivery::NotDelivered;
+    number_ = 0;
+  }
 
   /// Its first frame has gone to the link.
   virtual void onStarted() {}

@@ -71,6 +71,12 @@ class Operation : public Counted, public Listed<Operation> {
     // A child must leave the parent's connections alone.
     if (!scheduler->inForkedChild()) scheduler->loop().blocks().destroy(self);
   }
+  /// For using again one that has succeeded. In between it has no scheduler.
+  Rc<Scheduler> retire() { return std::move(scheduler_); }
+  void renew(Scheduler& scheduler) {
+    std::construct_at(&scheduler_, &scheduler);
+    done_ = independent_ = false;
+  }
 
  private:
   friend class Context;

@@ -34,7 +34,9 @@ std::optional<ActorEnd::Kind> endingOf(const Error& error) {
 
 }  // namespace
 
-[[gnu::flatten]] void OutgoingCall::dispose() { destroy(this); }
+[[gnu::flatten]] void OutgoingCall::dispose() {
+  if (!tryKeepAsSpare()) destroy(this);
+}
 
 void OutgoingCall::leaveSession() {
   std::exchange(session_, nullptr)->calls().remove(header_.call);
@@ -43,7 +45,7 @@ void OutgoingCall::leaveSession() {
 
 void OutgoingCall::cancel(const Error& why, Urgency urgency) {
   const Rc<Operation> self(this);
-  unattended = false;
+  unattended = plainSoFar_ = false;
   if (failure_ && !succeeded_) failure_ = why;
   // Each of these can call back, and none must conclude the call before all have been told.
   const bool nested = std::exchange(stopping_, true);
@@ -101,7 +103,7 @@ void OutgoingCall::onSessionClosed(const Error& error) {
 [[gnu::flatten]] void OutgoingCall::onReply(Arrival& arrival, const wire::ReplyHeader& reply,
                                             Bytes encodedFields) {
   const Rc<Operation> self(this);
-  unattended = false;
+  unattended = plainSoFar_ = false;
   answered_ = true;
   sentBack_ = (reply.flags & wire::kSentBack) != 0;
   const ReceivedFields fields(encodedFields);
@@ -196,7 +198,7 @@ void OutgoingCall::conclude() {
     if (notes().span.open()) notes().span.setPeer(where());
     notes().afterResult(failure_);
   }
-  node().madeCalls().end(meter_, &method_, failure_);
+  node().madeCalls().end(meter_, method_, failure_);
   finish(succeeded_ || (isMonitor() && endingOf(failure_.error())) ? Status() : failure_);
   if (deliveryEvent_ || extras_ || steward_ || kind_ == CallKind::Streaming) [[unlikely]]
     tellOthers();
@@ -219,7 +221,7 @@ Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {
   if (!status()) return Reference::broken(node(), status().error().withDelivery(Delivery::NotDelivered));
   if (Rc<Reference> reference = referenceAt(results_.root(), path)) return reference;
   return Reference::broken(
-      node(), Error(ErrorCode::NotFound, concat(method_.name, " returned no reference in that field")));
+      node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
 }
 
 ActorEnd OutgoingCall::actorEnd() const {
@@ -244,7 +246,7 @@ Error OutgoingCall::describe(const Error& cause) const {
                         : cause;
   const bool named = channel_ && !channel_->target().name.empty();
   return why.withDelivery(known).withMessage(
-      concat(named ? std::string_view(channel_->target().name) : method_.interfaceName, ".", method_.name,
+      concat(named ? std::string_view(channel_->target().name) : method_->interfaceName, ".", method_->name,
              " to ", where(), outcome, why.message()));
 }
 

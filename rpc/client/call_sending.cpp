@@ -18,13 +18,16 @@ Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& meth
   node.loop().requireOwnProcess();
   if (const Session* session = route.isChannel() ? static_cast<Channel&>(route).session() : nullptr)
     session->connection().expectToSend();
-  return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
+  OutgoingCall* spare = node.spareCalls().take();
+  if (spare == nullptr) return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
+  spare->reuse(node, reference, method);
+  return Rc(spare);
 }
 
 OutgoingCall::OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method)
     : Operation(&node),
       reference_(&reference),
-      method_(method),
+      method_(&method),
       params_(node.newMessage(reference.route().sizeHint())) {}
 
 OutgoingCall::Extras::~Extras() = default;
@@ -53,7 +56,7 @@ void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination
   // A monitor may never end, so a drain does not wait for it.
   if (!isMonitor()) {
     node().countCalls(1);
-    node().madeCalls().begin(meter_, method_);
+    node().madeCalls().begin(meter_, *method_);
   }
   // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
   const bool tied = !independent() && (kind == CallKind::Plain || isMonitor());
@@ -82,11 +85,11 @@ Status OutgoingCall::prepare(Context& context) {
   // Even a call that is no part of a handler's work is part of its trace.
   const TraceContext* trace = node().current().servesCall() ? node().current().trace() : nullptr;
   if ((node().seesEveryCall() || trace != nullptr) && !isMonitor()) [[unlikely]] {
-    if (Status status = notes().beforeSend(method_, trace); !status) return status;
+    if (Status status = notes().beforeSend(*method_, trace); !status) return status;
   }
   const bool inherits = context.servesCall() && !isMonitor();
   const Duration inherited = inherits ? context.remaining() : kForever;
-  timedAtActor_ = kind_ != CallKind::OneWay || timeout_ || method_.timeout != Duration(0);
+  timedAtActor_ = kind_ != CallKind::OneWay || timeout_ || method_->timeout != Duration(0);
   timeout_ =
       std::min(ownTimeout(inherited == kForever ? node().loop().options().callTimeout : kForever), inherited);
   if (*timeout_ <= Duration(0)) [[unlikely]]

@@ -16,7 +16,7 @@ class Lookahead {
   };
 
   void push(Hint hint) {
-    if (size_ == ring_.size()) [[unlikely]]
+    if (size_ == capacity_) [[unlikely]]
       grow();
     at(size_++) = hint;
   }
@@ -29,15 +29,17 @@ class Lookahead {
  private:
   static constexpr size_t kPlaces = 8;
 
-  Hint& at(size_t place) { return ring_[(front_ + place) & (ring_.size() - 1)]; }
+  Hint& at(size_t place) { return ring_[(front_ + place) & (capacity_ - 1)]; }
   [[gnu::noinline]] void grow() {
     std::vector<Hint> larger(std::max<size_t>(2 * size_, 4));
     for (size_t place = 0; place < size_; ++place) larger[place] = at(place);
     ring_.swap(larger);
+    capacity_ = ring_.size();
     front_ = 0;
   }
 
-  std::vector<Hint> ring_;  // Its size is a power of two.
+  std::vector<Hint> ring_;
+  size_t capacity_ = 0;  // A power of two.
   size_t front_ = 0;
   size_t size_ = 0;
 };

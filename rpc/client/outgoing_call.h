@@ -14,7 +14,12 @@ namespace errand::detail {
 ///
 /// Its user may be told of the ending well before this goes: a cancelled call keeps its place in the window
 /// until the actor's node answers, as that does exactly once for every call that it admits.
-class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer, Parcel::Listener {
+class OutgoingCall final : public Operation,
+                           public Listed<Channel>,
+                           Send,
+                           Timer,
+                           Parcel::Listener,
+                           public SpareCalls::Link {
  public:
   static Rc<OutgoingCall> make(Reference& reference, const MethodInfo& method);
   OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method);
@@ -37,7 +42,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer
   ActorEnd actorEnd() const;
 
   // From routes.
-  const MethodInfo& method() const { return method_; }
+  const MethodInfo& method() const { return *method_; }
   CallKind kind() const { return kind_; }
   bool isMonitor() const { return kind_ == CallKind::Monitor; }
   uint64_t sizeBytes() const { return sizeBytes_; }
@@ -89,21 +94,23 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer
   bool wantedByOthers() const override;
 
   Duration ownTimeout(Duration otherwise) const {
-    return timeout_.value_or(method_.timeout != Duration(0) ? method_.timeout : otherwise);
+    return timeout_.value_or(method_->timeout != Duration(0) ? method_->timeout : otherwise);
   }
   Duration timeLeft() const {
     return Timer::running() ? TimerWheel::remaining(*this, node().loop().turnTime()) : *timeout_;
   }
   wire::CallHeader headerFor(uint32_t id, const Channel& channel, Duration timeout) const {
-    return {.interfaceId = method_.interfaceId,
+    return {.interfaceId = method_->interfaceId,
             .call = id,
             .channel = channel.id(),
             .timeout = wire::encodeTimeout(timeout),
-            .method = method_.index,
+            .method = method_->index,
             .flags = 0};
   }
   bool tryLaunchPlain(Channel& channel, Bytes message, Duration timeout);
   bool tryQueuePlain(Channel& channel, Bytes message);
+  bool tryKeepAsSpare();
+  void reuse(NodeCore& node, Reference& reference, const MethodInfo& method);
   Status prepare(Context& context);
   [[gnu::noinline]] Status prepareLongHeader(Context& context);
   [[gnu::cold, gnu::noinline]] Error timedOut() const;
@@ -131,7 +138,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer
   void onParcelEnded(const Status& status) override;
 
   Rc<Reference> reference_;
-  const MethodInfo& method_;
+  const MethodInfo* method_;
   Rc<Channel> channel_;
   Session* session_ = nullptr;  // While it is in the session's table.
   Outbox* outbox_ = nullptr;    // During an attempt, and after the last.
@@ -154,10 +161,11 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Send, Timer
   bool stopping_ = false;
   bool followsStream_ = false;
   bool queuedPlain_ = false;
-  Status failure_;  // The first cause, which is what the user will be told.
+  bool plainSoFar_ = false;  // It has been sent by the short way, and has not left it.
+  Status failure_;           // The first cause, which is what the user will be told.
   CallMeter meter_;
 
-  Block longHeader_;  // Or, of a plain call that is queued, its header and message.
+  Block longHeader_;  // Or room for the header and message of a plain call, should it have to queue.
   Rc<CallRoute> steward_;
   Rc<Operation> deliveryEvent_;
   BuiltMessage::Handle params_;

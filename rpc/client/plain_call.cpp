@@ -1,11 +1,13 @@
 // The short way through an OutgoingCall, for a plain one: small, made on a channel and outside a handler,
 // with no stream, metadata or references. Each step first checks that the long way would do the same, and can
-// leave the call to it.
+// leave the call to it. One that went this way throughout is kept for the next call.
 #include <errand/rpc/client/outgoing_call.h>
 
 namespace errand::detail {
 
 static_assert(sizeof(OutgoingCall) <= 512, "the next size of block is twice that");
+// A call keeps a block of this size for its next use.
+constexpr size_t kKeptRoomBytes = 128;
 
 bool OutgoingCall::trySendPlain() {
   NodeCore& node = this->node();
@@ -30,11 +32,11 @@ bool OutgoingCall::trySendPlain() {
 
   // The books are kept while the frame travels.
   timeout_ = timeout;
-  unattended = underWay_ = true;
+  unattended = underWay_ = plainSoFar_ = true;
   retain();
   setChannel(channel);
   node.countCalls(1);
-  node.madeCalls().begin(meter_, method_);
+  node.madeCalls().begin(meter_, *method_);
   context.adopt(*this);
   node.loop().startTimer(*this, timeout);
   params_.reset();
@@ -45,8 +47,8 @@ bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration time
   Session& session = *channel.session();
   if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full()) [[unlikely]]
     return false;
-  header_ = headerFor(session.calls().add(*this), channel, timeout);
-  const auto words = header_.words();
+  const auto words = headerFor(session.calls().add(*this), channel, timeout).words();
+  header_ = std::bit_cast<wire::CallHeader>(words);
   Outbox& outbox = session.connection().outbox();
   if (!outbox.trySendSync(*this, wire::kCall, bytesOf(words), message)) [[unlikely]] {
     session.calls().remove(header_.call);
@@ -62,13 +64,15 @@ bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration time
 // A long queue leaves the cache, so it keeps a copy of the message, which is a fifth of the builder's size.
 bool OutgoingCall::tryQueuePlain(Channel& channel, Bytes message) {
   if (!channel.canQueueBehindWindow(message.size())) return false;
-  longHeader_ = Block(node().loop().blocks(), sizeof header_ + message.size());
+  const size_t roomBytes = sizeof header_ + message.size();
+  if (longHeader_.size() < roomBytes)
+    longHeader_ = Block(node().loop().blocks(), std::max(roomBytes, kKeptRoomBytes));
   copyBytes(longHeader_.data() + sizeof header_, message);
   queuedPlain_ = true;
   handler = wire::kCall;
   sync = true;
   header = longHeader_.bytes().first(sizeof header_);
-  payload = Bytes(longHeader_.bytes().subspan(sizeof header_));
+  payload = Bytes(longHeader_.bytes().subspan(sizeof header_, message.size()));
   sizeBytes_ = message.size();
   channel.pushBack(*this);
   return true;
@@ -76,7 +80,7 @@ bool OutgoingCall::tryQueuePlain(Channel& channel, Bytes message) {
 
 bool OutgoingCall::tryLaunchQueuedPlain() {
   if (!queuedPlain_ || extras_ || !tryLaunchPlain(*channel_, payload.bytes(), timeLeft())) return false;
-  longHeader_.reset();
+  if (longHeader_.size() > kKeptRoomBytes) longHeader_.reset();
   return true;
 }
 
@@ -89,7 +93,7 @@ bool OutgoingCall::tryEndPlain(const Arrival& arrival) {
   answered_ = succeeded_ = true;
   underWay_ = false;
   stop();
-  node.madeCalls().end(meter_, &method_, {});
+  node.madeCalls().end(meter_, method_, {});
   leaveSession();
   finish();
   node.countCalls(-1);
@@ -97,6 +101,30 @@ bool OutgoingCall::tryEndPlain(const Arrival& arrival) {
   reference_.reset();
   release();
   return true;
+}
+
+bool OutgoingCall::tryKeepAsSpare() {
+  NodeCore& node = this->node();
+  if (!plainSoFar_ || extras_ || deliveryEvent_ || node.inForkedChild() || !node.spareCalls().hasRoom())
+      [[unlikely]]
+    return false;
+  results_.clearSmall();
+  const Rc<Scheduler> last = retire();
+  node.spareCalls().give(*this);
+  return true;
+}
+
+// Undoes all that the steps above leave behind, but for what sending overwrites.
+void OutgoingCall::reuse(NodeCore& node, Reference& reference, const MethodInfo& method) {
+  std::construct_at(&params_, node.newMessage(reference.route().sizeHint()));
+  renew(node);
+  forgetOutcome();
+  std::construct_at(&reference_, &reference);
+  method_ = &method;
+  outbox_ = nullptr;
+  timeout_.reset();
+  answered_ = succeeded_ = queuedPlain_ = plainSoFar_ = false;
+  meter_ = {};
 }
 
 }  // namespace errand::detail

@@ -16,6 +16,7 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
   loop_.onTrim([this] {
     builders_.trim();
     readers_.trim();
+    spareCalls_.trim();
   });
   engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
   loop_.environment().setService([this] {

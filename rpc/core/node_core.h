@@ -2,6 +2,7 @@
 
 #include <errand/protocols/connection/engine.h>
 #include <errand/rpc/builtin/builtins.h>
+#include <errand/rpc/client/spare_calls.h>
 #include <errand/rpc/cluster/backoff.h>
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/core/session.h>
@@ -36,6 +37,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Builtins& builtins() { return builtins_; }
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
+  SpareCalls& spareCalls() { return spareCalls_; }
   const std::vector<std::shared_ptr<Interceptor>>& interceptors() const { return interceptors_; }
   void addInterceptor(std::shared_ptr<Interceptor> interceptor);
   const std::shared_ptr<Tracer>& tracer() const { return tracer_; }
@@ -122,6 +124,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Node facade_{*this};
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_;
+  SpareCalls spareCalls_;
   std::vector<std::shared_ptr<Interceptor>> interceptors_;
   std::shared_ptr<Tracer> tracer_;
   bool seesEveryCall_ = false;

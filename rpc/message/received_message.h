@@ -28,6 +28,8 @@ class ReceivedMessage : Immovable {
     if (arrival.payloadBytes > 0) small_ = SmallReader::make(pool, arrival.payload());
   }
 
+  void clearSmall() { small_.reset(); }
+
   bool isLarge() const { return static_cast<bool>(large_); }
   bool arriving() const { return large_ && large_->payload && !large_->payload->ended(); }
   /// Once the payload is here, and before the sender is answered.

@@ -156,7 +156,7 @@ std::string Survey::awaitsOf(const IncomingCall& call) {
   for (size_t i = 0; i < std::min(awaits.size(), kMaxNamedAwaits); ++i) {
     if (i > 0) text += ", ";
     if (const auto* made = dynamic_cast<const OutgoingCall*>(awaits[i])) {
-      text += concat(made->method_.interfaceName, ".", made->method_.name, " to ", made->where());
+      text += concat(made->method_->interfaceName, ".", made->method_->name, " to ", made->where());
     } else {
       text += awaits[i]->label();
     }
@@ -178,8 +178,8 @@ Survey::Wait Survey::waitOf(const IncomingCall& call) {
 
 CallInFlight Survey::describe(const OutgoingCall& call) {
   CallInFlight described;
-  described.interfaceName = call.method_.interfaceName;
-  described.methodName = call.method_.name;
+  described.interfaceName = call.method_->interfaceName;
+  described.methodName = call.method_->name;
   if (call.channel_) described.actor = call.channel_->target().name;
   described.peer = call.where();
   described.remaining = *call.timeout_;

@@ -65,12 +65,15 @@ BOOST_AUTO_TEST_CASE(delivery_can_be_asked_for_before_and_after_the_ack) {
 }
 
 BOOST_AUTO_TEST_CASE(queued_calls_of_mixed_sizes_keep_their_order_and_their_contents) {
-  const auto sizeOf = [](uint64_t tag) { return tag % 7 == 6 ? 40 * kKiB : tag % 7 * 24; };
-  std::vector<PendingNote> calls;
-  for (uint64_t tag = 0; tag < 50; ++tag)
-    calls.push_back(noted(probe.echoRequest(), tag, sizeOf(tag)).send());
-  for (uint64_t tag = 0; tag < 50; ++tag) BOOST_TEST(isNote(*finish(calls[tag]), tag, sizeOf(tag)));
-  BOOST_TEST(actor->started == firstTags(50));
+  // Later rounds use the calls of earlier ones again, each for another size.
+  for (uint64_t round = 0; round < 4; ++round) {
+    const auto sizeOf = [&](uint64_t tag) { return tag % 7 == 6 ? 40 * kKiB : (tag + round) % 7 * 24; };
+    std::vector<PendingNote> calls;
+    for (uint64_t tag = 0; tag < 50; ++tag)
+      calls.push_back(noted(probe.echoRequest(), tag, sizeOf(tag)).send());
+    for (uint64_t tag = 0; tag < 50; ++tag) BOOST_TEST(isNote(*finish(calls[tag]), tag, sizeOf(tag)));
+    BOOST_TEST(std::exchange(actor->started, {}) == firstTags(50));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_queued_call_takes_only_what_is_left_of_its_timeout_to_the_actor) {
@@ -87,6 +90,39 @@ BOOST_AUTO_TEST_CASE(a_queued_call_takes_only_what_is_left_of_its_timeout_to_the
   BOOST_TEST(succeeded(finish(call)));
   BOOST_TEST((deadline < now() + kTimeout - kWait));
   BOOST_TEST((deadline > now() + kTimeout / 2));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_does_not_take_on_the_timeout_of_the_one_before) {
+  TimePoint deadline;
+  actor->onScript = [&](const NoteCall& call) -> Task<> {
+    deadline = call.deadline();
+    return {};
+  };
+  const Duration usual = clientOptions.callTimeout;
+  BOOST_TEST(succeeded(finish(probe.scriptRequest().timeout(usual * 100).send())));
+  BOOST_TEST((deadline > now() + usual * 2));
+  BOOST_TEST(succeeded(finish(probe.scriptRequest().send())));
+  BOOST_TEST((deadline < now() + usual * 2));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_does_not_take_on_the_delivery_of_the_one_before) {
+  BOOST_TEST(failed(finish(probe.echoRequest().timeout(0s).send()), ErrorCode::DeadlineExceeded,
+                    Delivery::NotDelivered));
+  converse(probe);
+  pause(*server);
+  PendingNote unheard = probe.echoRequest().send();
+  BOOST_TEST(!unheard.delivered().ready());
+  unheard.cancel();
+  BOOST_TEST(failed(finish(unheard), ErrorCode::Cancelled, Delivery::Unknown));
+  resume(*server);
+}
+
+BOOST_AUTO_TEST_CASE(a_reply_that_is_kept_outlasts_later_calls_and_its_node) {
+  const auto kept = finish(noted(probe.echoRequest(), 1000, 64).send());
+  converse(probe);
+  probe = {};
+  destroy(*client);
+  BOOST_TEST(isNote(*kept, 1000, 64));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -13,6 +13,13 @@
 
 namespace errand::detail {
 
+/// Lets AddressSanitizer see the use of memory that a pool has taken back.
+inline void poison([[maybe_unused]] Bytes memory, [[maybe_unused]] bool on) {
+#if defined(__SANITIZE_ADDRESS__)
+  (on ? __asan_poison_memory_region : __asan_unpoison_memory_region)(memory.data(), memory.size());
+#endif
+}
+
 /// Keeps freed heap blocks, in powers of two, so that steady traffic allocates nothing. Blocks are
 /// interchangeable between pools, and with `allocate` and `deallocate`.
 class BlockPool : Immovable {
@@ -84,13 +91,9 @@ class BlockPool : Immovable {
     return sizeBytes <= kMinBytes ? 0 : std::bit_width((sizeBytes - 1) / kMinBytes);
   }
 
-  // Lets AddressSanitizer see use after free. The link stays readable for the leak checker.
-  static void guard([[maybe_unused]] void* block, [[maybe_unused]] size_t sizeBytes,
-                    [[maybe_unused]] bool on) {
-#if defined(__SANITIZE_ADDRESS__)
-    (on ? __asan_poison_memory_region : __asan_unpoison_memory_region)(static_cast<Free*>(block) + 1,
-                                                                       sizeBytes - sizeof(Free));
-#endif
+  // The link stays readable for the leak checker.
+  static void guard(const void* block, size_t sizeBytes, bool on) {
+    poison({static_cast<const std::byte*>(block) + sizeof(Free), sizeBytes - sizeof(Free)}, on);
   }
 
   Class classes_[std::bit_width(kMaxPooledBytes / kMinBytes)];
