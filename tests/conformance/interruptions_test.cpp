@@ -344,6 +344,13 @@ BOOST_AUTO_TEST_CASE(a_message_arrives_at_each_step_of_going_to_sleep) {
 BOOST_AUTO_TEST_SUITE_END()
 BOOST_AUTO_TEST_SUITE(only_shm)
 
+#ifdef __SANITIZE_ADDRESS__
+// The sweep's time grows with the square of the instructions, most of which are then the sanitizer's.
+constexpr size_t kFullStride = 16;
+#else
+constexpr size_t kFullStride = 1;
+#endif
+
 // Elsewhere the kernel or the device decides whether to wake a node. Here two processes race to.
 BOOST_FIXTURE_TEST_CASE(a_message_arrives_at_each_instruction_of_going_to_sleep, Tracing) {
   for (const size_t window : kWindows) {
@@ -353,7 +360,7 @@ BOOST_FIXTURE_TEST_CASE(a_message_arrives_at_each_instruction_of_going_to_sleep,
     probe = connect(*client, sleeper.address);
     interrupt(child, 0, window);
     const size_t all = interrupt(child, SIZE_MAX, window);
-    for (size_t at = 1; at < all; at += quickOrFull(all / (window == 1 ? 24 : 2), 1))
+    for (size_t at = 1; at < all; at += quickOrFull(all / (window == 1 ? 24 : 2), kFullStride))
       interrupt(child, at, window);
   }
 }
