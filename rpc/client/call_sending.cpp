@@ -152,7 +152,8 @@ void OutgoingCall::launch(Session& session) {
                 static_cast<uint16_t>(CallKind::Monitor) == wire::kMonitor);
   session_ = &session;
   outbox_ = &session.connection().outbox();
-  header_ = headerFor(session.calls().add(*this), *channel_, timedAtActor_ ? timeLeft() : kForever);
+  header_ = headerFor(session.calls().add(*this), *channel_,
+                      wire::encodeTimeout(timedAtActor_ ? timeLeft() : kForever));
   header_.flags = static_cast<uint16_t>(kind_);
   if (streamNumber_ != 0 && reference_->stream()->hasReached(streamNumber_)) [[unlikely]]
     header_.flags |= wire::kCaughtUp;

@@ -99,11 +99,11 @@ class OutgoingCall final : public Operation,
   Duration timeLeft() const {
     return Timer::running() ? TimerWheel::remaining(*this, node().loop().turnTime()) : *timeout_;
   }
-  wire::CallHeader headerFor(uint32_t id, const Channel& channel, Duration timeout) const {
+  wire::CallHeader headerFor(uint32_t id, const Channel& channel, uint32_t encodedTimeout) const {
     return {.interfaceId = method_->interfaceId,
             .call = id,
             .channel = channel.id(),
-            .timeout = wire::encodeTimeout(timeout),
+            .timeout = encodedTimeout,
             .method = method_->index,
             .flags = 0};
   }

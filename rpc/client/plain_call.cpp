@@ -47,7 +47,9 @@ bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration time
   Session& session = *channel.session();
   if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full()) [[unlikely]]
     return false;
-  const auto words = headerFor(session.calls().add(*this), channel, timeout).words();
+  // First, or g++ spills a field as four bytes and loads it as eight, which waits for every earlier store.
+  const uint32_t encodedTimeout = wire::encodeTimeout(timeout);
+  const auto words = headerFor(session.calls().add(*this), channel, encodedTimeout).words();
   header_ = std::bit_cast<wire::CallHeader>(words);
   Outbox& outbox = session.connection().outbox();
   if (!outbox.trySendSync(*this, wire::kCall, bytesOf(words), message)) [[unlikely]] {

@@ -110,7 +110,8 @@ inline constexpr uint32_t kInSeconds = 1U << 31;
 
 constexpr uint32_t encodeTimeout(Duration timeout) {
   const int64_t microseconds = (std::max<int64_t>(timeout.count(), 1) - 1) / 1000 + 1;
-  if (microseconds < kInSeconds) return static_cast<uint32_t>(microseconds);
+  if (microseconds < kInSeconds) [[likely]]
+    return static_cast<uint32_t>(microseconds);
   const int64_t seconds = microseconds / 1'000'000 + 1;
   return seconds < kInSeconds ? static_cast<uint32_t>(seconds) | kInSeconds : 0;
 }

@@ -83,8 +83,9 @@ class RingWriter : public RingCursor {
       if (!hold) release();
     }
     roomBytes_ -= recordBytes(sizeBytes);
-    // Takes the lines of the records to come out of the reader's cache while nobody waits for them.
     if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
+    if (hold && sizeBytes < kWriteAheadBytes && bytesToEnd() % kTakenBytes < recordBytes(sizeBytes))
+      takeLines();
   }
 
   /// What `claim` can give without looking at the reader's position.
@@ -101,6 +102,15 @@ class RingWriter : public RingCursor {
 
  private:
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
+  static constexpr size_t kTakenBytes = 32 * kLineBytes;
+
+  // Takes the lines of the records to come out of the reader's cache. Some CPUs ignore a prefetch for a line
+  // that they share, so each frame would wait for its own. Stores in a row wait together.
+  [[gnu::noinline]] void takeLines() {
+    const size_t endBytes = std::min(roomBytes_, kWriteAheadBytes + kTakenBytes);
+    for (size_t offset = kWriteAheadBytes; offset < endBytes; offset += kLineBytes)
+      wordAt(at_ + offset).store(0, std::memory_order_relaxed);
+  }
 
   [[gnu::noinline]] bool makeRoom(size_t neededBytes) {
     const bool wraps = neededBytes > bytesToEnd();
