@@ -16,6 +16,7 @@ add_library(errand_transport
   memory/mapping.cpp
   memory/stable_memory.cpp
   shm/offers.cpp
+  shm/ring_copy.cpp
   shm/session.cpp
   shm/setup.cpp
   shm/shm_link.cpp

@@ -20,6 +20,7 @@ inline constexpr size_t kChunkHeadBytes = 16;
 /// Every link takes frames of this size, and none takes more than the other, chunks apart.
 inline constexpr size_t kMinFrameLimitBytes = 8000;
 inline constexpr size_t kMaxFrameLimitBytes = 65528;
+inline constexpr size_t kLargePieceBytes = 8 << 10;
 
 /// What a peer may do to an exposed region: any of these bits.
 using Rights = uint8_t;
@@ -133,6 +134,9 @@ class Link : Immovable {
   /// A claim that is not committed lapses at the next call.
   virtual std::byte* claim(size_t sizeBytes) = 0;
   virtual void commit(FrameTag tag, size_t sizeBytes) = 0;
+
+  /// Copies kLargePieceBytes or more into claimed room.
+  virtual void copyLargePiece(std::byte* room, Bytes piece) { copyBytes(room, piece); }
 
   /// What `claim` would give for anything smaller, if the link knows that in advance. Otherwise empty.
   MutableBytes knownRoom() const { return knownRoom_; }

@@ -36,6 +36,12 @@ class Outlet : Immovable {
     blocked_ = room == nullptr;
     return room;
   }
+  /// Copies into room that was claimed.
+  [[gnu::always_inline]] void fill(std::byte* room, Bytes piece) const {
+    if (piece.size() >= kLargePieceBytes) [[unlikely]]
+      return link_->copyLargePiece(room, piece);
+    copyBytes(room, piece);
+  }
   /// `frame` is the room that was claimed.
   void commit(FrameTag tag, Bytes frame) {
     ++loop_.counters().framesSent;

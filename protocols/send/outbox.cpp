@@ -128,7 +128,7 @@ Outbox::Emitted Outbox::emitPlain(Send& send) {
     if (!send.payload.isContiguous()) [[unlikely]] {
       return (send.status_ = SourceCursor(send.payload).copy({to, send.payload.size()})).ok();
     }
-    copyBytes(to, send.payload.bytes());
+    outlet_.fill(to, send.payload.bytes());
     return true;
   });
   if (written) markStarted(send, send.sync);

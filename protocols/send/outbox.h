@@ -92,7 +92,7 @@ class Outbox final : Contender, Immovable {
     return queue_.empty() && payload.size() < thresholds_.plainBytes &&
            header.size() <= wire::kMaxHeaderBytes &&
            writePlain(tag, header, payload.size(), [&](std::byte* to) {
-             copyBytes(to, payload);
+             outlet_.fill(to, payload);
              return true;
            });
   }

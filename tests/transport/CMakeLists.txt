@@ -9,6 +9,7 @@ add_executable(errand_unit
   names_test.cpp
   parsing_test.cpp
   pools_test.cpp
+  ring_copy_test.cpp
   ring_test.cpp
   timers_test.cpp
   ${protocols}/golden_test.cpp

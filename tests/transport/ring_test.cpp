@@ -92,6 +92,17 @@ BOOST_AUTO_TEST_CASE(yields_what_a_queue_would_though_payloads_mimic_headers) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_batch_that_takes_lines_ahead_spares_the_frames_not_yet_read) {
+  Ring ring(8192);
+  for (int step = 0; step < 500; ++step) {
+    while (ring.write(ring.dice() % 200, true)) {
+    }
+    ring.release();
+    while (!ring.reader.publish()) ring.read();
+  }
+  BOOST_TEST(ring.lap > 100U);
+}
+
 BOOST_AUTO_TEST_CASE(has_room_for_the_largest_frame_whenever_the_reader_has_caught_up) {
   for (const size_t sizeBytes : {256, 512, 2048}) {
     Ring ring(sizeBytes);

@@ -84,6 +84,7 @@ class RingWriter : public RingCursor {
     }
     roomBytes_ -= recordBytes(sizeBytes);
     if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
+    // Not in a dialogue, where the reader would only have to fetch each line that it polls.
     if (hold && sizeBytes < kWriteAheadBytes && bytesToEnd() % kTakenBytes < recordBytes(sizeBytes))
       takeLines();
   }

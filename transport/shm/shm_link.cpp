@@ -78,6 +78,16 @@ void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
   loop_.atTurnEnd(notifyJob_);
 }
 
+void ShmLink::copyLargePiece(std::byte* room, Bytes piece) {
+  const TimePoint start = loop_.now();
+  if (copyChoice_.pastCache()) {
+    copyPastCache(room, piece);
+  } else {
+    copyBytes(room, piece);
+  }
+  copyChoice_.record(piece.size(), loop_.now() - start);
+}
+
 void ShmLink::notifyPeer() {
   writer_->release();
   framesInTurn_ = 0;

@@ -2,6 +2,7 @@
 
 #include <errand/transport/shm/offers.h>
 #include <errand/transport/shm/ring.h>
+#include <errand/transport/shm/ring_copy.h>
 #include <errand/transport/shm/setup.h>
 #include <errand/transport/system/poller.h>
 
@@ -24,6 +25,7 @@ class ShmLink final : public Link, Polled, Watcher {
   Status connect(Bytes peerAddress) override;
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
+  void copyLargePiece(std::byte* room, Bytes piece) override;
   std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
@@ -69,6 +71,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::vector<Read> reads_;
   std::unique_ptr<ShmOffers> offers_;
   std::optional<ShmPeerMemory> peerMemory_;
+  RingCopyChoice copyChoice_;
 
   Poller& poller_;
   Heir heir_;
