@@ -105,8 +105,8 @@ class RingWriter : public RingCursor {
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
   static constexpr size_t kTakenBytes = 32 * kLineBytes;
 
-  // Takes the lines of the records to come out of the reader's cache. Some CPUs ignore a prefetch for a line
-  // that they share, so each frame would wait for its own. Stores in a row wait together.
+  // Takes the lines of the records to come out of the reader's cache. On some CPUs a prefetch still leaves
+  // each frame waiting for its own. Stores in a row wait together.
   [[gnu::noinline]] void takeLines() {
     const size_t endBytes = std::min(roomBytes_, kWriteAheadBytes + kTakenBytes);
     for (size_t offset = kWriteAheadBytes; offset < endBytes; offset += kLineBytes)
