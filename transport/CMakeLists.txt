@@ -33,6 +33,8 @@ add_library(errand_transport
   tcp/socket_stream.cpp
   tcp/stream_link.cpp
   transports.cpp)
+# The tests count copies by wrapping calls, which the linker can do only between files.
+set_source_files_properties(shm/ring_copy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)

@@ -41,7 +41,9 @@ add_executable(errand_conformance
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
   Errand::asio Errand::libuv)
 errand_build_as_test(errand_conformance)
-foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg)
+set(copy_past_cache _ZN6errand6detail13copyPastCacheEPSt4byteSt4spanIKS1_Lm18446744073709551615EE)
+target_compile_definitions(errand_conformance PRIVATE COPY_PAST_CACHE="${copy_past_cache}")
+foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg ${copy_past_cache})
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()
 

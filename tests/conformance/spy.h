@@ -14,7 +14,8 @@ size_t heapBytes();
 
 enum class Mover { Socket, ProcessRead, Copy };
 
-/// While it exists, records what this thread asks of sockets, `process_vm_readv`, `memcpy` and `memmove`.
+/// While it exists, records what this thread asks of sockets, `process_vm_readv`, `memcpy`, `memmove` and
+/// `copyPastCache`.
 class Spy : detail::Immovable {
  public:
   Spy();

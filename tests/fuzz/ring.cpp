@@ -27,8 +27,8 @@ void fuzzRing(Input& input) {
       std::byte* room = writer.claim(frame.size());
       if (room == nullptr) continue;
       frame.copy(reinterpret_cast<char*>(room), frame.size());
-      writer.commit(queue.emplace_back(input.number(), frame).first, frame.size(), deed % 2 == 0);
-      writer.release();
+      writer.commit(queue.emplace_back(input.number(), frame).first, frame.size());
+      if (deed % 2 == 0) writer.expectMore(frame.size());
     } else if (deed < 14) {
       detail::FrameTag tag = 0;
       Bytes frame;

@@ -36,6 +36,7 @@ struct Ring {
     copyBytes(room, frame);
     model.emplace_back(static_cast<FrameTag>(dice()), std::move(frame));
     writer.commit(model.back().first, sizeBytes, hold);
+    if (hold) writer.expectMore(sizeBytes);
     held = hold ? held + 1 : 0;
     return true;
   }

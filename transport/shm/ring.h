@@ -84,9 +84,12 @@ class RingWriter : public RingCursor {
     }
     roomBytes_ -= recordBytes(sizeBytes);
     if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
-    // Not in a dialogue, where the reader would only have to fetch each line that it polls.
-    if (hold && sizeBytes < kWriteAheadBytes && bytesToEnd() % kTakenBytes < recordBytes(sizeBytes))
-      takeLines();
+  }
+
+  /// Says that more small frames are likely to follow the one of this size that was just committed. In a
+  /// dialogue this would only make the reader fetch each line that it polls.
+  void expectMore(size_t sizeBytes) {
+    if (sizeBytes < kWriteAheadBytes && bytesToEnd() % kTakenBytes < recordBytes(sizeBytes)) takeLines();
   }
 
   /// What `claim` can give without looking at the reader's position.

@@ -11,6 +11,10 @@ constexpr int kMaxFramesPerTurn = 64;
 constexpr uint32_t kFramesPerBatch = 32;
 // After this many empty polls the loop is spinning, and the next frame most likely comes alone.
 constexpr uint32_t kPollsOfASpin = 2;
+// This many frames one way, with none back, are a stream. A reader that kept up with one would contend with
+// the writer for every line, so when it has caught up it rests.
+constexpr uint32_t kFramesOfAStream = 32;
+constexpr Duration kRest = std::chrono::microseconds(2);
 // Copying is work that the loop does itself, so these bound a turn. Smaller process reads cost some 6% more,
 // and are for transfers that other frames have to wait behind.
 constexpr size_t kLoneReadBytes = 4 << 20;
@@ -73,7 +77,10 @@ void ShmLink::awaitRoom() {
 }
 
 void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
-  writer_->commit(tag, sizeBytes, loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0);
+  const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
+  writer_->commit(tag, sizeBytes, hold);
+  receivedInRow_ = 0;
+  if (++sentInRow_ >= kFramesOfAStream || hold) writer_->expectMore(sizeBytes);
   knownRoom_ = writer_->knownRoom();
   loop_.atTurnEnd(notifyJob_);
 }
@@ -106,6 +113,8 @@ void ShmLink::wakePeer(uint32_t reason) {
   for (int frames = 0; frames < maxFrames && open_; ++frames) {
     const RingReader::Found found = reader_->next(tag, frame);
     if (found == RingReader::Found::Frame) [[likely]] {
+      sentInRow_ = 0;
+      ++receivedInRow_;
       sink_->onFrame(tag, frame);
     } else if (found == RingReader::Found::Corruption) {
       return onCorruption();
@@ -120,16 +129,32 @@ void ShmLink::onCorruption() {
 }
 
 bool ShmLink::poll() {
-  const bool worked = reader_->hasRecord();
-  if (!worked) {
+  const bool worked = receivedInRow_ < kFramesOfAStream ? pollRing() : pollStream();
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
+}
+
+[[gnu::always_inline]] inline bool ShmLink::pollRing() {
+  if (!reader_->hasRecord()) {
     ++emptyPolls_;
-  } else if (std::exchange(emptyPolls_, 0) >= kPollsOfASpin) {
+    return false;
+  }
+  if (std::exchange(emptyPolls_, 0) >= kPollsOfASpin) {
     // Looking for a second frame would delay the answer to the first by a cache miss.
     receive(1);
   } else {
     receiveBatch();
   }
-  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
+  return true;
+}
+
+bool ShmLink::pollStream() {
+  if (restEnd_ && loop_.now() < *restEnd_) return false;
+  restEnd_.reset();
+  if (!reader_->hasRecord()) return false;
+  const uint32_t before = receivedInRow_;
+  receiveBatch();
+  if (receivedInRow_ - before < kMaxFramesPerTurn) restEnd_ = loop_.now() + kRest;
+  return true;
 }
 
 void ShmLink::receiveBatch() { receive(kMaxFramesPerTurn); }

@@ -48,6 +48,8 @@ class ShmLink final : public Link, Polled, Watcher {
   void open();
   void disarm();
   inline void receive(int maxFrames);
+  inline bool pollRing();
+  [[gnu::noinline]] bool pollStream();
   [[gnu::noinline]] void receiveBatch();
   [[gnu::cold, gnu::noinline]] void onCorruption();
   [[gnu::cold, gnu::noinline]] void awaitRoom();
@@ -61,6 +63,8 @@ class ShmLink final : public Link, Polled, Watcher {
   std::optional<RingReader> reader_;
   uint32_t emptyPolls_ = 0;
   uint32_t framesInTurn_ = 0;
+  uint32_t sentInRow_ = 0;
+  uint32_t receivedInRow_ = 0;
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
@@ -72,6 +76,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::unique_ptr<ShmOffers> offers_;
   std::optional<ShmPeerMemory> peerMemory_;
   RingCopyChoice copyChoice_;
+  std::optional<TimePoint> restEnd_;
 
   Poller& poller_;
   Heir heir_;
