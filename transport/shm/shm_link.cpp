@@ -14,7 +14,7 @@ constexpr uint32_t kPollsOfASpin = 2;
 // This many frames one way, with none back, are a stream. A reader that kept up with one would contend with
 // the writer for every line, so when it has caught up it rests.
 constexpr uint32_t kFramesOfAStream = 32;
-constexpr Duration kRest = std::chrono::microseconds(2);
+constexpr Duration kRest = std::chrono::microseconds(4);
 // Copying is work that the loop does itself, so these bound a turn. Smaller process reads cost some 6% more,
 // and are for transfers that other frames have to wait behind.
 constexpr size_t kLoneReadBytes = 4 << 20;
