@@ -281,6 +281,7 @@ bool Context::step(Time now, Time& wakeAt) {
 }
 
 void Context::publish() {
+  if (settings_.holdCompletions != 0) return;
   // An overflow flushes queue pairs into other CQs, which must not keep entries back either.
   for (bool again = true; std::exchange(again, false);) {
     for (auto& [cqHandle, cq] : cqs_) {

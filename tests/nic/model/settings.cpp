@@ -41,6 +41,7 @@ constexpr Definition kDefinitions[] = {
     {"delay_us", &Settings::delayUs, kLarge},
     {"bytes_per_second", &Settings::bytesPerSecond, kLarge},
     {"hold", &Settings::hold, 1, {"off", "on"}},
+    {"hold_completions", &Settings::holdCompletions, 1, {"off", "on"}},
     {"srq_reorder", &Settings::srqReorder, 32768},
     {"seed", &Settings::seed, UINT64_MAX},
     {"fail_send", &Settings::failSend, kLarge},

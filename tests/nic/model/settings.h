@@ -28,6 +28,7 @@ struct Settings {
   uint64_t delayUs = 0;
   uint64_t bytesPerSecond = 0;
   uint64_t hold = 0;
+  uint64_t holdCompletions = 0;
   uint64_t srqReorder = 0;
   uint64_t seed = 1;
   uint64_t failSend = 0;

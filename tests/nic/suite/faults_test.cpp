@@ -37,6 +37,16 @@ BOOST_AUTO_TEST_CASE(hold_stops_one_context_until_it_is_lifted) {
   BOOST_TEST(pair.b.await().opcode == IBV_WC_RECV);
 }
 
+BOOST_AUTO_TEST_CASE(a_message_is_acknowledged_while_its_completion_is_held) {
+  Pair pair;
+  pair.b.set("hold_completions", 1);
+  pair.send();
+  BOOST_TEST(pair.a.await().status == IBV_WC_SUCCESS);
+  BOOST_TEST(pair.b.quiet());
+  pair.b.set("hold_completions", 0);
+  BOOST_TEST(pair.b.await().opcode == IBV_WC_RECV);
+}
+
 BOOST_AUTO_TEST_CASE(deregistration_stops_a_transfer_in_the_middle) {
   Pair pair;
   pair.a.set("bytes_per_second", 1 << 20);
