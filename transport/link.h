@@ -195,8 +195,9 @@ class Link : Immovable {
   virtual void drain() {}
 
   /// Comes just before `close`, with the stream whose end tells the peer that nothing more will arrive. A
-  /// link whose last frames are still on their way takes it, and closes it after them.
-  virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/) {}
+  /// link whose last frames are still on their way takes it, and closes it after them. The peer may see that
+  /// end before it can see them, so if they have reached its device an empty frame `notice` goes first.
+  virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/, std::optional<FrameTag> /*notice*/) {}
 
   /// Abandons every operation and calls the sink no more. Needs no help from the peer.
   virtual void close() = 0;

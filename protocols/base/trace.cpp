@@ -9,11 +9,12 @@ namespace {
 using wire::Kind;
 
 std::string nameOf(Kind kind) {
-  constexpr const char* kHandshake[] = {"Hello", "Welcome", "Reject", "Offer", "Answer", "Probe", "Select"};
+  constexpr const char* kHandshake[] = {"Hello",  "Welcome", "Reject", "Offer",
+                                        "Answer", "Probe",   "Select", "Parting"};
   constexpr const char* kTraffic[] = {"Message", "Fragment", "Ack",  "Hold", "Admit",
                                       "Refuse",  "Withdraw", "Pull", "Done", "Goodbye"};
   const auto number = static_cast<size_t>(kind);
-  if (kind >= Kind::Hello && kind <= Kind::Select)
+  if (kind >= Kind::Hello && kind <= Kind::Parting)
     return kHandshake[number - static_cast<size_t>(Kind::Hello)];
   if (kind >= Kind::Message && kind <= Kind::Goodbye)
     return kTraffic[number - static_cast<size_t>(Kind::Message)];

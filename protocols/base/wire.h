@@ -19,6 +19,7 @@ enum class Kind : uint8_t {
   Answer = 0x05,
   Probe = 0x06,
   Select = 0x07,
+  Parting = 0x08,
 
   Message = 0x10,
   Fragment = 0x11,

@@ -42,6 +42,7 @@ void Connection::open(Agreement agreement) {
   link.activate();
   const bool closing = grace_.running();
   state_ = closing ? State::Closing : State::Open;
+  if (agreement_.peerParts) awaitGoodbye();
   outlet_.open(link);
   if (loop_.options().log) {
     const std::string why = transportReason();
@@ -59,6 +60,13 @@ std::string Connection::transportReason() const {
   const std::string remark = agreement_.upgrade ? agreement_.upgrade->remark() : "";
   return concat(agreement_.fallbackReason, remark.empty() || agreement_.fallbackReason.empty() ? "" : "; ",
                 remark);
+}
+
+void Connection::Lifeline::onFrame(FrameTag tag, Bytes) {
+  if (wire::kindOf(tag) != wire::Kind::Parting) return;
+  connection_.agreement_.stream->close();
+  connection_.awaitGoodbye();
+  connection_.outlet_.link().drain();
 }
 
 void Connection::Lifeline::onLinkFailed(const Error& error) {
@@ -112,6 +120,10 @@ void Connection::sayGoodbye(const Error& why) {
   outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
 }
 
+void Connection::awaitGoodbye() {
+  if (!grace_.running()) loop_.startTimer(grace_, loop_.options().graceTime);
+}
+
 void Connection::onGraceOver() { abort(closedHere()); }
 
 void Connection::abort(const Error& error) {
@@ -130,8 +142,12 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
   goodbyeJob_.unlink();
   if (handshake_) handshake_->abandon();
   engine_->bury(std::move(handshake_));
+  const bool goodbyeLeft = saidGoodbye_ && !outlet_.blocked();
   outlet_.close();
-  if (agreement_.upgrade) agreement_.upgrade->holdLifeline(agreement_.stream);
+  if (agreement_.upgrade) {
+    agreement_.upgrade->holdLifeline(
+        agreement_.stream, goodbyeLeft ? std::optional(wire::tagOf(wire::Kind::Parting)) : std::nullopt);
+  }
   engine_->bury(std::move(agreement_.upgrade));
   engine_->bury(std::move(agreement_.stream));
   engine_->onClosed(*this);

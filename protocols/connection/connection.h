@@ -78,7 +78,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   class Lifeline final : public LinkSink {
    public:
     explicit Lifeline(Connection& connection) : connection_(connection) {}
-    void onFrame(FrameTag, Bytes) override {}
+    void onFrame(FrameTag tag, Bytes) override;
     void onRoom() override {}
     void onLinkFailed(const Error& error) override;
 
@@ -107,6 +107,7 @@ class Connection final : public Counted, public Listed<Connection>, LinkSink, Co
   bool closeIsDelayed() const { return observer_ != nullptr && observer_->delaysClose(); }
   void sayGoodbyeIfQuiet();
   void sayGoodbye(const Error& why);
+  void awaitGoodbye();
   void onGraceOver();
 
   const Rc<Engine> engine_;

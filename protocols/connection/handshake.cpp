@@ -139,6 +139,7 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
   if (awaiting_ == Awaiting::Answer && kind == Kind::Answer) return onAnswer(Fields::decode(frame));
   if (awaiting_ == Awaiting::Offer && kind == Kind::Select) return onStreamSelected(Fields::decode(frame));
+  if (awaiting_ == Awaiting::Offer && kind == Kind::Parting && agreement_.upgrade) return onParting();
   reject(outOfTurn());
 }
 

@@ -22,6 +22,8 @@ struct Agreement {
   std::string transport;
   /// Why better transports were passed over.
   std::string fallbackReason;
+  /// The stream has ended with Parting, so a Goodbye is due on the upgrade.
+  bool peerParts = false;
 };
 
 /// Brings a connection up: TLS, versions, identity and limits first, then the best transport that proves that
@@ -67,9 +69,10 @@ class Handshake final : Timer, Immovable {
   bool adopt(std::unique_ptr<ByteStream> stream);
   Status secure(std::unique_ptr<ByteStream>& stream);
   Status authorize();
-  Result<ByteVector> proofFrom(bool dialler) const;
+  Status deriveProofs(const std::string& transport);
   void onStreamFrame(wire::Kind kind, Bytes frame);
   void onReject(Bytes frame);
+  void onParting();
   void onCandidateFrame(wire::Kind kind, Bytes frame);
   void greet(wire::Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation);
   Status readGreeting(Bytes frame);
@@ -103,6 +106,8 @@ class Handshake final : Timer, Immovable {
   uint64_t route_ = 0;  // Once a member of a group has redirected this to another.
   Agreement agreement_;
   SecureStream* secure_ = nullptr;  // Within `agreement_.stream`, if there is TLS.
+  ByteVector ownProof_;
+  ByteVector peerProof_;
   size_t transportsTried_ = 0;
   std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
   Sink streamSink_{*this, false};

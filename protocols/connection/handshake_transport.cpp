@@ -17,15 +17,20 @@ bool contains(const std::vector<std::string>& names, std::string_view name) {
 
 }  // namespace
 
-// Shows that whoever sends on the candidate holds that end of the secure stream. Empty without TLS.
-Result<ByteVector> Handshake::proofFrom(bool dialler) const {
-  if (secure_ == nullptr) return ByteVector();
-  return secure_->deriveSecret(concat(dialler ? "dialler " : "listener ", agreement_.transport));
+// They show that whoever sends on the candidate holds that end of the secure stream. Empty without TLS.
+Status Handshake::deriveProofs(const std::string& transport) {
+  if (secure_ == nullptr) return {};
+  for (const bool dialler : {true, false}) {
+    auto proof = secure_->deriveSecret(concat(dialler ? "dialler " : "listener ", transport));
+    if (!proof) return proof.error();
+    (dialler == request_.dialling ? ownProof_ : peerProof_) = *std::move(proof);
+  }
+  return {};
 }
 
 void Handshake::onCandidateFrame(Kind kind, Bytes frame) {
   const Fields fields = Fields::decode(frame);
-  if (const auto proof = proofFrom(!request_.dialling); !proof || *proof != fields.proof) {
+  if (fields.proof != peerProof_) {
     return reject(
         Error(ErrorCode::PermissionDenied,
               concat("the ", agreement_.transport, " link does not lead to the authenticated peer")));
@@ -94,6 +99,7 @@ void Handshake::onAnswer(const Fields& answer) {
 Status Handshake::createCandidate(const std::string& name) {
   Transport* transport = engine_.transports().find(name);
   if (transport == nullptr) return Error(ErrorCode::Unimplemented, "the peer does not have it enabled");
+  if (Status status = deriveProofs(name); !status) return status;
   request_.peers = std::max<size_t>(engine_.connectionCount() - 1, agreement_.peer.connections);
   request_.peerTransports = agreement_.peer.transports;
   auto link = transport->createLink(request_);
@@ -112,6 +118,7 @@ void Handshake::dropCandidate() {
 
 void Handshake::onCandidateFailed(const Error& error) {
   dropCandidate();
+  if (agreement_.peerParts) return fail(error.withContext("in the handshake"));
   if (awaiting_ != Awaiting::Probe) return;
   passOver(agreement_.transport, error.message());
   offerNext();
@@ -128,13 +135,18 @@ void Handshake::passOver(const std::string& transport, std::string_view reason) 
 }
 
 void Handshake::sendOnCandidate(Kind kind) {
-  const auto proof = proofFrom(request_.dialling);
-  if (!proof) return reject(proof.error());
-  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "", .proof = *proof};
+  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "", .proof = ownProof_};
   unsent_ = kind;
   if (!send(*agreement_.upgrade, kind, fields.encode())) return;
   unsent_.reset();
   if (kind == Kind::Select) succeed();
+}
+
+// The dialler has selected the candidate, used it and left, and none of that can be seen yet.
+void Handshake::onParting() {
+  agreement_.peerParts = true;
+  secure_ = nullptr;
+  agreement_.stream->close();
 }
 
 void Handshake::onStreamSelected(const Fields& select) {

@@ -18,6 +18,7 @@ struct ModelDefaults {
     nic_model::set("max_message_bytes", 1 << 30);
     nic_model::set("max_qps", 8192);
     nic_model::set("hold", "off");
+    nic_model::set("hold_completions", "off");
     nic_model::set("atomics", "on");
   }
 };
@@ -216,6 +217,48 @@ BOOST_AUTO_TEST_CASE(the_last_reply_arrives_though_the_socket_is_faster) {
   const Ref<Probe> hasty = connect(addNode(), child.address);
   BOOST_TEST(succeeded(finish(hasty.scriptRequest().send())));
   until([&] { return child.ending().has_value(); });
+}
+
+BOOST_AUTO_TEST_CASE(the_last_reply_arrives_though_it_is_acknowledged_before_it_can_be_seen) {
+  ChildServer& child = startChild(kHastyServer);
+  const Ref<Probe> hasty = connect(addNode(), child.address);
+  nic_model::set("hold_completions", "on");
+  PendingNote call = hasty.scriptRequest().send();
+  until([&] { return child.ending().has_value(); });
+  runFor(10ms);
+  nic_model::set("hold_completions", "off");
+  BOOST_TEST(succeeded(finish(call)));
+}
+
+BOOST_AUTO_TEST_CASE(a_dialler_is_heard_that_has_left_before_any_of_its_traffic_can_be_seen) {
+  startApart();
+  const uint64_t listenerContext = nic_model::lastContext() + 2;
+  noted(client->connect<Probe>(address + "/probe").echoRequest(), 1).sendOneWay();
+  // The listener sees everything but the turn in which the dialler selects the link.
+  pause(*client);
+  until([&] {
+    const bool opened = nic_model::lastContext() == listenerContext;
+    if (opened) nic_model::set("hold_completions", "on", listenerContext);
+    client->progress();
+    if (!client->connections().empty()) return true;
+    if (opened) nic_model::set("hold_completions", "off", listenerContext);
+    nic_model::settle();
+    return false;
+  });
+  destroy(*client);
+  runFor(10ms);
+  BOOST_TEST(actor->started.empty());
+  nic_model::set("hold_completions", "off");
+  until([&] { return actor->started == Tags{1} && server->gauges().connections == 0; });
+}
+
+BOOST_AUTO_TEST_CASE(a_goodbye_that_was_announced_is_awaited_only_for_the_grace_time) {
+  clientOptions.graceTime = 50ms;
+  open();
+  nic_model::set("hold_completions", "on", clientContext);
+  destroy(*server);
+  until([&] { return client->connections().empty(); });
+  nic_model::set("hold_completions", "off");
 }
 
 BOOST_AUTO_TEST_CASE(reads_are_split_at_the_largest_message_of_the_port) {

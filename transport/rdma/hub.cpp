@@ -113,7 +113,7 @@ void Hub::remove(Lane& lane) {
   if (--laneCount_ == 0 && std::exchange(armed_, false)) loop_.countLinksOnDescriptors(-1);
 }
 
-void Hub::inherit(std::unique_ptr<Lane> lane, std::unique_ptr<Link> lifeline, bool linger) {
+void Hub::inherit(std::unique_ptr<Lane> lane, Remnant::Lifeline lifeline, bool linger) {
   remnants_.emplace_back(*this, std::move(lane), std::move(lifeline)).start(linger);
 }
 

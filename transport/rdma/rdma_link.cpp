@@ -277,8 +277,8 @@ void RdmaLink::drain() {
   if (lane_) hub_->drainReceives();
 }
 
-void RdmaLink::holdLifeline(std::unique_ptr<Link>& lifeline) {
-  if (lingers_ && usable()) lifeline_ = std::move(lifeline);
+void RdmaLink::holdLifeline(std::unique_ptr<Link>& lifeline, std::optional<FrameTag> notice) {
+  if (lingers_ && usable()) lifeline_ = {std::move(lifeline), notice};
 }
 
 void RdmaLink::close() {

@@ -33,7 +33,7 @@ class RdmaLink : public Link, Lane::Owner {
 
   void abandon(Completion& completion) override;
   void drain() override;
-  void holdLifeline(std::unique_ptr<Link>& lifeline) override;
+  void holdLifeline(std::unique_ptr<Link>& lifeline, std::optional<FrameTag> notice) override;
   void close() override;
   std::string remark() const override;
 
@@ -87,7 +87,7 @@ class RdmaLink : public Link, Lane::Owner {
  private:
   const Terms terms_;
   RemoteOperations operations_;
-  std::unique_ptr<Link> lifeline_;
+  Remnant::Lifeline lifeline_;
   bool connected_ = false;
   bool lingers_ = false;
   bool peerParted_ = false;

@@ -37,7 +37,9 @@ void Remnant::stopLingering() {
 
 void Remnant::service() {
   lane_->post();
-  if (!lane_->status() || lane_->retired() == lane_->pushed()) stopLingering();
+  const bool arrived = lane_->status() && lane_->retired() == lane_->pushed();
+  if (arrived && lingering_ && lifeline_ && notice_) lifeline_->send(*notice_, {});
+  if (arrived || !lane_->status()) stopLingering();
   if (!lingering_ && lane_->quiesced()) hub_.loop().startTimer(*this, Duration::zero());
 }
 

@@ -9,9 +9,14 @@ namespace errand::detail {
 /// and keeps it until the device has handed back its receive buffers.
 class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
  public:
-  /// `lifeline` may be null.
-  Remnant(Hub& hub, std::unique_ptr<Lane> lane, std::unique_ptr<Link> lifeline)
-      : hub_(hub), lane_(std::move(lane)), lifeline_(std::move(lifeline)) {}
+  /// What Link::holdLifeline was given, if it was called.
+  struct Lifeline {
+    std::unique_ptr<Link> stream;
+    std::optional<FrameTag> notice;
+  };
+
+  Remnant(Hub& hub, std::unique_ptr<Lane> lane, Lifeline lifeline)
+      : hub_(hub), lane_(std::move(lane)), lifeline_(std::move(lifeline.stream)), notice_(lifeline.notice) {}
   ~Remnant();
 
   void start(bool linger);
@@ -31,6 +36,7 @@ class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
   Hub& hub_;
   const std::unique_ptr<Lane> lane_;
   const std::unique_ptr<Link> lifeline_;
+  const std::optional<FrameTag> notice_;
   bool lingering_ = true;
 };
 
