@@ -48,11 +48,15 @@ class Immovable {
   ~Immovable() = default;
 };
 
+/// Of the CPU's caches. Shared rings are laid out by it, so it is the same everywhere.
+inline constexpr size_t kLineBytes = 64;
+
 /// Starts to bring memory that has long been unused into the cache.
 template <size_t kSizeBytes>
 void prefetch(const void* start) {
 #pragma GCC unroll 16
-  for (size_t at = 0; at < kSizeBytes; at += 64) __builtin_prefetch(static_cast<const char*>(start) + at);
+  for (size_t at = 0; at < kSizeBytes; at += kLineBytes)
+    __builtin_prefetch(static_cast<const char*>(start) + at);
   __builtin_prefetch(static_cast<const char*>(start) + kSizeBytes - 1);
 }
 

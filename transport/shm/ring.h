@@ -26,7 +26,6 @@ class RingCursor {
 
  protected:
   static constexpr size_t kHeaderBytes = 8;
-  static constexpr size_t kLineBytes = 64;
   // A header is, from the low bits up: the size (16 bits), the stamp (16), the tag (32).
   static constexpr uint32_t kSizeMask = 0xffff;
   static constexpr uint32_t kStampMask = 0xffff0000;
@@ -83,6 +82,7 @@ class RingWriter : public RingCursor {
       if (!hold) release();
     }
     roomBytes_ -= recordBytes(sizeBytes);
+    // The reader had these lines last.
     if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
   }
 

@@ -12,7 +12,6 @@ void copyPastCache(std::byte* to, Bytes from) {
   size_t at = 0;
 #if defined(__x86_64__)
   // Whole lines only, since a part of one would cost a read from memory.
-  constexpr size_t kLineBytes = 64;
   at = std::min(-reinterpret_cast<uintptr_t>(to) % kLineBytes, from.size());
   copyBytes(to, from.first(at));
   for (; at + kLineBytes <= from.size(); at += kLineBytes) {
