@@ -67,6 +67,8 @@ class Loop : Immovable {
     hasTurnTime_ = inTurn_;
     return turnTime_;
   }
+  /// As of the last `now`.
+  bool timersMayBeDue() const { return timers_.maybeDue(now_); }
   /// Within a turn, the wait counts from the turn's end. One reading of the clock then serves all its timers,
   /// after its frames have left, and none fires early because a handler was slow.
   void startTimer(Timer& timer, Duration wait) {

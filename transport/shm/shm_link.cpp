@@ -148,7 +148,8 @@ bool ShmLink::poll() {
 }
 
 bool ShmLink::pollStream() {
-  if (restEnd_ && loop_.now() < *restEnd_) return false;
+  // What has arrived is read before a timer judges its sender.
+  if (restEnd_ && loop_.now() < *restEnd_ && !loop_.timersMayBeDue()) return false;
   restEnd_.reset();
   if (!reader_->hasRecord()) return false;
   const uint32_t before = receivedInRow_;
@@ -223,7 +224,7 @@ void ShmLink::onEvents(uint32_t) {
 
 void ShmLink::drain() {
   // Bounded by what the ring can hold, in case the peer is still writing.
-  const size_t rounds = session_->memory.size() / 64 / kMaxFramesPerTurn;
+  const size_t rounds = session_->memory.size() / kLineBytes / kMaxFramesPerTurn;
   for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receiveBatch();
 }
 
