@@ -3,8 +3,6 @@
 #include <errand/transport/base/codec.h>
 #include <errand/transport/base/text.h>
 
-#include <algorithm>
-
 namespace errand::detail {
 namespace {
 
@@ -13,7 +11,7 @@ constexpr uint64_t kSmallestRemotePieceBytes = 4096;
 Status stream(Packer& packer, uint64_t offset, MutableBytes into) { return packer.pack(offset, into); }
 Status stream(Unpacker& unpacker, uint64_t offset, Bytes piece) { return unpacker.unpack(offset, piece); }
 void move(Bytes own, MutableBytes other) { copyBytes(other.data(), own); }
-void move(MutableBytes own, Bytes other) { copyBytes(own.data(), other.first(own.size())); }
+void move(MutableBytes own, Bytes other) { copyBytes(own.data(), other); }
 
 }  // namespace
 
@@ -42,21 +40,17 @@ void Cursor<Span, Streamer>::skip(uint64_t sizeBytes) {
 
 template <class Span, class Streamer>
 Status Cursor<Span, Streamer>::copy(Opposite other) {
-  if (data_.kind_ == Data::Kind::Streamed && !other.empty()) {
-    try {
-      return stream(*static_cast<Streamer*>(const_cast<void*>(data_.data_)),
-                    std::exchange(offset_, offset_ + other.size()), other);
-    } catch (...) {
-      return currentExceptionAsError();
-    }
+  return copy(other, [](Span own, Opposite opposite) { move(own, opposite); });
+}
+
+template <class Span, class Streamer>
+Status Cursor<Span, Streamer>::callStreamer(Opposite other) {
+  try {
+    return stream(*static_cast<Streamer*>(const_cast<void*>(data_.data_)),
+                  std::exchange(offset_, offset_ + other.size()), other);
+  } catch (...) {
+    return currentExceptionAsError();
   }
-  while (!other.empty()) {
-    const size_t part = std::min(other.size(), here_.size());
-    move(here_.first(part), other);
-    other = other.subspan(part);
-    skip(part);
-  }
-  return {};
 }
 
 template class Cursor<Bytes, Packer>;

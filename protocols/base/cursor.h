@@ -2,6 +2,8 @@
 
 #include <errand/protocols/data.h>
 
+#include <algorithm>
+
 namespace errand::detail {
 
 /// A position in a Source or a Destination that only moves forward.
@@ -26,8 +28,22 @@ class Cursor {
   /// These take at most `left()` bytes.
   void skip(uint64_t sizeBytes);
   Status copy(Opposite other);
+  /// What lies in memory is copied by `move(own, other)`, given spans of one size.
+  template <class Move>
+  Status copy(Opposite other, Move move) {
+    if (data_.kind_ == Data::Kind::Streamed && !other.empty()) return callStreamer(other);
+    while (!other.empty()) {
+      const size_t part = std::min(other.size(), here_.size());
+      move(here_.first(part), other.first(part));
+      other = other.subspan(part);
+      skip(part);
+    }
+    return {};
+  }
 
  private:
+  Status callStreamer(Opposite other);
+
   Data data_;
   uint64_t offset_ = 0;
   size_t nextPiece_ = 0;

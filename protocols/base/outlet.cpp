@@ -16,6 +16,10 @@ void Outlet::close() {
   ackJob_.unlink();
 }
 
+Status Outlet::fill(MutableBytes room, SourceCursor& cursor) const {
+  return cursor.copy(room, [&](Bytes piece, MutableBytes into) { fill(into.data(), piece); });
+}
+
 Link::Outcome Outlet::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
   const Link::Outcome outcome =
       blocked_ ? Link::Outcome::NoRoom : link_->sendZcopy(tag, head, body, completion);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/base/credit.h>
+#include <errand/protocols/base/cursor.h>
 #include <errand/protocols/base/trace.h>
 
 namespace errand::detail {
@@ -42,6 +43,8 @@ class Outlet : Immovable {
       return link_->copyLargePiece(room, piece);
     copyBytes(room, piece);
   }
+  /// Fails if a packer does.
+  Status fill(MutableBytes room, SourceCursor& cursor) const;
   /// `frame` is the room that was claimed.
   void commit(FrameTag tag, Bytes frame) {
     ++loop_.counters().framesSent;

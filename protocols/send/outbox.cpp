@@ -126,7 +126,8 @@ Outbox::Emitted Outbox::emitPlain(Send& send) {
   const FrameTag tag = wire::messageTag(send.handler) | (send.sync ? wire::kSync : 0);
   const bool written = writePlain(tag, send.header, send.payload.size(), [&](std::byte* to) {
     if (!send.payload.isContiguous()) [[unlikely]] {
-      return (send.status_ = SourceCursor(send.payload).copy({to, send.payload.size()})).ok();
+      SourceCursor cursor(send.payload);
+      return (send.status_ = outlet_.fill({to, send.payload.size()}, cursor)).ok();
     }
     outlet_.fill(to, send.payload.bytes());
     return true;

@@ -112,17 +112,6 @@ size_t Transfer::bytesToCopy(SourceCursor ahead, size_t mostBytes) const {
   return mostBytes;
 }
 
-Status Transfer::fillFrom(SourceCursor& cursor, MutableBytes room) const {
-  while (!room.empty() && !cursor.here().empty()) {
-    const Bytes piece = cursor.here().first(std::min(room.size(), cursor.here().size()));
-    outlet_.fill(room.data(), piece);
-    cursor.skip(piece.size());
-    room = room.subspan(piece.size());
-  }
-  // What is left comes from a packer.
-  return cursor.copy(room);
-}
-
 Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
                                        bool lend) {
   if (lend) {
@@ -135,7 +124,7 @@ Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& c
   std::byte* room = outlet_.claim(head.size() + sizeBytes);
   if (room == nullptr) return Written::NoRoom;
   outlet_.fill(room, head);
-  if (Status status = fillFrom(cursor, {room + head.size(), sizeBytes}); !status) {
+  if (Status status = outlet_.fill({room + head.size(), sizeBytes}, cursor); !status) {
     send_.status_ = std::move(status);
     return Written::PackingFailed;
   }

@@ -51,7 +51,6 @@ class Transfer final : Completion, Timer, Immovable {
   void startNextTrailer();
   bool lends(const SourceCursor& cursor) const;
   size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;
-  Status fillFrom(SourceCursor& cursor, MutableBytes room) const;
   Written writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes, bool lend);
   void countMessage(size_t frameBytes, bool lent) const;
   Contender::Turn sendChunk(Offer& offer);
