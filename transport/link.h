@@ -197,6 +197,7 @@ class Link : Immovable {
   /// Comes just before `close`, with the stream whose end tells the peer that nothing more will arrive. A
   /// link whose last frames are still on their way takes it, and closes it after them. The peer may see that
   /// end before it can see them, so if they have reached its device an empty frame `notice` goes first.
+  /// `lifeline` is null if the peer has gone.
   virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/, std::optional<FrameTag> /*notice*/) {}
 
   /// Abandons every operation and calls the sink no more. Needs no help from the peer.

@@ -63,10 +63,7 @@ std::string Connection::transportReason() const {
 }
 
 void Connection::Lifeline::onFrame(FrameTag tag, Bytes) {
-  if (wire::kindOf(tag) != wire::Kind::Parting) return;
-  connection_.agreement_.stream->close();
-  connection_.awaitGoodbye();
-  connection_.outlet_.link().drain();
+  if (wire::kindOf(tag) == wire::Kind::Parting) connection_.awaitGoodbye();
 }
 
 void Connection::Lifeline::onLinkFailed(const Error& error) {
@@ -120,7 +117,9 @@ void Connection::sayGoodbye(const Error& why) {
   outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
 }
 
+// The peer has gone, but its last frames may not show yet, so the stream's end must not count.
 void Connection::awaitGoodbye() {
+  engine_->bury(std::move(agreement_.stream));
   if (!grace_.running()) loop_.startTimer(grace_, loop_.options().graceTime);
 }
 

@@ -278,6 +278,7 @@ void RdmaLink::drain() {
 }
 
 void RdmaLink::holdLifeline(std::unique_ptr<Link>& lifeline, std::optional<FrameTag> notice) {
+  if (!lifeline) lingers_ = false;
   if (lingers_ && usable()) lifeline_ = {std::move(lifeline), notice};
 }
 
