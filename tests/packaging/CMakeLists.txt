@@ -38,3 +38,8 @@ foreach(way find_package pkg_config)
   errand_add_packaging_test(shared_${way} ${way} ${fetched} ON OFF OFF)
   set_tests_properties(packaging_shared_${way} PROPERTIES LABELS full FIXTURES_REQUIRED fetched)
 endforeach()
+
+if(CMAKE_EXPORT_COMPILE_COMMANDS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_test(NAME packaging_aarch64 COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/aarch64 ${PROJECT_BINARY_DIR})
+  set_tests_properties(packaging_aarch64 PROPERTIES LABELS full)
+endif()
