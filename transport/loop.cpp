@@ -116,6 +116,7 @@ bool Loop::pollDescriptors() {
     }
   } scope{*this};
   inTurn_ = true;
+  spinning_ = polls > 1;
   armed_ = false;
 
   // What the host sent since the last turn leaves before anything is waited for.

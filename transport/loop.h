@@ -100,6 +100,10 @@ class Loop : Immovable {
   /// Every few seconds of work, pools free what they have not needed. This is for those of the loop's owner.
   void onTrim(std::function<void()> trim) { trim_ = std::move(trim); }
   bool inTurn() const { return inTurn_; }
+  /// Whether this turn is the loop's own spin, with nothing else to do or to poll.
+  bool spinsOnlyFor(const Polled& polled) const {
+    return spinning_ && jobs_.empty() && polled_.front() == &polled && polled_.next(polled) == nullptr;
+  }
   bool hasJobs() const { return !jobs_.empty(); }
 
   /// Does a bounded amount of work without blocking, and says whether there was any.
@@ -162,6 +166,7 @@ class Loop : Immovable {
   TimePoint descriptorsPolledAt_;
   const Waiting waiting_;
   bool inTurn_ = false;
+  bool spinning_ = false;
   bool hasTurnTime_ = false;
   bool armed_ = false;
   bool descriptorsDue_ = true;

@@ -1,35 +1,58 @@
-// A ring is a queue until its peer scribbles on it, and stays within its memory afterwards.
-#include <errand/transport/shm/ring.h>
+// Each way of a shared-memory link is a queue until a peer scribbles on it, and stays within its memory
+// afterwards.
+#include <support/duplex_pair.h>
 
 #include <deque>
 
 #include "fuzz.h"
 
 namespace errand::test {
+namespace {
+
+using Queue = std::deque<std::pair<detail::FrameTag, std::string>>;
+
+void writeFrame(Input& input, detail::Duplex& end, Queue& queue) {
+  std::string frame(input.take(input.below(32)));
+  // Repeated, so that words which could pass for headers lie all over it.
+  for (size_t copies = input.below(5); copies > 0; --copies) frame += frame;
+  frame.resize(std::min(frame.size(), end.ring().maxFrameBytes()));
+  const size_t manner = input.below(4);
+  end.preferBox(manner % 2 == 1);
+  std::byte* room = end.claim(frame.size());
+  if (room == nullptr) return;
+  frame.copy(reinterpret_cast<char*>(room), frame.size());
+  end.commit(queue.emplace_back(input.number(), frame).first, frame.size(), false);
+  if (manner >= 2) end.ring().expectMore(frame.size());
+}
+
+void scribble(Input& input, DuplexPair::Memory& memory) {
+  const uint64_t value = input.number();
+  const size_t place = input.below(3);
+  if (place == 0) {
+    memory.consumed = value;
+    return;
+  }
+  std::vector<uint64_t>& words = place == 1 ? memory.ring : memory.boxes;
+  const uint64_t stamp = 1 + 2 * input.below(4);
+  words[input.below(words.size() / 8) * 8] = value | stamp << 16;
+}
+
+}  // namespace
 
 void fuzzRing(Input& input) {
-  using Found = detail::RingReader::Found;
-  std::vector<uint64_t> words(32 << input.below(4));
-  const MutableBytes memory = std::as_writable_bytes(std::span(words));
-  std::atomic<uint64_t> consumed = 0;
-  detail::RingWriter writer(memory, consumed);
-  detail::RingReader reader(memory, consumed);
-  std::deque<std::pair<detail::FrameTag, std::string>> queue;
+  using Found = detail::Duplex::Found;
+  DuplexPair pair(256 << input.below(4));
+  std::array<Queue, 2> queues;
   bool scribbled = false;
 
   while (!input.empty()) {
-    const size_t deed = input.below(16);
-    if (deed < 7) {
-      std::string frame(input.take(input.below(32)));
-      // Repeated, so that words which could pass for headers lie all over it.
-      for (size_t copies = input.below(5); copies > 0; --copies) frame += frame;
-      frame.resize(std::min(frame.size(), writer.maxFrameBytes()));
-      std::byte* room = writer.claim(frame.size());
-      if (room == nullptr) continue;
-      frame.copy(reinterpret_cast<char*>(room), frame.size());
-      writer.commit(queue.emplace_back(input.number(), frame).first, frame.size());
-      if (deed % 2 == 0) writer.expectMore(frame.size());
-    } else if (deed < 14) {
+    const size_t choice = input.below(32);
+    const size_t way = choice % 2;
+    Queue& queue = queues[way];
+    if (choice < 14) {
+      writeFrame(input, pair.ends[way], queue);
+    } else if (choice < 28) {
+      detail::Duplex& reader = pair.ends[1 - way];
       detail::FrameTag tag = 0;
       Bytes frame;
       const Found found = reader.next(tag, frame);
@@ -42,10 +65,8 @@ void fuzzRing(Input& input) {
       check(queue.front() == std::pair(tag, got), "a frame was damaged");
       queue.pop_front();
     } else {
-      const uint64_t value = input.number();
       scribbled = true;
-      if (deed == 14) consumed = value;
-      if (deed == 15) words[input.below(words.size() / 8) * 8] = value | (1 + 2 * input.below(4)) << 16;
+      scribble(input, pair.from[way]);
     }
   }
 }

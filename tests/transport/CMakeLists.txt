@@ -5,7 +5,9 @@ errand_add_idl(errand_unit_idl ${protocols}/echo.capnp SRC_PREFIX ${protocols})
 add_executable(errand_unit
   main.cpp
   arbiter_test.cpp
+  duplex_test.cpp
   framing_test.cpp
+  lull_test.cpp
   names_test.cpp
   parsing_test.cpp
   pools_test.cpp

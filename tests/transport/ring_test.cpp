@@ -11,7 +11,7 @@ namespace {
 using Found = RingReader::Found;
 
 uint64_t header(uint64_t lap, uint64_t sizeBytes, uint64_t tag = 0) {
-  return tag << 32 | ((lap << 17 | 0x10000) & 0xffff0000) | sizeBytes;
+  return tag << 32 | ((lap << 17 | 0x10000) & 0x0fff0000) | sizeBytes;
 }
 
 /// Both ends of a ring, and a queue that says what it must yield.
@@ -144,8 +144,8 @@ BOOST_AUTO_TEST_CASE(a_header_left_from_before_the_stamps_wrapped_is_not_taken_f
     ring.reader.publish();
   };
   for (int line = 0; line < 8; ++line) pass(0);
-  for (int record = 0; record < 4 * 32767; ++record) pass(100);
-  BOOST_TEST(ring.words[8] == header(32768, 0, 7));
+  for (int record = 0; record < 4 * 2047; ++record) pass(100);
+  BOOST_TEST(ring.words[8] == header(2048, 0, 7));
   for (int line = 0; line < 8; ++line) pass(0);
 }
 

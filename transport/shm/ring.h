@@ -24,17 +24,21 @@ class RingCursor {
   /// A quarter of the ring at most, so that a writer finds room once the reader has caught up.
   size_t maxFrameBytes() const { return maxFrameBytes_; }
 
- protected:
   static constexpr size_t kHeaderBytes = 8;
-  // A header is, from the low bits up: the size (16 bits), the stamp (16), the tag (32).
+  // A header is, from the low bits up: the size (16 bits), the stamp (12), marks for its user (4), the tag
+  // (32).
   static constexpr uint32_t kSizeMask = 0xffff;
-  static constexpr uint32_t kStampMask = 0xffff0000;
-  static constexpr uint32_t kSkipToStart = kSizeMask;
-
-  static size_t recordBytes(size_t frameBytes) { return roundUp(kHeaderBytes + frameBytes, kLineBytes); }
+  static constexpr uint32_t kFirstStamp = 0x10000;
+  static constexpr int kMarksShift = 28;
   static std::atomic_ref<uint64_t> wordAt(std::byte* at) {
     return std::atomic_ref(*reinterpret_cast<uint64_t*>(at));
   }
+
+ protected:
+  static constexpr uint32_t kStampMask = 0x0fff0000;
+  static constexpr uint32_t kSkipToStart = kSizeMask;
+
+  static size_t recordBytes(size_t frameBytes) { return roundUp(kHeaderBytes + frameBytes, kLineBytes); }
   bool isOfThisLap(uint64_t header) const { return (header & kStampMask) == stamp_; }
   size_t bytesToEnd() const { return static_cast<size_t>(end_ - at_); }
   /// Counts bytes from the start of the first lap.
@@ -43,12 +47,12 @@ class RingCursor {
   void startNextLap() {
     at_ = end_ - capacity_;
     ++lap_;
-    stamp_ += 0x20000;
+    stamp_ = (stamp_ + 2 * kFirstStamp) & kStampMask;
   }
 
   std::byte* at_;
   std::byte* end_;
-  uint32_t stamp_ = 0x10000;  // Odd, and so never zero, which is what fresh memory holds.
+  uint32_t stamp_ = kFirstStamp;  // Odd, and so never zero, which is what fresh memory holds.
   size_t capacity_;
   size_t maxFrameBytes_;
   uint64_t lap_ = 0;
@@ -67,9 +71,9 @@ class RingWriter : public RingCursor {
   }
 
   /// With `hold`, the reader sees neither this frame nor later ones until `release`, or a commit without it.
-  void commit(FrameTag tag, size_t sizeBytes, bool hold = false) {
+  void commit(FrameTag tag, size_t sizeBytes, bool hold = false, uint32_t marks = 0) {
     std::byte* const record = at_;
-    const uint64_t header = uint64_t{tag} << 32 | stamp_ | sizeBytes;
+    const uint64_t header = uint64_t{tag} << 32 | marks | stamp_ | sizeBytes;
     at_ += recordBytes(sizeBytes);
     // The first word of the ring is a header on every lap, so it needs no defacing.
     if (at_ != end_ && isOfThisLap(wordAt(at_).load(std::memory_order_relaxed))) [[unlikely]]
@@ -151,13 +155,21 @@ class RingReader : public RingCursor {
 
   /// Takes the next frame, which stays in place until `publish`.
   [[gnu::always_inline]] Found next(FrameTag& tag, Bytes& frame) {
+    const uint64_t header = peek();
+    return header != 0 ? take(header, tag, frame) : Found::Nothing;
+  }
+
+  /// `next` in two steps: the header of the next record or 0, and then its frame.
+  [[gnu::always_inline]] uint64_t peek() {
     uint64_t header = wordAt(at_).load(std::memory_order_acquire);
     if (static_cast<uint32_t>(header) == (stamp_ | kSkipToStart)) [[unlikely]] {
       unpublishedBytes_ += bytesToEnd();
       startNextLap();
       header = wordAt(at_).load(std::memory_order_acquire);
     }
-    if (!isOfThisLap(header)) return Found::Nothing;
+    return isOfThisLap(header) ? header : 0;
+  }
+  [[gnu::always_inline]] Found take(uint64_t header, FrameTag& tag, Bytes& frame) {
     // The frame's second line, and then the next header, travel while the first is handled.
     __builtin_prefetch(at_ + kLineBytes);
     const size_t sizeBytes = header & kSizeMask;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/transport/memory/mapping.h>
+#include <errand/transport/shm/duplex.h>
 
 #include <sys/types.h>
 
@@ -20,10 +21,12 @@ struct ShmSide {
   alignas(128) std::atomic<uint64_t> consumed;
   /// Goes up each time the peer returns a buffer that it borrowed from this side.
   alignas(128) std::atomic<uint64_t> returns;
+  /// The boxes that this side reads.
+  alignas(128) std::byte boxes[2 * Duplex::kBoxBytes];
   /// The state of each piece of memory that this side offers.
   alignas(128) std::atomic<uint64_t> offers[kShmOfferSlots];
 };
-static_assert(sizeof(ShmSide) == 384 + 8 * kShmOfferSlots && std::atomic<uint64_t>::is_always_lock_free);
+static_assert(sizeof(ShmSide) == 896 + 8 * kShmOfferSlots && std::atomic<uint64_t>::is_always_lock_free);
 
 /// What the two processes of a link share: a file of two ShmSides and two rings, and a socket for doorbells.
 /// Borrowed buffers keep it alive after the link, so the socket's end tells a lender that all are back.
@@ -48,8 +51,8 @@ struct ShmSession {
 
   ShmSide& own() const { return side(dialler); }
   ShmSide& peer() const { return side(!dialler); }
-  MutableBytes incoming() const { return ring(dialler); }
-  MutableBytes outgoing() const { return ring(!dialler); }
+  Duplex::Way incoming() const { return {ring(dialler), own().consumed, own().boxes}; }
+  Duplex::Way outgoing() const { return {ring(!dialler), peer().consumed, peer().boxes}; }
 
   /// Rings the doorbell if the peer sleeps for `reason`, and says if it did. Call it after making the change
   /// that the peer waits for. Safe from any thread.

@@ -11,6 +11,7 @@ constexpr int kMaxFramesPerTurn = 64;
 constexpr uint32_t kFramesPerBatch = 32;
 // After this many empty polls the loop is spinning, and the next frame most likely comes alone.
 constexpr uint32_t kPollsOfASpin = 2;
+constexpr uint32_t kPollsOfALateAnswer = 64;
 // This many frames one way, with none back, are a stream. A reader that kept up with one would contend with
 // the writer for every line, so when it has caught up it rests.
 constexpr uint32_t kFramesOfAStream = 32;
@@ -46,9 +47,8 @@ Status ShmLink::connect(Bytes peerAddress) {
   if (Status status = dialling ? setup_.admit(*session_) : setup_.join(peerAddress, *session_); !status)
     return status;
   if (Status status = watch(poller_, session_->socket.get(), EPOLLIN); !status) return status;
-  writer_.emplace(session_->outgoing(), session_->peer().consumed);
-  reader_.emplace(session_->incoming(), session_->own().consumed);
-  limits_.maxFrameBytes = writer_->maxFrameBytes();
+  duplex_.emplace(session_->outgoing(), session_->incoming());
+  limits_.maxFrameBytes = duplex_->ring().maxFrameBytes();
   // The acceptor opens when the dialler's greeting comes.
   if (dialling) open();
   return {};
@@ -64,8 +64,8 @@ void ShmLink::open() {
 std::byte* ShmLink::claim(size_t sizeBytes) {
   if (!open_) [[unlikely]]
     return nullptr;
-  std::byte* room = writer_->claim(sizeBytes);
-  knownRoom_ = writer_->knownRoom();
+  std::byte* room = duplex_->claim(sizeBytes);
+  knownRoom_ = duplex_->knownRoom();
   if (room == nullptr) [[unlikely]]
     awaitRoom();
   return room;
@@ -78,10 +78,10 @@ void ShmLink::awaitRoom() {
 
 void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
   const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
-  writer_->commit(tag, sizeBytes, hold);
+  lullDue_ = duplex_->commit(tag, sizeBytes, hold);
   receivedInRow_ = 0;
-  if (++sentInRow_ >= kFramesOfAStream || hold) writer_->expectMore(sizeBytes);
-  knownRoom_ = writer_->knownRoom();
+  if (++sentInRow_ >= kFramesOfAStream || hold) duplex_->ring().expectMore(sizeBytes);
+  knownRoom_ = duplex_->knownRoom();
   loop_.atTurnEnd(notifyJob_);
 }
 
@@ -96,7 +96,7 @@ void ShmLink::copyLargePiece(std::byte* room, Bytes piece) {
 }
 
 void ShmLink::notifyPeer() {
-  writer_->release();
+  duplex_->ring().release();
   framesInTurn_ = 0;
   wakePeer(ShmSide::kWakeForFrames);
   // An answer is likely.
@@ -111,16 +111,19 @@ void ShmLink::wakePeer(uint32_t reason) {
   FrameTag tag = 0;
   Bytes frame;
   for (int frames = 0; frames < maxFrames && open_; ++frames) {
-    const RingReader::Found found = reader_->next(tag, frame);
-    if (found == RingReader::Found::Frame) [[likely]] {
+    const Duplex::Found found = duplex_->next(tag, frame);
+    if (found == Duplex::Found::Frame) [[likely]] {
       sentInRow_ = 0;
       ++receivedInRow_;
+      // A frame that comes alone is likely to get one answer.
+      duplex_->preferBox(maxFrames == 1);
+      knownRoom_ = duplex_->knownRoom();
       sink_->onFrame(tag, frame);
-    } else if (found == RingReader::Found::Corruption) {
+    } else if (found == Duplex::Found::Corruption) {
       return onCorruption();
     }
-    if (reader_->publish()) wakePeer(ShmSide::kWakeForRoom);
-    if (found == RingReader::Found::Nothing) break;
+    if (duplex_->publish()) wakePeer(ShmSide::kWakeForRoom);
+    if (found == Duplex::Found::Nothing) break;
   }
 }
 
@@ -133,9 +136,21 @@ bool ShmLink::poll() {
   return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
 }
 
+[[gnu::always_inline]] inline bool ShmLink::lookAfterLull() {
+  lullDue_ = false;
+  if (!loop_.spinsOnlyFor(*this)) return duplex_->hasRecord();
+  emptyPolls_ = kPollsOfASpin;
+  lull_.wait();
+  // The peer is done with that box by now, and will not look at it until its own lull is over.
+  duplex_->takeBoxLines();
+  const bool answered = duplex_->hasRecord();
+  lull_.record(answered);
+  return answered;
+}
+
 [[gnu::always_inline]] inline bool ShmLink::pollRing() {
-  if (!reader_->hasRecord()) {
-    ++emptyPolls_;
+  if (!(lullDue_ ? lookAfterLull() : duplex_->hasRecord())) {
+    if (++emptyPolls_ == kPollsOfALateAnswer) lull_.onLateAnswer();
     return false;
   }
   if (std::exchange(emptyPolls_, 0) >= kPollsOfASpin) {
@@ -151,7 +166,7 @@ bool ShmLink::pollStream() {
   // What has arrived is read before a timer judges its sender.
   if (restEnd_ && loop_.now() < *restEnd_ && !loop_.timersMayBeDue()) return false;
   restEnd_.reset();
-  if (!reader_->hasRecord()) return false;
+  if (!duplex_->hasRecord()) return false;
   const uint32_t before = receivedInRow_;
   receiveBatch();
   if (receivedInRow_ - before < kMaxFramesPerTurn) restEnd_ = loop_.now() + kRest;
@@ -170,7 +185,7 @@ bool ShmLink::doChores(bool tookFrames) {
     if (!readWaited_) readNext();
     worked = true;
   }
-  if (open_ && blocked_ && writer_->roomGrew()) {
+  if (open_ && blocked_ && duplex_->ring().roomGrew()) {
     blocked_ = false;
     sink_->onRoom();
     worked = true;
@@ -187,11 +202,12 @@ void ShmLink::readNext() {
 }
 
 bool ShmLink::arm() {
+  lullDue_ = false;
   emptyPolls_ = 0;
   if (!reads_.empty()) return false;
   session_->requestWake(ShmSide::kWakeForFrames | ShmSide::kWakeForReturns |
                         (blocked_ ? ShmSide::kWakeForRoom : 0));
-  if (reader_->hasRecord() || (blocked_ && writer_->roomGrew()) || offers_->hasReturns()) {
+  if (duplex_->hasRecord() || (blocked_ && duplex_->ring().roomGrew()) || offers_->hasReturns()) {
     session_->own().wakeFor.store(0, std::memory_order_relaxed);
     return false;
   }
@@ -225,7 +241,7 @@ void ShmLink::onEvents(uint32_t) {
 void ShmLink::drain() {
   // Bounded by what the ring can hold, in case the peer is still writing.
   const size_t rounds = session_->memory.size() / kLineBytes / kMaxFramesPerTurn;
-  for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receiveBatch();
+  for (size_t i = 0; i < rounds && open_ && duplex_->hasRecord(); ++i) receiveBatch();
 }
 
 std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {

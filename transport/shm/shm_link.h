@@ -1,7 +1,8 @@
 #pragma once
 
+#include <errand/transport/shm/duplex.h>
+#include <errand/transport/shm/lull.h>
 #include <errand/transport/shm/offers.h>
-#include <errand/transport/shm/ring.h>
 #include <errand/transport/shm/ring_copy.h>
 #include <errand/transport/shm/setup.h>
 #include <errand/transport/system/poller.h>
@@ -48,6 +49,7 @@ class ShmLink final : public Link, Polled, Watcher {
   void open();
   void disarm();
   inline void receive(int maxFrames);
+  inline bool lookAfterLull();
   inline bool pollRing();
   [[gnu::noinline]] bool pollStream();
   [[gnu::noinline]] void receiveBatch();
@@ -59,13 +61,14 @@ class ShmLink final : public Link, Polled, Watcher {
   void wakePeer(uint32_t reason);
 
   Loop& loop_;
-  std::optional<RingWriter> writer_;
-  std::optional<RingReader> reader_;
+  std::optional<Duplex> duplex_;
+  Lull lull_;
   uint32_t emptyPolls_ = 0;
   uint32_t framesInTurn_ = 0;
   uint32_t sentInRow_ = 0;
   uint32_t receivedInRow_ = 0;
   bool open_ = false;
+  bool lullDue_ = false;
   bool armed_ = false;
   bool blocked_ = false;
   bool transferring_ = false;
