@@ -9,6 +9,8 @@
 namespace errand::test {
 namespace {
 
+constexpr size_t kLargestRingBytes = 2048;
+
 using Queue = std::deque<std::pair<detail::FrameTag, std::string>>;
 
 void writeFrame(Input& input, detail::Duplex& end, Queue& queue) {
@@ -18,7 +20,9 @@ void writeFrame(Input& input, detail::Duplex& end, Queue& queue) {
   frame.resize(std::min(frame.size(), end.ring().maxFrameBytes()));
   const size_t manner = input.below(4);
   end.preferBox(manner % 2 == 1);
-  std::byte* room = end.claim(frame.size());
+  const MutableBytes known = end.knownRoom();
+  check(known.size() < kLargestRingBytes, "the known room is larger than the ring");
+  std::byte* room = frame.size() < known.size() ? known.data() : end.claim(frame.size());
   if (room == nullptr) return;
   frame.copy(reinterpret_cast<char*>(room), frame.size());
   end.commit(queue.emplace_back(input.number(), frame).first, frame.size(), false);
@@ -41,7 +45,7 @@ void scribble(Input& input, DuplexPair::Memory& memory) {
 
 void fuzzRing(Input& input) {
   using Found = detail::Duplex::Found;
-  DuplexPair pair(256 << input.below(4));
+  DuplexPair pair(kLargestRingBytes >> input.below(4));
   std::array<Queue, 2> queues;
   bool scribbled = false;
 

@@ -172,6 +172,20 @@ BOOST_AUTO_TEST_CASE(a_size_past_the_limit_or_the_end_is_corruption) {
   BOOST_TEST((endlessSkips.reader.next(tag, frame) == Found::Corruption));
 }
 
+BOOST_AUTO_TEST_CASE(a_position_within_a_line_does_not_stretch_the_known_room) {
+  for (uint64_t consumed = 256; consumed < 320; ++consumed) {
+    Ring ring(512);
+    ring.consumed = consumed;
+    int frames = 0;
+    // As a sender does, it claims only when the known room is too small.
+    for (; frames < 20 && (!ring.writer.knownRoom().empty() || ring.writer.claim(0) != nullptr); ++frames) {
+      BOOST_REQUIRE(ring.writer.knownRoom().size() < ring.memory.size());
+      ring.writer.commit(0, 0);
+    }
+    BOOST_TEST(frames == 12);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(no_contents_lead_either_end_outside_the_ring) {
   std::mt19937_64 dice;
   int frames = 0;

@@ -105,7 +105,8 @@ class Duplex {
   uint64_t boxHeader() const { return RingCursor::wordAt(inBox()).load(std::memory_order_acquire); }
   // What the box held last has a count that is two less.
   bool isDue(uint64_t box) const {
-    return (box & (kCountMask << kFilledShift | kBoxStamp)) == (taken_ << kFilledShift | kBoxStamp);
+    return (box & (kCountMask << kFilledShift | RingCursor::kStampMask)) ==
+           (taken_ << kFilledShift | kBoxStamp);
   }
 
   RingWriter writer_;

@@ -28,6 +28,7 @@ class RingCursor {
   // A header is, from the low bits up: the size (16 bits), the stamp (12), marks for its user (4), the tag
   // (32).
   static constexpr uint32_t kSizeMask = 0xffff;
+  static constexpr uint32_t kStampMask = 0x0fff0000;
   static constexpr uint32_t kFirstStamp = 0x10000;
   static constexpr int kMarksShift = 28;
   static std::atomic_ref<uint64_t> wordAt(std::byte* at) {
@@ -35,7 +36,6 @@ class RingCursor {
   }
 
  protected:
-  static constexpr uint32_t kStampMask = 0x0fff0000;
   static constexpr uint32_t kSkipToStart = kSizeMask;
 
   static size_t recordBytes(size_t frameBytes) { return roundUp(kHeaderBytes + frameBytes, kLineBytes); }
@@ -129,7 +129,8 @@ class RingWriter : public RingCursor {
       if (at_ != end_) wordAt(at_).store(stamp_ | kSkipToStart, std::memory_order_release);
       startNextLap();
     }
-    roomBytes_ = std::min<uint64_t>(bytesToEnd(), limit_ - position());
+    // Whole lines, whatever the reader says, since a record that starts in known room must fit it.
+    roomBytes_ = std::min<uint64_t>(bytesToEnd(), limit_ - position()) / kLineBytes * kLineBytes;
     return true;
   }
 
