@@ -15,8 +15,8 @@ add_library(errand_transport
   memory/buffer_pool.cpp
   memory/mapping.cpp
   memory/stable_memory.cpp
+  shm/large_copy.cpp
   shm/offers.cpp
-  shm/ring_copy.cpp
   shm/session.cpp
   shm/setup.cpp
   shm/shm_link.cpp
@@ -34,7 +34,7 @@ add_library(errand_transport
   tcp/stream_link.cpp
   transports.cpp)
 # The tests count copies by wrapping calls, which the linker can do only between files.
-set_source_files_properties(shm/ring_copy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(shm/large_copy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)

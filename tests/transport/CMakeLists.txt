@@ -7,11 +7,11 @@ add_executable(errand_unit
   arbiter_test.cpp
   duplex_test.cpp
   framing_test.cpp
+  large_copy_test.cpp
   lull_test.cpp
   names_test.cpp
   parsing_test.cpp
   pools_test.cpp
-  ring_copy_test.cpp
   ring_test.cpp
   timers_test.cpp
   ${protocols}/golden_test.cpp

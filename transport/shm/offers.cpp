@@ -90,6 +90,17 @@ const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, si
   return session_->peerArena.data() + start + offset;
 }
 
+void ShmPeerMemory::readMapped(const std::byte* from, MutableBytes into) {
+  // Anything smaller fits the cache, where its receiver will want it.
+  constexpr size_t kLargeBytes = 1 << 20;
+  if (into.size() >= kLargeBytes) {
+    copier_.copy(into.data(), {from, into.size()}, loop_);
+  } else {
+    std::memcpy(into.data(), from, into.size());
+  }
+  loop_.counters().bytesMapped += into.size();
+}
+
 Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
   if (refusal_.empty()) {
     // The mark is read last in the same call, and so from the same address space.
@@ -121,8 +132,7 @@ Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes i
   if (stands()) {
     Status status;
     if (const std::byte* from = mapped(key, offset, into.size())) {
-      std::memcpy(into.data(), from, into.size());
-      loop_.counters().bytesMapped += into.size();
+      readMapped(from, into);
     } else {
       status = readProcess(key.address + offset, into);
     }

@@ -4,6 +4,7 @@
 
 #include <errand/transport/link.h>
 #include <errand/transport/loop.h>
+#include <errand/transport/shm/large_copy.h>
 #include <errand/transport/shm/session.h>
 
 #include <vector>
@@ -75,10 +76,12 @@ class ShmPeerMemory {
 
  private:
   const std::byte* mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes);
+  void readMapped(const std::byte* from, MutableBytes into);
   Status readProcess(uint64_t address, MutableBytes into);
 
   Loop& loop_;
   const std::shared_ptr<ShmSession> session_;
+  LargeCopier copier_;
   std::string refusal_;
 };
 

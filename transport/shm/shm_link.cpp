@@ -85,15 +85,7 @@ void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
   loop_.atTurnEnd(notifyJob_);
 }
 
-void ShmLink::copyLargePiece(std::byte* room, Bytes piece) {
-  const TimePoint start = loop_.now();
-  if (copyChoice_.pastCache()) {
-    copyPastCache(room, piece);
-  } else {
-    copyBytes(room, piece);
-  }
-  copyChoice_.record(piece.size(), loop_.now() - start);
-}
+void ShmLink::copyLargePiece(std::byte* room, Bytes piece) { copier_.copy(room, piece, loop_); }
 
 void ShmLink::notifyPeer() {
   duplex_->ring().release();

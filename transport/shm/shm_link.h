@@ -1,9 +1,9 @@
 #pragma once
 
 #include <errand/transport/shm/duplex.h>
+#include <errand/transport/shm/large_copy.h>
 #include <errand/transport/shm/lull.h>
 #include <errand/transport/shm/offers.h>
-#include <errand/transport/shm/ring_copy.h>
 #include <errand/transport/shm/setup.h>
 #include <errand/transport/system/poller.h>
 
@@ -78,7 +78,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::vector<Read> reads_;
   std::unique_ptr<ShmOffers> offers_;
   std::optional<ShmPeerMemory> peerMemory_;
-  RingCopyChoice copyChoice_;
+  LargeCopier copier_;
   std::optional<TimePoint> restEnd_;
 
   Poller& poller_;

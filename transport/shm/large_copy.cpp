@@ -1,6 +1,4 @@
-#include <errand/transport/shm/ring_copy.h>
-
-#include <errand/transport/base/codec.h>
+#include <errand/transport/shm/large_copy.h>
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
