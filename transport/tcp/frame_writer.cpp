@@ -26,16 +26,16 @@ void FrameWriter::extend(size_t sizeBytes) {
   unwritten = {unwritten.data(), cursor_};
 }
 
-void FrameWriter::commit(FrameTag tag, size_t sizeBytes) {
-  ByteWriter(cursor_).write(StreamFrameHeader{static_cast<uint32_t>(sizeBytes), tag});
-  const size_t total = sizeof(StreamFrameHeader) + sizeBytes;
-  if (sizeBytes % 8 == 0) return extend(total);
-  if ((tag & kChunkBit) != 0) {
-    extend(total);
-    return closeBlock();  // The next frame would be misaligned.
-  }
-  std::memset(cursor_ + total, 0, roundUp(total, 8) - total);
-  extend(roundUp(total, 8));
+void FrameWriter::finish(size_t sizeBytes) {
+  extend(sizeBytes);
+  if (sizeBytes % 8 != 0) closeBlock();  // The next frame would be misaligned.
+}
+
+void FrameWriter::commit(FrameTag tag, size_t sizeBytes) { finish(sealStreamFrame(cursor_, tag, sizeBytes)); }
+
+void FrameWriter::append(Bytes rest) {
+  copyBytes(reserve(rest.size()), rest);
+  finish(rest.size());
 }
 
 void FrameWriter::lend(FrameTag tag, Bytes head, Bytes body, Completion& completion) {

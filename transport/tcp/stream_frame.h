@@ -11,4 +11,13 @@ struct StreamFrameHeader {
 };
 static_assert(sizeof(StreamFrameHeader) == 8);
 
+/// Puts the header at `start` and the padding after a frame that follows it. Gives the bytes to write.
+inline size_t sealStreamFrame(std::byte* start, FrameTag tag, size_t sizeBytes) {
+  ByteWriter(start).write(StreamFrameHeader{static_cast<uint32_t>(sizeBytes), tag});
+  const size_t total = sizeof(StreamFrameHeader) + sizeBytes;
+  if (sizeBytes % 8 == 0 || (tag & kChunkBit) != 0) return total;
+  std::memset(start + total, 0, roundUp(total, 8) - total);
+  return roundUp(total, 8);
+}
+
 }  // namespace errand::detail

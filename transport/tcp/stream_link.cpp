@@ -22,11 +22,12 @@ constexpr uint32_t kMaxEmptyPolls = 20'000;
 }  // namespace
 
 void StreamHub::heard(StreamLink& link) {
+  emptyPolls_ = 0;
+  if (lastHeard_ == &link && unwatched()) return;
   // While links take turns, the others must be surveyed on every poll.
   pollsPerSurvey_ = lastHeard_ == &link ? std::min(pollsPerSurvey_ + 1, kMaxPollsPerSurvey) : 1;
   if (lastHeard_ != &link) endRun();
   lastHeard_ = &link;
-  emptyPolls_ = 0;
   if (!loop_.environment().realTime()) return;
   loop_.startPolling(*this);
   if (!unwatched() && ++readsInRun_ == kReadsOfALongRun) link.needReadable(false);
@@ -72,7 +73,14 @@ void StreamLink::activate() {
   loop_.countLinksOnDescriptors(1);
 }
 
+bool StreamLink::nextLeavesAtOnce() const {
+  return framesInTurn_ == 0 && lonelyFrames_ == kLonelyFramesOfADialogue;
+}
+
 [[gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
+  claimedLone_ = nextLeavesAtOnce() && hub_.lastHeard_ == this && writer_.queuedBytes() == 0 && writeStatus_ &&
+                 sizeBytes <= sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader);
+  if (claimedLone_) return hub_.loneFrame_ + sizeof(StreamFrameHeader);
   return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
 }
 
@@ -83,6 +91,20 @@ bool StreamLink::hasRoom(size_t limitBytes) {
 }
 
 [[gnu::flatten]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
+  if (!claimedLone_) return commitToQueue(tag, sizeBytes);
+  const iovec frame{hub_.loneFrame_, sealStreamFrame(hub_.loneFrame_, tag, sizeBytes)};
+  const auto taken = stream_->write({&frame, 1});
+  if (!taken || *taken < frame.iov_len) keepUnwritten({hub_.loneFrame_, frame.iov_len}, taken);
+  ++framesInTurn_;
+  loop_.atTurnEnd(flushJob_);
+}
+
+void StreamLink::keepUnwritten(Bytes frame, const Result<size_t>& taken) {
+  if (!taken) return failSoon(taken.error());
+  writer_.append(frame.subspan(*taken));
+}
+
+[[gnu::flatten]] void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
   if (++framesInTurn_ == 1 && lonelyFrames_ == kLonelyFramesOfADialogue) {

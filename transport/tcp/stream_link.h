@@ -32,6 +32,8 @@ class StreamHub final : Polled {
   uint32_t emptyPolls_ = 0;
   uint32_t pollsPerSurvey_ = 1;
   uint32_t readsInRun_ = 0;  // From `lastHeard_`, with no sleep in between.
+  // Where `lastHeard_` makes a frame that leaves at once.
+  alignas(kLineBytes) std::byte loneFrame_[2048];
 };
 
 /// Frames over a byte stream.
@@ -54,6 +56,9 @@ class StreamLink final : public Link, ByteStream::Handler {
  private:
   friend class StreamHub;
   bool hasRoom(size_t limitBytes);
+  bool nextLeavesAtOnce() const;
+  [[gnu::noinline]] void commitToQueue(FrameTag tag, size_t sizeBytes);
+  [[gnu::cold, gnu::noinline]] void keepUnwritten(Bytes frame, const Result<size_t>& taken);
   bool receive(size_t enoughFrames = FrameReader::kFramesPerRead / 2);
   [[gnu::noinline]] void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
@@ -72,6 +77,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   FrameWriter writer_;
   Status writeStatus_;
   bool active_ = false;
+  bool claimedLone_ = false;
   uint32_t framesInTurn_ = 0;
   uint32_t lonelyFrames_ = 0;
   uint32_t framesUnwritten_ = 0;
