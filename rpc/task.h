@@ -138,7 +138,8 @@ struct TaskAccess {
   /// hears of the end.
   template <class T>
   static bool start(Task<T>& task, Context& context) {
-    if (!task.coroutine_) return true;
+    if (!task.coroutine_) [[likely]]
+      return true;
     task.coroutine_.promise().context = &context;
     task.coroutine_.resume();
     task.coroutine_.promise().outermost = true;

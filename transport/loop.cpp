@@ -78,7 +78,7 @@ void Loop::trimPools() {
   if (trim_) trim_();
 }
 
-bool Loop::pollDescriptors() {
+[[gnu::hot]] bool Loop::pollDescriptors() {
   descriptorsDue_ = false;
   ++counters_.kernelPolls;
   // The time comes first, so that whatever arrived before it is read before a timer judges its sender.
@@ -126,7 +126,8 @@ bool Loop::pollDescriptors() {
     pauseInSpin(polls >= kPollsPerSpin - kQuickPollsPerSpin);
     worked = pollEach(polled_);
   }
-  if (descriptorsDue_) worked |= pollDescriptors();
+  if (descriptorsDue_) [[unlikely]]
+    worked |= pollDescriptors();
   worked |= runJobs();
   flush();
   return worked;
@@ -140,7 +141,7 @@ bool Loop::checkClock() {
   return descriptorsDue_;
 }
 
-bool Loop::progress() {
+[[gnu::hot]] bool Loop::progress() {
   // A simulated clock stands still, so it cannot say when to look.
   if (!environment_->realTime()) descriptorsDue_ = true;
   Polled* likely = armed_ ? std::exchange(likelyWaker_, nullptr) : nullptr;
@@ -154,7 +155,7 @@ bool Loop::progress() {
   return !thorough && (descriptorsDue_ || checkClock()) ? turn(1) || worked : worked;
 }
 
-bool Loop::arm() {
+[[gnu::hot]] bool Loop::arm() {
   requireOwnProcess();
   if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
   descriptorsDue_ = true;
@@ -168,7 +169,7 @@ bool Loop::arm() {
   return armed_ = true;
 }
 
-void Loop::step(Patience& patience) {
+[[gnu::hot]] void Loop::step(Patience& patience) {
   if (waiting_ == Waiting::Sleep || std::exchange(patience.exhausted, false)) {
     if (arm()) environment_->sleep();
     descriptorsDue_ = true;

@@ -36,7 +36,9 @@ class Polled : public Listed<Polled> {
     Polled* next = list.next(*polled);
     worked |= polled->poll();
     // A callback can close another link. The rest then wait for the next turn.
-    polled = next != nullptr && next->linked() ? next : nullptr;
+    if (next == nullptr || !next->linked()) [[likely]]
+      break;
+    polled = next;
   }
   return worked;
 }
@@ -72,7 +74,8 @@ class Loop : Immovable {
   /// Within a turn, the wait counts from the turn's end. One reading of the clock then serves all its timers,
   /// after its frames have left, and none fires early because a handler was slow.
   void startTimer(Timer& timer, Duration wait) {
-    if (inTurn_) return timers_.startFloating(timer, wait);
+    if (inTurn_) [[likely]]
+      return timers_.startFloating(timer, wait);
     timers_.start(timer, after(now(), wait));
     if (armed_) rouse();
   }
@@ -136,7 +139,8 @@ class Loop : Immovable {
 
   template <class T>
   void enqueue(List<T>& list, T& item) {
-    if (item.linked()) return;
+    if (item.linked()) [[unlikely]]
+      return;
     list.pushBack(item);
     if (armed_) [[unlikely]]
       rouse();

@@ -26,7 +26,8 @@ class Outlet : Immovable {
   const Receipts& receipts() const { return receipts_; }
 
   void expectFrame() const {
-    if (!blocked_) link_->expectFrame();
+    if (!blocked_) [[likely]]
+      link_->expectFrame();
   }
   std::byte* claim(size_t sizeBytes) {
     if (blocked_) [[unlikely]]

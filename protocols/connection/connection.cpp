@@ -101,7 +101,8 @@ void Connection::close() {
 }
 
 void Connection::onQuieter() {
-  if (state_ == State::Closing) loop_.atTurnEnd(goodbyeJob_);
+  if (state_ == State::Closing) [[unlikely]]
+    loop_.atTurnEnd(goodbyeJob_);
 }
 
 void Connection::sayGoodbyeIfQuiet() {

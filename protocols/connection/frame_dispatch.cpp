@@ -7,7 +7,7 @@ namespace errand::detail {
 using wire::Kind;
 
 // Flattened, as are the other ways in for a small message: calls would be a third of its cost.
-[[gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) {
+[[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) {
   heard_ = true;
   ++loop_.counters().framesReceived;
   outlet_.trace().received(tag, frame, frame.size());

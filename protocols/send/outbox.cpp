@@ -204,22 +204,26 @@ void Outbox::finish(Send& send, const Status& status) {
 
 bool Outbox::onDecided(uint32_t decided) {
   const uint32_t advance = decided - static_cast<uint32_t>(decided_);
-  if (advance > sent_ - decided_) return false;
+  if (advance > sent_ - decided_) [[unlikely]]
+    return false;
   decided_ += advance;
   while (!unacked_.empty() && unacked_.front()->number_ <= decided_) admit(*unacked_.popFront());
   return true;
 }
 
 bool Outbox::onCredit(uint32_t units) {
-  if (!credit_.restore(units)) return false;
-  if (!queue_.empty()) enter(*this);
+  if (!credit_.restore(units)) [[unlikely]]
+    return false;
+  if (!queue_.empty()) [[unlikely]]
+    enter(*this);
   return true;
 }
 
 void Outbox::admit(Send& send) {
   send.awaitsVerdict_ = false;
   send.delivery_ = Delivery::Delivered;
-  if (!send.unattended || send.usesMemory_ || send.indexed_ || !send.status_) return reportAdmission(send);
+  if (!send.unattended || send.usesMemory_ || send.indexed_ || !send.status_) [[unlikely]]
+    return reportAdmission(send);
   send.active_ = false;
   if (idle()) control_.onQuieter();
 }

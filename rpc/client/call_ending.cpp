@@ -34,7 +34,7 @@ std::optional<ActorEnd::Kind> endingOf(const Error& error) {
 
 }  // namespace
 
-[[gnu::flatten]] void OutgoingCall::dispose() {
+[[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() {
   if (!tryKeepAsSpare()) destroy(this);
 }
 

@@ -19,7 +19,8 @@ Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& meth
   if (const Session* session = route.isChannel() ? static_cast<Channel&>(route).session() : nullptr)
     session->connection().expectToSend();
   OutgoingCall* spare = node.spareCalls().take();
-  if (spare == nullptr) return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
+  if (spare == nullptr) [[unlikely]]
+    return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
   spare->reuse(node, reference, method);
   return Rc(spare);
 }

@@ -124,7 +124,8 @@ void Channel::pushBack(OutgoingCall& call) {
 void Channel::onAnswered(const OutgoingCall& call) {
   if (!call.isMonitor()) inFlight_.give(call.sizeBytes());
   // One run serves all the answers of a turn, and comes before their callers hear of them.
-  if (!queue_.empty()) node().loop().post(pumpJob_);
+  if (!queue_.empty()) [[unlikely]]
+    node().loop().post(pumpJob_);
 }
 
 void Channel::remove(OutgoingCall& call) {

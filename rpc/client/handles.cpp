@@ -46,7 +46,7 @@ Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
 }
 
 // Flattened, like each step of a small call: calling functions would be a third of its cost.
-[[gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method)
+[[gnu::hot, gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method)
     : call_(OutgoingCall::make(RefAccess::reference(ref), method)) {}
 
 OutgoingCall& Draft::call() const {
@@ -55,7 +55,7 @@ OutgoingCall& Draft::call() const {
   return static_cast<OutgoingCall&>(*call_);
 }
 
-[[gnu::flatten]] capnp::_::StructBuilder Draft::params(capnp::_::StructSize size) {
+[[gnu::hot, gnu::flatten]] capnp::_::StructBuilder Draft::params(capnp::_::StructSize size) {
   return call().params().rootStruct(size);
 }
 
@@ -83,7 +83,7 @@ void Draft::receiveInto(Selector selector, MutableBytes destination) {
   call().addLanding(std::move(selector), destination);
 }
 
-[[gnu::flatten]] Rc<Operation> Draft::send(CallKind kind) {
+[[gnu::hot, gnu::flatten]] Rc<Operation> Draft::send(CallKind kind) {
   if (kind != CallKind::Plain || !call().trySendPlain()) [[unlikely]]
     call().submit(kind);
   return std::move(call_);
@@ -102,7 +102,7 @@ capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
   });
 }
 
-[[gnu::flatten]] capnp::_::StructReader resultsOf(Operation& call) {
+[[gnu::hot, gnu::flatten]] capnp::_::StructReader resultsOf(Operation& call) {
   return static_cast<OutgoingCall&>(call).results().rootStruct();
 }
 

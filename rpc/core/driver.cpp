@@ -10,7 +10,7 @@ bool armForHost(NodeCore& core) { return core.loop().arm(); }
 bool armForHost(WorkerCore& core) { return core.arm(); }
 
 template <class Core>
-void serveHost(Counted& counted) {
+[[gnu::hot]] void serveHost(Counted& counted) {
   const Rc<Core> core(&static_cast<Core&>(counted));
   core->progress();
   if (!core->finished() && !armForHost(*core)) core->loop().askDriverAgain();

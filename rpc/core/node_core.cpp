@@ -129,7 +129,7 @@ void NodeCore::forget(Session& session) {
   drain_.check();
 }
 
-bool NodeCore::progress() {
+[[gnu::hot]] bool NodeCore::progress() {
   if (finished_) return false;
   const Rc<NodeCore> self(this);
   const bool worked = loop_.progress();
@@ -157,7 +157,7 @@ void NodeCore::stop() {
   loop_.environment().wake();
 }
 
-Status NodeCore::waitFor(const Operation& operation) {
+[[gnu::hot]] Status NodeCore::waitFor(const Operation& operation) {
   if (loop_.inTurn()) [[unlikely]] {
     return Error(ErrorCode::Deadlock, "wait() would block the node from inside; use co_await or then()",
                  Delivery::Unknown);

@@ -81,7 +81,7 @@ void Session::onMessage(Arrival& arrival) {
   onNotification(arrival);
 }
 
-[[gnu::flatten]] void Session::onCall(Arrival& arrival) {
+[[gnu::hot, gnu::flatten]] void Session::onCall(Arrival& arrival) {
   if (IncomingCall::tryAdmitPlain(*this, arrival)) [[likely]]
     return;
   if (Status status = IncomingCall::admit(*this, arrival); !status) [[unlikely]] {
@@ -90,14 +90,14 @@ void Session::onMessage(Arrival& arrival) {
   }
 }
 
-[[gnu::flatten]] void Session::onReply(Arrival& arrival) {
+[[gnu::hot, gnu::flatten]] void Session::onReply(Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::ReplyHeader>();
   OutgoingCall* call = calls_.find(header.call);
   if (call == nullptr || !reader.ok() || call->sessionAwaitingAnswer() == nullptr) [[unlikely]] {
     return arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
   }
-  if (calls_.size() > kCallsThatFitTheCache) {
+  if (calls_.size() > kCallsThatFitTheCache) [[unlikely]] {
     if (const OutgoingCall* later = calls_.likelyAfter(header.call, 12))
       prefetch<sizeof(OutgoingCall)>(later);
     if (const OutgoingCall* soon = calls_.likelyAfter(header.call, 4)) soon->prefetchWaiter();

@@ -25,7 +25,8 @@ class ReceivedMessage : Immovable {
   }
   /// For a small one of plain shape.
   void acceptSmall(SmallReader::Pool& pool, const Arrival& arrival) {
-    if (arrival.payloadBytes > 0) small_ = SmallReader::make(pool, arrival.payload());
+    if (arrival.payloadBytes > 0) [[likely]]
+      small_ = SmallReader::make(pool, arrival.payload());
   }
 
   void clearSmall() { small_.reset(); }

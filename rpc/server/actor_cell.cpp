@@ -49,16 +49,17 @@ void ActorCell::countHolds(int change) {
 
 void ActorCell::startLetter(Letter& letter) {
   running_.pushBack(letter);
-  if (letter.alwaysSerial || (!reentrant_ && !letter.reentrant)) holder_ = &letter;
+  if (letter.alwaysSerial || (!reentrant_ && !letter.reentrant)) [[likely]]
+    holder_ = &letter;
   letter.start();
 }
 
-[[gnu::flatten]] void ActorCell::run() {
+[[gnu::hot, gnu::flatten]] void ActorCell::run() {
   if (phase_ != Phase::Running) [[unlikely]]
     return advanceLife();
   for (int letters = 0; letters < kLettersPerRun && phase_ == Phase::Running; ++letters) {
     Letter* letter = holder_ == nullptr ? mailbox_.front() : nullptr;
-    if (letter == nullptr || !letter->ready) {
+    if (letter == nullptr || !letter->ready) [[unlikely]] {
       // Whatever changes this wakes it again.
       unlink();
       if (owned_ && holds_ == 0 && mailbox_.empty() && running_.empty()) stop();

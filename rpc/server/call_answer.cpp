@@ -13,7 +13,7 @@ namespace errand::detail {
 BuiltMessage& IncomingCall::results() {
   if (state_ == State::Ended) [[unlikely]]
     raiseMisuse("the call has ended, so its results cannot change");
-  if (!results_) {
+  if (!results_) [[likely]] {
     session_->connection().expectToSend();
     results_ = session_->node().newMessage(binding_->sizeHint);
   }
@@ -34,7 +34,7 @@ const TraceContext* IncomingCall::trace() const {
   return notes_ && notes_->span.context().valid() ? &notes_->span.context() : nullptr;
 }
 
-[[gnu::flatten]] void IncomingCall::start() {
+[[gnu::hot, gnu::flatten]] void IncomingCall::start() {
   if (method_.info == nullptr) [[unlikely]]
     return interrupt(noSuchMethod());
   if (streamPlace_) [[unlikely]] {

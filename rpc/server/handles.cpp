@@ -17,7 +17,7 @@ AnyRef refTo(ActorCell& cell) {
 
 }  // namespace
 
-AnyCall::AnyCall(IncomingCall& call) : call_(&call) {}
+[[gnu::hot]] AnyCall::AnyCall(IncomingCall& call) : call_(&call) {}
 
 IncomingCall& AnyCall::call() const {
   if (!call_) [[unlikely]]
@@ -43,8 +43,10 @@ Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetad
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
 const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
-[[gnu::flatten]] capnp::_::StructReader AnyCall::anyParams() const { return call().params().rootStruct(); }
-[[gnu::flatten]] capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
+[[gnu::hot, gnu::flatten]] capnp::_::StructReader AnyCall::anyParams() const {
+  return call().params().rootStruct();
+}
+[[gnu::hot, gnu::flatten]] capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
   return call().results().rootStruct(size);
 }
 IncomingBulk AnyCall::takeBulk(uint32_t slot) const {

@@ -75,7 +75,10 @@ std::string transcribe(std::string_view bytes, std::string_view cuts, size_t lan
   Transcript transcript;
   transcript.landing.resize(landingBytes);
   detail::LinkSink* const sink = &transcript;
-  while (reader.readFrom(stream, sink)) continue;
+  const auto tookShortCut = [&] {
+    return !cuts.empty() && reader.readLone(stream, sink) != detail::FrameReader::Lone::Other;
+  };
+  while (tookShortCut() || reader.readFrom(stream, sink)) continue;
   return transcript.text;
 }
 

@@ -1,6 +1,5 @@
 // The stream's frame writer and reader, with the bytes between them cut in every way.
-#include <errand/transport/tcp/frame_reader.h>
-#include <errand/transport/tcp/frame_writer.h>
+#include <errand/transport/tcp/stream_link.h>
 
 #include <support/checks.h>
 #include <support/pattern.h>
@@ -18,12 +17,16 @@ struct Frame {
 
 /// Moves bytes up to a limit that the test raises.
 struct Pipe final : ByteStream {
-  Status start(Handler&) override { return {}; }
-  void wantWritable(bool) override {}
+  Status start(Handler& theHandler) override {
+    handler = &theHandler;
+    return {};
+  }
+  void wantWritable(bool wanted) override { wantsWritable = wanted; }
   Address localAddress() const override { return {}; }
   Address peerAddress() const override { return {}; }
 
   Result<size_t> read(std::span<const iovec> into) override {
+    if (!status) return status.error();
     const size_t before = readBytes;
     for (const iovec& piece : into) {
       const size_t part = std::min(piece.iov_len, limit - readBytes);
@@ -33,6 +36,7 @@ struct Pipe final : ByteStream {
     return readBytes - before;
   }
   Result<size_t> write(std::span<const iovec> from) override {
+    if (!status) return status.error();
     const size_t before = bytes.size();
     for (const iovec& piece : from)
       append(bytes, {static_cast<std::byte*>(piece.iov_base), std::min(piece.iov_len, limit - bytes.size())});
@@ -42,6 +46,9 @@ struct Pipe final : ByteStream {
   ByteVector bytes;
   size_t readBytes = 0;
   size_t limit = SIZE_MAX;
+  Status status;
+  Handler* handler = nullptr;
+  bool wantsWritable = false;
 };
 
 /// Puts chunks together again, and offers a place for so many bytes of one at a time.
@@ -61,10 +68,14 @@ struct Receiver final : LinkSink {
     stagedBytes += piece.data() == place.data() ? 0 : piece.size();
   }
   void onRoom() override {}
-  void onLinkFailed(const Error&) override {}
+  void onLinkFailed(const Error& error) override { failure = error; }
 
   Status readUpTo(Pipe& pipe, size_t limit) {
     for (pipe.limit = limit; pipe.readBytes < limit;) {
+      if (reader.readLone(pipe, self) == FrameReader::Lone::HandedOver) {
+        ++loneFrames;
+        continue;
+      }
       const auto progress = reader.readFrom(pipe, self);
       if (!progress) return progress.error();
       if (progress->sizeBytes == 0) BOOST_FAIL("the reader asks for nothing");
@@ -79,7 +90,9 @@ struct Receiver final : LinkSink {
   ByteVector place;
   std::vector<Frame> frames;
   size_t stagedBytes = 0;
+  size_t loneFrames = 0;
   size_t stopAfter = 0;
+  Status failure;
 };
 
 struct Lender final : Completion {
@@ -151,6 +164,7 @@ BOOST_AUTO_TEST_CASE(the_reader_gives_the_same_frames_under_every_two_cuts) {
       }
     }
     BOOST_TEST((receiver.stagedBytes == 0) == (placeBytes > 0));
+    BOOST_TEST((receiver.loneFrames == 0) == (placeBytes > 0));
   }
 }
 
@@ -227,6 +241,65 @@ BOOST_AUTO_TEST_CASE(a_reader_that_is_stopped_hands_over_no_more) {
   receiver.stopAfter = 2;
   receiver.readUpTo(pipe, pipe.bytes.size()).value();
   BOOST_TEST(receiver.frames.size() == 2U);
+}
+
+/// A link that has answered so many lone frames that its next leaves at once. It reads back what it wrote.
+struct LinkInDialogue {
+  LinkInDialogue() {
+    link.setSink(receiver);
+    link.start().value();
+    link.activate();
+    for (int turn = 0; turn < 20; ++turn) {
+      send({0x10, pattern(8, 0)});
+      loop.flush();
+      pipe->limit = pipe->bytes.size();
+      pipe->handler->onReadable();
+      pipe->limit = SIZE_MAX;
+    }
+    pipe->bytes.clear();
+  }
+  void send(const Frame& frame) { BOOST_REQUIRE(link.send(frame.tag, frame.bytes)); }
+
+  Loop loop{Options().effective().value(), makeSystemEnvironment()};
+  StreamHub hub{loop};
+  Receiver receiver;
+  Pipe* pipe = new Pipe;
+  StreamLink link{hub, std::unique_ptr<ByteStream>(pipe)};
+};
+
+BOOST_AUTO_TEST_CASE(a_frame_that_leaves_at_once_is_finished_later_wherever_the_stream_fills) {
+  for (const size_t sizeBytes : {0, 21, 2040, 2041}) {
+    const std::vector<Frame> frames{{0x11, pattern(sizeBytes, 1)}, {0x12, pattern(13, 2)}};
+    const ByteVector expected = encode(frames);
+    for (size_t cut = 0; cut < 45 && cut < expected.size(); ++cut) {
+      LinkInDialogue side;
+      side.pipe->limit = cut;
+      side.send(frames[0]);
+      BOOST_TEST(side.pipe->bytes.size() == std::min(cut, 8 + roundUp(sizeBytes, 8)));
+      side.loop.flush();
+      BOOST_TEST(side.pipe->wantsWritable == (cut < 8 + roundUp(sizeBytes, 8)));
+      // The next turn's frame must not overtake the rest.
+      side.pipe->limit = SIZE_MAX;
+      side.send(frames[1]);
+      side.pipe->handler->onWritable();
+      BOOST_TEST((side.pipe->bytes == expected), sizeBytes << " bytes, cut at " << cut);
+    }
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_in_a_dialogue_fails_the_link_on_writing, LinkInDialogue) {
+  pipe->status = Error(ErrorCode::Disconnected, "it broke");
+  send({0x11, {}});
+  BOOST_TEST(!link.send(0x12, {}));
+  BOOST_TEST(succeeded(receiver.failure));
+  loop.progress();
+  BOOST_TEST(failed(receiver.failure, ErrorCode::Disconnected, "it broke"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_in_a_dialogue_fails_the_link_on_reading, LinkInDialogue) {
+  pipe->status = Error(ErrorCode::Disconnected, "it broke");
+  pipe->handler->onReadable();
+  BOOST_TEST(failed(receiver.failure, ErrorCode::Disconnected, "it broke"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

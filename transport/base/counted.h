@@ -48,7 +48,8 @@ class Counted {
 
   void retain() { ++owners_; }
   [[gnu::always_inline]] void release() {
-    if (--owners_ == 0) onLastRelease();
+    if (--owners_ == 0) [[unlikely]]
+      onLastRelease();
   }
 
  protected:
@@ -58,7 +59,7 @@ class Counted {
 
  private:
   // Keeps a flattened function from taking in the destructor of everything that it holds.
-  [[gnu::noinline]] void onLastRelease() { dispose(); }
+  [[gnu::hot, gnu::noinline]] void onLastRelease() { dispose(); }
 
   uint32_t owners_ = 0;
 };

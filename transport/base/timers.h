@@ -41,7 +41,8 @@ class TimerWheel : Immovable {
     timer.stop();
     timer.due_ = TimePoint(wait);
     timer.floating_ = true;
-    if (wait != kForever) floating_.pushBack(timer);
+    if (wait != kForever) [[likely]]
+      floating_.pushBack(timer);
   }
   bool hasFloating() const { return !floating_.empty(); }
   void anchor(TimePoint now);

@@ -76,7 +76,7 @@ void ShmLink::awaitRoom() {
   disarm();
 }
 
-void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
+[[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
   const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
   lullDue_ = duplex_->commit(tag, sizeBytes, hold);
   receivedInRow_ = 0;
@@ -123,7 +123,7 @@ void ShmLink::onCorruption() {
   sink_->onLinkFailed(Error(ErrorCode::Protocol, "the peer corrupted the shared ring"));
 }
 
-bool ShmLink::poll() {
+[[gnu::hot]] bool ShmLink::poll() {
   const bool worked = receivedInRow_ < kFramesOfAStream ? pollRing() : pollStream();
   return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
 }

@@ -35,7 +35,7 @@ Poller::Poller()
 
 void Poller::sleep() { readyCount_ = std::max(0, epoll_wait(epoll_.get(), ready_, kBatch, -1)); }
 
-bool Poller::poll() {
+[[gnu::hot]] bool Poller::poll() {
   if (readyCount_ == 0) readyCount_ = std::max(0, epoll_wait(epoll_.get(), ready_, kBatch, 0));
   bool worked = false;
   for (int i = 0; i < readyCount_; ++i) {

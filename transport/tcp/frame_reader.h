@@ -27,6 +27,11 @@ class FrameReader {
   /// Makes one read and hands the sink what it brought. The sink may be replaced between two frames.
   Result<Progress> readFrom(ByteStream& stream, LinkSink* const& sink);
 
+  enum class Lone { Nothing, HandedOver, Other };
+  /// A short cut for a read that brings one small frame. After Other, `readFrom` must come next, and starts
+  /// with what was read here.
+  Lone readLone(ByteStream& stream, LinkSink* const& sink);
+
   /// While chunks are expected, no read goes past the head of one, so that its body is never staged.
   void expectChunks(bool expected) { expectChunks_ = expected; }
   /// Hands over nothing more, from within the sink too.
@@ -45,6 +50,7 @@ class FrameReader {
   BlockPool& pool_;
   const MutableBytes shared_;
   Block unfinished_;
+  std::optional<Result<size_t>> readEarly_;
   std::byte chunkHead_[kChunkHeadBytes];
   size_t usualReadBytes_ = kSharedBytes;
   size_t frames_ = 0;  // Of this read.

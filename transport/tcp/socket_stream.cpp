@@ -32,16 +32,17 @@ class SocketStream final : public ByteStream, Watcher {
     return updateWatch();
   }
 
-  Result<size_t> read(std::span<const iovec> into) override {
+  [[gnu::hot]] Result<size_t> read(std::span<const iovec> into) override {
     ++counters_.streamReads;
     msghdr message = messageOf(into);
     const ssize_t got = into.size() == 1 ? recv(socket_.get(), into[0].iov_base, into[0].iov_len, 0)
                                          : recvmsg(socket_.get(), &message, 0);
-    if (got == 0) return Error(ErrorCode::Disconnected, "the peer closed the connection");
+    if (got == 0) [[unlikely]]
+      return Error(ErrorCode::Disconnected, "the peer closed the connection");
     return outcome(got);
   }
 
-  Result<size_t> write(std::span<const iovec> from) override {
+  [[gnu::hot]] Result<size_t> write(std::span<const iovec> from) override {
     ++counters_.streamWrites;
     const msghdr message = messageOf(from);
     return outcome(from.size() == 1 ? send(socket_.get(), from[0].iov_base, from[0].iov_len, MSG_NOSIGNAL)
@@ -82,7 +83,8 @@ class SocketStream final : public ByteStream, Watcher {
   }
 
   static Result<size_t> outcome(ssize_t moved) {
-    if (moved >= 0) return static_cast<size_t>(moved);
+    if (moved >= 0) [[likely]]
+      return static_cast<size_t>(moved);
     if (errno == EAGAIN || errno == EINTR) return size_t{0};
     return Error(ErrorCode::Disconnected, systemError("the connection broke", errno).message());
   }

@@ -15,7 +15,8 @@ static_assert(sizeof(StreamFrameHeader) == 8);
 inline size_t sealStreamFrame(std::byte* start, FrameTag tag, size_t sizeBytes) {
   ByteWriter(start).write(StreamFrameHeader{static_cast<uint32_t>(sizeBytes), tag});
   const size_t total = sizeof(StreamFrameHeader) + sizeBytes;
-  if (sizeBytes % 8 == 0 || (tag & kChunkBit) != 0) return total;
+  if (sizeBytes % 8 == 0 || (tag & kChunkBit) != 0) [[likely]]
+    return total;
   std::memset(start + total, 0, roundUp(total, 8) - total);
   return roundUp(total, 8);
 }

@@ -23,7 +23,11 @@ constexpr uint32_t kMaxEmptyPolls = 20'000;
 
 void StreamHub::heard(StreamLink& link) {
   emptyPolls_ = 0;
-  if (lastHeard_ == &link && unwatched()) return;
+  if (lastHeard_ != &link || !unwatched()) [[unlikely]]
+    extendRun(link);
+}
+
+[[gnu::hot]] void StreamHub::extendRun(StreamLink& link) {
   // While links take turns, the others must be surveyed on every poll.
   pollsPerSurvey_ = lastHeard_ == &link ? std::min(pollsPerSurvey_ + 1, kMaxPollsPerSurvey) : 1;
   if (lastHeard_ != &link) endRun();
@@ -39,8 +43,8 @@ void StreamHub::endRun() {
 }
 
 // Flattened, since after a system call every return is mispredicted.
-[[gnu::flatten]] bool StreamHub::poll() {
-  if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) {
+[[gnu::hot, gnu::flatten]] bool StreamHub::poll() {
+  if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) [[unlikely]] {
     endRun();
     unlink();
     return false;
@@ -49,7 +53,7 @@ void StreamHub::endRun() {
   return (unwatched() || !loop_.descriptorsDue()) && lastHeard_->receive();
 }
 
-bool StreamHub::arm() {
+[[gnu::hot]] bool StreamHub::arm() {
   endRun();
   if (pollsPerSurvey_ == kMaxPollsPerSurvey) loop_.expectWakeFrom(this);
   return true;
@@ -77,10 +81,16 @@ bool StreamLink::nextLeavesAtOnce() const {
   return framesInTurn_ == 0 && lonelyFrames_ == kLonelyFramesOfADialogue;
 }
 
-[[gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
-  claimedLone_ = nextLeavesAtOnce() && hub_.lastHeard_ == this && writer_.queuedBytes() == 0 && writeStatus_ &&
-                 sizeBytes <= sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader);
-  if (claimedLone_) return hub_.loneFrame_ + sizeof(StreamFrameHeader);
+[[gnu::hot, gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
+  if (!nextLeavesAtOnce() || hub_.lastHeard_ != this || writer_.queuedBytes() > 0 || !writeStatus_ ||
+      sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)) [[unlikely]]
+    return claimInQueue(sizeBytes);
+  claimedLone_ = true;
+  return hub_.loneFrame_ + sizeof(StreamFrameHeader);
+}
+
+[[gnu::flatten]] std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
+  claimedLone_ = false;
   return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
 }
 
@@ -90,8 +100,9 @@ bool StreamLink::hasRoom(size_t limitBytes) {
   return false;
 }
 
-[[gnu::flatten]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
-  if (!claimedLone_) return commitToQueue(tag, sizeBytes);
+[[gnu::hot, gnu::flatten]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
+  if (!claimedLone_) [[unlikely]]
+    return commitToQueue(tag, sizeBytes);
   const iovec frame{hub_.loneFrame_, sealStreamFrame(hub_.loneFrame_, tag, sizeBytes)};
   const auto taken = stream_->write({&frame, 1});
   if (!taken || *taken < frame.iov_len) keepUnwritten({hub_.loneFrame_, frame.iov_len}, taken);
@@ -107,7 +118,9 @@ void StreamLink::keepUnwritten(Bytes frame, const Result<size_t>& taken) {
 [[gnu::flatten]] void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
-  if (++framesInTurn_ == 1 && lonelyFrames_ == kLonelyFramesOfADialogue) {
+  const bool atOnce = nextLeavesAtOnce();
+  ++framesInTurn_;
+  if (atOnce) {
     writeQueued();
   } else if (++framesUnwritten_ % kFramesPerLook == 0) [[unlikely]] {
     writeIfTurnIsLong();
@@ -123,7 +136,7 @@ void StreamLink::writeIfTurnIsLong() {
   writeQueued();
 }
 
-bool StreamLink::writeQueued() {
+[[gnu::hot]] bool StreamLink::writeQueued() {
   while (!streamFull_ && writeStatus_ && writer_.queuedBytes() > 0) {
     const auto tookAll = writer_.writeTo(*stream_);
     if (tookAll) {
@@ -157,7 +170,7 @@ void StreamLink::onWritable() {
   flush();
 }
 
-void StreamLink::flush() {
+[[gnu::hot]] void StreamLink::flush() {
   lonelyFrames_ =
       std::exchange(framesInTurn_, 0) == 1 ? std::min(lonelyFrames_ + 1, kLonelyFramesOfADialogue) : 0;
   framesUnwritten_ = 0;
@@ -167,7 +180,18 @@ void StreamLink::flush() {
     sink_->onRoom();
 }
 
-bool StreamLink::receive(size_t enoughFrames) {
+[[gnu::hot, gnu::flatten]] void StreamLink::onReadable() { receive(); }
+
+bool StreamLink::receive() {
+  const FrameReader::Lone lone = reader_.readLone(*stream_, sink_);
+  if (lone != FrameReader::Lone::HandedOver) [[unlikely]]
+    return lone == FrameReader::Lone::Other && receiveMany(FrameReader::kFramesPerRead / 2);
+  if (active_) [[likely]]
+    hub_.heard(*this);
+  return true;
+}
+
+[[gnu::flatten]] bool StreamLink::receiveMany(size_t enoughFrames) {
   size_t total = 0, frames = 0;
   for (int reads = 0; reads < kMaxReadsPerTurn && total < kMaxBytesPerTurn && stream_; ++reads) {
     const auto progress = reader_.readFrom(*stream_, sink_);

@@ -23,6 +23,7 @@ class StreamHub final : Polled {
   bool arm() override;
   bool unwatched() const { return readsInRun_ == kReadsOfALongRun; }
   void endRun();
+  [[gnu::noinline]] void extendRun(StreamLink& link);
 
   static constexpr uint32_t kReadsOfALongRun = 128;
   Loop& loop_;
@@ -33,7 +34,7 @@ class StreamHub final : Polled {
   uint32_t pollsPerSurvey_ = 1;
   uint32_t readsInRun_ = 0;  // From `lastHeard_`, with no sleep in between.
   // Where `lastHeard_` makes a frame that leaves at once.
-  alignas(kLineBytes) std::byte loneFrame_[2048];
+  alignas(8) std::byte loneFrame_[2048];
 };
 
 /// Frames over a byte stream.
@@ -50,16 +51,18 @@ class StreamLink final : public Link, ByteStream::Handler {
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
   void abandon(Completion& completion) override { writer_.abandon(completion); }
   void expectChunks(bool expected) override { reader_.expectChunks(expected); }
-  void drain() override { receive(SIZE_MAX); }
+  void drain() override { receiveMany(SIZE_MAX); }
   void close() override;
 
  private:
   friend class StreamHub;
   bool hasRoom(size_t limitBytes);
   bool nextLeavesAtOnce() const;
+  [[gnu::noinline]] std::byte* claimInQueue(size_t sizeBytes);
   [[gnu::noinline]] void commitToQueue(FrameTag tag, size_t sizeBytes);
   [[gnu::cold, gnu::noinline]] void keepUnwritten(Bytes frame, const Result<size_t>& taken);
-  bool receive(size_t enoughFrames = FrameReader::kFramesPerRead / 2);
+  inline bool receive();
+  [[gnu::noinline]] bool receiveMany(size_t enoughFrames);
   [[gnu::noinline]] void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
   bool writeQueued();
@@ -67,7 +70,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   [[gnu::noinline]] void needReadable(bool needed);
   [[gnu::cold, gnu::noinline]] void failSoon(const Error& error);
   void failAfterReading();
-  void onReadable() override { receive(); }
+  void onReadable() override;
   void onWritable() override;
 
   StreamHub& hub_;
