@@ -139,8 +139,7 @@ class Loop : Immovable {
 
   template <class T>
   void enqueue(List<T>& list, T& item) {
-    if (item.linked()) [[unlikely]]
-      return;
+    if (item.linked()) return;
     list.pushBack(item);
     if (armed_) [[unlikely]]
       rouse();

@@ -89,7 +89,7 @@ bool StreamLink::nextLeavesAtOnce() const {
   return hub_.loneFrame_ + sizeof(StreamFrameHeader);
 }
 
-[[gnu::flatten]] std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
+std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
   claimedLone_ = false;
   return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
 }
@@ -115,7 +115,7 @@ void StreamLink::keepUnwritten(Bytes frame, const Result<size_t>& taken) {
   writer_.append(frame.subspan(*taken));
 }
 
-[[gnu::flatten]] void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
+void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
   const bool atOnce = nextLeavesAtOnce();

@@ -58,8 +58,8 @@ class StreamLink final : public Link, ByteStream::Handler {
   friend class StreamHub;
   bool hasRoom(size_t limitBytes);
   bool nextLeavesAtOnce() const;
-  [[gnu::noinline]] std::byte* claimInQueue(size_t sizeBytes);
-  [[gnu::noinline]] void commitToQueue(FrameTag tag, size_t sizeBytes);
+  inline std::byte* claimInQueue(size_t sizeBytes);
+  inline void commitToQueue(FrameTag tag, size_t sizeBytes);
   [[gnu::cold, gnu::noinline]] void keepUnwritten(Bytes frame, const Result<size_t>& taken);
   inline bool receive();
   [[gnu::noinline]] bool receiveMany(size_t enoughFrames);
