@@ -59,6 +59,8 @@ BOOST_AUTO_TEST_CASE(it_returns_to_a_cache_that_is_slow_only_until_it_is_warm) {
 BOOST_AUTO_TEST_CASE(a_small_gain_is_not_worth_leaving_the_cache) {
   LargeCopier copier;
   BOOST_TEST(piecesPastCache(copier, 2400, 2000) < 10);
+  LargeCopier withNothingToLose(1.1);
+  BOOST_TEST(piecesPastCache(withNothingToLose, 2400, 2000) > 980);
 }
 
 BOOST_AUTO_TEST_CASE(one_interrupted_piece_changes_nothing) {

@@ -19,6 +19,10 @@ class LargeCopier {
   static constexpr uint32_t kPiecesOfATrial = 4;
   static constexpr uint32_t kPiecesBetweenTrials = 512;
 
+  /// How much faster it must be to go past the cache. Whoever reads the copy then has to fetch from memory,
+  /// which cannot be timed here.
+  explicit LargeCopier(double leastGain = 1.5) : leastGain_(leastGain) {}
+
   void copy(std::byte* to, Bytes piece, auto& clock) {
     const TimePoint start = clock.now();
     if (pastCache()) {
@@ -44,11 +48,10 @@ class LargeCopier {
 
  private:
   static constexpr double kSteepestRise = 1.25;
-  // Whoever reads the copy then has to fetch from memory, which cannot be timed here.
-  static constexpr double kLeastGain = 1.5;
 
-  bool prefersMemory() const { return memoryCost_ != 0 && memoryCost_ * kLeastGain < cacheCost_; }
+  bool prefersMemory() const { return memoryCost_ != 0 && memoryCost_ * leastGain_ < cacheCost_; }
 
+  double leastGain_;
   // Nanoseconds for a byte, or 0 if not known.
   double cacheCost_ = 0;
   double memoryCost_ = 0;

@@ -90,11 +90,12 @@ const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, si
   return session_->peerArena.data() + start + offset;
 }
 
-void ShmPeerMemory::readMapped(const std::byte* from, MutableBytes into) {
+void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBytes into) {
   // Anything smaller fits the cache, where its receiver will want it.
   constexpr size_t kLargeBytes = 1 << 20;
+  constexpr uint64_t kTailOffsetBytes = 16 << 20;
   if (into.size() >= kLargeBytes) {
-    copier_.copy(into.data(), {from, into.size()}, loop_);
+    (offset < kTailOffsetBytes ? copier_ : tailCopier_).copy(into.data(), {from, into.size()}, loop_);
   } else {
     std::memcpy(into.data(), from, into.size());
   }
@@ -132,7 +133,7 @@ Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes i
   if (stands()) {
     Status status;
     if (const std::byte* from = mapped(key, offset, into.size())) {
-      readMapped(from, into);
+      readMapped(from, offset, into);
     } else {
       status = readProcess(key.address + offset, into);
     }

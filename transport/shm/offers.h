@@ -76,12 +76,14 @@ class ShmPeerMemory {
 
  private:
   const std::byte* mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes);
-  void readMapped(const std::byte* from, MutableBytes into);
+  void readMapped(const std::byte* from, uint64_t offset, MutableBytes into);
   Status readProcess(uint64_t address, MutableBytes into);
 
   Loop& loop_;
   const std::shared_ptr<ShmSession> session_;
   LargeCopier copier_;
+  // For the rest of a transfer that has outgrown the cache, and so has no place there to lose.
+  LargeCopier tailCopier_{1.1};
   std::string refusal_;
 };
 
