@@ -287,6 +287,25 @@ BOOST_AUTO_TEST_CASE(a_frame_that_leaves_at_once_is_finished_later_wherever_the_
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(only_the_link_heard_last_makes_its_frames_in_the_hub, LinkInDialogue) {
+  const auto claimsInHub = [&](size_t sizeBytes) {
+    const auto room = reinterpret_cast<uintptr_t>(link.claim(sizeBytes));
+    return room - reinterpret_cast<uintptr_t>(&hub) < sizeof hub;
+  };
+  BOOST_TEST(claimsInHub(2040));
+  BOOST_TEST(!claimsInHub(2041));
+
+  auto* otherPipe = new Pipe;
+  StreamLink other(hub, std::unique_ptr<ByteStream>(otherPipe));
+  other.setSink(receiver);
+  other.start().value();
+  other.activate();
+  otherPipe->bytes = encode({{0x10, {}}});
+  otherPipe->limit = otherPipe->bytes.size();
+  otherPipe->handler->onReadable();
+  BOOST_TEST(!claimsInHub(8));
+}
+
 BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_in_a_dialogue_fails_the_link_on_writing, LinkInDialogue) {
   pipe->status = Error(ErrorCode::Disconnected, "it broke");
   send({0x11, {}});

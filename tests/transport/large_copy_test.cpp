@@ -64,10 +64,11 @@ BOOST_AUTO_TEST_CASE(a_small_gain_is_not_worth_leaving_the_cache) {
 }
 
 BOOST_AUTO_TEST_CASE(one_interrupted_piece_changes_nothing) {
-  LargeCopier copier;
-  piecesPastCache(copier, 1000, 2000);
-  copier.record(32 << 10, std::chrono::milliseconds(5));
-  BOOST_TEST(!copier.pastCache());
+  for (LargeCopier copier : {LargeCopier(), LargeCopier(1.1)}) {
+    piecesPastCache(copier, 2000, 2000);
+    copier.record(32 << 10, std::chrono::milliseconds(5));
+    BOOST_TEST(!copier.pastCache());
+  }
 }
 
 BOOST_AUTO_TEST_SUITE_END()

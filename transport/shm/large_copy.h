@@ -41,14 +41,12 @@ class LargeCopier {
   void record(size_t sizeBytes, Duration took) {
     const double sample = static_cast<double>(took.count()) / static_cast<double>(sizeBytes);
     double& cost = pastCache() ? memoryCost_ : cacheCost_;
-    // An interrupt can only make a piece slower, so that is believed less.
-    cost = cost == 0 ? sample : std::min(sample, cost * kSteepestRise);
+    // An interrupt can only make a piece slower, so a cost rises by half the least gain at most.
+    cost = cost == 0 ? sample : std::min(sample, cost * (1 + leastGain_) / 2);
     ++pieces_;
   }
 
  private:
-  static constexpr double kSteepestRise = 1.25;
-
   bool prefersMemory() const { return memoryCost_ != 0 && memoryCost_ * leastGain_ < cacheCost_; }
 
   double leastGain_;

@@ -82,7 +82,7 @@ class ShmPeerMemory {
   Loop& loop_;
   const std::shared_ptr<ShmSession> session_;
   LargeCopier copier_;
-  // For the rest of a transfer that has outgrown the cache, and so has no place there to lose.
+  // For the rest of a region that has outgrown the cache, and so has no place there to lose.
   LargeCopier tailCopier_{1.1};
   std::string refusal_;
 };

@@ -112,7 +112,12 @@ bool StreamLink::hasRoom(size_t limitBytes) {
 
 void StreamLink::keepUnwritten(Bytes frame, const Result<size_t>& taken) {
   if (!taken) return failSoon(taken.error());
-  writer_.append(frame.subspan(*taken));
+  try {
+    writer_.append(frame.subspan(*taken));
+  } catch (const std::bad_alloc&) {
+    // Part of the frame may have left, so nothing can follow it.
+    failSoon(currentExceptionAsError());
+  }
 }
 
 void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
