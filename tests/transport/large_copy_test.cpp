@@ -34,6 +34,19 @@ BOOST_AUTO_TEST_CASE(past_the_cache_it_writes_exactly_the_piece_at_any_alignment
   BOOST_TEST(wrong == 0);
 }
 
+BOOST_AUTO_TEST_CASE(it_is_exact_at_any_distance_within_a_page) {
+  ByteVector memory(3 * 4096);
+  int wrong = 0;
+  for (size_t distance = 4096; distance < 8192; distance += 7) {
+    for (size_t i = 0; i < memory.size(); ++i) memory[i] = static_cast<std::byte>(i % 251);
+    ByteVector wanted = memory;
+    std::copy_n(memory.data(), 1000, wanted.data() + distance);
+    copyPastCache(memory.data() + distance, Bytes(memory).first(1000));
+    wrong += memory == wanted ? 0 : 1;
+  }
+  BOOST_TEST(wrong == 0);
+}
+
 BOOST_AUTO_TEST_CASE(the_choice_follows_the_machine_as_it_changes) {
   LargeCopier copier;
   BOOST_TEST(piecesPastCache(copier, 1000, 2000) < 10);
