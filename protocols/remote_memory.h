@@ -4,6 +4,7 @@
 #include <errand/protocols/future.h>
 
 #include <array>
+#include <vector>
 
 namespace errand {
 
@@ -45,13 +46,10 @@ struct Atomic {
 /// Names a region, and cannot be guessed. Whoever has it may use it on any endpoint to the region's worker.
 class MemoryKey {
  public:
-  /// A later release may need more, and will still unpack these.
-  static constexpr size_t kPackedBytes = 48;
-  using Packed = std::array<std::byte, kPackedBytes>;
-
   /// Names nothing, so operations with it fail as Stale.
   MemoryKey() = default;
-  Packed pack() const;
+  /// 48 bytes. A later release may need more, and will still unpack these.
+  std::vector<std::byte> pack() const;
   /// InvalidArgument if it is not a key or is damaged, and Unimplemented if its version is unknown.
   static Result<MemoryKey> unpack(Bytes packed);
 

@@ -16,20 +16,20 @@ namespace detail {
 /// a callback.
 class Driver : Immovable {
  public:
-  /// `again` asks the host to call `service` soon, after its other work.
-  Driver(Node& node, std::function<void()> again);
-  Driver(Worker& worker, std::function<void()> again);
+  /// The hook `again` asks the host to call `service` soon, after its other work.
+  Driver(Node& node, DriverHooks hooks);
+  Driver(Worker& worker, DriverHooks hooks);
   ~Driver();
 
   int descriptor() const;
-  /// Call when the descriptor is readable, and when asked to. This object may be gone when it returns.
+  /// Call when a descriptor is readable, and when asked to. This object may be gone when it returns.
   void service() { service_(*core_); }
   /// Once true, the host should stop watching the descriptor.
   bool finished() const { return finished_(*core_); }
 
  private:
   template <class Core>
-  Driver(Core& core, const char* ifTaken, std::function<void()> again);
+  Driver(Core& core, const char* ifTaken, DriverHooks hooks);
 
   const Rc<Counted> core_;
   Loop& loop_;

@@ -31,7 +31,9 @@ class Node : detail::Immovable {
   explicit Node(const Options& options);
   Node(const Options& options, std::unique_ptr<detail::Environment> environment);
   /// Ends every call, runs the callbacks and handlers that this wakes, and destroys the actors. From inside
-  /// one of its own callbacks, that happens when the turn ends. For a gentler end, `drain` first.
+  /// one of its own callbacks, that happens when the turn ends. For a gentler end, `drain` first. Whatever is
+  /// started meanwhile ends as Cancelled at once, so a callback that starts again on that error never lets
+  /// this return.
   ~Node();
 
   /// Makes an actor of a class that derives from a generated `FooActor`.
@@ -117,7 +119,8 @@ class Node : detail::Immovable {
   Result<Registration> registerMemory(Bytes bytes);
 
   /// Stops listening, refuses new calls as not delivered, lets those under way in both directions finish, and
-  /// closes the connections. Whatever remains after `timeout` is cut off, and the result says so.
+  /// closes the connections. Whatever remains after `timeout` is cut off, and the result says so. Handlers of
+  /// one-way calls need no connection, and run on.
   Pending<void> drain(Duration timeout = std::chrono::seconds(30));
 
   /// Runs the node until `stop`, waiting as `Options::waiting` says.

@@ -40,6 +40,7 @@ class NodeGroup : detail::Immovable {
   /// for `Node::listen`; with an empty one the group does not listen.
   NodeGroup(size_t size, std::string_view address, const std::function<void(Member)>& setUp,
             const Options& options = {});
+  /// Not on the thread of a member.
   ~NodeGroup();
 
   // These three are safe from any thread.

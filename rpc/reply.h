@@ -61,12 +61,16 @@ class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
 
 template <class Results>
 struct detail::ResultOf<Reply<Results>> {
-  static Result<Reply<Results>> take(Rc<Operation> call) {
+  [[gnu::always_inline]] static Result<Reply<Results>> take(Rc<Operation> call) {
+    if (seldom(!call->isCall())) return passedOn(*call);
     try {
       return Result<Reply<Results>>(std::in_place, std::move(call));
     } catch (...) {
       return malformedReply();
     }
+  }
+  [[gnu::noinline]] static Result<Reply<Results>> passedOn(Operation& operation) {
+    return static_cast<ValueOperation<Reply<Results>>&>(operation).takeValue();
   }
 };
 

@@ -18,6 +18,10 @@ namespace detail {
 
 class OutgoingCall;
 
+template <class T>
+concept OwnsBytes = std::is_convertible_v<T, Bytes> && !std::ranges::borrowed_range<T> &&
+                    !std::is_convertible_v<T, SharedBuffer>;
+
 enum class CallKind : uint8_t { Plain = 0, OneWay = 1, Streaming = 2, Monitor = 4 };
 
 /// A call that has not been sent, whatever its types.
@@ -100,6 +104,9 @@ class Request : public Params::Builder {
   typename B::Reader attach(Bytes data) {
     return detail::bulkField<B>(draft_.attach(SharedBuffer(data, nullptr), false));
   }
+  /// A temporary that owns its bytes would be gone before they are read.
+  template <class B = Bulk, detail::OwnsBytes Temporary>
+  void attach(Temporary&& data) = delete;
   /// The call shares ownership, so it can end at any moment.
   template <class B = Bulk>
   typename B::Reader attach(SharedBuffer data) {

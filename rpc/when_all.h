@@ -23,7 +23,9 @@ class AllOf : public ValueOperation<T>, Waiter {
 
   void start() {
     // They now hear of cancellation through this.
-    for (Operation* part : parts_) part->unlink();
+    for (Operation* part : parts_) {
+      if (!part->independent()) part->unlink();
+    }
     run();
     if (this->done()) return;
     if (std::all_of(parts_.begin(), parts_.end(), [](const Operation* part) { return part->independent(); }))
@@ -38,6 +40,11 @@ class AllOf : public ValueOperation<T>, Waiter {
   void cancel(const Error& why, Urgency urgency) override {
     for (size_t i = next_; i < parts_.size(); ++i) {
       if (!parts_[i]->done()) parts_[i]->cancel(why, urgency);
+    }
+  }
+  void onContextCancelled(const Error& why) override {
+    for (size_t i = next_; i < parts_.size(); ++i) {
+      if (!parts_[i]->done() && !parts_[i]->independent()) parts_[i]->onContextCancelled(why);
     }
   }
   bool waitsFor(uint64_t token) const override {

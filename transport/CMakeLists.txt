@@ -31,6 +31,7 @@ add_library(errand_transport
   tcp/socket_dial.cpp
   tcp/socket_sorter.cpp
   tcp/socket_stream.cpp
+  tcp/stream_hub.cpp
   tcp/stream_link.cpp
   transports.cpp)
 # The tests count copies by wrapping calls, which the linker can do only between files.

@@ -41,6 +41,8 @@ class ByteStream : Immovable {
   virtual void wantWritable(bool wanted) = 0;
   /// Whether `onReadable` is needed, which at first it is. If this fails, no more calls may come at all.
   virtual Status needReadable(bool /*needed*/) { return {}; }
+  /// One that is readable exactly when the stream is, or -1.
+  virtual int descriptor() const { return -1; }
 
   virtual Address localAddress() const = 0;
   virtual Address peerAddress() const = 0;

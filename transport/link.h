@@ -65,6 +65,8 @@ struct LinkLimits {
   size_t zeroCopyBytes = SIZE_MAX;
   size_t rendezvousBytes = SIZE_MAX;
   size_t unsharedRendezvousBytes = 0;  ///< If that is later for memory outside Buffers.
+  /// Such memory, up to this size, has a head start: its first bytes go eagerly, and the rest is offered.
+  size_t headStartBelowBytes = 0;
   size_t streamedRendezvousBytes = 256 << 10;
 };
 
@@ -190,6 +192,9 @@ class Link : Immovable {
 
   /// Says whether chunks are due, for a link that must avoid reading ahead to place them.
   virtual void expectChunks(bool /*expected*/) {}
+
+  /// From `onFrame`: later frames had better wait until the loop has run its jobs.
+  virtual void pauseInput() {}
 
   /// Hands over the frames that have already arrived, since the peer is known to be gone.
   virtual void drain() {}

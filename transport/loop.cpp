@@ -65,8 +65,8 @@ TimePoint Loop::now() { return now_ = environment_->now(); }
 
 void Loop::rouse() {
   armed_ = false;
-  if (again_) {
-    again_();
+  if (hasDriver()) {
+    driver_.again();
   } else {
     environment_->wake();
   }
@@ -100,8 +100,11 @@ void Loop::trimPools() {
 
 [[gnu::always_inline]] inline bool Loop::runJobs() {
   int count = 0;
-  for (; count < kJobsPerTurn && !jobs_.empty(); ++count) jobs_.popFront()->run();
-  return count > 0;
+  if (jobs_.empty()) return false;
+  do {
+    jobs_.popFront()->run();
+  } while (!jobs_.empty() && ++count < kJobsPerTurn);
+  return true;
 }
 
 [[gnu::always_inline]] inline bool Loop::turn(int polls) {
@@ -121,13 +124,11 @@ void Loop::trimPools() {
 
   // What the host sent since the last turn leaves before anything is waited for.
   flush();
-  bool worked = pollEach(polled_);
-  while (!worked && --polls > 0 && !descriptorsDue_ && jobs_.empty()) {
+  bool worked = false;
+  // The hints are for the way out with work, since that is what somebody waits for.
+  while (seldom(!(worked = pollEach(polled_))) && --polls > 0 && !descriptorsDue_ && jobs_.empty())
     pauseInSpin(polls >= kPollsPerSpin - kQuickPollsPerSpin);
-    worked = pollEach(polled_);
-  }
-  if (descriptorsDue_) [[unlikely]]
-    worked |= pollDescriptors();
+  if (seldom(descriptorsDue_)) worked |= pollDescriptors();
   worked |= runJobs();
   flush();
   return worked;
@@ -155,15 +156,38 @@ bool Loop::checkClock() {
   return !thorough && (descriptorsDue_ || checkClock()) ? turn(1) || worked : worked;
 }
 
-[[gnu::hot]] bool Loop::arm() {
-  requireOwnProcess();
-  if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
-  descriptorsDue_ = true;
+void Loop::setDriver(DriverHooks driver) {
+  watchedByHost_ = nullptr;
+  driver_ = std::move(driver);
+}
+
+bool Loop::startHostWatch(Polled& owner, int descriptor) {
+  if (watchedByHost_ == nullptr && driver_.watch(descriptor)) watchedByHost_ = &owner;
+  return watchedByHost_ == &owner;
+}
+
+void Loop::endHostWatch(const Polled& owner) {
+  if (watchedByHost_ != &owner) return;
+  watchedByHost_ = nullptr;
+  driver_.watch(-1);
+}
+
+inline bool Loop::armEach() {
   while (Polled* polled = polled_.front()) {
     if (!polled->arm()) return false;
     polled->unlink();
   }
-  if (!jobs_.empty() || !turnEnd_.empty()) return false;
+  return true;
+}
+
+[[gnu::hot]] bool Loop::arm(bool forDriver) {
+  requireOwnProcess();
+  if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
+  descriptorsDue_ = true;
+  hostCanWatch_ = forDriver && driver_.watch;
+  const bool quiet = armEach();
+  if (watchedByHost_ != nullptr && !watchedByHost_->linked()) polled_.pushBack(*watchedByHost_);
+  if (!quiet || !jobs_.empty() || !turnEnd_.empty()) return false;
   environment_->wakeAt(timers_.next());
   ++counters_.sleeps;
   return armed_ = true;

@@ -36,12 +36,20 @@ class Polled : public Listed<Polled> {
     Polled* next = list.next(*polled);
     worked |= polled->poll();
     // A callback can close another link. The rest then wait for the next turn.
-    if (next == nullptr || !next->linked()) [[likely]]
-      break;
+    if (mostly(next == nullptr) || !next->linked()) break;
     polled = next;
   }
   return worked;
 }
+
+/// What a loop driver does for the loop.
+struct DriverHooks {
+  /// Has the host call again soon. It replaces the write to the descriptor that tells an armed host of work
+  /// made on its own thread.
+  std::function<void()> again = nullptr;
+  /// Has the host watch a second descriptor, or with -1 stop that. False if it cannot. May be null.
+  std::function<bool(int)> watch = nullptr;
+};
 
 /// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output.
 class Loop : Immovable {
@@ -112,14 +120,18 @@ class Loop : Immovable {
   /// Does a bounded amount of work without blocking, and says whether there was any.
   bool progress();
   /// True if the host may sleep until the descriptor is readable; false if it must call `progress` again.
-  bool arm();
-  /// A driver's way to have its host call again soon, or null. It replaces the write to the descriptor that
-  /// tells an armed host of work made on its own thread.
-  void setDriver(std::function<void()> again) { again_ = std::move(again); }
-  bool hasDriver() const { return static_cast<bool>(again_); }
+  bool arm(bool forDriver = false);
+  void setDriver(DriverHooks driver);
+  bool hasDriver() const { return static_cast<bool>(driver_.again); }
   void askDriverAgain() const {
-    if (again_) again_();
+    if (hasDriver()) driver_.again();
   }
+  /// Within `Polled::arm`: whether the sleep will be in a host that can watch a second descriptor.
+  bool hostCanWatch() const { return hostCanWatch_; }
+  /// Has that host wake for `descriptor`, which spares each wake-up a second epoll, or returns false. Until
+  /// `endHostWatch`, which must come before the descriptor closes, `owner` is polled even once armed.
+  bool startHostWatch(Polled& owner, int descriptor);
+  void endHostWatch(const Polled& owner);
   /// Runs what `atTurnEnd` has queued, outside a turn.
   void flush() {
     while (Job* job = turnEnd_.popFront()) job->run();
@@ -141,11 +153,11 @@ class Loop : Immovable {
   void enqueue(List<T>& list, T& item) {
     if (item.linked()) return;
     list.pushBack(item);
-    if (armed_) [[unlikely]]
-      rouse();
+    if (seldom(armed_)) rouse();
   }
 
-  void rouse();
+  [[gnu::noinline]] void rouse();
+  inline bool armEach();
   inline bool turn(int polls);
   [[gnu::noinline]] bool pollDescriptors();
   [[gnu::cold, gnu::noinline]] void trimPools();
@@ -172,12 +184,14 @@ class Loop : Immovable {
   bool spinning_ = false;
   bool hasTurnTime_ = false;
   bool armed_ = false;
+  bool hostCanWatch_ = false;
   bool descriptorsDue_ = true;
   int linksOnDescriptors_ = 0;
   uint32_t turnsSinceClock_ = 0;
   uint32_t fruitlessSpins_ = 0;
   Polled* doorway_ = nullptr;
-  std::function<void()> again_;
+  DriverHooks driver_;
+  Polled* watchedByHost_ = nullptr;
   Polled* likelyWaker_ = nullptr;
   TimePoint trimmedAt_;
   std::function<void()> trim_;

@@ -44,7 +44,7 @@ class Receipts {
   /// Those of the above that cannot be returned yet.
   uint64_t heldUnits() const { return outstanding_ - repayable_; }
   /// Whether a frame must go for their sake alone. With half its window left, the peer can send any frame.
-  bool urgent() const { return ackOwed_ || (outstanding_ > window_ / 2 && repayable_ > 0); }
+  bool urgent() const { return ackOwed_ || (seldom(outstanding_ > window_ / 2) && repayable_ > 0); }
 
   wire::Prefix prefix(size_t headerBytes) const {
     return {static_cast<uint16_t>(headerBytes),

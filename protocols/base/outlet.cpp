@@ -84,7 +84,7 @@ bool Outlet::resume() {
 
 Status statusOf(const wire::Notice& notice, Bytes text) {
   if (notice.errorCode == 0) return {};
-  return Error(errorCodeFromWire(static_cast<uint8_t>(notice.errorCode)), printable(asText(text)));
+  return Error(errorCodeFromWire(notice.errorCode), printable(asText(text)));
 }
 
 }  // namespace errand::detail

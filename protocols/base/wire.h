@@ -99,7 +99,7 @@ struct Extent {
 enum class Carriage : uint32_t {
   Offered,   ///< Its Regions come next. With none, it is pulled.
   Inline,    ///< Its bytes come next, padded to 8.
-  Trailing,  ///< Its bytes come in Fragments, unasked.
+  Trailing,  ///< Its bytes come in Fragments, unasked, but for the last if Regions for those come next.
 };
 
 struct Ticket {

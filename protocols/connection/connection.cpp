@@ -62,8 +62,11 @@ std::string Connection::transportReason() const {
                 remark);
 }
 
-void Connection::Lifeline::onFrame(FrameTag tag, Bytes) {
+void Connection::Lifeline::onFrame(FrameTag tag, Bytes frame) {
   if (wire::kindOf(tag) == wire::Kind::Parting) connection_.awaitGoodbye();
+  // The listener gave up before it read the dialler's choice of link.
+  if (wire::kindOf(tag) == wire::Kind::Reject && connection_.dialled_)
+    connection_.finish(Handshake::rejection(frame), true);
 }
 
 void Connection::Lifeline::onLinkFailed(const Error& error) {
@@ -101,8 +104,7 @@ void Connection::close() {
 }
 
 void Connection::onQuieter() {
-  if (state_ == State::Closing) [[unlikely]]
-    loop_.atTurnEnd(goodbyeJob_);
+  if (seldom(state_ == State::Closing)) loop_.atTurnEnd(goodbyeJob_);
 }
 
 void Connection::sayGoodbyeIfQuiet() {

@@ -9,7 +9,7 @@ namespace errand::detail {
 class Engine;
 
 /// One peer, from dialling or accepting to its end. Messages can be sent at once, and wait until it is open.
-class Connection final : public Counted, public Listed<Connection>, LinkSink, ConnectionControl {
+class Connection final : LinkSink, public Counted, public Listed<Connection>, ConnectionControl {
  public:
   enum class State : uint8_t { Opening, Open, Closing, Closed };
 

@@ -7,7 +7,7 @@ namespace errand::detail {
 using wire::Kind;
 
 // Flattened, as are the other ways in for a small message: calls would be a third of its cost.
-[[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) {
+[[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) try {
   heard_ = true;
   ++loop_.counters().framesReceived;
   outlet_.trace().received(tag, frame, frame.size());
@@ -27,6 +27,12 @@ using wire::Kind;
   dispatching_ = false;
   if (!sound) [[unlikely]]
     onViolation(tag);
+} catch (const std::bad_alloc&) {
+  // The frame is lost, so the next ack would cover a message that was never admitted.
+  const Error error = currentExceptionAsError();
+  abort(error);
+  dispatching_ = false;
+  inbox_.abortArriving(error);
 }
 
 bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {

@@ -83,7 +83,11 @@ bool Worker::runUntil(const std::function<bool()>& condition, Duration timeout) 
 }
 int Worker::descriptor() const { return core_.loop().environment().descriptor(); }
 bool Worker::arm() { return core_.arm(); }
-bool Worker::progress() { return core_.progress(); }
+bool Worker::progress() {
+  // A turn disarms it, so a driver must look again.
+  core_.loop().askDriverAgain();
+  return core_.progress();
+}
 const Options& Worker::options() const { return core_.loop().options(); }
 const Counters& Worker::counters() const { return core_.loop().counters(); }
 std::vector<TransportInfo> Worker::transports() const { return core_.engine().transports().describe(); }

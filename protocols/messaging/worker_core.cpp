@@ -83,9 +83,9 @@ bool WorkerCore::progress() {
   return worked;
 }
 
-bool WorkerCore::arm() {
+bool WorkerCore::arm(bool forDriver) {
   noticeSubmitted();
-  return loop_.arm();
+  return loop_.arm(forDriver);
 }
 
 template <class Done>

@@ -38,7 +38,7 @@ class Arrival : Immovable {
   std::unique_ptr<Parcel> holdPayload();
   /// Only for a message that is admitted at once.
   Parcels takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Parcels(); }
-  bool hasAttachments() const { return parts_ != nullptr && !parts_->attachments.empty(); }
+  bool hasAttachments() const { return seldom(parts_ != nullptr) && !parts_->attachments.empty(); }
 
   /// Only if no part has been taken.
   void refuse(Error error) { verdict_ = std::move(error); }

@@ -110,6 +110,8 @@ uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
     parcel.keepLentBytes();
     assembling_ |= parcel.awaitsFragments();
   });
+  // Whoever gets the message may then name a destination, which saves the fragments a copy.
+  if (assembling_ && outlet_.isOpen()) outlet_.link().pauseInput();
 
   Parcel* payload = find(arriving(), 0);
   if (payload == nullptr || !payload->held_) return credit;
@@ -129,13 +131,15 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
   arrival.madeParcels_ = tickets > 0;
   if (extent.payloadHasTicket != 0) {
     payload = readTicket(reader, 0);
-    if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
+    if (!payload || !payload->remote_ || payload->unaskedBytes_ > 0 || payload->size() != extent.payloadBytes)
+      return false;
   }
   uint64_t trailingBytes = 0;
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
     auto attachment = readTicket(reader, part);
     if (!attachment) return false;
-    if (attachment->awaitsFragments() && (trailingBytes += attachment->size()) > wire::kMaxTrailingBytes)
+    if (attachment->awaitsFragments() &&
+        (trailingBytes += attachment->unaskedBytes_) > wire::kMaxTrailingBytes)
       return false;
     attachments.push_back(std::move(attachment));
   }
@@ -147,10 +151,12 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
 
 std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {
   const auto ticket = reader.read<wire::Ticket>();
-  if (!reader.ok() || ticket.sizeBytes >= 1ULL << 56) return nullptr;
+  if (!reader.ok() || ticket.sizeBytes >= 1ULL << 56 || ticket.carriage > wire::Carriage::Trailing)
+    return nullptr;
   auto parcel = makeParcel(part, ticket.sizeBytes);
-  if (ticket.carriage == wire::Carriage::Trailing) return parcel;
-  if (ticket.carriage != wire::Carriage::Offered) {
+  const bool trails = ticket.carriage == wire::Carriage::Trailing;
+  if (trails && ticket.regions == 0) return parcel;
+  if (ticket.carriage == wire::Carriage::Inline) {
     parcel->lent_ = reader.takePadded(ticket.sizeBytes);
     parcel->arrivedBytes_ = ticket.sizeBytes;
     eagerBytes_ += parcel->lent_.size();
@@ -163,7 +169,9 @@ std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {
     uncovered -= region.sizeBytes;
     parcel->regions_.push_back(region);
   }
-  if (ticket.regions > 0 && (uncovered != 0 || outlet_.link().limits().maxReadBytes == 0)) return nullptr;
+  if (ticket.regions > 0 && ((uncovered != 0) != trails || outlet_.link().limits().maxReadBytes == 0))
+    return nullptr;
+  parcel->unaskedBytes_ = parcel->regionStart_ = trails ? uncovered : 0;
   parcel->remote_ = true;
   return parcel;
 }
@@ -191,7 +199,8 @@ bool Inbox::onFragment(uint32_t part, Bytes frame) {
     repay(credit);
     return true;
   }
-  if (!parcel->awaitsFragments() || frame.size() > parcel->size() - parcel->arrivedBytes_) return false;
+  if (!parcel->awaitsFragments() || frame.size() > parcel->unaskedBytes_ - parcel->arrivedBytes_)
+    return false;
   parcel->onEagerBytes(frame, credit);
   return true;
 }
@@ -218,6 +227,10 @@ void Inbox::onWithdraw(uint64_t message) {
 
 void Inbox::close(const Error& error) {
   forEachParcel(0, UINT64_MAX, [&](Parcel& parcel) { parcel.onConnectionLost(error); });
+}
+
+void Inbox::abortArriving(const Error& error) {
+  forEachParcel(arriving(), arriving(), [&](Parcel& parcel) { parcel.abort(error, Urgency::Now); });
 }
 
 void Inbox::repay(uint64_t units) {

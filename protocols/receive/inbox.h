@@ -26,6 +26,8 @@ class Inbox : Immovable {
 
   /// Ends the parcels that depend on the peer.
   void close(const Error& error);
+  /// Ends those of a message whose delivery threw, since they may point into its frame.
+  [[gnu::cold, gnu::noinline]] void abortArriving(const Error& error);
 
   /// Whether any parcel is on its way to a destination.
   bool receiving() const { return receiving_ > 0; }

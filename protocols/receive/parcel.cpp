@@ -19,7 +19,8 @@ Parcel::Parcel(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes
       connection_(&inbox.owner_),
       message_(message),
       part_(part),
-      sizeBytes_(sizeBytes) {}
+      sizeBytes_(sizeBytes),
+      unaskedBytes_(sizeBytes) {}
 
 Parcel::~Parcel() {
   listener_ = nullptr;
@@ -41,7 +42,7 @@ void Parcel::receive(const Destination& destination) {
   cursor_ = DestinationCursor(destination);
   wantedBytes_ = std::min(sizeBytes_, destination.size());
   if (!DestinationCursor::suitsRemoteAccess(destination)) regions_.clear();
-  if (!remote_ && !(store(std::exchange(kept_, {})) && store(std::exchange(lent_, {})))) return;
+  if (!store(std::exchange(kept_, {})) || !store(std::exchange(lent_, {}))) return;
   if (wantedLeft() > 0) {
     const Duration timeout = outlet_.loop().options().progressTimeout;
     if (timeout != kForever) outlet_.loop().startTimer(*this, timeout / kTicksPerTimeout);
@@ -51,7 +52,7 @@ void Parcel::receive(const Destination& destination) {
 }
 
 std::optional<SharedBuffer> Parcel::borrow() {
-  if (regions_.size() != 1) return std::nullopt;
+  if (regions_.size() != 1 || unaskedBytes_ > 0) return std::nullopt;
   auto buffer = outlet_.link().borrow(regions_[0].key, sizeBytes_);
   if (buffer) {
     inbox_.rendezvousBytes_ += sizeBytes_;
@@ -72,27 +73,28 @@ bool Parcel::store(Bytes bytes) {
     end(status);
     return false;
   }
-  if (remote_) inbox_.rendezvousBytes_ += bytes.size();
+  if (offset >= unaskedBytes_) inbox_.rendezvousBytes_ += bytes.size();
   if (listener_ != nullptr) listener_->onParcelProgress(offset, bytes.size());
   return true;
 }
 
 void Parcel::advance() {
   if (wantedLeft() == 0) return end({});
-  if (!remote_) return;
+  if (awaitsFragments()) return;
   if (regions_.empty()) return pull();
   readNext();
 }
 
 void Parcel::onEagerBytes(Bytes bytes, uint32_t frameCredit) {
+  // First, so that the bytes do not count as here if this throws.
+  if (waiting()) {
+    kept_.reserve(std::min(unaskedBytes_, wire::kMaxTrailingBytes));
+    append(kept_, bytes);
+  }
   arrivedBytes_ += bytes.size();
   if (waiting() && holdsCredit_) heldCredit_ += std::exchange(frameCredit, 0);
   inbox_.repay(frameCredit);
-  if (waiting()) {
-    kept_.reserve(std::min(sizeBytes_, wire::kMaxTrailingBytes));
-    return append(kept_, bytes);
-  }
-  if (store(bytes)) advance();
+  if (!waiting() && store(bytes)) advance();
 }
 
 void Parcel::readNext() {
@@ -171,7 +173,10 @@ void Parcel::run() {
 }
 
 void Parcel::onWithdrawn() {
-  if (held_ || !complete()) abort(Error(ErrorCode::Cancelled, "the sender withdrew the data"));
+  if (!held_ && complete()) return;
+  // A sender that awaits no verdict has had its ending, and would take a refusal for a second one.
+  held_ = held_ && holdSent_;
+  abort(Error(ErrorCode::Cancelled, "the sender withdrew the data"));
 }
 
 void Parcel::onConnectionLost(const Error& error) {

@@ -65,7 +65,7 @@ class Parcel final : Completion, Timer, Immovable {
   void onConnectionLost(const Error& error);
 
   bool complete() const { return !remote_ && arrivedBytes_ == sizeBytes_; }
-  bool awaitsFragments() const { return !remote_ && arrivedBytes_ < sizeBytes_; }
+  bool awaitsFragments() const { return arrivedBytes_ < unaskedBytes_; }
   uint64_t wantedLeft() const { return wantedBytes_ - cursor_.offset(); }
   void admit();
   bool store(Bytes bytes);
@@ -96,7 +96,8 @@ class Parcel final : Completion, Timer, Immovable {
   uint8_t idleTicks_ = 0;
   uint64_t heldCredit_ = 0;
 
-  // Eager bytes that came before a destination did.
+  uint64_t unaskedBytes_;  // The first bytes, which come eagerly.
+  // Those that came before a destination did.
   Bytes lent_;
   ByteVector kept_;
   uint64_t arrivedBytes_ = 0;

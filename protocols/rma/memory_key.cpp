@@ -18,7 +18,8 @@ struct Body {
   rma::Name name;
   uint64_t sizeBytes;
 };
-static_assert(sizeof(Body) + sizeof(uint64_t) == MemoryKey::kPackedBytes);
+constexpr size_t kPackedBytes = 48;
+static_assert(sizeof(Body) + sizeof(uint64_t) == kPackedBytes);
 
 // FNV-1a. It tells damage from staleness; what guards a region is its secret.
 uint64_t checksumOf(const Body& body) {
@@ -29,9 +30,9 @@ uint64_t checksumOf(const Body& body) {
 
 }  // namespace
 
-MemoryKey::Packed MemoryKey::pack() const {
+std::vector<std::byte> MemoryKey::pack() const {
   const Body body{kMagic, kVersion, name_, sizeBytes_};
-  Packed packed;
+  std::vector<std::byte> packed(kPackedBytes);
   ByteWriter out(packed.data());
   out.write(body);
   out.write(checksumOf(body));

@@ -74,7 +74,7 @@ void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
   known_ = Delivery::Delivered;
   previous_ = reply.previous;
   if (reply.errorCode != 0) {
-    note(Error(errorCodeFromWire(static_cast<uint8_t>(reply.errorCode)), printable(asText(extra))));
+    note(Error(errorCodeFromWire(reply.errorCode), printable(asText(extra))));
   } else if (kind() == Kind::Grant) {
     initiator_->onGranted(request().region, ByteReader(extra).read<Terms>());
   } else if (kind() == Kind::Get && !cancelled_) {

@@ -94,6 +94,8 @@ void RemoteAccess::onMessage(Arrival& arrival) {
 Status RemoteAccess::onRequest(Peer& peer, Kind kind, Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto request = reader.read<Request>();
+  if (kind == Kind::Atomic && request.operation > Atomic::CompareSwap)
+    return Error(ErrorCode::Unimplemented, "the peer does not know this atomic operation");
   if (!reader.ok() || arrival.payloadBytes != (kind == Kind::Put ? request.sizeBytes : 0) ||
       (kind == Kind::Atomic && !isValidAtomic(request)))
     return Error(ErrorCode::Protocol, "the request is malformed");

@@ -84,9 +84,11 @@ void Outbox::enter(Contender& contender) {
 
 void Outbox::pump() {
   if (pumping_ || outlet_.blocked()) return;
-  pumping_ = true;
+  struct Scope {
+    bool& pumping;
+    ~Scope() { pumping = false; }
+  } scope{pumping_ = true};
   arbiter_.dispatch();
-  pumping_ = false;
 }
 
 void Outbox::onRoom() {
@@ -117,10 +119,18 @@ Outbox::Emitted Outbox::emit(Send& send) {
   if (isPlain(send)) return emitPlain(send);
   if (send.transfer_ == nullptr) {
     if (send.status_ = check(send); !send.status_) return Emitted::All;
-    send.transfer_ = new Transfer(*this, send);
+    try {
+      send.transfer_ = new Transfer(*this, send);
+    } catch (const std::bad_alloc&) {
+      // It may be a reply, for which the peer would wait in vain if it alone failed.
+      outlet_.loop().atTurnEnd(shortageJob_);
+      return Emitted::NoCredit;
+    }
   }
   return send.transfer_->emitFrame();
 }
+
+void Outbox::failForShortage() { control_.fail(Error(ErrorCode::Overloaded, "out of memory")); }
 
 Outbox::Emitted Outbox::emitPlain(Send& send) {
   const FrameTag tag = wire::messageTag(send.handler) | (send.sync ? wire::kSync : 0);
@@ -212,17 +222,15 @@ bool Outbox::onDecided(uint32_t decided) {
 }
 
 bool Outbox::onCredit(uint32_t units) {
-  if (!credit_.restore(units)) [[unlikely]]
-    return false;
-  if (!queue_.empty()) [[unlikely]]
-    enter(*this);
+  if (seldom(!credit_.restore(units))) return false;
+  if (seldom(!queue_.empty()) && units > 0) enter(*this);
   return true;
 }
 
 void Outbox::admit(Send& send) {
   send.awaitsVerdict_ = false;
   send.delivery_ = Delivery::Delivered;
-  if (!send.unattended || send.usesMemory_ || send.indexed_ || !send.status_) [[unlikely]]
+  if (seldom(!send.unattended) || seldom(send.usesMemory_) || seldom(send.indexed_) || seldom(!send.status_))
     return reportAdmission(send);
   send.active_ = false;
   if (idle()) control_.onQuieter();

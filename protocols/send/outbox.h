@@ -51,8 +51,7 @@ class Outbox final : Contender, Immovable {
 
   // Frames from the peer. False means that it broke the protocol.
   [[nodiscard]] bool onReceipts(uint32_t decided, uint32_t creditUnits) {
-    return (decided == static_cast<uint32_t>(decided_) || onDecided(decided)) &&
-           (creditUnits == 0 || onCredit(creditUnits));
+    return onDecided(decided) && onCredit(creditUnits);
   }
   [[nodiscard]] bool onHold(uint64_t message);
   void onAdmit(uint64_t message);
@@ -89,7 +88,7 @@ class Outbox final : Contender, Immovable {
   }
 
   [[gnu::always_inline]] bool trySendTagged(FrameTag tag, Bytes header, Bytes payload) {
-    return queue_.empty() && payload.size() < thresholds_.plainBytes &&
+    return mostly(queue_.empty()) && mostly(payload.size() < thresholds_.plainBytes) &&
            header.size() <= wire::kMaxHeaderBytes &&
            writePlain(tag, header, payload.size(), [&](std::byte* to) {
              outlet_.fill(to, payload);
@@ -110,9 +109,9 @@ class Outbox final : Contender, Immovable {
   [[gnu::always_inline]] bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
     const size_t frameBytes = plainFrameBytes(header, payloadBytes);
     const uint32_t cost = wire::creditCost(frameBytes);
-    if (frameBytes > thresholds_.maxFrameBytes || !credit_.covers(cost)) return false;
+    if (seldom(frameBytes > thresholds_.maxFrameBytes) || seldom(!credit_.covers(cost))) return false;
     std::byte* room = outlet_.claim(frameBytes);
-    if (room == nullptr) return false;
+    if (seldom(room == nullptr)) return false;
     // From the end, so that the line which the peer polls is written in one go, before it can take it back.
     if (!fill(room + frameBytes - payloadBytes)) return false;
     ByteWriter(room + sizeof(wire::Prefix)).putPadded(header);
@@ -137,6 +136,7 @@ class Outbox final : Contender, Immovable {
   Turn takeTurn() override;
   Emitted emit(Send& send);
   Emitted emitPlain(Send& send);
+  void failForShortage();
   void markStarted(Send& send, bool awaitsVerdict);
   void pump();
   [[gnu::noinline]] void enter(Contender& contender);
@@ -169,6 +169,7 @@ class Outbox final : Contender, Immovable {
   uint64_t unclaimedRefusals_ = 0;
   uint64_t maxPayloadBytes_ = UINT64_MAX;
   Status closed_;
+  Calling<Job, Outbox, &Outbox::failForShortage> shortageJob_{*this};
 };
 
 }  // namespace errand::detail

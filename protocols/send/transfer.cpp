@@ -24,24 +24,36 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
     eager_ = SourceCursor(send.payload);
   }
   uint32_t part = 0;
-  for (const auto& [data, owned] : send.attachments) {
-    ++part;
-    const bool small = !wantsRendezvous(data.bytes());
-    if (small && data.size() <= spareBytes) {
-      addInlineTicket(data.bytes(), spareBytes);
-    } else if (small && mayTrail(data.size())) {
-      addTrailingTicket(part, data.size());
-    } else {
-      addTicket(part, data.bytes(), owned ? &data : nullptr, spareBytes);
-    }
+  for (const Attachment& attachment : send.attachments) addAttachment(++part, attachment, spareBytes);
+}
+
+void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes) {
+  const Bytes data = attachment.data.bytes();
+  const bool small = !wantsRendezvous(data);
+  const uint64_t unaskedBytes = small ? data.size() : std::min(data.size(), wire::kMaxTrailingBytes);
+  const bool trails =
+      (small || (data.size() < outbox_.thresholds_.headStartBelowBytes && !touchesBuffer(data))) &&
+      mayTrail(unaskedBytes);
+  // Inline bytes are copied twice more than those that trail.
+  if (small && data.size() <= spareBytes && (data.size() < kLargePieceBytes || !trails)) {
+    addInlineTicket(data, spareBytes);
+  } else if (trails && unaskedBytes == data.size()) {
+    append(head_, bytesOf(wire::Ticket{data.size(), 0, wire::Carriage::Trailing}));
+    trail(part, data.size());
+  } else {
+    addTicket(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes,
+              trails ? unaskedBytes : 0);
   }
 }
 
 bool Transfer::wantsRendezvous(const Source& source) const {
   const Thresholds& thresholds = outbox_.thresholds_;
   if (!SourceCursor::suitsRemoteAccess(source)) return source.size() >= thresholds.streamedRendezvousBytes;
-  if (source.size() >= thresholds.unsharedRendezvousBytes) return true;
-  if (source.size() < thresholds.rendezvousBytes) return false;
+  return source.size() >= thresholds.unsharedRendezvousBytes ||
+         (source.size() >= thresholds.rendezvousBytes && touchesBuffer(source));
+}
+
+bool Transfer::touchesBuffer(const Source& source) const {
   for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
     if (outlet_.loop().buffers().arenaOffset(at.here())) return true;
   }
@@ -56,8 +68,7 @@ bool Transfer::mayTrail(uint64_t sizeBytes) const {
          credit.availableUnits() >= wire::creditCost(totalBytes) + credit.sizeUnits() / 4 * 3;
 }
 
-void Transfer::addTrailingTicket(uint32_t part, uint64_t sizeBytes) {
-  append(head_, bytesOf(wire::Ticket{sizeBytes, 0, wire::Carriage::Trailing}));
+void Transfer::trail(uint32_t part, uint64_t sizeBytes) {
   trailers_.set(part);
   trailingBytes_ += sizeBytes;
 }
@@ -65,7 +76,8 @@ void Transfer::addTrailingTicket(uint32_t part, uint64_t sizeBytes) {
 void Transfer::startNextTrailer() {
   while (!trailers_[eagerPart_]) ++eagerPart_;
   trailers_.reset(eagerPart_);
-  eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].data.bytes());
+  const Bytes data = send_.attachments[eagerPart_ - 1].data.bytes();
+  eager_ = SourceCursor(data.first(std::min(data.size(), wire::kMaxTrailingBytes)));
 }
 
 void Transfer::addInlineTicket(Bytes bytes, size_t& spareBytes) {
@@ -75,12 +87,14 @@ void Transfer::addInlineTicket(Bytes bytes, size_t& spareBytes) {
   spareBytes -= roundUp(bytes.size(), 8);
 }
 
-void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes) {
+void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
+                         uint64_t unaskedBytes) {
   Offer& offer = offers_.emplace_back(*this, part, source);
   ByteVector regions;
   Link& link = outlet_.link();
   if (link.limits().maxReadBytes > 0 && SourceCursor::suitsRemoteAccess(source)) {
-    for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
+    SourceCursor at(source);
+    for (at.skip(unaskedBytes); at.left() > 0; at.skip(at.here().size())) {
       auto exposure =
           regions.size() + sizeof(wire::Region) <= spareBytes ? link.expose(at.here(), owner) : nullptr;
       if (!exposure) {
@@ -92,8 +106,13 @@ void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer
       offer.exposures.push_back(std::move(exposure));
     }
   }
+  const bool trails = unaskedBytes > 0 && !regions.empty();
+  if (trails) {
+    trail(part, unaskedBytes);
+    offer.cursor.skip(offer.granted = unaskedBytes);
+  }
   append(head_, bytesOf(wire::Ticket{source.size(), static_cast<uint32_t>(offer.exposures.size()),
-                                     wire::Carriage::Offered}));
+                                     trails ? wire::Carriage::Trailing : wire::Carriage::Offered}));
   append(head_, regions);
   spareBytes -= regions.size();
 }

@@ -44,10 +44,14 @@ class Transfer final : Completion, Timer, Immovable {
   enum class Written { Yes, NoRoom, PackingFailed };
 
   bool wantsRendezvous(const Source& source) const;
-  void addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
+  bool touchesBuffer(const Source& source) const;
+  void addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes);
+  /// Offers `source`, of which the first `unaskedBytes` trail the message.
+  void addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
+                 uint64_t unaskedBytes = 0);
   void addInlineTicket(Bytes bytes, size_t& spareBytes);
   bool mayTrail(uint64_t sizeBytes) const;
-  void addTrailingTicket(uint32_t part, uint64_t sizeBytes);
+  void trail(uint32_t part, uint64_t sizeBytes);
   void startNextTrailer();
   bool lends(const SourceCursor& cursor) const;
   size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;

@@ -28,6 +28,8 @@ class Operation : public Counted, public Listed<Operation> {
 
   /// Brings it to an end, at once or soon. It may be called again, and with more urgency.
   virtual void cancel(const Error& why, Urgency /*urgency*/) { finish(why); }
+  /// As `cancel`, but it comes from the context, which independent parts do not share.
+  virtual void onContextCancelled(const Error& why) { cancel(why, Urgency::Agreed); }
   virtual bool waitsFor(uint64_t /*token*/) const { return false; }
   /// For the list of calls in flight: what it is, and the operations that it consists of.
   virtual std::string_view label() const { return "a promise"; }
@@ -35,6 +37,8 @@ class Operation : public Counted, public Listed<Operation> {
   /// `context` has adopted it, and lasts until it cancels this or another adopts it.
   virtual void onAdopted(Context* /*context*/) {}
 
+  /// If not, any value that it brings is in a ValueOperation.
+  bool isCall() const { return isCall_; }
   bool belongsToRoot() const { return adoptedByRoot_ && linked(); }
 
   /// Whether it stays apart from the task that makes it, and from any that awaits it.
@@ -46,7 +50,7 @@ class Operation : public Counted, public Listed<Operation> {
 
   /// Does nothing if it is done.
   void finish(Status status = {}) {
-    if (std::exchange(done_, true)) return;
+    if (seldom(std::exchange(done_, true))) return;
     status_ = std::move(status);
     unlink();
     if (Waiter* waiter = std::exchange(waiter_, nullptr)) waiter->scheduler->loop().post(*waiter);
@@ -63,6 +67,7 @@ class Operation : public Counted, public Listed<Operation> {
   void prefetchWaiter() const { prefetch<64>(waiter_); }
 
  protected:
+  void markAsCall() { isCall_ = true; }
   /// For `dispose` of a type that `makeOperation` made.
   template <class Self>
   static void destroy(Self* self) {
@@ -86,6 +91,7 @@ class Operation : public Counted, public Listed<Operation> {
   bool done_ = false;
   bool adoptedByRoot_ = false;
   bool independent_ = false;
+  bool isCall_ = false;
   Status status_;
 };
 

@@ -25,13 +25,13 @@ void Context::cancel(const Error& why) {
   if (!cancellation_) return;
   cancellation_ = why;
   // One that takes time to end leaves the list here, since it has heard all that this has to say.
-  while (Operation* operation = operations_.popFront()) Rc(operation)->cancel(why, Urgency::Agreed);
+  while (Operation* operation = operations_.popFront()) Rc(operation)->onContextCancelled(why);
 }
 
 void Context::adopt(Operation& operation) {
   operation.unlink();
   if (!cancellation_) [[unlikely]]
-    return operation.cancel(cancellation_.error(), Urgency::Agreed);
+    return operation.onContextCancelled(cancellation_.error());
   operations_.pushBack(operation);
   operation.adoptedByRoot_ = this == &scheduler_.root();
   operation.onAdopted(this);

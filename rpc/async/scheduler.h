@@ -15,11 +15,12 @@ class Operation;
 class Scheduler;
 
 /// Whose code this thread is running. Set only while a node runs user code, so nothing outlives a turn.
-struct Running {
+struct [[gnu::visibility("default")]] Running {
   Scheduler* scheduler = nullptr;
   Context* context = nullptr;
 };
-inline constinit thread_local Running running;
+// A program that hides its symbols must still share this one with a shared library.
+[[gnu::visibility("default")]] inline constinit thread_local Running running;
 
 class RunningScope : Immovable {
  public:

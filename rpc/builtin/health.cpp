@@ -1,6 +1,5 @@
 #include <errand/builtin.errand.h>
 #include <errand/rpc/core/node_core.h>
-#include <errand/transport/base/text.h>
 
 namespace errand {
 namespace detail {

@@ -112,14 +112,21 @@ void OutgoingCall::onSessionClosed(const Error& error) {
     leaveSession();
   if (done() || !failure_) [[unlikely]]
     return settle();
+  try {
+    takeReply(arrival, reply, fields);
+  } catch (const std::bad_alloc&) {
+    // The session may no longer know of this call.
+    fail(currentExceptionAsError());
+  }
+}
 
+void OutgoingCall::takeReply(Arrival& arrival, const wire::ReplyHeader& reply, const ReceivedFields& fields) {
   if (!fields.sound()) [[unlikely]]
     return fail(Error(ErrorCode::Protocol, "the reply's header is malformed"));
   if (!fields->metadata.empty() || existingNotes() != nullptr) [[unlikely]]
     notes().info.replyMetadata = decodeMetadata(fields->metadata);
   if (reply.errorCode != 0) [[unlikely]] {
-    const Error error(errorCodeFromWire(static_cast<uint8_t>(reply.errorCode)),
-                      printable(asText(fields->errorText)));
+    const Error error(errorCodeFromWire(reply.errorCode), printable(asText(fields->errorText)));
     return failAttempt(
         error.withApplicationCode(fields->applicationCode, std::string(asText(fields->errorDetails))));
   }

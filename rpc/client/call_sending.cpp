@@ -16,7 +16,7 @@ Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& meth
   CallRoute& route = reference.route();
   NodeCore& node = route.node();
   node.loop().requireOwnProcess();
-  if (const Session* session = route.isChannel() ? static_cast<Channel&>(route).session() : nullptr)
+  if (const Session* session = mostly(route.isChannel()) ? static_cast<Channel&>(route).session() : nullptr)
     session->connection().expectToSend();
   OutgoingCall* spare = node.spareCalls().take();
   if (spare == nullptr) [[unlikely]]
@@ -29,7 +29,9 @@ OutgoingCall::OutgoingCall(NodeCore& node, Reference& reference, const MethodInf
     : Operation(&node),
       reference_(&reference),
       method_(&method),
-      params_(node.newMessage(reference.route().sizeHint())) {}
+      params_(node.newMessage(reference.route().sizeHint())) {
+  markAsCall();
+}
 
 OutgoingCall::Extras::~Extras() = default;
 
@@ -87,6 +89,10 @@ Status OutgoingCall::prepare(Context& context) {
   const TraceContext* trace = node().current().servesCall() ? node().current().trace() : nullptr;
   if ((node().seesEveryCall() || trace != nullptr) && !isMonitor()) [[unlikely]] {
     if (Status status = notes().beforeSend(*method_, trace); !status) return status;
+  }
+  if (extras_ && extras_->deadline) [[unlikely]] {
+    const TimePoint now = node().loop().now(), deadline = *extras_->deadline;
+    timeout_ = deadline == kNever ? kForever : std::max(deadline, now) - now;
   }
   const bool inherits = context.servesCall() && !isMonitor();
   const Duration inherited = inherits ? context.remaining() : kForever;

@@ -64,7 +64,8 @@ Result<Session*> Channel::dial() {
 }
 
 bool Channel::isOpen() const {
-  return session_ != nullptr && shutGates_ == 0 && session_->connection().state() == Connection::State::Open;
+  return mostly(session_ != nullptr) && mostly(shutGates_ == 0) &&
+         mostly(session_->connection().state() == Connection::State::Open);
 }
 
 bool Channel::windowHasRoom(uint64_t sizeBytes) const {
@@ -77,7 +78,7 @@ bool Channel::canLaunch(const OutgoingCall& call) const {
 }
 
 bool Channel::isClearFor(uint64_t sizeBytes) const {
-  return id_ && queue_.empty() && isOpen() && windowHasRoom(sizeBytes);
+  return mostly(id_.has_value()) && mostly(queue_.empty()) && isOpen() && windowHasRoom(sizeBytes);
 }
 
 Status Channel::submit(OutgoingCall& call) {

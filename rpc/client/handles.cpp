@@ -42,6 +42,7 @@ Reference& RefAccess::reference(const AnyRef& ref) {
 }
 
 Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
+  if (!call->isCall()) return static_cast<ValueOperation<ActorEnd>&>(*call).takeValue();
   return static_cast<OutgoingCall&>(*call).actorEnd();
 }
 
@@ -63,10 +64,7 @@ capnp::AnyPointer::Builder Draft::params() { return call().params().root(); }
 
 void Draft::setTimeout(Duration timeout) { call().setTimeout(timeout); }
 
-void Draft::setDeadline(TimePoint deadline) {
-  const TimePoint now = call().scheduler()->loop().now();
-  setTimeout(deadline == kNever ? kForever : std::max(deadline, now) - now);
-}
+void Draft::setDeadline(TimePoint deadline) { call().setDeadline(deadline); }
 
 Metadata& Draft::metadata() { return call().notes().info.metadata; }
 void Draft::setTrace(const TraceContext& parent) {

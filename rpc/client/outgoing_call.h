@@ -27,7 +27,12 @@ class OutgoingCall final : public Operation,
   // From the user.
   Reference& reference() const { return *reference_; }
   BuiltMessage& params() { return *params_; }
-  void setTimeout(Duration timeout) { timeout_ = timeout; }
+  void setTimeout(Duration timeout) {
+    timeout_ = timeout;
+    if (extras_) [[unlikely]]
+      extras_->deadline.reset();
+  }
+  void setDeadline(TimePoint deadline) { extras().deadline = deadline; }
   [[gnu::cold, gnu::noinline]] CallNotes& notes();
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
   void addLanding(Draft::Selector selector, MutableBytes destination);
@@ -80,6 +85,7 @@ class OutgoingCall final : public Operation,
     List<PromiseRoute> promises;
     Status attemptFailure;
     std::optional<uint64_t> balanceKey;
+    std::optional<TimePoint> deadline;
     Rc<CallNotes> notes;
   };
 
@@ -118,6 +124,7 @@ class OutgoingCall final : public Operation,
   size_t unresolvedAncestors() const;
 
   void leaveSession();
+  void takeReply(Arrival& arrival, const wire::ReplyHeader& reply, const ReceivedFields& fields);
   void onResultsHere();
   void succeed();
   void settle();

@@ -98,7 +98,11 @@ void Node::run() { core_.run(); }
 void Node::stop() { core_.stop(); }
 int Node::descriptor() const { return core_.loop().environment().descriptor(); }
 bool Node::arm() { return core_.loop().arm(); }
-bool Node::progress() { return core_.progress(); }
+bool Node::progress() {
+  // A turn disarms it, so a driver must look again.
+  core_.loop().askDriverAgain();
+  return core_.progress();
+}
 const Options& Node::options() const { return core_.loop().options(); }
 const Counters& Node::counters() const { return core_.loop().counters(); }
 std::vector<TransportInfo> Node::transports() const { return core_.engine().transports().describe(); }

@@ -39,7 +39,7 @@ void NodeCore::setTracer(std::shared_ptr<Tracer> tracer) {
 }
 
 void NodeCore::onTurnedAway(const Arrival& arrival, const Error& why) {
-  if (arrival.handler == wire::kCall) events_.onRefused(*Session::of(arrival.connection), arrival, why);
+  if (arrival.handler == wire::kCall) events_.onRefused(Session::of(arrival.connection), arrival, why);
 }
 
 Result<Address> NodeCore::listen(std::string_view text) {

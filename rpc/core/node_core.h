@@ -113,7 +113,9 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
 
  private:
   ~NodeCore() override;
-  void onMessage(Arrival& arrival) override { Session::of(arrival.connection)->onMessage(arrival); }
+  [[gnu::hot]] void onMessage(Arrival& arrival) override {
+    Session::of(arrival.connection).onMessage(arrival);
+  }
   void onTurnedAway(const Arrival& arrival, const Error& why) override;
   Status checkMayConnect();
   Session& addSession(Connection& connection, std::string key, std::optional<Address> dialled = std::nullopt);
@@ -150,5 +152,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   CallMeters madeCalls_{loop_, CallSide::Made};
   CallMeters servedCalls_{loop_, CallSide::Served};
 };
+
+inline NodeCore& coreOf(Node& node) { return static_cast<NodeCore&>(schedulerOf(node)); }
 
 }  // namespace errand::detail

@@ -16,7 +16,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
  public:
   Session(NodeCore& node, Connection& connection, std::string key, std::optional<Address> dialled);
 
-  static Session* of(const Connection& connection) { return static_cast<Session*>(connection.observer()); }
+  static Session& of(const Connection& connection) { return static_cast<Session&>(*connection.observer()); }
 
   NodeCore& node() const { return *node_; }
   Connection& connection() const { return *connection_; }

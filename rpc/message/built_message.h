@@ -27,7 +27,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   static Handle make(Loop& loop, Pool& pool, const SizeHint& hint) {
     BuiltMessage* spare = pool.take(hint.kind());
-    return Handle(spare != nullptr ? spare : new BuiltMessage(loop, pool, hint.kind()));
+    return Handle(mostly(spare != nullptr) ? spare : new BuiltMessage(loop, pool, hint.kind()));
   }
 
   capnp::AnyPointer::Builder root() {

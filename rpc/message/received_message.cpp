@@ -40,7 +40,8 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
     ByteReader table(shape.segmentWords);
     ByteReader body(large->whole);
     while (!table.rest().empty()) large->segments.push_back(body.take(table.read<uint32_t>() * kWordBytes));
-    if (!table.ok() || !body.ok() || !body.rest().empty() || large->segments.size() > wire::kMaxSegments) {
+    if (!table.ok() || !body.ok() || !body.rest().empty() || large->segments.size() > wire::kMaxSegments ||
+        large->segments[0].empty()) {
       return malformed();
     }
   }

@@ -16,17 +16,18 @@ class ReceivedMessage : Immovable {
   Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
                 Parcel::Listener& listener) {
     if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener);
+    clearSmall();
     acceptSmall(pool, arrival);
     return {};
   }
   static bool isSmall(const Arrival& arrival) {
-    return arrival.payloadBytes <= SmallReader::kMaxBytes && arrival.payloadBytes % 8 == 0 &&
-           arrival.isWhole() && !arrival.hasAttachments();
+    return mostly(arrival.payloadBytes <= SmallReader::kMaxBytes) && mostly(arrival.payloadBytes % 8 == 0) &&
+           mostly(arrival.isWhole()) && !arrival.hasAttachments();
   }
-  /// For a small one of plain shape.
+  /// For a small one of plain shape, while this is empty.
   void acceptSmall(SmallReader::Pool& pool, const Arrival& arrival) {
     if (arrival.payloadBytes > 0) [[likely]]
-      small_ = SmallReader::make(pool, arrival.payload());
+      std::construct_at(&small_, SmallReader::make(pool, arrival.payload()));
   }
 
   void clearSmall() { small_.reset(); }

@@ -12,7 +12,7 @@ class ActorAlarm;
 /// An actor's identity and mailbox, which outlast restarts of its object. Letters start in the order that
 /// they were admitted. The mailbox is in actor_cell.cpp, and starting, stopping and restarting in
 /// actor_life.cpp.
-class ActorCell final : public Counted, Job {
+class ActorCell final : Job, public Counted {
  public:
   ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token);
 

@@ -13,7 +13,7 @@ namespace errand::detail {
 BuiltMessage& IncomingCall::results() {
   if (state_ == State::Ended) [[unlikely]]
     raiseMisuse("the call has ended, so its results cannot change");
-  if (!results_) [[likely]] {
+  if (mostly(!results_)) {
     session_->connection().expectToSend();
     results_ = session_->node().newMessage(binding_->sizeHint);
   }

@@ -14,8 +14,8 @@ class Session;
 /// The actor's side of one call, from admission until its answer has gone. It answers exactly once. The way
 /// in is in call_admission.cpp, and the way out in call_answer.cpp. The common case of both has a short cut
 /// in plain_call.cpp.
-class IncomingCall final : public Counted,
-                           public Letter,
+class IncomingCall final : public Letter,
+                           public Counted,
                            public Listed<IncomingCall>,
                            Send,
                            Timer,

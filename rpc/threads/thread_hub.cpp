@@ -10,8 +10,6 @@ constexpr int kPostsPerTurn = 128;
 
 }  // namespace
 
-NodeCore& coreOf(Node& node) { return static_cast<NodeCore&>(schedulerOf(node)); }
-
 ThreadHub::ThreadHub(NodeCore& node)
     : node_(node),
       doorway_(node.loop()),

@@ -9,7 +9,6 @@
 namespace errand::detail {
 
 class NodeCore;
-NodeCore& coreOf(Node& node);
 
 /// A node's dealings with other threads. It is made when first needed, so other nodes pay nothing for it.
 class ThreadHub final : Polled, Job {

@@ -13,8 +13,9 @@ add_executable(errand_conformance
   actors_test.cpp
   calls_test.cpp
   cancellation_test.cpp
-  costs_test.cpp
+  closing_test.cpp
   clusters_test.cpp
+  costs_test.cpp
   crashes_test.cpp
   datatypes_test.cpp
   dialogues_test.cpp
@@ -22,20 +23,24 @@ add_executable(errand_conformance
   extremes_test.cpp
   failures_test.cpp
   guest_test.cpp
-  interruptions_test.cpp
   isolation_test.cpp
   lifecycle_test.cpp
   limits_test.cpp
   loops_test.cpp
+  metadata_test.cpp
   observability_test.cpp
   payloads_test.cpp
   remote_memory_test.cpp
   references_test.cpp
+  shortage_test.cpp
   soak_test.cpp
+  stages_test.cpp
   streams_test.cpp
   supervision_test.cpp
   tags_test.cpp
+  tasks_test.cpp
   tracing_test.cpp
+  wake_ups_test.cpp
   workers_test.cpp
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
@@ -43,7 +48,9 @@ target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_su
 errand_build_as_test(errand_conformance)
 set(copy_past_cache _ZN6errand6detail13copyPastCacheEPSt4byteSt4spanIKS1_Lm18446744073709551615EE)
 target_compile_definitions(errand_conformance PRIVATE COPY_PAST_CACHE="${copy_past_cache}")
-foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg ${copy_past_cache})
+set(operator_new _Znwm)
+foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg ${copy_past_cache}
+    ${operator_new})
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()
 
@@ -83,14 +90,16 @@ errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${fu
   ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_TEST_FULL=1)
 set_tests_properties(conformance_full_tcp conformance_full_shm PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
 
-# Bulk of 2^31 and 2^32 bytes, for a transport that has no other run at full size.
-function(errand_add_gigabytes name)
+# Every step of closing and cancelling, and bulk of 2^31 and 2^32 bytes, for a transport that has no other run at
+# full size.
+function(errand_add_full_size name)
   if(NOT ERRAND_SANITIZE)
-    errand_add_conformance(full_gigabytes_${name} ${ARGN} LABELS full ENV ERRAND_TEST_FULL=1
-      ARGS --run_test=extremes/bulk_of_*)
-    set_tests_properties(conformance_full_gigabytes_${name} PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
+    errand_add_conformance(full_size_${name} ${ARGN} LABELS full ENV ERRAND_TEST_FULL=1
+      ARGS --run_test=extremes/bulk_of_* --run_test=closing,cancellation)
+    set_tests_properties(conformance_full_size_${name} PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
   endif()
 endfunction()
+errand_add_full_size(shm_ring_copy ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
 
 # A sanitizer keeps freed memory back, which would count as growth.
 if(NOT ERRAND_SANITIZE)

@@ -17,7 +17,8 @@ struct CallShape {
 /// bulk field into memory of its own and returns it, and the caller names a destination for that.
 struct Sweep : Rig {
   void run(Cut cut) {
-    for (const CallShape each : {CallShape{64, 0}, {100 * kKiB, 0}, {kMiB + kMiB / 2, 0}, {0, 2 * kMiB}}) {
+    for (const CallShape each :
+         {CallShape{64, 0}, {100 * kKiB, 0}, {kMiB + kMiB / 2, 0}, {0, 600 * kKiB}, {0, 2 * kMiB}}) {
       shape = each;
       renew();
       PendingNote whole = send(kForever);
@@ -325,6 +326,10 @@ BOOST_FIXTURE_TEST_CASE(a_cancelled_handler_can_still_clean_up_with_an_independe
     auto both = whenAll(toFar.echoRequest().independent().send(), toFar.echoRequest().independent().send());
     const auto results = co_await both;
     BOOST_TEST(succeeded(std::get<1>(*results)));
+    auto mixed = whenAll(toFar.echoRequest().independent().send(), sleep(kForever));
+    const auto outcomes = co_await mixed;
+    BOOST_TEST(succeeded(std::get<0>(*outcomes)));
+    BOOST_TEST(failed(std::get<1>(*outcomes), ErrorCode::Cancelled));
     ended = true;
   };
   PendingNote call = probe.scriptRequest().send();

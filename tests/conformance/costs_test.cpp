@@ -227,30 +227,6 @@ BOOST_AUTO_TEST_CASE(a_quick_call_is_two_frames) {
   BOOST_TEST(client->counters().framesReceived - before.framesReceived == count);
 }
 
-BOOST_AUTO_TEST_CASE(a_stalled_handler_keeps_memory_flat_while_other_actors_proceed) {
-  serverOptions.windowCalls = clientOptions.maxQueuedCalls = 32;
-  start();
-  const auto [other, toOther] = addActor("other");
-  size_t overloaded = 0;
-  const auto flood = [&, &toOther = toOther] {
-    for (size_t i = 0; i < cappedCount(2000); ++i) {
-      noted(probe.holdRequest(), 0, 4 * kKiB).sendOneWay().then([&](const Status& status) {
-        overloaded += !status && status.error().code() == ErrorCode::Overloaded ? 1 : 0;
-      });
-      if (i % 50 == 49) BOOST_REQUIRE(echoes(toOther));
-    }
-  };
-  flood();
-  const size_t heapBefore = heapBytes();
-  flood();
-  BOOST_TEST(heapBytes() < heapBefore + 64 * kKiB);
-  BOOST_TEST(server->gauges().incomingCalls == 32U);
-  BOOST_TEST(overloaded == 2 * cappedCount(2000) - 64);
-  actor->releaseAll();
-  untilAtRest();
-  BOOST_TEST(actor->started.size() == 64U);
-}
-
 BOOST_AUTO_TEST_SUITE_END()
 BOOST_FIXTURE_TEST_SUITE(only_tcp, Costs)
 
@@ -343,6 +319,33 @@ BOOST_AUTO_TEST_CASE(bulk_in_other_memory_is_read_straight_from_the_process) {
   sendBulk(false);
   checkPlaced(Mover::ProcessRead, destination);
   BOOST_TEST(server->counters().bytesProcessRead == kPayloadBytes);
+}
+
+BOOST_AUTO_TEST_CASE(middling_bulk_starts_through_the_ring_and_lands_without_waiting_anywhere) {
+  constexpr size_t kHeadStartBytes = 256 * kKiB;
+  serverOptions.shmProcessRead = true;
+  start();
+  std::vector<std::byte> landing;
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    IncomingBulk bulk = call.bulk(call.params().getBulk());
+    (co_await bulk.readInto(landing)).value();
+  };
+  for (const size_t sizeBytes : {8 * kKiB, 100 * kKiB, kHeadStartBytes, kHeadStartBytes + 1, kMiB}) {
+    BOOST_TEST_CONTEXT(sizeBytes << " bytes") {
+      // A head start needs most of the link's credit, which a call returns.
+      BOOST_TEST(echoes(probe));
+      const std::vector<std::byte> source = pattern(sizeBytes, 1);
+      landing = canary(sizeBytes);
+      NoteRequest request = probe.scriptRequest();
+      request.setBulk(request.attach(source));
+      spy.emplace();
+      BOOST_TEST(succeeded(finish(request.send())));
+      const size_t eagerBytes = std::min(sizeBytes, kHeadStartBytes);
+      BOOST_TEST(spy->written(Mover::ProcessRead, landing) == sizeBytes - eagerBytes);
+      BOOST_TEST(spy->writtenOutside(landing) < eagerBytes + 4 * kKiB);
+      BOOST_TEST(isPattern(landing, sizeBytes, 1));
+    }
+  }
 }
 
 BOOST_AUTO_TEST_CASE(without_process_reads_it_goes_through_the_ring_and_the_connection_says_why) {

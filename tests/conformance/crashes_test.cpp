@@ -13,7 +13,8 @@
 namespace errand::test {
 namespace {
 
-size_t bulkBytes() { return cappedBytes(4 * kMiB); }
+/// More than shared memory reads in one turn.
+size_t bulkBytes() { return cappedBytes(5 * kMiB); }
 
 /// An address whose port no other test is given while its server is down.
 struct ReservedAddress {
@@ -130,6 +131,8 @@ void forkInMidTransfer(const Arguments& arguments) {
   };
   announce(*node, actor, arguments);
   while (!hasBegun(landing)) sleepAndTurn(*node);
+  // An RDMA device may read it all between two looks.
+  require(isCanary(Bytes(landing).last(64)) || node->counters().rdmaWorkRequests > 0, "the transfer is over");
 
   int ends[2];
   requireCall(pipe2(ends, O_CLOEXEC) == 0, "pipe2");

@@ -130,6 +130,48 @@ ERRAND_TEST_UNDER_EACH_LOOP(work_from_the_host_or_another_thread_wakes_the_node,
   runHostUntil(host, [&] { return ran; });
 }
 
+// By then a host may be watching that connection's own descriptor.
+ERRAND_TEST_UNDER_EACH_LOOP(nothing_is_missed_after_a_long_dialogue, Pair) {
+  Node& third = addNode();
+  const Ref<Probe> fromThird = connect(third, address);
+  auto serverDriver = host.drive(*server);
+  const auto clientDriver = host.drive(*client);
+  const auto thirdDriver = host.drive(third);
+  const auto converse = [&](const Ref<Probe>& target, int calls) {
+    for (int i = 0; i < calls; ++i) {
+      PendingNote call = target.echoRequest().send();
+      runHostUntil(host, [&] { return call.ready(); });
+      BOOST_REQUIRE(succeeded(call.wait()));
+    }
+  };
+  const std::function<void()> interruptions[] = {
+      [&] { converse(fromThird, 1); },
+      [&] { BOOST_TEST(succeeded(server->sleep(0ms).wait())); },
+      [&] { BOOST_TEST(echoes(probe)); },
+      [&] {
+        serverDriver.reset();
+        serverDriver = host.drive(*server);
+      },
+      [&] {
+        // A node that is never idle is never armed.
+        const auto spin = [](Ref<Probe> local) -> Task<> {
+          while (true) (co_await local.echoRequest().send()).value();
+        };
+        const Pending<void> busy = server->start(spin(server->spawn<Prober>().ref()));
+        converse(probe, 3);
+      },
+      [&] {
+        const uint64_t before = server->gauges().connections;
+        destroy(*std::exchange(client, nullptr));
+        runHostUntil(host, [&] { return server->gauges().connections < before; });
+      }};
+  for (const auto& interrupt : interruptions) {
+    converse(probe, 140);
+    interrupt();
+  }
+  converse(fromThird, 1);
+}
+
 ERRAND_TEST_UNDER_EACH_LOOP(a_second_driver_is_refused, Rig) {
   Node& node = addNode();
   const auto driver = host.drive(node);

@@ -19,6 +19,7 @@ struct Abandoning : Rig {
     serverOptions.windowCalls = slots;
     start();
     actor->onScript = [this](NoteCall call) -> Task<> {
+      ++replies;
       if (call.params().getTag() % 2 == 0) {
         call.results().initData(kReplyBytes);
       } else {
@@ -32,12 +33,12 @@ struct Abandoning : Rig {
   std::vector<NoteReply> takeEverySlot() {
     std::vector<PendingNote> calls(slots);
     for (PendingNote& call : calls) call = noted(probe.scriptRequest(), 1).send();
-    std::vector<NoteReply> replies;
-    replies.reserve(slots);
-    for (PendingNote& call : calls) replies.push_back(finish(call).value());
+    std::vector<NoteReply> unread;
+    unread.reserve(slots);
+    for (PendingNote& call : calls) unread.push_back(finish(call).value());
     BOOST_TEST(
         failed(finish(noted(probe.scriptRequest(), 1).send()), ErrorCode::Overloaded, "maxOpenReplies"));
-    return replies;
+    return unread;
   }
 
   /// Gives how many bytes were copied on the way, as they are when a link has run out of slots of its own.
@@ -64,6 +65,7 @@ struct Abandoning : Rig {
     for (PendingNote& call : calls) giveUp(call);
   }
 
+  size_t replies = 0;
   const size_t slots = quickOrFull(cappedCount(1280) / 10, Options().maxOpenReplies);
   const std::shared_ptr<std::vector<std::byte>> data =
       std::make_shared<std::vector<std::byte>>(pattern(kReplyBytes, 1));
@@ -99,7 +101,9 @@ BOOST_FIXTURE_TEST_CASE(ten_times_more_large_replies_are_abandoned_than_there_ar
       [&] { giveUpAsTheyCome([](PendingNote& call) { call.cancel(); }); },
       [&] { giveUpAsTheyCome([](PendingNote& call) { call = {}; }); },
   };
-  for (size_t round = 0; round < 10; ++round) {
+  // A call that is given up before it runs has no reply to abandon.
+  replies = 0;
+  for (size_t round = 0; replies < 10 * slots; ++round) {
     untilAtRest();
     ways[round % std::size(ways)]();
   }

@@ -142,9 +142,9 @@ struct Isolation : Rig {
 
 }  // namespace
 
-BOOST_FIXTURE_TEST_SUITE(only_shm, Isolation)
+BOOST_AUTO_TEST_SUITE(only_shm)
 
-BOOST_AUTO_TEST_CASE(process_reads_that_start_to_fail_in_mid_transfer_give_way_to_the_ring) {
+BOOST_FIXTURE_TEST_CASE(process_reads_that_start_to_fail_in_mid_transfer_give_way_to_the_ring, Isolation) {
   connectTo(kReporter);
   const std::string why =
       "ordinary memory is copied through the ring: process_vm_readv: Operation not permitted";
@@ -153,7 +153,7 @@ BOOST_AUTO_TEST_CASE(process_reads_that_start_to_fail_in_mid_transfer_give_way_t
   BOOST_TEST(exchange() == "staged, over shm: " + why);
 }
 
-BOOST_AUTO_TEST_CASE(without_shared_memory_from_the_start_a_node_falls_back_and_says_why) {
+BOOST_FIXTURE_TEST_CASE(without_shared_memory_from_the_start_a_node_falls_back_and_says_why, Isolation) {
   for (const auto& [mishap, why, dialsOver] :
        {std::tuple{kNoMemfd, "memfd_create: Cannot allocate memory", "over shm"},
         {kNoLargeFiles, "RLIMIT_FSIZE", "over shm"},
@@ -171,7 +171,8 @@ BOOST_AUTO_TEST_CASE(without_shared_memory_from_the_start_a_node_falls_back_and_
   }
 }
 
-BOOST_AUTO_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is_touched_that_could_fault) {
+BOOST_FIXTURE_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is_touched_that_could_fault,
+                        Isolation) {
   const ChildServer& child = connectTo(kReporter);
   BOOST_TEST(echoes(probe, kMiB));
   exchange(kNoPages);
@@ -186,7 +187,7 @@ BOOST_AUTO_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is_to
   BOOST_TEST(contains(exchange(), "allocating shared memory: No space left"));
 }
 
-BOOST_AUTO_TEST_CASE(buffers_are_shared_again_once_the_system_allows_it) {
+BOOST_FIXTURE_TEST_CASE(buffers_are_shared_again_once_the_system_allows_it, Isolation) {
   startApart();
   rlimit usual{};
   getrlimit(RLIMIT_FSIZE, &usual);
@@ -202,7 +203,7 @@ BOOST_AUTO_TEST_CASE(buffers_are_shared_again_once_the_system_allows_it) {
   BOOST_TEST(probe.connection().value().reason == "");
 }
 
-BOOST_AUTO_TEST_CASE(a_peer_cannot_shrink_shared_memory_under_its_owner) {
+BOOST_FIXTURE_TEST_CASE(a_peer_cannot_shrink_shared_memory_under_its_owner, Isolation) {
   const ChildServer& child = connectTo(kReporter);
   BOOST_TEST(echoes(probe, kMiB));
   BOOST_TEST((truncate(arenaOf(child.pid()).c_str(), 0) != 0 && errno == EPERM));
@@ -267,7 +268,8 @@ BOOST_AUTO_TEST_CASE(three_hosts_with_loss_and_a_partition_that_heals) {
     BOOST_TEST(holdsWithin(*this, 3 * options.peerTimeout, [&] { return held.ready(); }));
     BOOST_TEST(failed(finish(held), ErrorCode::Disconnected, Delivery::Delivered));
     // The near host notices too, and goes on serving.
-    until([&] { return relayed.errors.find(far, heard) != std::string::npos; });
+    BOOST_TEST(holdsWithin(*this, 3 * options.peerTimeout,
+                           [&] { return relayed.errors.find(far, heard) != std::string::npos; }));
     until([&, before = spared.successes] { return spared.successes > before + 10; });
     network.heal();
   }

@@ -193,9 +193,9 @@ BOOST_AUTO_TEST_CASE(a_bad_operation_fails_alone_and_changes_nothing) {
 }
 
 BOOST_AUTO_TEST_CASE(a_damaged_key_does_not_unpack) {
-  const MemoryKey::Packed packed = expose(memory).pack();
+  const std::vector<std::byte> packed = expose(memory).pack();
   for (size_t at = 0; at < packed.size(); ++at) {
-    MemoryKey::Packed damaged = packed;
+    std::vector<std::byte> damaged = packed;
     damaged[at] ^= std::byte{0x10};
     BOOST_TEST(failed(MemoryKey::unpack(damaged),
                       at / 4 == 1 ? ErrorCode::Unimplemented : ErrorCode::InvalidArgument));

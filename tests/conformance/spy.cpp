@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <stdexcept>
+#include <utility>
 
 namespace errand::test {
 namespace {
@@ -92,6 +93,7 @@ ssize_t __wrap_recvmsg(int socket, msghdr* message, int flags) {
 ssize_t __real_process_vm_readv(pid_t, const iovec*, size_t, const iovec*, size_t, size_t);
 ssize_t __wrap_process_vm_readv(pid_t process, const iovec* local, size_t locals, const iovec* remote,
                                 size_t remotes, size_t flags) {
+  if (spy != nullptr && spy->beforeProcessRead) std::exchange(spy->beforeProcessRead, nullptr)();
   return noteRead(Mover::ProcessRead, local,
                   __real_process_vm_readv(process, local, locals, remote, remotes, flags));
 }
@@ -110,6 +112,13 @@ int __real_epoll_wait(int, epoll_event*, int, int);
 int __wrap_epoll_wait(int set, epoll_event* events, int most, int timeout) {
   if (spy != nullptr) ++spy->polls;
   return __real_epoll_wait(set, events, most, timeout);
+}
+
+void* __real__Znwm(size_t);
+void* __wrap__Znwm(size_t sizeBytes) {
+  if (spy == nullptr || sizeBytes < spy->refusedBytes) return __real__Znwm(sizeBytes);
+  spy->refusedBytes = SIZE_MAX;
+  throw std::bad_alloc();
 }
 
 void* __real_memcpy(void*, const void*, size_t);

@@ -3,6 +3,7 @@
 
 #include <errand/transport/base/types.h>
 
+#include <functional>
 #include <vector>
 
 namespace errand::test {
@@ -30,6 +31,11 @@ class Spy : detail::Immovable {
   uint64_t sends = 0;
   uint64_t receives = 0;
   uint64_t polls = 0;
+
+  /// Runs once, just before the next `process_vm_readv`.
+  std::function<void()> beforeProcessRead;
+  /// The next `operator new` of at least this size throws, and sets this back.
+  size_t refusedBytes = SIZE_MAX;
 
   /// For the functions that stand in.
   void note(Mover mover, const void* at, size_t sizeBytes);

@@ -43,7 +43,8 @@ inline void sleepAndTurn(Node& node) {
 inline bool holdsWithin(Rig& rig, Duration limit, const std::function<bool()>& condition) {
   constexpr int kSlices = 24;
   for (int slice = 0; slice < kSlices && !condition(); ++slice) {
-    rig.runFor(limit / kSlices);
+    const TimePoint end = now() + limit / kSlices;
+    rig.until([&] { return condition() || now() >= end; });
     rig.turn();
   }
   return condition();

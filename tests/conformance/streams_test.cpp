@@ -1,6 +1,6 @@
 // Methods declared `-> stream`.
 #include <errand/rpc/client/stream.h>
-#include <errand/rpc/threads/thread_hub.h>
+#include <errand/rpc/core/node_core.h>
 
 #include "things.h"
 

@@ -83,10 +83,6 @@ struct ThingRig : Rig {
   Ref<Thing> open(const Ref<Thing>& target, uint64_t number, Where where = {}) {
     return finish(numbered(target.openRequest(), number).send(), where)->getThing();
   }
-  /// Makes `script` return `answer`.
-  void answerWith(Ref<Thing> answer) {
-    ledger->script = [answer](ThingCall call) { return call.results().setThing(answer), Task<>(); };
-  }
   /// Hands `sent` to the script of `target`, and gives what arrived there.
   Ref<Thing> handOver(const Ref<Thing>& sent, const Ref<Thing>& target, Where where = {}) {
     Ref<Thing> arrived;

@@ -114,7 +114,7 @@ class ConnectionRun {
   Worker worker_{lowLimits(), simulation_.environment("client")};
   ExposedMemory region_ =
       *worker_.expose(memories_.emplace_back(4096), {.read = true, .write = true, .atomics = true});
-  const MemoryKey::Packed key_ = region_.key().pack();
+  const std::vector<std::byte> key_ = region_.key().pack();
   Endpoint endpoint_;
   std::deque<Message> undecided_;
   std::deque<Future<>> sends_;

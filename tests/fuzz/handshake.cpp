@@ -9,8 +9,8 @@ namespace errand::test {
 namespace {
 
 std::string handshakeFrame(Input& input) {
-  const uint32_t kind = 1 + input.below(8);
-  if (kind == 8) return input.bytes();
+  const uint32_t kind = 1 + input.below(9);
+  if (kind == 9) return input.bytes();
   std::string body;
   if (kind <= 2) {
     const size_t oldest = input.below(3);

@@ -21,7 +21,7 @@ void fuzzParsers(Input& input) {
           "a reference changes when printed");
   }
   if (const auto key = MemoryKey::unpack(detail::textBytes(text)))
-    check(MemoryKey::unpack(key->pack())->size() == key->size(), "a key changes when packed");
+    check(detail::asText(key->pack()) == text, "a key changes when packed");
   if (const auto trace =
           TraceContext::parse(text.substr(0, option), text.substr(std::min(option, text.size())));
       trace.valid()) {
@@ -29,7 +29,12 @@ void fuzzParsers(Input& input) {
   }
 
   static const auto kOptions = Options().describe();
-  (void)Options().set(kOptions[option % kOptions.size()].first, text);
+  const size_t index = option % kOptions.size();
+  if (Options options, again; options.set(kOptions[index].first, text)) {
+    const auto [name, value] = options.describe()[index];
+    check(again.set(name, value) && again.describe()[index].second == value,
+          "an option changes when printed");
+  }
   const std::string shown = detail::printable(text);
   check(detail::printable(shown, SIZE_MAX) == shown, "escaped text is not printable");
 }

@@ -16,8 +16,8 @@ errand_add_conformance(mlx5_dc ${on_model} ENV ${dc}
   SUITES only_rdma only_nic only_mlx5 only_mlx5_dc
   ARGS ${not_on_model}
        --run_test=!only_nic/faults/a_queue_pair_error_* --run_test=!only_nic/link_faults/small_sends_*)
-errand_add_gigabytes(mlx5_rc ${on_model} ENV ${rc})
-errand_add_gigabytes(mlx5_dc ${on_model} ENV ${dc})
+errand_add_full_size(mlx5_rc ${on_model} ENV ${rc})
+errand_add_full_size(mlx5_dc ${on_model} ENV ${dc})
 
 errand_add_conformance(mlx5_tag_offload ${on_model} ENV ${rc} SUITES only_tag_offload ARGS --run_test=only_tag_offload)
 errand_add_conformance(full_mlx5_tag_offload ${on_model} LABELS full ENV ${rc} ERRAND_TEST_FULL=1

@@ -1,5 +1,6 @@
-// The bytes of each kind of frame, as docs/wire-format.md gives them. Only the texts of errors may change.
+// The bytes of frames, as docs/wire-format.md gives them. Only the texts of errors may change.
 #include <errand/protocols/messaging.h>
+#include <errand/transport/base/text.h>
 
 #include "wire_rig.h"
 
@@ -61,6 +62,51 @@ BOOST_FIXTURE_TEST_CASE(a_server_writes_the_golden_frames, Served) {
   BOOST_TEST(matches(mock->receive(), "8f000000 02000000" + std::string(kGoldenGreeting)));
   mock->send(hex(kGoldenSelect) + hex(kGoldenBind) + hex(kGoldenCall));
   BOOST_TEST(matches(mock->receive(), kGoldenReply));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_caller_writes_and_reads_the_fields_of_a_header, Mocked) {
+  auto call = ref.echoRequest().metadata("k", "vv").timeout(1s).send();
+  mock.send(frame(kWelcome, greeting()));
+  for (const uint32_t kind : {kHello, kSelect, kMessage}) BOOST_TEST(kindOf(mock.receive()) == kind);
+  BOOST_TEST(contains(mock.receive(), hex("0600 0700 0100 0300 6b7676")));
+  mock.send(message(
+      kReply, 0,
+      "00000001 0100 0000" + field(3, hexOfText("no")) + field(7, "09000000") + field(8, hexOfText("why")),
+      ""));
+  const Error error = call.wait().error();
+  BOOST_TEST((error.message().ends_with(": no") && error.applicationCode() == 9 && error.details() == "why"));
+}
+
+BOOST_AUTO_TEST_CASE(a_caller_pipelines_on_a_reference_holds_it_and_lets_it_go) {
+  Simulation simulation;
+  MockPeer mock(simulation);
+  mock.listen();
+  Node client(pinnedOptions(), simulation.environment("client"));
+  const Ref<Chain> first = client.connect<Chain>("mock:7000/chain");
+  auto call = first.nextRequest().send();
+  Ref<Chain> promised = call.pipeline().getChain();
+  auto next = promised.nextRequest().send();
+  mock.send(frame(kWelcome, greeting() + field(2, word(5))));
+  simulation.runFor(1ms);
+  // BindPromise: channel 1 is pointer field 0 of the call on channel 0.
+  BOOST_TEST(contains(hexOfText(mock.unreadText()),
+                      hex("10000600 0c00 0000 00000000 01000000 00000000 00000001 00000000 0000")));
+
+  const std::string table =
+      field(2, hexOfText("errand:v1:id:0000000000000005.7.0000000000000009@")) + "000000";
+  mock.send(message(kReply, 0, "00000001 00000000" + field(4, "38000000"),
+                    "0000000000000100 0300000000000000" + table));
+  BOOST_TEST(succeeded(call.wait()));
+  next = {};
+  promised = {};
+  mock.send(message(kReply, 0, "01000001 00000000", "") + frame(kAck, word(4)));
+  simulation.runFor(1ms);
+  const std::string said = hexOfText(mock.unreadText());
+  const std::string actor = hex("00000000 07000000 0900000000000000");
+  const auto after = [&](std::string_view tag) { return said.substr(said.find(hex(tag)) + 32, 32); };
+  BOOST_TEST(after("18000000 10000800") == actor);                               // Retain.
+  BOOST_TEST(after("10000000 10000700").starts_with(hex("00000000 00000001")));  // Finish.
+  BOOST_TEST(after("18000000 10000900") == actor);                               // Release.
 }
 
 BOOST_AUTO_TEST_CASE(a_caller_offers_a_large_call_and_cancels_it) {
@@ -182,9 +228,25 @@ BOOST_FIXTURE_TEST_CASE(a_worker_holds_a_message_and_admits_it_later, MockedWork
   BOOST_TEST(matches(mock.receive(), "10000000 14000000 0100000000000000 00000000 00000000"));
 }
 
+BOOST_FIXTURE_TEST_CASE(a_withdrawn_message_whose_sender_awaits_no_verdict_gets_none, MockedWorker) {
+  mock.send(message(32, kExtended, word(7), extent(16, 0, 0) + word(1)) + frame(kWithdraw, notice(1)));
+  mock.send(frame(kAck | 0x100, word(0)));
+  BOOST_TEST(kindOf(mock.receive()) == kAck);
+}
+
+BOOST_FIXTURE_TEST_CASE(a_worker_asks_for_a_put_and_a_get, MockedWorker) {
+  const ExposedMemory region = worker.expose(payload, {.read = true, .write = true}).value();
+  const std::string name = hexOfText(detail::asText(region.key().pack())).substr(16, 48);
+  const std::string request = std::string(16, '.') + name + word(0) + word(8) + word(0) + word(0) + word(0);
+  const Future<> put = endpoint.put(region.key(), 0, Bytes(payload));
+  BOOST_TEST(matches(mock.receive(), "58000000 10014000 4800 0000 00000000" + request + word(42)));
+  const Future<> get = endpoint.get(region.key(), 0, payload);
+  BOOST_TEST(matches(mock.receive(), "50000000 10014100 4800 0000 00000000" + request));
+}
+
 BOOST_FIXTURE_TEST_CASE(a_worker_asks_for_an_atomic_and_takes_the_reply, MockedWorker) {
   const ExposedMemory region = worker.expose(payload, {.atomics = true}).value();
-  const MemoryKey::Packed key = region.key().pack();
+  const std::vector<std::byte> key = region.key().pack();
   const std::string packed = hexOfText({reinterpret_cast<const char*>(key.data()), key.size()});
   BOOST_TEST(matches(packed, "45524d4b 01000000" + std::string(48, '.') + word(8) + std::string(16, '.')));
 

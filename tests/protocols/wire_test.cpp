@@ -29,6 +29,24 @@ BOOST_FIXTURE_TEST_CASE(a_caller_ignores_unknown_fields, Mocked) {
   BOOST_TEST(call.wait()->getValue() == 42U);
 }
 
+BOOST_FIXTURE_TEST_CASE(an_unknown_error_code_reads_as_failed, Mocked) {
+  auto call = sendEcho(ref, 42);
+  mock.send(frame(kWelcome, greeting()));
+  for (const uint32_t kind : {kHello, kSelect, kMessage, kMessage})
+    BOOST_TEST(kindOf(mock.receive()) == kind);
+  mock.send(message(kReply, 0, "00000001 0201 0000", ""));
+  BOOST_TEST(failed(call.wait(), ErrorCode::Failed));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_deadline_does_not_move_while_the_request_waits_to_be_sent, Served) {
+  const TimePoint deadline = simulation.now() + 1s;
+  auto request = ref.waitRequest();
+  request.deadline(deadline);
+  simulation.runFor(900ms);
+  BOOST_TEST(failed(request.send().wait(), ErrorCode::DeadlineExceeded));
+  BOOST_TEST((simulation.now() >= deadline && simulation.now() < deadline + 50ms));
+}
+
 BOOST_FIXTURE_TEST_CASE(a_dialler_with_no_common_version_is_told_both, Served) {
   for (const auto& [oldest, newest, words] : {std::tuple{2, 3, "versions 2 to 3"}, {0, 0, "version 0"}}) {
     const auto mock = mockAt(0);
@@ -104,6 +122,11 @@ BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alon
        message(kCall, kExtended, kCallHeader, extent(8, 0, 0)) + frame(kFragment, kParams)},
       {2, "too much that trails",
        message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(262145) + word(2ULL << 32))},
+      {2, "an unknown carriage",
+       message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(8) + word(3ULL << 32) + word(0))},
+      {2, "a head start on a link with no reads",
+       message(kCall, kExtended, kCallHeader,
+               extent(0, 1, 0) + word(16) + word(2ULL << 32 | 1) + word(8) + word(0) + word(0) + word(0))},
       {2, "a chunk out of place", pulled + frame(kChunk, word(2) + word(8 << 8) + word(0))},
       {2, "a chunk past the end", pulled + frame(kChunk, word(2) + word(0) + std::string(2 * 72, '0'))},
   };
@@ -141,6 +164,7 @@ BOOST_FIXTURE_TEST_CASE(a_malformed_call_in_a_sound_frame_fails_that_call_alone,
          "no such method"},
         {message(kCall, kSync, kCallHeader, "010203"), "do not add up"},
         {message(kCall, kSync, hex(kCallHeader) + field(1, "01000000 09000000"), kParams), "do not add up"},
+        {message(kCall, kSync, hex(kCallHeader) + field(1, "00000000 02000000"), kParams), "do not add up"},
         {message(kCall, kSync, kCallHeader, "fcff000001000000"), "out-of-bounds"},
         {message(kCall, kSync | kExtended, kCallHeader, extent(512 << 20, 0, 0)), "maxMessageBytes"},
         {message(kReply, kSync, "00000001 00000000", ""), "answers no call"},
@@ -189,7 +213,7 @@ BOOST_FIXTURE_TEST_CASE(a_peer_that_is_silent_while_it_is_awaited_is_pinged_and_
   const TimePoint start = simulation.now();
   BOOST_TEST(failed(call.wait(), ErrorCode::Disconnected, Delivery::Unknown, "silent for peerTimeout"));
   const Duration timeout = client.options().peerTimeout;
-  BOOST_TEST((simulation.now() - start >= timeout && simulation.now() - start <= timeout * 5 / 4));
+  BOOST_TEST((simulation.now() - start >= timeout && simulation.now() - start <= timeout * 6 / 5 + 10ms));
   BOOST_TEST(contains(hexOfText(mock.unreadText()), frame(kAck | 0x100, word(0))));
 }
 

@@ -9,7 +9,7 @@ set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ARGS --run_t
 errand_add_conformance(verbs_ib ALIKE ${on_model} SUITES only_rdma only_nic ENV ERRAND_TRANSPORTS=verbs,tcp)
 errand_add_conformance(verbs_roce ${on_model} SUITES only_rdma only_nic only_nic_roce
   ENV ERRAND_TRANSPORTS=verbs,tcp NIC_MODEL_LINK=roce NIC_MODEL_SRQ_REORDER=8)
-errand_add_gigabytes(verbs WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ENV ERRAND_TRANSPORTS=verbs,tcp)
+errand_add_full_size(verbs WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ENV ERRAND_TRANSPORTS=verbs,tcp)
 errand_add_conformance(verbs_no_device SUITES only_no_device ARGS --run_test=only_no_device
   ENV ERRAND_TRANSPORTS=verbs,tcp ERRAND_DEVICES=absent0)
 

@@ -24,4 +24,4 @@ set(untold --run_test=!limits/past_max_handshakes_*)
 errand_add_conformance(tls_tcp ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates
   ARGS ${untold} --run_test=!costs/*_allocate_nothing)
 errand_add_conformance(tls_shm ALIKE ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key ARGS ${untold})
-errand_add_gigabytes(tls ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates)
+errand_add_full_size(tls ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates)

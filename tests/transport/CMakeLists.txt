@@ -4,6 +4,7 @@ errand_add_idl(errand_unit_idl ${protocols}/echo.capnp SRC_PREFIX ${protocols})
 
 add_executable(errand_unit
   main.cpp
+  answer_time_test.cpp
   arbiter_test.cpp
   duplex_test.cpp
   framing_test.cpp

@@ -97,6 +97,26 @@ class OnFirstTouch : Immovable {
 
 BOOST_AUTO_TEST_SUITE(duplex)
 
+BOOST_AUTO_TEST_CASE(the_words_of_records_are_as_the_wire_format_gives_them) {
+  Dialogue dialogue(256);
+  const auto send = [&](size_t side, FrameTag tag, bool inBox) {
+    dialogue.ends[side].preferBox(inBox);
+    std::memset(dialogue.ends[side].claim(5), 0, 5);
+    dialogue.ends[side].commit(tag, 5, false);
+  };
+  send(0, 0xabcd, true);
+  send(0, 0x1234, false);
+  BOOST_TEST(dialogue.from[0].boxes[0] == 0x0000abcd'0001'0005U);
+  BOOST_TEST(dialogue.from[0].ring[0] == 0x00001234'1001'0005U);
+
+  FrameTag tag = 0;
+  Bytes frame;
+  BOOST_TEST((dialogue.ends[1].next(tag, frame) == Found::Frame));
+  dialogue.ends[1].publish();
+  send(1, 7, false);
+  BOOST_TEST(dialogue.from[1].ring[0] == 0x00000007'4001'0005U);
+}
+
 BOOST_AUTO_TEST_CASE(frames_keep_their_order_and_contents_whichever_way_they_go) {
   Dialogue dialogue(2048);
   auto& dice = dialogue.dice;

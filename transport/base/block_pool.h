@@ -68,6 +68,8 @@ class BlockPool : Immovable {
 
   template <class T, class... Args>
   T* make(Args&&... args) {
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__,
+                  "keep an over-aligned value behind a pointer");
     return ::new (take(sizeof(T))) T(std::forward<Args>(args)...);
   }
   template <class T>

@@ -134,6 +134,7 @@ struct FieldHeader {
   uint16_t type;
   uint16_t sizeBytes;
 };
+static_assert(sizeof(FieldHeader) == 4);
 
 inline void appendField(ByteVector& to, uint16_t type, Bytes value) {
   append(to, bytesOf(FieldHeader{type, static_cast<uint16_t>(value.size())}));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <errand/transport/base/odds.h>
+
 #include <cstdint>
 #include <utility>
 
@@ -48,8 +50,7 @@ class Counted {
 
   void retain() { ++owners_; }
   [[gnu::always_inline]] void release() {
-    if (--owners_ == 0) [[unlikely]]
-      onLastRelease();
+    if (seldom(--owners_ == 0)) onLastRelease();
   }
 
  protected:

@@ -106,7 +106,7 @@ Error currentExceptionAsError() {
   }
 }
 
-ErrorCode errorCodeFromWire(uint8_t code) {
+ErrorCode errorCodeFromWire(uint64_t code) {
   return code >= 1 && code <= std::size(kCodeNames) ? static_cast<ErrorCode>(code) : ErrorCode::Failed;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <errand/transport/base/odds.h>
+
 #include <atomic>
 #include <cstdint>
 #include <exception>
@@ -60,9 +62,8 @@ class Error {
     std::swap(facts_, other.facts_);
     return *this;
   }
-  ~Error() {
-    if (facts_ != nullptr) [[unlikely]]
-      release(facts_);
+  [[gnu::always_inline]] ~Error() {
+    if (detail::seldom(facts_ != nullptr)) release(facts_);
   }
 
   ErrorCode code() const { return facts_->code; }
@@ -125,7 +126,7 @@ Error systemError(std::string_view action, int errnoValue);
 /// What the exception that is being handled amounts to.
 Error currentExceptionAsError();
 /// Codes from a newer peer read as Failed.
-ErrorCode errorCodeFromWire(uint8_t code);
+ErrorCode errorCodeFromWire(uint64_t code);
 }  // namespace detail
 
 /// Success, or an Error.

@@ -14,6 +14,7 @@ struct MatchingTerms {
   uint32_t fetches;
   uint32_t reserved;
 };
+static_assert(sizeof(MatchingTerms) == 8);
 
 struct TagAbilities {
   explicit TagAbilities(const Device& device) {

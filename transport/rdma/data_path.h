@@ -20,6 +20,7 @@ struct Slot {
 
 /// The most that is sent at once. The rest of a receive buffer is for a header of the data path's own.
 inline constexpr size_t kMaxPacketBytes = Slot::kBytes - 64;
+static_assert(kMaxPacketBytes == 8128, "peers rely on it");
 
 struct Segment {
   const std::byte* data = nullptr;

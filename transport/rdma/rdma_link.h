@@ -62,6 +62,7 @@ class RdmaLink : public Link, Lane::Owner {
     uint16_t atomics;
     uint16_t credits;
   };
+  static_assert(sizeof(Terms) == 8);
 
   std::unique_ptr<Exposure> expose(Bytes bytes, Rights rights);
   void start(const RemoteOperations::Operation& operation);

@@ -26,6 +26,8 @@ struct ShmSide {
   /// The state of each piece of memory that this side offers.
   alignas(128) std::atomic<uint64_t> offers[kShmOfferSlots];
 };
+static_assert(offsetof(ShmSide, consumed) == 128 && offsetof(ShmSide, returns) == 256 &&
+              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896);
 static_assert(sizeof(ShmSide) == 896 + 8 * kShmOfferSlots && std::atomic<uint64_t>::is_always_lock_free);
 
 /// What the two processes of a link share: a file of two ShmSides and two rings, and a socket for doorbells.

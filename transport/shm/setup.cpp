@@ -26,6 +26,7 @@ struct Greeting {
   uint64_t markAddress;
   uint64_t mark;
 };
+static_assert(sizeof(Invitation) == 16 && sizeof(Greeting) == 24);
 
 struct GreetingMessage : Immovable {
   static constexpr size_t kMaxFiles = 2;
@@ -44,8 +45,6 @@ struct GreetingMessage : Immovable {
 SocketAddress addressOf(const Invitation& invitation) {
   return *SocketAddress::fromLiteral({concat("@errand-shm-", formatHex(invitation.name)), 0, true});
 }
-
-Fd openUnixSocket() { return Fd(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
 
 Status mapRings(const Fd& file, ShmSession& session) {
   const auto sizeBytes = sealedFileSize(file);
@@ -68,7 +67,7 @@ Result<ByteVector> ShmSetup::invite() {
   secret_ = loop_.environment().random();
   const Invitation invitation{loop_.environment().random(), secret_};
   const SocketAddress address = addressOf(invitation);
-  listener_ = openUnixSocket();
+  listener_ = openSocket(AF_UNIX);
   if (!listener_ || bind(listener_.get(), address.get(), address.length()) != 0 ||
       listen(listener_.get(), kBacklog) != 0) {
     return systemError("opening a Unix socket", errno);
@@ -83,7 +82,7 @@ Status ShmSetup::join(Bytes invitationBytes, ShmSession& session) {
   if (!reader.ok()) return Error(ErrorCode::Protocol, "the invitation is cut short");
   secret_ = invitation.secret;
   const SocketAddress address = addressOf(invitation);
-  session.socket = openUnixSocket();
+  session.socket = openSocket(AF_UNIX);
   if (!session.socket || connect(session.socket.get(), address.get(), address.length()) != 0) {
     if (errno != ECONNREFUSED) return systemError("opening a Unix socket", errno);
     return Error(ErrorCode::Failed, "the two are on different hosts or in different network namespaces");

@@ -28,7 +28,9 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
   limits_.rendezvousBytes = 16 << 10;
+  // Two cores copy through the ring up to twice as fast as one reads another process.
   limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
+  limits_.headStartBelowBytes = 2 << 20;
 }
 
 ShmLink::~ShmLink() {
@@ -77,7 +79,8 @@ void ShmLink::awaitRoom() {
 }
 
 [[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
-  const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
+  // The peer copies a large frame out while the next is copied in.
+  const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0 && sizeBytes < kLargePieceBytes;
   lullDue_ = duplex_->commit(tag, sizeBytes, hold);
   receivedInRow_ = 0;
   if (++sentInRow_ >= kFramesOfAStream || hold) duplex_->ring().expectMore(sizeBytes);
@@ -102,7 +105,7 @@ void ShmLink::wakePeer(uint32_t reason) {
 [[gnu::always_inline]] inline void ShmLink::receive(int maxFrames) {
   FrameTag tag = 0;
   Bytes frame;
-  for (int frames = 0; frames < maxFrames && open_; ++frames) {
+  for (framesLeft_ = maxFrames; framesLeft_ > 0 && open_; --framesLeft_) {
     const Duplex::Found found = duplex_->next(tag, frame);
     if (found == Duplex::Found::Frame) [[likely]] {
       sentInRow_ = 0;
@@ -159,9 +162,8 @@ bool ShmLink::pollStream() {
   if (restEnd_ && loop_.now() < *restEnd_ && !loop_.timersMayBeDue()) return false;
   restEnd_.reset();
   if (!duplex_->hasRecord()) return false;
-  const uint32_t before = receivedInRow_;
   receiveBatch();
-  if (receivedInRow_ - before < kMaxFramesPerTurn) restEnd_ = loop_.now() + kRest;
+  if (framesLeft_ > 0) restEnd_ = loop_.now() + kRest;
   return true;
 }
 
@@ -230,10 +232,15 @@ void ShmLink::onEvents(uint32_t) {
   poll();
 }
 
+void ShmLink::pauseInput() {
+  // What has arrived is read before a timer judges its sender.
+  if (!loop_.timersMayBeDue()) framesLeft_ = 0;
+}
+
 void ShmLink::drain() {
   // Bounded by what the ring can hold, in case the peer is still writing.
-  const size_t rounds = session_->memory.size() / kLineBytes / kMaxFramesPerTurn;
-  for (size_t i = 0; i < rounds && open_ && duplex_->hasRecord(); ++i) receiveBatch();
+  const size_t rounds = session_->memory.size() / kLineBytes;
+  for (size_t i = 0; i < rounds && open_ && duplex_->hasRecord(); ++i) receive(1);
 }
 
 std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {

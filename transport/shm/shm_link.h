@@ -31,6 +31,7 @@ class ShmLink final : public Link, Polled, Watcher {
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
   void abandon(Completion& completion) override;
+  void pauseInput() override;
   void drain() override;
   void close() override;
   std::string remark() const override;
@@ -63,6 +64,7 @@ class ShmLink final : public Link, Polled, Watcher {
   Loop& loop_;
   std::optional<Duplex> duplex_;
   Lull lull_;
+  int framesLeft_ = 0;
   uint32_t emptyPolls_ = 0;
   uint32_t framesInTurn_ = 0;
   uint32_t sentInRow_ = 0;

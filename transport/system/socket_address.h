@@ -1,12 +1,15 @@
 #pragma once
 
 #include <errand/transport/base/address.h>
+#include <errand/transport/base/fd.h>
 
 #include <sys/socket.h>
 
 #include <optional>
 
 namespace errand::detail {
+
+inline Fd openSocket(int family) { return Fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
 
 /// An address as the kernel takes it.
 class SocketAddress {

@@ -24,8 +24,8 @@ FrameReader::Lone FrameReader::readLone(ByteStream& stream, LinkSink* const& sin
     if (*got == 0) [[unlikely]]
       return Lone::Nothing;
     const auto header = ByteReader(shared_.first(*got)).read<StreamFrameHeader>();
-    if (*got == sizeof header + roundUp(header.sizeBytes, 8) && *got < kLeastReadBytes &&
-        (header.tag & kChunkBit) == 0) [[likely]] {
+    if (mostly(*got == sizeof header + roundUp(header.sizeBytes, 8)) && mostly(*got < kLeastReadBytes) &&
+        mostly((header.tag & kChunkBit) == 0)) {
       usualReadBytes_ = std::max(*got * kFramesPerRead, kLeastReadBytes);
       sink->onFrame(header.tag, shared_.subspan(sizeof header, header.sizeBytes));
       return Lone::HandedOver;
@@ -104,7 +104,11 @@ Status FrameReader::parse(Bytes input, LinkSink* const& sink) {
     }
   }
   if (!input.empty() && !stopped_) {
-    unfinished_ = Block(pool_, input.size());
+    try {
+      unfinished_ = Block(pool_, input.size());
+    } catch (const std::bad_alloc&) {
+      return currentExceptionAsError();
+    }
     copyBytes(unfinished_.data(), input);
   }
   return {};

@@ -16,8 +16,6 @@ namespace {
 constexpr int kAcceptsPerTurn = 32;
 constexpr Duration kShortagePause = std::chrono::milliseconds(50);
 
-Fd openSocket(int family) { return Fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
-
 /// The inode of the socket file at `address`, or 0.
 ino_t socketFileAt(const Address& address) {
   struct stat facts {};

@@ -22,7 +22,7 @@ class SocketDial final : public Dial, Watcher, Timer {
  private:
   void tryNext() {
     const SocketAddress& address = addresses_[tried_++];
-    socket_ = Fd(socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    socket_ = openSocket(address.family());
     if (!socket_) return giveUpAddress(systemError("cannot open a socket", errno));
     if (connect(socket_.get(), address.get(), address.length()) != 0 && errno != EINPROGRESS) {
       return giveUpAddress(failure(errno));

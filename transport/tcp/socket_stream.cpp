@@ -60,6 +60,7 @@ class SocketStream final : public ByteStream, Watcher {
     return updateWatch();
   }
 
+  int descriptor() const override { return socket_.get(); }
   Address localAddress() const override { return SocketAddress::ofSocket(socket_.get()).toAddress(); }
   Address peerAddress() const override { return SocketAddress::ofPeer(socket_.get()).toAddress(); }
 

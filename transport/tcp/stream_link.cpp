@@ -10,54 +10,13 @@ constexpr size_t kMaxQueuedBytes = 512 << 10;
 constexpr size_t kMaxQueuedBytesForChunks = 2 << 20;
 constexpr size_t kMaxBytesPerTurn = 1 << 20;
 constexpr int kMaxReadsPerTurn = 64;
-constexpr uint32_t kMaxPollsPerSurvey = 32;
 // Frames leave before the end of a turn once making them has taken longer than a write would.
 constexpr uint32_t kFramesPerLook = 32;
 constexpr Duration kLongTurn = std::chrono::microseconds(4);
 // After this many turns that each sent one frame, the next does not wait for company.
 constexpr uint32_t kLonelyFramesOfADialogue = 16;
-// After this many, a few milliseconds' worth, the link is left to the descriptors.
-constexpr uint32_t kMaxEmptyPolls = 20'000;
 
 }  // namespace
-
-void StreamHub::heard(StreamLink& link) {
-  emptyPolls_ = 0;
-  if (lastHeard_ != &link || !unwatched()) [[unlikely]]
-    extendRun(link);
-}
-
-[[gnu::hot]] void StreamHub::extendRun(StreamLink& link) {
-  // While links take turns, the others must be surveyed on every poll.
-  pollsPerSurvey_ = lastHeard_ == &link ? std::min(pollsPerSurvey_ + 1, kMaxPollsPerSurvey) : 1;
-  if (lastHeard_ != &link) endRun();
-  lastHeard_ = &link;
-  if (!loop_.environment().realTime()) return;
-  loop_.startPolling(*this);
-  if (!unwatched() && ++readsInRun_ == kReadsOfALongRun) link.needReadable(false);
-}
-
-void StreamHub::endRun() {
-  if (unwatched()) lastHeard_->needReadable(true);
-  readsInRun_ = 0;
-}
-
-// Flattened, since after a system call every return is mispredicted.
-[[gnu::hot, gnu::flatten]] bool StreamHub::poll() {
-  if (lastHeard_ == nullptr || ++emptyPolls_ > kMaxEmptyPolls) [[unlikely]] {
-    endRun();
-    unlink();
-    return false;
-  }
-  if (++polls_ % pollsPerSurvey_ == 0) loop_.pollDescriptorsSoon();
-  return (unwatched() || !loop_.descriptorsDue()) && lastHeard_->receive();
-}
-
-[[gnu::hot]] bool StreamHub::arm() {
-  endRun();
-  if (pollsPerSurvey_ == kMaxPollsPerSurvey) loop_.expectWakeFrom(this);
-  return true;
-}
 
 StreamLink::StreamLink(StreamHub& hub, std::unique_ptr<ByteStream> stream)
     : hub_(hub),
@@ -78,12 +37,12 @@ void StreamLink::activate() {
 }
 
 bool StreamLink::nextLeavesAtOnce() const {
-  return framesInTurn_ == 0 && lonelyFrames_ == kLonelyFramesOfADialogue;
+  return mostly(framesInTurn_ == 0) && mostly(lonelyFrames_ == kLonelyFramesOfADialogue);
 }
 
 [[gnu::hot, gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
-  if (!nextLeavesAtOnce() || hub_.lastHeard_ != this || writer_.queuedBytes() > 0 || !writeStatus_ ||
-      sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)) [[unlikely]]
+  if (seldom(!nextLeavesAtOnce()) || seldom(hub_.lastHeard_ != this) || seldom(writer_.queuedBytes() > 0) ||
+      seldom(!writeStatus_) || seldom(sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)))
     return claimInQueue(sizeBytes);
   claimedLone_ = true;
   return hub_.loneFrame_ + sizeof(StreamFrameHeader);
@@ -91,7 +50,13 @@ bool StreamLink::nextLeavesAtOnce() const {
 
 std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
   claimedLone_ = false;
-  return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
+  try {
+    return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
+  } catch (const std::bad_alloc&) {
+    // It may be a control frame, which nothing may pass.
+    failSoon(currentExceptionAsError());
+    return nullptr;
+  }
 }
 
 bool StreamLink::hasRoom(size_t limitBytes) {
@@ -107,6 +72,7 @@ bool StreamLink::hasRoom(size_t limitBytes) {
   const auto taken = stream_->write({&frame, 1});
   if (!taken || *taken < frame.iov_len) keepUnwritten({hub_.loneFrame_, frame.iov_len}, taken);
   ++framesInTurn_;
+  hub_.answer_ = StreamHub::Answer::Asked;
   loop_.atTurnEnd(flushJob_);
 }
 
@@ -222,15 +188,16 @@ void StreamLink::close() {
   if (!stream_) return;
   // One try for what is queued, which may tell the peer why.
   if (writeStatus_ && writer_.queuedBytes() > 0) (void)writer_.writeTo(*stream_);
+  if (hub_.lastHeard_ == this) {
+    loop_.endHostWatch(hub_);
+    hub_.lastHeard_ = nullptr;
+    hub_.readsInRun_ = 0;
+  }
   stream_.reset();
   reader_.stop();
   writer_.clear();
   flushJob_.unlink();
   failJob_.unlink();
-  if (hub_.lastHeard_ == this) {
-    hub_.lastHeard_ = nullptr;
-    hub_.readsInRun_ = 0;
-  }
   if (std::exchange(active_, false)) loop_.countLinksOnDescriptors(-1);
 }
 

@@ -1,41 +1,9 @@
 #pragma once
 
-#include <errand/transport/loop.h>
-#include <errand/transport/tcp/frame_reader.h>
 #include <errand/transport/tcp/frame_writer.h>
+#include <errand/transport/tcp/stream_hub.h>
 
 namespace errand::detail {
-
-class StreamLink;
-
-/// What a worker's stream links share. A spinning loop reads the link that spoke last directly, which saves
-/// the system call that would say that it is readable. After a long run it takes that link out of epoll too,
-/// which otherwise delays every packet.
-class StreamHub final : Polled {
- public:
-  explicit StreamHub(Loop& loop) : loop_(loop), buffer_(new std::byte[FrameReader::kSharedBytes]) {}
-  ~StreamHub() { loop_.expectWakeFrom(nullptr); }
-
- private:
-  friend class StreamLink;
-  void heard(StreamLink& link);
-  bool poll() override;
-  bool arm() override;
-  bool unwatched() const { return readsInRun_ == kReadsOfALongRun; }
-  void endRun();
-  [[gnu::noinline]] void extendRun(StreamLink& link);
-
-  static constexpr uint32_t kReadsOfALongRun = 128;
-  Loop& loop_;
-  const std::unique_ptr<std::byte[]> buffer_;
-  StreamLink* lastHeard_ = nullptr;
-  uint32_t polls_ = 0;
-  uint32_t emptyPolls_ = 0;
-  uint32_t pollsPerSurvey_ = 1;
-  uint32_t readsInRun_ = 0;  // From `lastHeard_`, with no sleep in between.
-  // Where `lastHeard_` makes a frame that leaves at once.
-  alignas(8) std::byte loneFrame_[2048];
-};
 
 /// Frames over a byte stream.
 class StreamLink final : public Link, ByteStream::Handler {
@@ -61,7 +29,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   inline std::byte* claimInQueue(size_t sizeBytes);
   inline void commitToQueue(FrameTag tag, size_t sizeBytes);
   [[gnu::cold, gnu::noinline]] void keepUnwritten(Bytes frame, const Result<size_t>& taken);
-  inline bool receive();
+  bool receive();
   [[gnu::noinline]] bool receiveMany(size_t enoughFrames);
   [[gnu::noinline]] void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
