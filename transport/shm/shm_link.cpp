@@ -79,8 +79,12 @@ void ShmLink::awaitRoom() {
 }
 
 [[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
-  // The peer copies a large frame out while the next is copied in.
-  const bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0 && sizeBytes < kLargePieceBytes;
+  bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
+  if (seldom(sizeBytes >= kLargePieceBytes)) {
+    // The peer copies it out while the next is copied in. It may ask for more as fast, so the turn must end.
+    hold = false;
+    pauseInput();
+  }
   lullDue_ = duplex_->commit(tag, sizeBytes, hold);
   receivedInRow_ = 0;
   if (++sentInRow_ >= kFramesOfAStream || hold) duplex_->ring().expectMore(sizeBytes);
