@@ -9,9 +9,15 @@ BOOST_AUTO_TEST_SUITE(limits)
 BOOST_FIXTURE_TEST_CASE(a_message_that_cannot_be_kept_is_never_taken_as_delivered, WorkerPair) {
   const ByteList data = pattern(100 * kKiB, 1);
   Future<> sent = out.sendTag(1, data, {.protocol = Protocol::Eager, .sync = true});
-  Spy spy;
-  spy.refusedBytes = 80 * kKiB;
-  until([&] { return spy.refusedBytes == SIZE_MAX; });
+  // Only the receiver's turns are short of memory.
+  pause(*receiver);
+  until([&] {
+    Spy spy;
+    spy.refusedBytes = 80 * kKiB;
+    receiver->progress();
+    return !in.status();
+  });
+  resume(*receiver);
   const Status status = finish(sent);
   BOOST_TEST((!status && status.error().delivery() != Delivery::Delivered));
   BOOST_TEST(failed(in.status(), ErrorCode::Overloaded, "out of memory"));
