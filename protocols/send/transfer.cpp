@@ -34,8 +34,9 @@ void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t
   const bool trails =
       (small || (data.size() < outbox_.thresholds_.headStartBelowBytes && !touchesBuffer(data))) &&
       mayTrail(unaskedBytes);
-  // Inline bytes are copied twice more than those that trail.
-  if (small && data.size() <= spareBytes && (data.size() < kLargePieceBytes || !trails)) {
+  // Inline bytes save a frame, and cost two more copies.
+  if (small && data.size() <= spareBytes &&
+      (data.size() < outlet_.link().limits().trailingBytes || !trails)) {
     addInlineTicket(data, spareBytes);
   } else if (trails && unaskedBytes == data.size()) {
     append(head_, bytesOf(wire::Ticket{data.size(), 0, wire::Carriage::Trailing}));

@@ -27,6 +27,7 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
     : loop_(loop), poller_(poller), heir_(std::move(heir)), setup_(loop) {
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
+  limits_.trailingBytes = kLargePieceBytes;
   limits_.rendezvousBytes = 16 << 10;
   // Two cores copy through the ring up to twice as fast as one reads another process.
   limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
