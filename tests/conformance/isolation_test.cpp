@@ -85,7 +85,8 @@ const ChildRole kHiddenReporter("hidden_reporter", reportFromOwnPidNamespace);
 /// Offers ordinary memory, and forks. When it has been killed, its child keeps the sockets open, and gives
 /// its process id to a twin that has other bytes at the same address.
 void offerAndBeReplaced(const Arguments& arguments) {
-  const auto data = std::make_shared<std::vector<std::byte>>(pattern(kMiB, 1));
+  // Too large for a head start, which the kill could cut short.
+  const auto data = std::make_shared<std::vector<std::byte>>(pattern(2 * kMiB, 1));
   Node node(optionsFrom(arguments));
   const Local<Prober> actor = node.spawn<Prober>();
   actor->answerWithBulk(data);

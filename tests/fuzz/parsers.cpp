@@ -30,8 +30,10 @@ void fuzzParsers(Input& input) {
 
   static const auto kOptions = Options().describe();
   const size_t index = option % kOptions.size();
-  if (Options options, again; options.set(kOptions[index].first, text)) {
+  if (Options options; options.set(kOptions[index].first, text)) {
     const auto [name, value] = options.describe()[index];
+    // A secret is printed as a word that means the one that is there.
+    Options again = value == "(hidden)" ? options : Options();
     check(again.set(name, value) && again.describe()[index].second == value,
           "an option changes when printed");
   }
