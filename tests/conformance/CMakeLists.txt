@@ -2,6 +2,7 @@
 errand_add_idl(errand_probe_idl probe.capnp objects.capnp)
 
 add_executable(errand_conformance
+  foreign_listener.cpp
   load.cpp
   main.cpp
   host_loop.cpp
@@ -22,6 +23,7 @@ add_executable(errand_conformance
   drivers_test.cpp
   extremes_test.cpp
   failures_test.cpp
+  golden_shm_test.cpp
   guest_test.cpp
   isolation_test.cpp
   lifecycle_test.cpp

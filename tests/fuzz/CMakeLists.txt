@@ -1,7 +1,8 @@
 # The libFuzzer targets (docs/reliability.md), in one program. Only the preset fuzz builds it; the others have it
 # for the linter.
 add_executable(errand_fuzz EXCLUDE_FROM_ALL
-  connection.cpp dispatch.cpp frames.cpp fuzz.cpp handshake.cpp parsers.cpp ring.cpp ../protocols/mock_peer.cpp)
+  connection.cpp dispatch.cpp frames.cpp fuzz.cpp handshake.cpp parsers.cpp ring.cpp
+  ../protocols/mock_peer.cpp ../support/frames.cpp)
 set_target_properties(errand_fuzz PROPERTIES UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(errand_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(errand_fuzz PRIVATE errand_probe_idl Errand::sim)

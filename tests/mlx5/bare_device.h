@@ -21,12 +21,18 @@ inline void require(int error, const char* what) {
 /// The first port that the options allow, with no transport on it.
 struct BareDevice {
   /// Makes an RC queue pair or a DC initiator ready to send.
-  void connectToItself(ibv_qp* pair) const {
+  void connectToItself(ibv_qp* pair) const { connect(pair, pair->qp_num, 0, 0); }
+
+  /// The same, with another queue pair on this port.
+  void connect(ibv_qp* pair, uint32_t peer, uint32_t peerSequence, uint32_t ownSequence) const {
     ibv_qp_attr attributes{};
     attributes.port_num = route.port;
     attributes.ah_attr = route.pathTo(route.address, options).value();
     attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
-    attributes.dest_qp_num = pair->qp_num;
+    attributes.dest_qp_num = peer;
+    attributes.rq_psn = peerSequence;
+    attributes.sq_psn = ownSequence;
+    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1;
     attributes.timeout = 18;
     attributes.retry_cnt = 7;
     const auto enter = [&](ibv_qp_state state, int mask, int onlyOnRc) {

@@ -1,6 +1,6 @@
-// The bytes of frames, as docs/wire-format.md gives them. Only the texts of errors may change.
+// The bytes of the handshake and of calls, as docs/wire-format.md gives them. Only the texts of errors may
+// change.
 #include <errand/protocols/messaging.h>
-#include <errand/transport/base/text.h>
 
 #include "wire_rig.h"
 
@@ -21,27 +21,6 @@ constexpr std::string_view kGoldenChunk =
     "20000000 80000000"
     "0200000000000000 0000000000000000"
     "0000000001000000 2a00000000000000";
-constexpr std::string_view kGoldenSyncTag =
-    "18000000 10012000"
-    "0800 0000 00000000"
-    "0700000000000000 2a00000000000000";  // The tag, and the payload.
-
-/// A worker that has been welcomed by a mock.
-struct MockedWorker {
-  MockedWorker() {
-    mock.listen();
-    endpoint = worker.connect("mock:7000");
-    mock.receive();
-    mock.send(frame(kWelcome, greeting()));
-    mock.receive();
-  }
-  Simulation simulation;
-  MockPeer mock{simulation};
-  Worker worker{pinnedOptions(), simulation.environment("client")};
-  Endpoint endpoint;
-  uint64_t value = 42;
-  const MutableBytes payload = std::as_writable_bytes(std::span(&value, 1));
-};
 
 BOOST_AUTO_TEST_SUITE(golden)
 
@@ -75,6 +54,78 @@ BOOST_FIXTURE_TEST_CASE(a_caller_writes_and_reads_the_fields_of_a_header, Mocked
       ""));
   const Error error = call.wait().error();
   BOOST_TEST((error.message().ends_with(": no") && error.applicationCode() == 9 && error.details() == "why"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_caller_flags_each_kind_of_call_and_numbers_a_stream, Mocked) {
+  mock.send(frame(kWelcome, greeting()));
+  const DeliveryEvent told = ref.waitRequest().sendOneWay();
+  for (const uint32_t kind : {kHello, kSelect, kMessage}) BOOST_TEST(kindOf(mock.receive()) == kind);
+  std::vector<std::string> ids;
+  // Gives what follows the timeout.
+  const auto next = [&] {
+    const std::string call = mock.receive();
+    BOOST_TEST_REQUIRE(matches(call, "........ 10010100 *"));
+    ids.push_back(call.substr(2 * 24, 8));
+    return call.substr(2 * 36);
+  };
+  BOOST_TEST(matches(next(), "0100 0100 *"));
+  const Pending<void> first = ref.pourRequest().send();
+  const Pending<void> second = ref.pourRequest().send();
+  const std::string start = next();
+  BOOST_TEST(matches(start, "0200 0200 0500 1000 ................ 0000000000000000 *"));
+  const std::string stream = start.substr(16, 16);
+  BOOST_TEST(matches(next(), "0200 0200 0500 1000" + stream + "0100000000000000 *"));
+  Pending<ActorEnd> end = ref.monitor();
+  BOOST_TEST(matches(next(), "0000 0400 *"));
+
+  // The Bind is the first message.
+  const auto answer = [&](size_t call, const char* errorCode) {
+    mock.send(frame(kMessage | kReply << 16,
+                    "0800 0000" + hexOfNumber(call + 2, 4) + ids[call] + errorCode + "0000"));
+  };
+  for (const size_t call : {0, 1, 2}) answer(call, "0000");
+  answer(3, "0d00");
+  BOOST_TEST(succeeded(end.wait()));
+  const Pending<void> third = ref.pourRequest().send();
+  BOOST_TEST(matches(next(), "0200 0a00 0500 1000" + stream + "0200000000000000 *"));  // Caught up.
+  answer(4, "0000");
+  ref = {};
+  simulation.runFor(1ms);
+  const std::string said = hexOfText(mock.unreadText());
+  BOOST_TEST(said.substr(said.find(hex("10000000 10000a00 0800")) + 32, 16) == stream);  // EndStream.
+}
+
+BOOST_FIXTURE_TEST_CASE(a_server_reads_parameters_in_two_segments, Served) {
+  const auto mock = mockAt(2);
+  mock->send(message(kCall, kSync, hex(kCallHeader) + field(1, "01000000 02000000"),
+                     "0200000001000000" + hex(kParams)));  // A far pointer to the second.
+  BOOST_TEST(mock->receive().ends_with(hex(kParams)));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_serial_handler_adds_a_token_to_the_chain_that_it_was_given, Mocked) {
+  struct Forwarder final : EchoActor {
+    explicit Forwarder(Ref<Echo> to) : next(std::move(to)) {}
+    Task<> echo(EchoCall) override { (void)co_await sendEcho(next, 1); }
+    Ref<Echo> next;
+  };
+  client.publish("echo", client.spawn<Forwarder>(ref));
+  mock.send(frame(kWelcome, greeting()) + hex(kGoldenBind) +
+            message(kCall, kSync, hex(kCallHeader) + field(2, word(77)), kParams));
+  simulation.runFor(1ms);
+  const std::string said = hexOfText(mock.unreadText());
+  BOOST_TEST(contains(said, hex("0000 0000 0200 1000") + word(77)));
+}
+
+BOOST_AUTO_TEST_CASE(a_dialler_that_is_given_a_route_starts_again_with_it) {
+  Simulation simulation;
+  MockPeer mock(simulation);
+  mock.listen();
+  Node client(pinnedOptions(), simulation.environment("client"));
+  const auto call = sendEcho(client.connect<Echo>("mock:7000/echo"), 1);
+  mock.receive();
+  mock.send(frame(kReject, field(13, "0d") + field(16, word(3))));
+  simulation.runFor(10ms);
+  BOOST_TEST(matches(hexOfText(mock.unreadText()), hexOfText("ERRANDTO") + word(3) + "........ 01000000 *"));
 }
 
 BOOST_AUTO_TEST_CASE(a_caller_pipelines_on_a_reference_holds_it_and_lets_it_go) {
@@ -195,68 +246,6 @@ BOOST_AUTO_TEST_CASE(a_dialler_offers_a_better_transport_and_says_why_it_settles
   BOOST_TEST(matches(mock.receive(), "........ 04000000 0b00 0500 7665726273 0c00 *"));
   mock.send(frame(kAnswer, field(13, "01") + field(14, hexOfText("no"))));
   BOOST_TEST(matches(mock.receive(), "0d000000 07000000 0e00 0900" + hexOfText("verbs: no") + "000000"));
-}
-
-BOOST_FIXTURE_TEST_CASE(a_worker_writes_each_kind_of_message, MockedWorker) {
-  const Future<> tagged = endpoint.sendTag(7, Bytes(payload), {.sync = true});
-  BOOST_TEST(matches(mock.receive(), kGoldenSyncTag));
-  const Bytes header = Bytes(payload).first(1);
-  BOOST_TEST(succeeded(endpoint.send(3, header, Bytes(payload)).wait()));
-  BOOST_TEST(
-      matches(mock.receive(), "18000000 10000301 0100 0000 00000000 2a00000000000000 2a00000000000000"));
-  BOOST_TEST(succeeded(endpoint.push(header, {}).wait()));
-  BOOST_TEST(matches(mock.receive(), "10000000 10002100 0100 0000 00000000 2a00000000000000"));
-  BOOST_TEST(succeeded(endpoint.send({"me", 5}, header, {}).wait()));
-  BOOST_TEST(matches(mock.receive(),
-                     "28000000 10002200 1900 0000 00000000"
-                     "0500000000000000 0200000000000000 6d65000000000000 2a00000000000000"));
-
-  const std::vector<std::byte> large(70'000, std::byte{0xab});
-  const Future<> fragmented = endpoint.send(3, {}, large, {.protocol = Protocol::Eager});
-  BOOST_TEST(matches(mock.receive(),
-                     "........ 10020301 0000 0000 00000000 7011010000000000 00000000 00000000 abab *"));
-  BOOST_TEST(matches(mock.receive(), "........ 11000000 abab *"));
-}
-
-BOOST_FIXTURE_TEST_CASE(a_worker_holds_a_message_and_admits_it_later, MockedWorker) {
-  mock.send(kGoldenSyncTag);
-  BOOST_TEST(matches(mock.receive(), "10000000 13000000 0100000000000000 00000000 00000000"));
-  BOOST_TEST(kindOf(mock.receive()) == kAck);
-  value = 0;
-  BOOST_TEST(succeeded(worker.receiveTag({.tag = 7}, payload).wait()));
-  BOOST_TEST(value == 42U);
-  BOOST_TEST(matches(mock.receive(), "10000000 14000000 0100000000000000 00000000 00000000"));
-}
-
-BOOST_FIXTURE_TEST_CASE(a_withdrawn_message_whose_sender_awaits_no_verdict_gets_none, MockedWorker) {
-  mock.send(message(32, kExtended, word(7), extent(16, 0, 0) + word(1)) + frame(kWithdraw, notice(1)));
-  mock.send(frame(kAck | 0x100, word(0)));
-  BOOST_TEST(kindOf(mock.receive()) == kAck);
-}
-
-BOOST_FIXTURE_TEST_CASE(a_worker_asks_for_a_put_and_a_get, MockedWorker) {
-  const ExposedMemory region = worker.expose(payload, {.read = true, .write = true}).value();
-  const std::string name = hexOfText(detail::asText(region.key().pack())).substr(16, 48);
-  const std::string request = std::string(16, '.') + name + word(0) + word(8) + word(0) + word(0) + word(0);
-  const Future<> put = endpoint.put(region.key(), 0, Bytes(payload));
-  BOOST_TEST(matches(mock.receive(), "58000000 10014000 4800 0000 00000000" + request + word(42)));
-  const Future<> get = endpoint.get(region.key(), 0, payload);
-  BOOST_TEST(matches(mock.receive(), "50000000 10014100 4800 0000 00000000" + request));
-}
-
-BOOST_FIXTURE_TEST_CASE(a_worker_asks_for_an_atomic_and_takes_the_reply, MockedWorker) {
-  const ExposedMemory region = worker.expose(payload, {.atomics = true}).value();
-  const std::vector<std::byte> key = region.key().pack();
-  const std::string packed = hexOfText({reinterpret_cast<const char*>(key.data()), key.size()});
-  BOOST_TEST(matches(packed, "45524d4b 01000000" + std::string(48, '.') + word(8) + std::string(16, '.')));
-
-  Future<uint64_t> old = endpoint.fetchAtomic(region.key(), 0, {Atomic::CompareSwap, 2, 3});
-  const std::string request = mock.receive();
-  const std::string id = request.substr(32, 16);
-  BOOST_TEST(matches(request, "50000000 10014200 4800 0000 00000000" + id + packed.substr(16, 48) + word(0) +
-                                  word(8) + word(5) + word(2) + word(3)));
-  mock.send("20000000 10004400 1800 0000 01000000" + id + word(0) + word(9));
-  BOOST_TEST(old.wait().value() == 9U);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

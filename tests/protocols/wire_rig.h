@@ -1,35 +1,15 @@
 // The frames and fixtures of tests in which a node meets a MockPeer.
 #pragma once
 
+#include <support/golden.h>
+
 #include "echo.h"
 #include "mock_peer.h"
 
 namespace errand::test {
 
-enum Tag : uint32_t {
-  kHello = 1,
-  kWelcome,
-  kReject,
-  kOffer,
-  kAnswer,
-  kProbe,
-  kSelect,
-  kMessage = 0x10,
-  kFragment,
-  kAck,
-  kHold,
-  kRefuse = 0x15,
-  kWithdraw,
-  kPull,
-  kGoodbye = 0x19,
-  kChunk = 0x80,
-  kSync = 0x100,
-  kExtended = 0x200,
-};
-enum Handler : uint16_t { kCall = 1, kReply = 2, kBind = 4 };
-
 // If one of these must change, the wire format has changed, and peers of the last release will not follow.
-// Each starts with the stream's header: the size and the tag. A dot is any digit, and a star any rest.
+// Each starts with the stream's header: the size and the tag.
 inline constexpr std::string_view kGoldenGreeting =
     "455252414e440d0a 0100 0100 00000000"  // The magic, and the oldest and newest versions.
     "0100 0800 0000000000000000"           // Features.
@@ -61,29 +41,6 @@ inline constexpr std::string_view kGoldenReply =
     "0000000001000000 2a00000000000000";
 inline constexpr std::string_view kCallHeader = "1122334455667788 00000001 00000000 00000000 0000 0000";
 inline constexpr std::string_view kParams = "0000000001000000 2a00000000000000";
-
-inline Verdict matches(const std::string& bytes, std::string_view golden) {
-  std::string wanted = hex(golden);
-  if (wanted.ends_with('*')) {
-    wanted.pop_back();
-    wanted.resize(std::max(wanted.size(), bytes.size()), '.');
-  }
-  Verdict result(std::equal(bytes.begin(), bytes.end(), wanted.begin(), wanted.end(),
-                            [](char got, char digit) { return digit == '.' || got == digit; }));
-  result.message() << "\n  got " << bytes << "\n  not " << wanted;
-  return result;
-}
-
-inline uint32_t kindOf(const std::string& bytes) {
-  return bytes.empty() ? 0 : std::stoul(bytes.substr(8, 2), nullptr, 16);
-}
-inline std::string word(uint64_t number) { return hexOfNumber(number, 8); }
-inline std::string notice(uint64_t number, uint64_t errorCode = 0) {
-  return word(number) + word(errorCode << 32);
-}
-inline std::string extent(uint64_t payloadBytes, uint64_t attachments, uint64_t hasTicket) {
-  return word(payloadBytes) + word(hasTicket << 32 | attachments);
-}
 
 /// A server with one good client, whose connection nothing that a mock does may disturb.
 struct Served {

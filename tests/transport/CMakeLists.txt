@@ -15,6 +15,7 @@ add_executable(errand_unit
   pools_test.cpp
   ring_test.cpp
   timers_test.cpp
+  ${protocols}/golden_messaging_test.cpp
   ${protocols}/golden_test.cpp
   ${protocols}/mock_peer.cpp
   ${protocols}/reuse_test.cpp

@@ -1,0 +1,184 @@
+// A shared-memory link whose listener is written from docs/wire-format.md alone.
+#include <errand/transport/memory/mapping.h>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "foreign_listener.h"
+
+namespace errand::test {
+namespace {
+
+struct ForeignShm {
+  static constexpr size_t kControlBytes = 64 * kKiB;
+  static constexpr size_t kRingBytes = kMiB;  // So that neither ring wraps.
+  static constexpr size_t kOwnWords = 9088;
+  static constexpr size_t kOffers = 896;
+
+  /// A message on the Unix socket.
+  struct Greeting {
+    uint64_t words[3] = {};
+    iovec piece{words, sizeof words};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+    msghdr header{nullptr, 0, &piece, 1, control, sizeof control, 0};
+  };
+
+  void setup() {
+    const std::string invitation = listener.awaitOffer();
+    BOOST_TEST_REQUIRE(invitation.size() == 32U);
+    const uint64_t secret = numberAt(invitation, 8, 8);
+    join(numberAt(invitation, 0, 8));
+    greet(secret);
+    listener.answer("");
+
+    Greeting theirs;
+    listener.until([&] { return recvmsg(doorbell.get(), &theirs.header, MSG_DONTWAIT) == 24; });
+    BOOST_TEST(theirs.words[0] == secret);
+    BOOST_TEST(*reinterpret_cast<const uint64_t*>(theirs.words[1]) == theirs.words[2]);
+    BOOST_REQUIRE(CMSG_FIRSTHDR(&theirs.header) != nullptr);
+    int file = -1;
+    std::memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&theirs.header)), sizeof file);
+    arena = detail::Fd(file);
+
+    BOOST_TEST(matches(receive(), "06000000"));  // Probe.
+    send(kProbe, "");
+    BOOST_TEST(matches(receive(), "07000000"));  // Select.
+  }
+
+  void join(uint64_t name) {
+    sockaddr_un where{AF_UNIX, {}};
+    const int length = snprintf(where.sun_path + 1, sizeof where.sun_path - 1, "errand-shm-%016lx", name);
+    BOOST_REQUIRE(connect(doorbell.get(), reinterpret_cast<sockaddr*>(&where),
+                          offsetof(sockaddr_un, sun_path) + 1 + length) == 0);
+  }
+
+  void greet(uint64_t secret) {
+    const detail::Fd file(memfd_create("rings", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    BOOST_REQUIRE(ftruncate(file.get(), kControlBytes + 2 * kRingBytes) == 0);
+    BOOST_REQUIRE(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0);
+    shared = detail::Mapping::shared(file, kControlBytes + 2 * kRingBytes, true).value();
+    Greeting own{.words = {secret, reinterpret_cast<uintptr_t>(&mark), mark}};
+    cmsghdr* rights = CMSG_FIRSTHDR(&own.header);
+    *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    const int number = file.get();
+    std::memcpy(CMSG_DATA(rights), &number, sizeof number);
+    BOOST_REQUIRE(sendmsg(doorbell.get(), &own.header, MSG_NOSIGNAL) == 24);
+  }
+
+  // The dialler takes its turns in this thread, so nothing needs a fence.
+  uint64_t& wordAt(size_t offset) const { return *reinterpret_cast<uint64_t*>(shared.data() + offset); }
+
+  /// It never says that it has finished with a box, so the dialler fills each once.
+  void send(uint32_t tag, std::string_view body) {
+    const std::string raw = textOfHex(body);
+    raw.copy(reinterpret_cast<char*>(&wordAt(writeAt + 8)), raw.size());
+    wordAt(writeAt) = uint64_t{tag} << 32 | 1 << 16 | raw.size();
+    writeAt += detail::roundUp(8 + raw.size(), 64);
+    if ((std::exchange(wordAt(0), 0) & 1) != 0) BOOST_REQUIRE(write(doorbell.get(), "", 1) == 1);
+  }
+
+  /// The tag and the body.
+  std::string receive(Where where = {}) {
+    const auto isNext = [&](size_t offset) {
+      return (wordAt(offset) >> 16 & 0x3fff) == (boxesRead << 12 | 1);
+    };
+    size_t at = kOwnWords + 384 + 256 * (boxesRead % 2);
+    listener.until([&] { return isNext(readAt) || isNext(at); }, where);
+    if (isNext(readAt)) {
+      at = std::exchange(readAt, readAt + detail::roundUp(8 + (wordAt(readAt) & 0xffff), 64));
+    } else {
+      ++boxesRead;
+    }
+    return hexOfNumber(wordAt(at) >> 32, 4) +
+           hexOfText({reinterpret_cast<const char*>(&wordAt(at + 8)), wordAt(at) & 0xffff});
+  }
+
+  /// Calls with `bulk` attached, and gives what follows the call's header.
+  std::string callWith(Bytes bulk) {
+    auto request = probe.mirrorRequest();
+    request.setBulk(request.attach(bulk));
+    call = request.send();
+    BOOST_TEST(matches(receive(), "10000400 *"));  // Bind.
+    const std::string first = receive();
+    BOOST_TEST_REQUIRE(matches(first, "10030100 1800 *"));
+    return first.substr(2 * (4 + 8 + 24));
+  }
+
+  /// Checks that the owner's slot reads "offered" until the part is done.
+  void finishOffer(uint64_t token) {
+    BOOST_TEST((token & 0x8000) == 0U);
+    const uint64_t& slot = wordAt(kOffers + 8 * (token & 0x3ff));
+    BOOST_TEST(slot == (token >> 16) * 4 + 1);
+    send(0x18, "0200000000000000 01000000 00000000");
+    listener.until([&] { return slot == (token >> 16) * 4; });
+  }
+
+  const std::vector<std::byte> source = pattern(kMiB, 1);
+  const uint64_t mark = 0x1234;
+  detail::Fd doorbell{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  detail::Fd arena;
+  detail::Mapping shared;
+  size_t writeAt = kControlBytes;
+  size_t readAt = kControlBytes + kRingBytes;
+  uint64_t boxesRead = 0;
+
+  Node node{testOptions()};
+  ForeignListener listener{[this] { node.progress(); }};
+  Ref<Probe> probe = node.connect<Probe>(listener.address() + "/probe");
+  Buffer buffer;
+  PendingNote call;
+};
+
+BOOST_AUTO_TEST_SUITE(only_shm)
+BOOST_FIXTURE_TEST_SUITE(golden, ForeignShm)
+
+BOOST_AUTO_TEST_CASE(a_buffer_is_offered_by_its_place_in_the_arena) {
+  buffer = patternBuffer(node, kMiB, 2);
+  const std::string rest = callWith(buffer.bytes());
+  BOOST_TEST_REQUIRE(matches(rest,
+                             "................ 01000000 00000000"  // One attachment,
+                             "0000100000000000 01000000 00000000"  // offered as one region.
+                             "0000100000000000" +
+                                 word(reinterpret_cast<uintptr_t>(buffer.data())) + "*"));
+  std::vector<std::byte> copy(kMiB);
+  BOOST_TEST(pread(arena.get(), copy.data(), kMiB, numberAt(rest, 56, 8) - 1) == std::ssize(copy));
+  BOOST_TEST(isPattern(copy, kMiB, 2));
+  finishOffer(numberAt(rest, 48, 8));
+}
+
+BOOST_AUTO_TEST_CASE(other_memory_has_a_head_start_in_fragments_and_a_region_for_the_rest) {
+  constexpr size_t kHeadBytes = 256 * kKiB;
+  const std::string rest = callWith(source);
+  BOOST_TEST_REQUIRE(matches(rest,
+                             "................ 01000000 00000000"  // One attachment,
+                             "0000100000000000 01000000 02000000"  // which trails but for one region,
+                             "00000c0000000000" +                  // outside the arena.
+                                 word(reinterpret_cast<uintptr_t>(&source[kHeadBytes])) +
+                                 "................ 0000000000000000 *"));
+  std::string head;
+  while (head.size() < kHeadBytes) {
+    const std::string fragment = receive();
+    BOOST_TEST_REQUIRE(fragment.starts_with("11000100"));
+    head += textOfHex(fragment.substr(8));
+  }
+  BOOST_TEST(std::ranges::equal(std::as_bytes(std::span(head)), Bytes(source).first(kHeadBytes)));
+  finishOffer(numberAt(rest, 48, 8));
+}
+
+BOOST_AUTO_TEST_CASE(a_reject_on_the_stream_ends_a_connection_that_has_moved_to_the_rings) {
+  callWith(source);
+  listener.reject(field(13, "07") + field(14, hexOfText("no room")));
+  listener.until([&] { return call.ready(); });
+  BOOST_TEST(failed(call.wait(), ErrorCode::Unimplemented, "no room"));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace errand::test
