@@ -1,6 +1,7 @@
 # The mlx5 transports (docs/mlx5.md). Their own tests join the conformance program, and need the NIC model.
 target_sources(errand_conformance PRIVATE
-  dc_test.cpp direct_test.cpp offloads_test.cpp queues_test.cpp star.cpp tag_offload_test.cpp tag_pairs_test.cpp)
+  dc_test.cpp direct_test.cpp golden_test.cpp offloads_test.cpp queues_test.cpp star.cpp
+  tag_offload_test.cpp tag_pairs_test.cpp)
 target_link_libraries(errand_conformance PRIVATE ibverbs mlx5)
 
 set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
