@@ -1,10 +1,11 @@
-// Peers that the system keeps apart, by refusing a system call or by namespaces.
+// Peers that the system keeps apart, by refusing a system call, by their users or by namespaces.
 #include <support/lossy_network.h>
 #include <support/own_process.h>
 
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -14,6 +15,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 
 #include "load.h"
 #include "steps.h"
@@ -24,7 +26,7 @@ namespace {
 /// Several reads of another process.
 constexpr size_t kBulkBytes = 6 * kMiB;
 
-enum Mishap : uint64_t { kNone, kNoProcessReads, kNoMemfd, kNoPages, kNoLargeFiles };
+enum Mishap : uint64_t { kNone, kNoProcessReads, kNoMemfd, kNoPages, kNoLargeFiles, kAnotherUser };
 
 void suffer(uint64_t mishap) {
   if (mishap == kNoProcessReads) refuseSystemCall(SYS_process_vm_readv, EPERM);
@@ -32,6 +34,16 @@ void suffer(uint64_t mishap) {
   if (mishap == kNoPages) refuseSystemCall(SYS_fallocate, ENOSPC);
   const rlimit small{4096, 4096};
   if (mishap == kNoLargeFiles) requireCall(setrlimit(RLIMIT_FSIZE, &small) == 0, "setrlimit");
+  constexpr uid_t kNobody = 65534;
+  // A change of user clears the signal.
+  if (mishap == kAnotherUser)
+    requireCall(setuid(kNobody) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0, "setuid");
+}
+
+Verdict isRoot(boost::unit_test::test_unit_id) {
+  Verdict result(geteuid() == 0);
+  result.message() << "only root can start a process as another user";
+  return result;
 }
 
 std::string describe(const ConnectionInfo& connection) {
@@ -110,9 +122,20 @@ void offerAndBeReplaced(const Arguments& arguments) {
 }
 const ChildRole kReplaced("replaced", offerAndBeReplaced);
 
+/// Stands in for /etc/hosts, in a mount namespace that this thread then keeps.
+struct HostsFile : detail::Immovable {
+  explicit HostsFile(const std::string& lines) {
+    requireCall(unshare(CLONE_NEWNS) == 0 && mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0,
+                "making a mount namespace");
+    requireCall(mount("none", "/etc", "tmpfs", 0, nullptr) == 0, "mount");
+    std::ofstream("/etc/hosts") << lines;
+  }
+  ~HostsFile() { umount2("/etc", MNT_DETACH); }
+};
+
 struct Isolation : Rig {
   ChildServer& connectTo(const ChildRole& role, Mishap mishap = kNone, const std::string& toCall = "-") {
-    ChildServer& child = startChild(role, testOptions(), freshAddress(), {std::to_string(mishap), toCall});
+    ChildServer& child = startChild(role, serverOptions, freshAddress(), {std::to_string(mishap), toCall});
     client = &addNode(clientOptions);
     probe = connect(*client, child.address);
     return child;
@@ -211,6 +234,27 @@ BOOST_FIXTURE_TEST_CASE(a_peer_cannot_shrink_shared_memory_under_its_owner, Isol
   BOOST_TEST(echoes(probe, kMiB));
 }
 
+BOOST_FIXTURE_TEST_CASE(different_users_share_no_memory_unless_both_allow_it, Isolation,
+                        *boost::unit_test::precondition(isRoot)) {
+  expectedTransport = "tcp";
+  for (const bool serverAllows : {false, true}) {
+    serverOptions.shmAcrossUsers = serverAllows;
+    clientOptions.shmAcrossUsers = !serverAllows;
+    connectTo(kReporter, kAnotherUser);
+    BOOST_TEST(contains(probe.connection().value().reason, "shmAcrossUsers is off"));
+    BOOST_TEST(echoes(probe, kMiB));
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(different_users_that_allow_it_share_rings_but_no_buffers, Isolation,
+                        *boost::unit_test::precondition(isRoot)) {
+  serverOptions.shmAcrossUsers = clientOptions.shmAcrossUsers = true;
+  connectTo(kReporter, kAnotherUser);
+  BOOST_TEST(contains(exchange(), "staged, over shm: ordinary memory is copied through the ring"));
+  BOOST_TEST(echoes(probe, 3 * kMiB));
+  BOOST_TEST(client->counters().bytesMapped == 0U);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 BOOST_FIXTURE_TEST_SUITE(only_namespaces, Isolation)
 
@@ -232,6 +276,23 @@ BOOST_AUTO_TEST_CASE(nothing_is_accepted_from_a_process_that_has_taken_the_peers
   until([&] { return child.said("replaced").has_value(); });
   BOOST_TEST(failed(finish(reply.bulk(reply.getBulk()).read()), ErrorCode::DeadlineExceeded));
   BOOST_TEST(contains(probe.connection().value().reason, "the peer's process id names another process"));
+}
+
+BOOST_AUTO_TEST_CASE(a_name_is_reached_though_its_other_addresses_are_silent_or_refuse) {
+  clientOptions.connectTimeout = scaled(1500ms);
+  expectedTransport = "tcp";
+  LossyNetwork network(3);
+  network.cutOff(2);
+  network.enter(1);
+  const std::string at = startChild(kServer, testOptions(), network.addressOf(1) + ":0").address;
+  network.enter(0);
+  const HostsFile hosts(network.addressOf(2) + " many.test\n" + network.addressOf(0) + " many.test\n" +
+                        network.addressOf(1) + " many.test\n");
+  client = &addNode(clientOptions);
+  const TimePoint start = now();
+  BOOST_TEST(succeeded(
+      finish(client->connect<Probe>("many.test" + at.substr(at.find(':')) + "/probe").echoRequest().send())));
+  BOOST_TEST((now() - start >= clientOptions.connectTimeout / 3), "the silent address was not tried first");
 }
 
 BOOST_AUTO_TEST_CASE(three_hosts_with_loss_and_a_partition_that_heals) {
