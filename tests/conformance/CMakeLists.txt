@@ -92,12 +92,11 @@ errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${fu
   ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_TEST_FULL=1)
 set_tests_properties(conformance_full_tcp conformance_full_shm PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
 
-# Every step of closing and cancelling, and bulk of 2^31 and 2^32 bytes, for a transport that has no other run at
-# full size.
+# The same for another transport.
 function(errand_add_full_size name)
   if(NOT ERRAND_SANITIZE)
     errand_add_conformance(full_size_${name} ${ARGN} LABELS full ENV ERRAND_TEST_FULL=1
-      ARGS --run_test=extremes/bulk_of_* --run_test=closing,cancellation)
+      ARGS --run_test=cancellation,closing,crashes,extremes,wake_ups)
     set_tests_properties(conformance_full_size_${name} PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
   endif()
 endfunction()
