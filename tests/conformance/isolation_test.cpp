@@ -94,11 +94,10 @@ void reportFromOwnPidNamespace(const Arguments& arguments) {
 }
 const ChildRole kHiddenReporter("hidden_reporter", reportFromOwnPidNamespace);
 
-/// Offers ordinary memory, and forks. When it has been killed, its child keeps the sockets open, and gives
-/// its process id to a twin that has other bytes at the same address.
+/// Offers as much ordinary memory as its second argument says, and forks. When it has been killed, its child
+/// keeps the sockets open, and gives its process id to a twin that has other bytes at the same address.
 void offerAndBeReplaced(const Arguments& arguments) {
-  // Too large for a head start, which the kill could cut short.
-  const auto data = std::make_shared<std::vector<std::byte>>(pattern(2 * kMiB, 1));
+  const auto data = std::make_shared<std::vector<std::byte>>(pattern(std::stoull(arguments.at(1)), 1));
   Node node(optionsFrom(arguments));
   const Local<Prober> actor = node.spawn<Prober>();
   actor->answerWithBulk(data);
@@ -269,13 +268,19 @@ BOOST_AUTO_TEST_CASE(a_peer_in_another_pid_namespace_copies_through_the_ring_and
 
 BOOST_AUTO_TEST_CASE(nothing_is_accepted_from_a_process_that_has_taken_the_peers_id) {
   clientOptions.progressTimeout = scaled(100ms);
-  ChildServer& child = connectTo(kReplaced);
-  const NoteReply reply = finish(probe.scriptRequest().send()).value();
-  hear(child, "forked");
-  child.kill();
-  until([&] { return child.said("replaced").has_value(); });
-  BOOST_TEST(failed(finish(reply.bulk(reply.getBulk()).read()), ErrorCode::DeadlineExceeded));
-  BOOST_TEST(contains(probe.connection().value().reason, "the peer's process id names another process"));
+  client = &addNode(clientOptions);
+  serverOptions.rendezvousBytes = 64 * kKiB;  // No head start, which the kill could cut short.
+  // The mark is read with the first, and after the second.
+  for (const size_t sizeBytes : {256 * kKiB, 2 * kMiB}) {
+    ChildServer& child = startChild(kReplaced, serverOptions, freshAddress(), {std::to_string(sizeBytes)});
+    probe = connect(*client, child.address);
+    const NoteReply reply = finish(probe.scriptRequest().send()).value();
+    hear(child, "forked");
+    child.kill();
+    until([&] { return child.said("replaced").has_value(); });
+    BOOST_TEST(failed(finish(reply.bulk(reply.getBulk()).read()), ErrorCode::DeadlineExceeded));
+    BOOST_TEST(contains(probe.connection().value().reason, "the peer's process id names another process"));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_name_is_reached_though_its_other_addresses_are_silent_or_refuse) {

@@ -9,6 +9,25 @@
 #include <cerrno>
 
 namespace errand::detail {
+namespace {
+
+/// Returns as one process_vm_readv of both would. An id that has left the peer never returns to it, so a mark
+/// that is right vouches for the bytes that were read before it.
+ssize_t readThenMark(const ShmSession& session, uint64_t address, MutableBytes into, uint64_t& mark) {
+  // Linux fills a lone destination some 4% faster than the first of two. From here on, that pays for a call.
+  constexpr size_t kApartBytes = 1 << 20;
+  const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
+  const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
+                          {reinterpret_cast<void*>(session.peerMarkAddress), sizeof mark}};
+  const pid_t peer = session.peerProcess;
+  if (into.size() < kApartBytes) return process_vm_readv(peer, local, 2, remote, 2, 0);
+  const ssize_t got = process_vm_readv(peer, local, 1, remote, 1, 0);
+  if (got != std::ssize(into)) return got;
+  const ssize_t more = process_vm_readv(peer, &local[1], 1, &remote[1], 1, 0);
+  return more < 0 ? more : got + more;
+}
+
+}  // namespace
 
 class ShmOffers::Offer final : public Exposure {
  public:
@@ -104,12 +123,8 @@ void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBy
 
 Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
   if (refusal_.empty()) {
-    // The mark is read last in the same call, and so from the same address space.
     uint64_t mark = 0;
-    const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
-    const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
-                            {reinterpret_cast<void*>(session_->peerMarkAddress), sizeof mark}};
-    const ssize_t got = process_vm_readv(session_->peerProcess, local, 2, remote, 2, 0);
+    const ssize_t got = readThenMark(*session_, address, into, mark);
     const bool whole = got == static_cast<ssize_t>(into.size() + sizeof mark);
     if (whole && mark == session_->peerMark) {
       loop_.counters().bytesProcessRead += into.size();
