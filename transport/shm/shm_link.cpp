@@ -28,7 +28,7 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
   limits_.trailingBytes = kLargePieceBytes;
-  limits_.rendezvousBytes = 16 << 10;
+  limits_.rendezvousBytes = 32 << 10;
   // Two cores copy through the ring up to twice as fast as one reads another process.
   limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
   limits_.headStartBelowBytes = 2 << 20;
