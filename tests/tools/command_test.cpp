@@ -304,10 +304,10 @@ BOOST_AUTO_TEST_CASE(scale_measures_idle_actors_and_connections) {
       run({"errand", "bench", "--scale", "--actors=5000", "--connections=200", "--time=2ms"}).is(0, lines));
 }
 
-BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_below_each_power_of_two) {
+BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_around_each_power_of_two) {
   std::string lines = "^";
   for (const std::string name : {"sweep-shm ", "sweep-shm-anymem ", "sweep-shm-pipelined ", "sweep-tcp "}) {
-    for (const char* size : {"8", "14", "16", "28", "32"})
+    for (const char* size : {"8", "9", "14", "16", "18", "28", "32"})
       lines.append(name).append("GBps_at_").append(size).append(" [0-9.]+\n");
     lines.append(name)
         .append("worst_dip_percent [0-9.]+\n")

@@ -14,20 +14,23 @@ void sweep(const BulkPath& path, const Trial& trial) {
   const std::string name = detail::concat("sweep-", path.name);
   double worstDip = 0;
   size_t worstAtBytes = 0;
-  // Protocols change at powers of two, so each is measured in turn with a size just below it.
-  for (size_t size = 8; size <= trial.maxSinkBytes; size *= 2) {
-    const MutableBytes at = source.bytes().first(size), below = at.first(size / 8 * 7);
-    sink.call(at, Coverage::Whole);
-    std::vector<double> atRounds, belowRounds;
+  // Protocols change at powers of two or just above, so each is measured in turn with a size on either side.
+  for (size_t power = 8; power <= trial.maxSinkBytes; power *= 2) {
+    std::vector<size_t> sizes{power};
+    if (power > 8) sizes.insert(sizes.begin(), power / 8 * 7);
+    if (power / 8 * 9 <= trial.maxSinkBytes) sizes.push_back(power / 8 * 9);
+    sink.call(source.bytes().first(sizes.back()), Coverage::Whole);
+    std::vector<std::vector<double>> rounds(sizes.size());
     for (int round = 0; round < kRounds; ++round) {
-      belowRounds.push_back(sink.gigabytesPerSecond(below, trial.time));
-      atRounds.push_back(sink.gigabytesPerSecond(at, trial.time));
+      for (size_t i = 0; i < sizes.size(); ++i)
+        rounds[i].push_back(sink.gigabytesPerSecond(source.bytes().first(sizes[i]), trial.time));
     }
-    if (size > 8) printFigure(name, detail::concat("GBps_at_", below.size()), median(belowRounds), 6);
-    printFigure(name, detail::concat("GBps_at_", size), median(atRounds), 6);
-    if (const double dip = 1 - median(atRounds) / median(belowRounds); dip > worstDip) {
-      worstDip = dip;
-      worstAtBytes = size;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      printFigure(name, detail::concat("GBps_at_", sizes[i]), median(rounds[i]), 6);
+      if (const double dip = i > 0 ? 1 - median(rounds[i]) / median(rounds[i - 1]) : 0; dip > worstDip) {
+        worstDip = dip;
+        worstAtBytes = sizes[i];
+      }
     }
   }
   printFigure(name, "worst_dip_percent", worstDip * 100, 1);
