@@ -214,6 +214,12 @@ BOOST_AUTO_TEST_CASE(a_server_is_killed_and_restarted_on_its_port_under_load) {
 
     const uint64_t fatal = load.endings() + dice() % 40;
     until([&] { return load.endings() >= fatal; });
+    if (life % 2 == 0) {
+      // Otherwise every call may have had its verdict.
+      child.freeze();
+      load.sendOne(small);
+      runFor(1ms);
+    }
     child.kill();
     load.sendOne(small);
     BOOST_TEST(failed(finish(held), ErrorCode::Disconnected, Delivery::Delivered));

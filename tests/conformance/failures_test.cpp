@@ -174,14 +174,18 @@ BOOST_AUTO_TEST_CASE(every_call_ends_exactly_once_when_the_server_is_killed) {
   probe = connect(*client, child.address);
   std::vector<int> endings(100);
   std::vector<Status> outcomes(100);
+  std::optional<DeliveryEvent> lastInWindow;
   for (uint64_t tag = 0; tag < 100; ++tag) {
     NoteRequest request = noted(tag == 50 ? probe.holdRequest() : probe.echoRequest(), tag, tag * 400);
-    request.send().then([&, tag](Result<NoteReply> reply) {
+    PendingNote call = request.send();
+    if (tag == 65) lastInWindow = call.delivered();
+    call.then([&, tag](Result<NoteReply> reply) {
       ++endings[tag];
       outcomes[tag] = reply.status();
     });
   }
   until([&] { return std::count(endings.begin(), endings.end(), 1) == 50; });
+  BOOST_TEST(succeeded(finish(*lastInWindow)));
   child.kill();
   until([&] { return std::count(endings.begin(), endings.end(), 0) == 0; });
   runFor(2ms);
