@@ -8,6 +8,7 @@ add_executable(errand_unit
   arbiter_test.cpp
   duplex_test.cpp
   framing_test.cpp
+  hasty_reads_test.cpp
   large_copy_test.cpp
   lull_test.cpp
   names_test.cpp

@@ -72,7 +72,7 @@ struct Receiver final : LinkSink {
 
   Status readUpTo(Pipe& pipe, size_t limit) {
     for (pipe.limit = limit; pipe.readBytes < limit;) {
-      if (reader.readLone(pipe, self) == FrameReader::Lone::HandedOver) {
+      if (reader.readLone(pipe, self, false) == FrameReader::Lone::HandedOver) {
         ++loneFrames;
         continue;
       }

@@ -7,8 +7,8 @@
 namespace errand::detail {
 
 /// How long a spinning loop leaves a socket alone after it has written. A read that finds nothing holds the
-/// socket's lock and cache lines just when the kernel needs them to deliver. The wait settles where three
-/// first reads in four find the answer, counting only the quickest kind of answer.
+/// socket's lock and cache lines just when the kernel needs them to deliver. The wait settles where nine
+/// first reads in ten find the answer, counting only the quickest kind of answer.
 class AnswerTime {
  public:
   /// Answers that take longer are not waited for.
@@ -21,7 +21,7 @@ class AnswerTime {
   /// A later one did, this long after the wait began.
   void onFoundAfter(Duration time) {
     quickest_ = std::min(time, quickest_ + quickest_ / 64);
-    if (time <= quickest_ + quickest_ / 4) wait_ = std::min(wait_ + 3 * kFall, time);
+    if (time <= quickest_ + quickest_ / 4) wait_ = std::min(wait_ + 9 * kFall, time);
   }
 
  private:

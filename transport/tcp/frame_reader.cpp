@@ -15,11 +15,12 @@ size_t FrameReader::readAheadBytes() const {
   return sizeof header + roundUp(header.sizeBytes, 8) - have + kChunkPrefixBytes;
 }
 
-FrameReader::Lone FrameReader::readLone(ByteStream& stream, LinkSink* const& sink) {
+FrameReader::Lone FrameReader::readLone(ByteStream& stream, LinkSink* const& sink, bool idleAfter) {
   if (!begun_ || stopped_ || expectChunks_ || chunkLeftBytes_ > 0 || unfinished_.size() > 0) [[unlikely]]
     return Lone::Other;
   const iovec into{shared_.data(), readAheadBytes()};
-  const auto got = stream.read({&into, 1});
+  const bool smallOfLate = usualReadBytes_ < kSharedBytes;
+  const auto got = idleAfter && smallOfLate ? stream.readHastily(into) : stream.read({&into, 1});
   if (got) [[likely]] {
     if (*got == 0) [[unlikely]]
       return Lone::Nothing;

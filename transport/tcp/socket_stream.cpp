@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace errand::detail {
@@ -23,6 +24,8 @@ class SocketStream final : public ByteStream, Watcher {
 
   ~SocketStream() override {
     unwatch();
+    // Closing on unread bytes would reset the connection, and lose what is still to be sent.
+    settle();
     // The peer sees the end even if a forked child still holds the socket.
     shutdown(socket_.get(), SHUT_WR);
   }
@@ -33,13 +36,26 @@ class SocketStream final : public ByteStream, Watcher {
   }
 
   [[gnu::hot]] Result<size_t> read(std::span<const iovec> into) override {
+    while (seldom(peekedBytes_ > 0)) {
+      if (const ssize_t dropped = dropPeeked(); dropped <= 0) return readOutcome(dropped);
+    }
     ++counters_.streamReads;
     msghdr message = messageOf(into);
-    const ssize_t got = into.size() == 1 ? recv(socket_.get(), into[0].iov_base, into[0].iov_len, 0)
-                                         : recvmsg(socket_.get(), &message, 0);
-    if (got == 0) [[unlikely]]
-      return Error(ErrorCode::Disconnected, "the peer closed the connection");
-    return outcome(got);
+    return readOutcome(into.size() == 1 ? recv(socket_.get(), into[0].iov_base, into[0].iov_len, 0)
+                                        : recvmsg(socket_.get(), &message, 0));
+  }
+
+  // A peek neither frees the packet nor adjusts the window.
+  [[gnu::hot]] Result<size_t> readHastily(const iovec& into) override {
+    if (seldom(peekedBytes_ > 0)) return read({&into, 1});
+    ++counters_.streamReads;
+    const ssize_t got = recv(socket_.get(), into.iov_base, std::min(into.iov_len, kMaxPeekBytes), MSG_PEEK);
+    peekedBytes_ = std::max<ssize_t>(got, 0);
+    return readOutcome(got);
+  }
+
+  [[gnu::hot]] void settle() override {
+    if (peekedBytes_ > 0) dropPeeked();
   }
 
   [[gnu::hot]] Result<size_t> write(std::span<const iovec> from) override {
@@ -65,6 +81,17 @@ class SocketStream final : public ByteStream, Watcher {
   Address peerAddress() const override { return SocketAddress::ofPeer(socket_.get()).toAddress(); }
 
  private:
+  static constexpr size_t kMaxPeekBytes = 4096;
+
+  [[gnu::hot, gnu::noinline]] ssize_t dropPeeked() {
+    ++counters_.streamReads;
+    // TCP leaves this untouched, and Unix sockets fill it.
+    std::byte unwanted[kMaxPeekBytes];
+    const ssize_t dropped = recv(socket_.get(), unwanted, peekedBytes_, MSG_TRUNC);
+    if (dropped > 0) peekedBytes_ -= dropped;
+    return dropped;
+  }
+
   Status updateWatch() {
     if (needsReadable_ || wantsWritable_)
       return watch(poller_, socket_.get(), wantsWritable_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
@@ -90,6 +117,12 @@ class SocketStream final : public ByteStream, Watcher {
     return Error(ErrorCode::Disconnected, systemError("the connection broke", errno).message());
   }
 
+  static Result<size_t> readOutcome(ssize_t got) {
+    if (got == 0) [[unlikely]]
+      return Error(ErrorCode::Disconnected, "the peer closed the connection");
+    return outcome(got);
+  }
+
   void onEvents(uint32_t events) override {
     // One call only, since it may destroy this. When both are due they take turns.
     const bool readable = (events & ~EPOLLOUT) != 0;
@@ -105,6 +138,7 @@ class SocketStream final : public ByteStream, Watcher {
   Poller& poller_;
   Fd socket_;
   Handler* handler_ = nullptr;
+  size_t peekedBytes_ = 0;  // Handed over, and still in the socket.
   bool needsReadable_ = true;
   bool wantsWritable_ = false;
   bool wroteLast_ = false;

@@ -6,7 +6,8 @@ namespace errand::detail {
 namespace {
 
 constexpr uint32_t kMaxPollsPerSurvey = 32;
-constexpr Duration kSurveyTime = std::chrono::microseconds(1);
+// A wait this long has room for a system call or two.
+constexpr Duration kChoreTime = std::chrono::microseconds(1);
 // After this many, a few milliseconds' worth, the link is left to the descriptors.
 constexpr uint32_t kMaxEmptyPolls = 20'000;
 
@@ -48,7 +49,7 @@ void StreamHub::endRun() {
   }
   // A handler may write again while the link is reading.
   const Answer stage = std::exchange(answer_, Answer::NotDue);
-  if (seldom(!lastHeard_->receive())) {
+  if (seldom(!lastHeard_->receive(stage != Answer::NotDue && answerTime_.wait() >= kChoreTime))) {
     if (stage != Answer::NotDue && answer_ == Answer::NotDue) answer_ = Answer::Late;
     return false;
   }
@@ -67,8 +68,9 @@ bool StreamHub::waitsForAnswer() {
   if (answer_ == Answer::Asked) {
     answer_ = Answer::Awaited;
     waitBegan_ = now;
-    // The other links are surveyed now, when that delays nothing.
-    if (answerTime_.wait() >= kSurveyTime) loop_.pollDescriptorsSoon();
+    // The chores are done now, when they delay nothing.
+    lastHeard_->stream_->settle();
+    if (answerTime_.wait() >= kChoreTime) loop_.pollDescriptorsSoon();
   }
   waited_ = now - waitBegan_;
   if (waited_ > AnswerTime::kLongest) answer_ = Answer::NotDue;

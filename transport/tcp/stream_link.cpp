@@ -151,10 +151,10 @@ void StreamLink::onWritable() {
     sink_->onRoom();
 }
 
-[[gnu::hot, gnu::flatten]] void StreamLink::onReadable() { receive(); }
+[[gnu::hot, gnu::flatten]] void StreamLink::onReadable() { receive(false); }
 
-bool StreamLink::receive() {
-  const FrameReader::Lone lone = reader_.readLone(*stream_, sink_);
+bool StreamLink::receive(bool idleAfter) {
+  const FrameReader::Lone lone = reader_.readLone(*stream_, sink_, idleAfter);
   if (lone != FrameReader::Lone::HandedOver) [[unlikely]]
     return lone == FrameReader::Lone::Other && receiveMany(FrameReader::kFramesPerRead / 2);
   if (active_) [[likely]]

@@ -29,7 +29,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   inline std::byte* claimInQueue(size_t sizeBytes);
   inline void commitToQueue(FrameTag tag, size_t sizeBytes);
   [[gnu::cold, gnu::noinline]] void keepUnwritten(Bytes frame, const Result<size_t>& taken);
-  bool receive();
+  bool receive(bool idleAfter);
   [[gnu::noinline]] bool receiveMany(size_t enoughFrames);
   [[gnu::noinline]] void writeIfTurnIsLong();
   /// Calls neither the sink nor a completion. False if the stream has failed.
