@@ -127,7 +127,7 @@ struct EchoedLink final : Ends, LinkSink {
   void echoIfDue() {
     if (clock->time < due) return;
     due = kNever;
-    unsettled += bytesInSocket() > 0 ? 1 : 0;
+    unfinished += bytesInSocket() > 0 ? 1 : 0;
     ByteVector frame(kMaxFrameLimitBytes);
     frame.resize(std::max<ssize_t>(recv(peer.get(), frame.data(), frame.size(), 0), 0));
     peerSends(frame);
@@ -146,8 +146,8 @@ struct EchoedLink final : Ends, LinkSink {
   TimePoint due = kNever;
   uint64_t seed = 0;
   ByteVector heard;
-  int hasty = 0;      // Answers that were still in the socket when they were handed over.
-  int unsettled = 0;  // Answers that found the one before still there.
+  int hasty = 0;       // Answers that were still in the socket when they were handed over.
+  int unfinished = 0;  // Answers that found the one before still there.
 };
 
 BOOST_AUTO_TEST_SUITE(hasty_reads, *boost::unit_test::timeout(60))
@@ -164,11 +164,11 @@ BOOST_AUTO_TEST_CASE(each_byte_comes_once_however_reads_are_mixed) {
         awaitInput(ends.own);
         const iovec into{got.data() + done, std::min<size_t>(1 + dice() % 6000, got.size() - done)};
         done += (dice() % 3 != 0 ? ends.stream->readHastily(into) : ends.stream->read({&into, 1})).value();
-        if (dice() % 2 == 0) ends.stream->settle();
+        if (dice() % 2 == 0) ends.stream->finishRead();
       }
       BOOST_REQUIRE(got == sent);
     }
-    ends.stream->settle();
+    ends.stream->finishRead();
     BOOST_TEST(ends.bytesInSocket() == 0);
   }
 }
@@ -190,13 +190,13 @@ BOOST_AUTO_TEST_CASE(closing_after_one_does_not_reset_the_connection) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_dialogue_with_time_to_spare_settles_before_the_next_answer) {
+BOOST_AUTO_TEST_CASE(a_dialogue_with_time_to_spare_finishes_each_before_the_next_answer) {
   EchoedLink side(4us);
   side.converse(400, 64);
   side.hasty = 0;
   side.converse(100, 64);
   BOOST_TEST(side.hasty == 100);
-  BOOST_TEST(side.unsettled == 0);
+  BOOST_TEST(side.unfinished == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_dialogue_with_none_to_spare_makes_no_second_call) {

@@ -29,7 +29,7 @@ class FrameReader {
 
   enum class Lone { Nothing, HandedOver, Other };
   /// A short cut for a read that brings one small frame. After Other, `readFrom` must come next, and starts
-  /// with what was read here. `idleAfter` says that there will be time to settle the stream.
+  /// with what was read here. `idleAfter` says that there will be time to finish a hasty read.
   Lone readLone(ByteStream& stream, LinkSink* const& sink, bool idleAfter);
 
   /// While chunks are expected, no read goes past the head of one, so that its body is never staged.

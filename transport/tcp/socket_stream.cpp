@@ -25,7 +25,7 @@ class SocketStream final : public ByteStream, Watcher {
   ~SocketStream() override {
     unwatch();
     // Closing on unread bytes would reset the connection, and lose what is still to be sent.
-    settle();
+    finishRead();
     // The peer sees the end even if a forked child still holds the socket.
     shutdown(socket_.get(), SHUT_WR);
   }
@@ -54,7 +54,7 @@ class SocketStream final : public ByteStream, Watcher {
     return readOutcome(got);
   }
 
-  [[gnu::hot]] void settle() override {
+  [[gnu::hot]] void finishRead() override {
     if (peekedBytes_ > 0) dropPeeked();
   }
 

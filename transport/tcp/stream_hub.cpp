@@ -69,7 +69,7 @@ bool StreamHub::waitsForAnswer() {
     answer_ = Answer::Awaited;
     waitBegan_ = now;
     // The chores are done now, when they delay nothing.
-    lastHeard_->stream_->settle();
+    lastHeard_->stream_->finishRead();
     if (answerTime_.wait() >= kChoreTime) loop_.pollDescriptorsSoon();
   }
   waited_ = now - waitBegan_;
