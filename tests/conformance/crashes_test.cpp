@@ -13,8 +13,10 @@
 namespace errand::test {
 namespace {
 
-/// More than shared memory reads in one turn.
+/// More than one read over shared memory.
 size_t bulkBytes() { return cappedBytes(5 * kMiB); }
+/// More than the three that one turn can make, with a timer due.
+size_t forkedBytes() { return cappedBytes(13 * kMiB); }
 
 /// An address whose port no other test is given while its server is down.
 struct ReservedAddress {
@@ -114,7 +116,7 @@ const ChildRole kBystander("bystander", [](const Arguments&) {
 /// `script` with no bulk field offers two, and with one reads it. Once that has begun to land, this forks,
 /// and waits while the child does as the second argument says.
 void forkInMidTransfer(const Arguments& arguments) {
-  auto landing = canary(bulkBytes());
+  auto landing = canary(forkedBytes());
   const auto offered = std::make_shared<std::vector<std::byte>>(pattern(bulkBytes(), 0));
   auto node = std::make_unique<Node>(optionsFrom(arguments));
   Local<Prober> actor = node->spawn<Prober>();
@@ -122,7 +124,7 @@ void forkInMidTransfer(const Arguments& arguments) {
     if (call.params().hasBulk()) {
       IncomingBulk bulk = call.bulk(call.params().getBulk());
       (co_await bulk.readInto(landing)).value();
-      require(isPattern(landing, bulkBytes(), 2), "the bulk field is damaged");
+      require(isPattern(landing, forkedBytes(), 2), "the bulk field is damaged");
     } else {
       auto fields = call.results().initBulks(2);
       fields.setWithCaveats(0, call.attach(SharedBuffer(*offered, offered)));
@@ -161,7 +163,7 @@ struct Forks : Rig {
     client = &addNode();
     probe = connect(*client, parent.address);
     const NoteReply offers = finish(probe.scriptRequest().send()).value();
-    const auto source = pattern(bulkBytes(), 2);
+    const auto source = pattern(forkedBytes(), 2);
     NoteRequest request = probe.scriptRequest();
     request.setBulk(request.attach(source));
     BOOST_TEST(succeeded(finish(request.send())));

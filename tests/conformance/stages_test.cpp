@@ -39,6 +39,8 @@ struct Stages : Rig {
  private:
   /// False if the call ended before it came to `stage`.
   bool cut(Stage stage, Duration timeout, ErrorCode cause) {
+    // With timers due, one `progress` can make four reads of 4 MiB over shared memory.
+    const size_t sizeBytes = cappedBytes((stage == Stage::InTransfer ? 17 : 9) * kMiB);
     std::vector<std::byte> source = pattern(sizeBytes, 1);
     std::vector<std::byte> landing = canary(sizeBytes);
     PendingNote ahead = stage == Stage::Queued ? hold() : PendingNote();
@@ -76,8 +78,6 @@ struct Stages : Rig {
     untilAtRest();
     return reached;
   }
-
-  const size_t sizeBytes = cappedBytes(9 * kMiB);
 };
 
 }  // namespace
