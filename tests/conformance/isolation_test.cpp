@@ -23,8 +23,8 @@
 namespace errand::test {
 namespace {
 
-/// Several reads of another process.
-constexpr size_t kBulkBytes = 6 * kMiB;
+/// More than the three reads of another process that one turn can make, with a timer due.
+constexpr size_t kBulkBytes = 13 * kMiB;
 
 enum Mishap : uint64_t { kNone, kNoProcessReads, kNoMemfd, kNoPages, kNoLargeFiles, kAnotherUser };
 
