@@ -3,6 +3,8 @@
 #include <errand/transport/tls/tls.h>
 #include <errand/transport/transports.h>
 
+#include <support/forwarding_environment.h>
+
 #include "tls_rig.h"
 
 namespace errand::test {
@@ -11,27 +13,14 @@ namespace {
 using namespace detail;
 
 /// The system, except that its "shm" links lead back to their own sender.
-class MirrorEnvironment final : public Environment {
+class MirrorEnvironment final : public ForwardingEnvironment {
  public:
   std::vector<std::unique_ptr<Transport>> start(Loop& loop) override {
-    system_->start(loop);
+    ForwardingEnvironment::start(loop);
     std::vector<std::unique_ptr<Transport>> transports;
     transports.push_back(std::make_unique<Mirror>(loop));
     return transports;
   }
-  TimePoint now() override { return system_->now(); }
-  uint64_t random() override { return system_->random(); }
-  std::unique_ptr<Dial> dial(const Address& to, StreamCallback done) override {
-    return system_->dial(to, done);
-  }
-  Result<std::unique_ptr<Acceptor>> listen(const Address& at, StreamCallback each) override {
-    return system_->listen(at, each);
-  }
-  bool poll() override { return system_->poll(); }
-  void sleep() override { system_->sleep(); }
-  int descriptor() override { return system_->descriptor(); }
-  void wakeAt(TimePoint time) override { system_->wakeAt(time); }
-  void wake() override { system_->wake(); }
 
  private:
   struct Mirror final : Transport {
@@ -41,8 +30,6 @@ class MirrorEnvironment final : public Environment {
     Result<std::unique_ptr<Link>> createLink(const LinkRequest&) override { return makeLocalLink(loop); }
     Loop& loop;
   };
-
-  const std::unique_ptr<Environment> system_ = makeSystemEnvironment();
 };
 
 /// Reads `stepBytes` each time that it is told to, and writes `output` as there is room.

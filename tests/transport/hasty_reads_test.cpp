@@ -1,8 +1,8 @@
 // Reads that leave their bytes in the socket until the loop is idle.
 #include <errand/transport/tcp/stream_link.h>
-#include <errand/transport/transport.h>
 
 #include <support/checks.h>
+#include <support/forwarding_environment.h>
 #include <support/pattern.h>
 
 #include <netinet/in.h>
@@ -19,31 +19,17 @@ using namespace test;
 using namespace std::chrono_literals;
 
 /// The system's sockets, under a clock that moves only by being read.
-class TickingEnvironment final : public Environment {
+class TickingEnvironment final : public ForwardingEnvironment {
  public:
-  std::vector<std::unique_ptr<Transport>> start(Loop& loop) override { return system_->start(loop); }
   TimePoint now() override {
     time += 50ns;
     if (onTick) onTick();
     return time;
   }
-  uint64_t random() override { return 1; }
-  std::unique_ptr<Dial> dial(const Address&, StreamCallback) override { return nullptr; }
-  Result<std::unique_ptr<Acceptor>> listen(const Address&, StreamCallback) override {
-    return Error(ErrorCode::Unimplemented, "no listening");
-  }
-  Result<std::unique_ptr<ByteStream>> adopt(Fd socket) override { return system_->adopt(std::move(socket)); }
-  bool poll() override { return system_->poll(); }
   void sleep() override { BOOST_FAIL("a spinning loop slept"); }
-  int descriptor() override { return system_->descriptor(); }
-  void wakeAt(TimePoint) override {}
-  void wake() override {}
 
   TimePoint time;
   std::function<void()> onTick;
-
- private:
-  const std::unique_ptr<Environment> system_ = makeSystemEnvironment();
 };
 
 std::pair<Fd, Fd> connectedSockets(int family) {
@@ -111,9 +97,9 @@ struct EchoedLink final : Ends, LinkSink {
   }
   ~EchoedLink() { clock->onTick = nullptr; }
 
-  void converse(int frames, size_t sizeBytes) {
+  void converse(int frames) {
     for (int i = 0; i < frames; ++i) {
-      const ByteVector sent = pattern(sizeBytes, ++seed);
+      const ByteVector sent = pattern(64, ++seed);
       BOOST_REQUIRE(link.send(0x10, sent));
       loop.flush();
       due = clock->time + delay;
@@ -192,22 +178,22 @@ BOOST_AUTO_TEST_CASE(closing_after_one_does_not_reset_the_connection) {
 
 BOOST_AUTO_TEST_CASE(a_dialogue_with_time_to_spare_finishes_each_before_the_next_answer) {
   EchoedLink side(4us);
-  side.converse(400, 64);
+  side.converse(400);
   side.hasty = 0;
-  side.converse(100, 64);
+  side.converse(100);
   BOOST_TEST(side.hasty == 100);
   BOOST_TEST(side.unfinished == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_dialogue_with_none_to_spare_makes_no_second_call) {
   EchoedLink side(0us);
-  side.converse(500, 64);
+  side.converse(500);
   BOOST_TEST(side.hasty == 0);
 }
 
 BOOST_AUTO_TEST_CASE(a_large_answer_among_small_ones_arrives_whole) {
   EchoedLink side(4us);
-  side.converse(400, 64);
+  side.converse(400);
   for (const size_t sizeBytes : {4080, 4088, 4089, 20'000}) {
     // Only a small frame leaves at once and is waited for, so the peer adds the large one.
     const ByteVector large = pattern(sizeBytes, sizeBytes);
@@ -220,7 +206,7 @@ BOOST_AUTO_TEST_CASE(a_large_answer_among_small_ones_arrives_whole) {
     side.loop.runUntil([&] { return !side.heard.empty() || side.clock->time > limit; });
     BOOST_TEST((std::exchange(side.heard, {}) == large), sizeBytes << " bytes");
     BOOST_REQUIRE(recv(side.peer.get(), frame.data(), frame.size(), 0) == 16);
-    side.converse(20, 64);
+    side.converse(20);
   }
 }
 
