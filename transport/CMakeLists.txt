@@ -15,6 +15,8 @@ add_library(errand_transport
   memory/buffer_pool.cpp
   memory/mapping.cpp
   memory/stable_memory.cpp
+  shm/feed.cpp
+  shm/file_passing.cpp
   shm/large_copy.cpp
   shm/offers.cpp
   shm/session.cpp

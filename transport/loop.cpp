@@ -131,7 +131,7 @@ void Loop::trimPools() {
   if (seldom(descriptorsDue_)) worked |= pollDescriptors();
   worked |= runJobs();
   flush();
-  return worked;
+  return lastTurnWorked_ = worked;
 }
 
 bool Loop::checkClock() {

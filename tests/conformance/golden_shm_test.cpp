@@ -17,14 +17,15 @@ namespace {
 struct ForeignShm {
   static constexpr size_t kControlBytes = 64 * kKiB;
   static constexpr size_t kRingBytes = kMiB;  // So that neither ring wraps.
-  static constexpr size_t kOwnWords = 9088;
+  static constexpr size_t kOwnWords = 9344;
   static constexpr size_t kOffers = 896;
+  static constexpr size_t kFeed = 9088;
 
   /// A message on the Unix socket.
   struct Greeting {
     uint64_t words[3] = {};
     iovec piece{words, sizeof words};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+    alignas(cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {};
     msghdr header{nullptr, 0, &piece, 1, control, sizeof control, 0};
   };
 
@@ -127,7 +128,13 @@ struct ForeignShm {
   size_t readAt = kControlBytes + kRingBytes;
   uint64_t boxesRead = 0;
 
-  Node node{testOptions()};
+  static Options options() {
+    Options options = testOptions();
+    options.shmProcessRead = true;
+    return options;
+  }
+
+  Node node{options()};
   ForeignListener listener{[this] { node.progress(); }};
   Ref<Probe> probe = node.connect<Probe>(listener.address() + "/probe");
   Buffer buffer;
@@ -167,6 +174,37 @@ BOOST_AUTO_TEST_CASE(other_memory_has_a_head_start_in_fragments_and_a_region_for
     head += textOfHex(fragment.substr(8));
   }
   BOOST_TEST(std::ranges::equal(std::as_bytes(std::span(head)), Bytes(source).first(kHeadBytes)));
+  finishOffer(numberAt(rest, 48, 8));
+}
+
+BOOST_AUTO_TEST_CASE(a_reader_that_asks_is_fed_pieces_from_the_end_through_two_pipes_in_turn) {
+  const std::vector<std::byte> large = pattern(2 * kMiB, 3);
+  const std::string rest = callWith(large);
+  const auto start = reinterpret_cast<uintptr_t>(large.data());
+  const size_t feed = kOwnWords + kFeed;
+  wordAt(feed + 8) = start;
+  wordAt(feed + 16) = large.size();
+  wordAt(feed) = 7;
+
+  Greeting message;
+  listener.until([&] { return recvmsg(doorbell.get(), &message.header, MSG_DONTWAIT) == 8; });
+  BOOST_TEST(message.words[0] == 7U);
+  int files[2];
+  BOOST_REQUIRE(message.header.msg_controllen == CMSG_SPACE(sizeof files));
+  std::memcpy(files, CMSG_DATA(CMSG_FIRSTHDR(&message.header)), sizeof files);
+  const detail::Fd pipes[] = {detail::Fd(files[0]), detail::Fd(files[1])};
+
+  size_t end = large.size();
+  for (uint64_t piece = 0; piece < 4; ++piece) {
+    listener.until([&] { return wordAt(feed + 128) == 7 * 65536 + piece + 2; });
+    const size_t from = detail::roundUp(start + large.size(), 64 * kKiB) - (piece + 1) * 256 * kKiB - start;
+    std::vector<std::byte> got(kMiB);
+    got.resize(std::max<ssize_t>(0, read(pipes[piece % 2].get(), got.data(), got.size())));
+    BOOST_TEST(std::ranges::equal(got, Bytes(large).subspan(from, end - from)));
+    end = from;
+    wordAt(feed + 24) = piece + 1;
+  }
+  wordAt(feed) = 0;
   finishOffer(numberAt(rest, 48, 8));
 }
 

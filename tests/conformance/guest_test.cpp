@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,18 +10,6 @@
 #include <sstream>
 
 #include "rig.h"
-
-// UBSan checks a pointer by writing to a new pipe, and would take a shortage of descriptors for a bad
-// pointer.
-extern "C" int pipe(int ends[2]) noexcept {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const rlimit lifted{limit.rlim_max, limit.rlim_max};
-  setrlimit(RLIMIT_NOFILE, &lifted);
-  const int result = pipe2(ends, 0);
-  setrlimit(RLIMIT_NOFILE, &limit);
-  return result;
-}
 
 namespace errand::test {
 namespace {
@@ -77,25 +64,6 @@ void behave(const Arguments& arguments) {
   require(openDescriptors() == descriptorsBefore, "a descriptor was left open");
 }
 const ChildRole kGuest("guest", behave);
-
-/// Leaves the process only so many descriptors to open.
-class DescriptorShortage : detail::Immovable {
- public:
-  explicit DescriptorShortage(size_t spare) {
-    getrlimit(RLIMIT_NOFILE, &before_);
-    rlimit lowered{0, before_.rlim_max};
-    for (size_t vacant = 0; vacant < spare; ++lowered.rlim_cur) {
-      vacant += fcntl(static_cast<int>(lowered.rlim_cur), F_GETFD) < 0 ? 1 : 0;
-    }
-    // `poll` takes no more descriptors than the limit, and the standard three are open.
-    lowered.rlim_cur = std::max<rlim_t>(lowered.rlim_cur, 3);
-    BOOST_REQUIRE(setrlimit(RLIMIT_NOFILE, &lowered) == 0);
-  }
-  ~DescriptorShortage() { setrlimit(RLIMIT_NOFILE, &before_); }
-
- private:
-  rlimit before_{};
-};
 
 }  // namespace
 

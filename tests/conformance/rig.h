@@ -16,8 +16,6 @@ using namespace std::chrono_literals;
 
 using Tags = std::vector<uint64_t>;
 
-inline constexpr size_t kKiB = 1 << 10;
-inline constexpr size_t kMiB = 1 << 20;
 /// Then a rig arms its loops, so that tests pass through sleeping and waking.
 inline constexpr int kIdleTurnsBeforeDozing = 32;
 

@@ -1,13 +1,27 @@
 #include <support/own_process.h>
 
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <system_error>
+
+// UBSan checks a pointer by writing to a new pipe, and would take a shortage of descriptors for a bad
+// pointer.
+extern "C" int pipe(int ends[2]) noexcept {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit lifted{limit.rlim_max, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &lifted);
+  const int result = pipe2(ends, 0);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return result;
+}
 
 namespace errand::test {
 
@@ -35,6 +49,19 @@ std::map<int, std::string> openDescriptors() {
   }
   return all;
 }
+
+DescriptorShortage::DescriptorShortage(size_t spare) {
+  getrlimit(RLIMIT_NOFILE, &before_);
+  rlimit lowered{0, before_.rlim_max};
+  for (size_t vacant = 0; vacant < spare; ++lowered.rlim_cur) {
+    vacant += fcntl(static_cast<int>(lowered.rlim_cur), F_GETFD) < 0 ? 1 : 0;
+  }
+  // `poll` takes no more descriptors than the limit, and the standard three are open.
+  lowered.rlim_cur = std::max<rlim_t>(lowered.rlim_cur, 3);
+  requireCall(setrlimit(RLIMIT_NOFILE, &lowered) == 0, "setrlimit");
+}
+
+DescriptorShortage::~DescriptorShortage() { setrlimit(RLIMIT_NOFILE, &before_); }
 
 void refuseSystemCall(unsigned number, int errnoValue) {
   sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),

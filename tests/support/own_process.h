@@ -1,6 +1,10 @@
 // What a test, or a child of one, asks and demands of its own process.
 #pragma once
 
+#include <errand/transport/base/types.h>
+
+#include <sys/resource.h>
+
 #include <map>
 #include <string>
 
@@ -13,6 +17,16 @@ void requireCall(bool succeeded, const char* call);
 std::string contentsOf(const std::string& path);
 /// Each with what it refers to.
 std::map<int, std::string> openDescriptors();
+
+/// Leaves the process only so many descriptors to open.
+class DescriptorShortage : detail::Immovable {
+ public:
+  explicit DescriptorShortage(size_t spare);
+  ~DescriptorShortage();
+
+ private:
+  rlimit before_{};
+};
 
 /// From now on and for good, that system call fails with `errnoValue` in this thread.
 void refuseSystemCall(unsigned number, int errnoValue);

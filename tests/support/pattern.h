@@ -7,6 +7,9 @@
 
 namespace errand::test {
 
+inline constexpr size_t kKiB = 1 << 10;
+inline constexpr size_t kMiB = 1 << 20;
+
 void fillPattern(MutableBytes bytes, uint64_t seed);
 std::vector<std::byte> pattern(size_t sizeBytes, uint64_t seed);
 /// Whether `bytes` equals `pattern(sizeBytes, seed)`.

@@ -7,6 +7,7 @@ add_executable(errand_unit
   answer_time_test.cpp
   arbiter_test.cpp
   duplex_test.cpp
+  feed_test.cpp
   framing_test.cpp
   hasty_reads_test.cpp
   large_copy_test.cpp

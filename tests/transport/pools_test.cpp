@@ -12,8 +12,6 @@ namespace {
 
 using namespace test;
 
-constexpr size_t kKiB = 1 << 10, kMiB = 1 << 20;
-
 std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes) {
   Options options;
   options.maxBufferBytes = maxBytes;

@@ -32,7 +32,12 @@ ssize_t readThenMark(const ShmSession& session, uint64_t address, MutableBytes i
 class ShmOffers::Offer final : public Exposure {
  public:
   Offer(ShmOffers& offers, SharedBuffer buffer) : offers_(offers), buffer_(std::move(buffer)) {}
-  ~Offer() override { offers_.withdraw(OfferToken::unpack(key.token), std::move(buffer_)); }
+  ~Offer() override {
+    if (!feedable.empty()) offers_.forgetFeedable(feedable);
+    offers_.withdraw(OfferToken::unpack(key.token), std::move(buffer_));
+  }
+
+  Bytes feedable;
 
  private:
   ShmOffers& offers_;
@@ -57,7 +62,22 @@ std::unique_ptr<Exposure> ShmOffers::expose(Bytes bytes, const SharedBuffer* own
   vacantSlots_.pop_back();
   offer->key = {reinterpret_cast<uintptr_t>(bytes.data()), token.pack(), offset ? *offset + 1 : 0};
   session_->own().offers[token.slot].store(token.word(OfferToken::kOffered), std::memory_order_release);
+  if (bytes.size() >= kLeastFedBytes && !offset && session_->sameUser && loop_.options().shmProcessRead)
+    offer->feedable = feedable_.emplace_back(bytes);
   return offer;
+}
+
+bool ShmOffers::feed() {
+  const Result<bool> fed = feeder_.step(*session_, feedable_);
+  if (!fed && std::exchange(feedFailure_, fed.error().message()) != feedFailure_)
+    loop_.log(LogLevel::Info, concat("leaving a peer to read large payloads unaided: ", feedFailure_));
+  return fed && *fed;
+}
+
+void ShmOffers::forgetFeedable(Bytes bytes) {
+  stopFeeding();
+  feedable_.erase(std::ranges::find_if(
+      feedable_, [&](Bytes other) { return other.data() == bytes.data() && other.size() == bytes.size(); }));
 }
 
 void ShmOffers::withdraw(OfferToken token, SharedBuffer buffer) {
@@ -121,6 +141,19 @@ void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBy
   loop_.counters().bytesMapped += into.size();
 }
 
+Status ShmPeerMemory::readOrdinary(uint64_t address, MutableBytes into) {
+  // Waking the owner would cost more than it could save.
+  if (into.size() < kLeastFedBytes || !refusal_.empty() || !session_->sameUser || session_->peerSleeps())
+    return readProcess(address, into);
+  FedRead fed(*session_, ++feedRequests_, address, into);
+  for (MutableBytes part = fed.next(); !part.empty(); part = fed.next()) {
+    if (Status status = readProcess(address + (part.data() - into.data()), part); !status) return status;
+  }
+  loop_.counters().bytesProcessRead += fed.fedBytes();
+  loop_.counters().bytesFed += fed.fedBytes();
+  return {};
+}
+
 Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
   if (refusal_.empty()) {
     uint64_t mark = 0;
@@ -150,7 +183,7 @@ Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes i
     if (const std::byte* from = mapped(key, offset, into.size())) {
       readMapped(from, offset, into);
     } else {
-      status = readProcess(key.address + offset, into);
+      status = readOrdinary(key.address + offset, into);
     }
     // A full fence, since a large memcpy is not ordered as plain loads are.
     std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -11,6 +11,19 @@ namespace errand::detail {
 
 inline constexpr size_t kShmOfferSlots = 1024;
 
+/// A reader's request that the owner of some memory feed it through pipes (feed.h).
+struct ShmFeed {
+  /// Its number, or 0 between requests.
+  alignas(128) std::atomic<uint64_t> request;
+  std::atomic<uint64_t> address;
+  std::atomic<uint64_t> sizeBytes;
+  /// How many pieces the reader has taken.
+  std::atomic<uint64_t> emptied;
+  /// The owner's word: the request that it answers times 65,536, plus how many pieces it has fed.
+  alignas(128) std::atomic<uint64_t> filled;
+};
+static_assert(offsetof(ShmFeed, emptied) == 24 && offsetof(ShmFeed, filled) == 128 && sizeof(ShmFeed) == 256);
+
 /// The words that belong to one side of a link. The other side can write anything to them.
 struct ShmSide {
   static constexpr uint32_t kWakeForFrames = 1, kWakeForRoom = 2, kWakeForReturns = 4;
@@ -25,10 +38,13 @@ struct ShmSide {
   alignas(128) std::byte boxes[2 * Duplex::kBoxBytes];
   /// The state of each piece of memory that this side offers.
   alignas(128) std::atomic<uint64_t> offers[kShmOfferSlots];
+  /// For the reads that this side makes.
+  ShmFeed feed;
 };
 static_assert(offsetof(ShmSide, consumed) == 128 && offsetof(ShmSide, returns) == 256 &&
-              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896);
-static_assert(sizeof(ShmSide) == 896 + 8 * kShmOfferSlots && std::atomic<uint64_t>::is_always_lock_free);
+              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896 &&
+              offsetof(ShmSide, feed) == 9088);
+static_assert(sizeof(ShmSide) == 9344 && std::atomic<uint64_t>::is_always_lock_free);
 
 /// What the two processes of a link share: a file of two ShmSides and two rings, and a socket for doorbells.
 /// Borrowed buffers keep it alive after the link, so the socket's end tells a lender that all are back.
@@ -67,6 +83,7 @@ struct ShmSession {
     own().wakeFor.store(reasons, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
+  bool peerSleeps() const { return peer().wakeFor.load(std::memory_order_relaxed) != 0; }
   /// Empties the doorbell. False once the peer has closed its end.
   bool clearDoorbell() const;
 

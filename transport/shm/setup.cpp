@@ -3,6 +3,7 @@
 #include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
 #include <errand/transport/memory/buffer_pool.h>
+#include <errand/transport/shm/file_passing.h>
 #include <errand/transport/system/socket_address.h>
 
 #include <unistd.h>
@@ -27,20 +28,6 @@ struct Greeting {
   uint64_t mark;
 };
 static_assert(sizeof(Invitation) == 16 && sizeof(Greeting) == 24);
-
-struct GreetingMessage : Immovable {
-  static constexpr size_t kMaxFiles = 2;
-  GreetingMessage() {
-    header.msg_iov = &vector;
-    header.msg_iovlen = 1;
-    header.msg_control = control;
-    header.msg_controllen = sizeof control;
-  }
-  Greeting greeting{};
-  iovec vector{&greeting, sizeof greeting};
-  alignas(cmsghdr) char control[CMSG_SPACE(kMaxFiles * sizeof(int))] = {};
-  msghdr header{};
-};
 
 SocketAddress addressOf(const Invitation& invitation) {
   return *SocketAddress::fromLiteral({concat("@errand-shm-", formatHex(invitation.name)), 0, true});
@@ -129,38 +116,22 @@ Status ShmSetup::identifyPeer(ShmSession& session) {
 }
 
 Status ShmSetup::greet(const ShmSession& session, const Fd& rings) {
-  int files[GreetingMessage::kMaxFiles];
-  size_t count = 0;
-  if (rings) files[count++] = rings.get();
-  if (session.sameUser && loop_.buffers().arenaFile()) files[count++] = loop_.buffers().arenaFile().get();
-
-  GreetingMessage message;
   const uint64_t& mark = loop_.processMark().value();
-  message.greeting = {secret_, reinterpret_cast<uintptr_t>(&mark), mark};
-  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-  rights->cmsg_len = CMSG_LEN(count * sizeof(int));
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(rights), files, count * sizeof(int));
-  message.header.msg_controllen = count > 0 ? CMSG_SPACE(count * sizeof(int)) : 0;
-  if (sendmsg(session.socket.get(), &message.header, MSG_NOSIGNAL) < 0)
+  const Greeting greeting{secret_, reinterpret_cast<uintptr_t>(&mark), mark};
+  const Fd none;
+  const Fd& arena = session.sameUser ? loop_.buffers().arenaFile() : none;
+  if (sendWithFiles(session.socket, bytesOf(greeting), rings, arena) < 0)
     return systemError("passing descriptors", errno);
   return {};
 }
 
 Result<bool> ShmSetup::receiveGreeting(ShmSession& session, Fd* rings) const {
-  GreetingMessage message;
-  const ssize_t got = recvmsg(session.socket.get(), &message.header, MSG_CMSG_CLOEXEC);
+  Greeting greeting{};
+  PassedFiles files;
+  const ssize_t got =
+      receiveWithFiles(session.socket, std::as_writable_bytes(std::span(&greeting, 1)), files);
   if (got < 0) return errno == EAGAIN ? Result<bool>(false) : systemError("receiving descriptors", errno);
-
-  Fd files[GreetingMessage::kMaxFiles];
-  if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-      rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
-    ByteReader reader(
-        {reinterpret_cast<const std::byte*>(CMSG_DATA(rights)), rights->cmsg_len - CMSG_LEN(0)});
-    for (Fd& file : files) file = Fd(reader.rest().empty() ? -1 : reader.read<int>());
-  }
-  if (got != sizeof(Greeting) || message.greeting.secret != secret_) {
+  if (got != sizeof(Greeting) || greeting.secret != secret_) {
     return Error(ErrorCode::Protocol, "the peer's greeting is wrong or missing");
   }
   if (rings != nullptr) {
@@ -168,8 +139,8 @@ Result<bool> ShmSetup::receiveGreeting(ShmSession& session, Fd* rings) const {
     *rings = std::move(files[0]);
   }
   session.peerArenaFile = std::move(files[rings != nullptr ? 1 : 0]);
-  session.peerMarkAddress = message.greeting.markAddress;
-  session.peerMark = message.greeting.mark;
+  session.peerMarkAddress = greeting.markAddress;
+  session.peerMark = greeting.mark;
   return true;
 }
 

@@ -23,8 +23,8 @@ constexpr size_t kSharedReadBytes = 1 << 20;
 
 }  // namespace
 
-ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
-    : loop_(loop), poller_(poller), heir_(std::move(heir)), setup_(loop) {
+ShmLink::ShmLink(Loop& loop, Poller& poller, Feeder& feeder, Heir heir)
+    : loop_(loop), poller_(poller), feeder_(feeder), heir_(std::move(heir)), setup_(loop) {
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
   limits_.trailingBytes = kLargePieceBytes;
@@ -58,7 +58,7 @@ Status ShmLink::connect(Bytes peerAddress) {
 }
 
 void ShmLink::open() {
-  offers_ = std::make_unique<ShmOffers>(loop_, session_);
+  offers_ = std::make_unique<ShmOffers>(loop_, feeder_, session_);
   peerMemory_.emplace(loop_, session_);
   open_ = true;
   loop_.startPolling(*this);
@@ -133,7 +133,9 @@ void ShmLink::onCorruption() {
 
 [[gnu::hot]] bool ShmLink::poll() {
   const bool worked = receivedInRow_ < kFramesOfAStream ? pollRing() : pollStream();
-  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans() || offers_->mayFeed()) &&
+          doChores(worked)) ||
+         worked;
 }
 
 [[gnu::always_inline]] inline bool ShmLink::lookAfterLull() {
@@ -189,7 +191,7 @@ bool ShmLink::doChores(bool tookFrames) {
     sink_->onRoom();
     worked = true;
   }
-  return worked;
+  return worked || (open_ && !tookFrames && offers_->mayFeed() && loop_.idle() && offers_->feed());
 }
 
 void ShmLink::readNext() {
@@ -210,6 +212,7 @@ bool ShmLink::arm() {
     session_->own().wakeFor.store(0, std::memory_order_relaxed);
     return false;
   }
+  offers_->stopFeeding();
   loop_.countLinksOnDescriptors(1);
   return armed_ = true;
 }
@@ -271,6 +274,7 @@ void ShmLink::close() {
   open_ = false;
   knownRoom_ = {};
   reads_.clear();
+  feeder_.leave(*session_);
   notifyJob_.unlink();
   Polled::unlink();
   unwatch();

@@ -16,7 +16,7 @@ class ShmLink final : public Link, Polled, Watcher {
   /// Takes over the offers of a link that ends while the peer still has buffers on loan.
   using Heir = std::function<void(std::unique_ptr<ShmOffers>)>;
 
-  ShmLink(Loop& loop, Poller& poller, Heir heir);
+  ShmLink(Loop& loop, Poller& poller, Feeder& feeder, Heir heir);
   ~ShmLink() override;
 
   /// Makes this the dialler's side.
@@ -84,6 +84,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::optional<TimePoint> restEnd_;
 
   Poller& poller_;
+  Feeder& feeder_;
   Heir heir_;
   ShmSetup setup_;
   ByteVector invitation_;
