@@ -155,7 +155,8 @@ struct Isolation : Rig {
   static std::string arenaOf(pid_t process) {
     for (const auto& entry :
          std::filesystem::directory_iterator("/proc/" + std::to_string(process) + "/fd")) {
-      if (read_symlink(entry).string().starts_with("/memfd:errand-buffers")) return entry.path();
+      std::error_code closedSince;
+      if (read_symlink(entry, closedSince).string().starts_with("/memfd:errand-buffers")) return entry.path();
     }
     throw std::runtime_error("it has no arena");
   }

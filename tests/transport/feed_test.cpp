@@ -1,10 +1,15 @@
 #include <errand/transport/shm/feed.h>
 
+#include <errand/transport/base/codec.h>
+
+#include <fcntl.h>
 #include <support/checks.h>
 #include <support/own_process.h>
 #include <support/pattern.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <functional>
 #include <random>
@@ -72,6 +77,15 @@ struct Feeding : Sessions {
     return read(from, [&] { fillPipes(); }).fedBytes;
   }
 
+  void sendEmptyPipes(uint64_t request) {
+    int ends[2];
+    BOOST_REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
+    const Fd readEnd(ends[0]);
+    unusedWriteEnd = Fd(ends[1]);
+    BOOST_REQUIRE(sendWithFiles(owner.socket, bytesOf(request), readEnd, readEnd) == 8);
+  }
+
+  Fd unusedWriteEnd;
   const ByteVector source = pattern(5 * kMiB, 1);
   Bytes offered = source;
   Feeder feeder;
@@ -107,12 +121,31 @@ BOOST_AUTO_TEST_CASE(a_reader_that_gets_nothing_soon_reads_the_rest_at_once) {
 }
 
 BOOST_AUTO_TEST_CASE(pipes_that_came_too_late_are_not_taken_for_the_next_reads) {
-  ByteVector landing(kMiB);
-  for (size_t late = 0; late < 3; ++late) {
-    const FedRead over = ask(offered.subspan(late * 64 * kKiB, kMiB), landing);
+  const Outcome outcome = read(offered.last(2 * kMiB), [&] {
+    if (reader.own().feed.filled == 0) sendEmptyPipes(requests - 1);
     fillPipes();
+  });
+  BOOST_TEST(outcome.fedBytes > kMiB);
+}
+
+BOOST_AUTO_TEST_CASE(pipes_that_come_too_late_do_not_pile_up) {
+  ByteVector landing(kMiB);
+  for (int late = 0; late < 10; ++late) {
+    const FedRead over = ask(offered.first(kMiB), landing);
+    BOOST_TEST((step() && step()));
   }
-  BOOST_TEST(fedBytesOf(offered.last(2 * kMiB)) > kMiB);
+  int waitingBytes = 0;
+  BOOST_REQUIRE(ioctl(reader.socket.get(), FIONREAD, &waitingBytes) == 0);
+  BOOST_TEST(waitingBytes == 8);
+}
+
+BOOST_AUTO_TEST_CASE(an_owner_that_counts_a_piece_that_it_has_not_fed_does_not_block_the_reader) {
+  const Outcome outcome = read(offered.first(2 * kMiB), [&] {
+    sendEmptyPipes(requests);
+    reader.own().feed.filled = requests << 16 | 1;
+  });
+  BOOST_TEST(outcome.fedBytes == 0U);
+  BOOST_TEST(outcome.ownParts == 2U);
 }
 
 BOOST_AUTO_TEST_CASE(only_what_is_offered_is_fed) {

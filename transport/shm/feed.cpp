@@ -59,6 +59,10 @@ Result<bool> Feeder::step(const ShmSession& session, std::span<const Bytes> offe
   if (pieceOffset(reinterpret_cast<uintptr_t>(bytes_.data()), bytes_.size(), filled_) == 0) return false;
   Status status = filled_ == 0 ? open() : Status();
   if (status) status = fill();
+  // Not before, or each read would be sent pipes in vain where vmsplice is refused.
+  if (status && filled_ == 0 &&
+      sendWithFiles(session.socket, bytesOf(request), readEnds_[0], readEnds_[1]) < 0)
+    status = systemError("passing descriptors", errno);
   if (!status) {
     leave(session);
     return status.error();
@@ -70,14 +74,12 @@ Result<bool> Feeder::step(const ShmSession& session, std::span<const Bytes> offe
 Status Feeder::open() {
   for (size_t i = 0; i < kPipes; ++i) {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) return systemError("making a pipe", errno);
+    if (pipe2(ends, O_CLOEXEC) != 0) return systemError("making a pipe", errno);
     readEnds_[i] = Fd(ends[0]);
     writeEnds_[i] = Fd(ends[1]);
     if (fcntl(ends[1], F_SETPIPE_SZ, static_cast<int>(kFeedPieceBytes)) < 0)
       return systemError("enlarging a pipe", errno);
   }
-  if (sendWithFiles(session_->socket, bytesOf(request_), readEnds_[0], readEnds_[1]) < 0)
-    return systemError("passing descriptors", errno);
   return {};
 }
 
@@ -106,6 +108,8 @@ FedRead::FedRead(const ShmSession& session, uint64_t request, uint64_t address, 
       back_(into.size()),
       missesLeft_(kMostMisses) {
   ShmFeed& feed = session_.own().feed;
+  // Pipes that came too late for the last read count against the user's quota while they lie in the socket.
+  if (feed.emptied.load(std::memory_order_relaxed) == 0) session_.clearDoorbell();
   feed.address.store(address, std::memory_order_relaxed);
   feed.sizeBytes.store(into.size(), std::memory_order_relaxed);
   feed.emptied.store(0, std::memory_order_relaxed);
@@ -153,7 +157,10 @@ bool FedRead::receivePipes() {
     const ssize_t got = receiveWithFiles(session_.socket, bytes, pipes_);
     if (got <= 0) break;
     const Bytes last = Bytes(bytes, got).last(std::min<size_t>(got, sizeof request_));
-    if (pipes_.back() && std::ranges::equal(last, bytesOf(request_))) return true;
+    if (pipes_.back() && std::ranges::equal(last, bytesOf(request_))) {
+      return std::ranges::all_of(pipes_,
+                                 [](const Fd& end) { return fcntl(end.get(), F_SETFL, O_NONBLOCK) == 0; });
+    }
   }
   return false;
 }

@@ -12,6 +12,11 @@ namespace errand::detail {
 /// A smaller read is nearly over by the time that the pipes are made.
 inline constexpr size_t kLeastFedBytes = 1 << 20;
 
+/// A reader could keep the pipes, and with them a view of the pages, so the two must trust each other.
+inline bool suitsFeeding(const ShmSession& session, size_t sizeBytes) {
+  return sizeBytes >= kLeastFedBytes && session.sameUser && session.peerProcess != 0;
+}
+
 /// The owner's side. A node has one, which bounds its pipes: their room counts against the user's quota.
 class Feeder : Immovable {
  public:

@@ -62,7 +62,7 @@ std::unique_ptr<Exposure> ShmOffers::expose(Bytes bytes, const SharedBuffer* own
   vacantSlots_.pop_back();
   offer->key = {reinterpret_cast<uintptr_t>(bytes.data()), token.pack(), offset ? *offset + 1 : 0};
   session_->own().offers[token.slot].store(token.word(OfferToken::kOffered), std::memory_order_release);
-  if (bytes.size() >= kLeastFedBytes && !offset && session_->sameUser && loop_.options().shmProcessRead)
+  if (!offset && suitsFeeding(*session_, bytes.size()) && loop_.options().shmProcessRead)
     offer->feedable = feedable_.emplace_back(bytes);
   return offer;
 }
@@ -143,7 +143,7 @@ void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBy
 
 Status ShmPeerMemory::readOrdinary(uint64_t address, MutableBytes into) {
   // Waking the owner would cost more than it could save.
-  if (into.size() < kLeastFedBytes || !refusal_.empty() || !session_->sameUser || session_->peerSleeps())
+  if (!suitsFeeding(*session_, into.size()) || !refusal_.empty() || session_->peerSleeps())
     return readProcess(address, into);
   FedRead fed(*session_, ++feedRequests_, address, into);
   for (MutableBytes part = fed.next(); !part.empty(); part = fed.next()) {
