@@ -28,6 +28,7 @@ add_library(errand_rpc
   message/bulk.cpp
   message/header_fields.cpp
   message/received_message.cpp
+  message/segment_gauge.cpp
   message/small_reader.cpp
   observe/call_meters.cpp
   observe/call_span.cpp
@@ -46,6 +47,7 @@ add_library(errand_rpc
   server/actor_cell.cpp
   server/actor_life.cpp
   server/binding.cpp
+  server/blank_call.cpp
   server/call_admission.cpp
   server/call_answer.cpp
   server/chore.cpp

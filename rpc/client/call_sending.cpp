@@ -53,6 +53,7 @@ void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination
 
 [[gnu::flatten]] void OutgoingCall::submit(CallKind kind) {
   node().loop().requireOwnProcess();
+  results_.clearSmall();
   kind_ = kind;
   underWay_ = true;
   retain();

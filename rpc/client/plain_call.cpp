@@ -40,6 +40,7 @@ bool OutgoingCall::trySendPlain() {
   context.adopt(*this);
   node.loop().startTimer(*this, timeout);
   params_.reset();
+  results_.clearSmall();
   return true;
 }
 
@@ -110,13 +111,13 @@ bool OutgoingCall::tryKeepAsSpare() {
   if (!plainSoFar_ || extras_ || deliveryEvent_ || node.inForkedChild() || !node.spareCalls().hasRoom())
       [[unlikely]]
     return false;
-  results_.clearSmall();
   const Rc<Scheduler> last = retire();
   node.spareCalls().give(*this);
   return true;
 }
 
-// Undoes all that the steps above leave behind, but for what sending overwrites.
+// Undoes all that the steps above leave behind, but for what sending overwrites, and the last results, which
+// it clears.
 void OutgoingCall::reuse(NodeCore& node, Reference& reference, const MethodInfo& method) {
   std::construct_at(&params_, node.newMessage(reference.route().sizeHint()));
   renew(node);

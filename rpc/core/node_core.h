@@ -11,6 +11,7 @@
 #include <errand/rpc/node.h>
 #include <errand/rpc/observe/call_meters.h>
 #include <errand/rpc/observe/events.h>
+#include <errand/rpc/server/blank_call.h>
 
 #include <atomic>
 #include <unordered_map>
@@ -38,6 +39,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
   SpareCalls& spareCalls() { return spareCalls_; }
+  BlankCall& blankCall() { return blankCall_; }
   const std::vector<std::shared_ptr<Interceptor>>& interceptors() const { return interceptors_; }
   void addInterceptor(std::shared_ptr<Interceptor> interceptor);
   const std::shared_ptr<Tracer>& tracer() const { return tracer_; }
@@ -127,6 +129,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_;
   SpareCalls spareCalls_;
+  BlankCall blankCall_;
   std::vector<std::shared_ptr<Interceptor>> interceptors_;
   std::shared_ptr<Tracer> tracer_;
   bool seesEveryCall_ = false;

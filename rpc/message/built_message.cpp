@@ -34,6 +34,7 @@ BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
                 .imbue(this)),
       empty_(builder_, [this] { root_.initAs<capnp::Data>(1); }),
       rooted_(empty_) {
+  if (!segments_.hasOne() || usedBytes() != kWordBytes) refuseCapnpBuild();
   ByteWriter(first_.get()).write(rootPointer_);
 }
 
@@ -55,12 +56,11 @@ void BuiltMessage::replaceRoot(capnp::_::StructSize size) {
 }
 
 bool BuiltMessage::tidy() {
-  const auto segments = builder_.getSegmentsForOutput();
-  if (segments.size() > 1 || !pool_.hasRoom()) {
+  if (!segments_.hasOne() || !pool_.hasRoom()) {
     delete this;
     return false;
   }
-  std::memset(first_.get(), 0, segments[0].size() * kWordBytes);
+  std::memset(first_.get(), 0, usedBytes());
   large_.reset();
   return true;
 }

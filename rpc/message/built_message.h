@@ -3,6 +3,7 @@
 #include <errand/protocols/send/send.h>
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
+#include <errand/rpc/message/segment_gauge.h>
 #include <errand/rpc/message/size_hint.h>
 #include <errand/rpc/message/spares.h>
 #include <errand/rpc/references/table.h>
@@ -53,10 +54,9 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   Bytes sealIfSmall() {
     if (!begun_) [[unlikely]]
       beginEmpty();
-    const auto segments = builder_.getSegmentsForOutput();
-    if (segments.size() > 1 || large_) [[unlikely]]
+    if (!segments_.hasOne() || large_) [[unlikely]]
       return {};
-    sealedBytes_ = segments[0].size() * sizeof(capnp::word);
+    sealedBytes_ = usedBytes();
     return {first_.get(), sealedBytes_};
   }
   /// Points `send` at any message.
@@ -105,6 +105,9 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
 
+  /// Of the first segment. The builder counts them with a pointer to their end.
+  size_t usedBytes() const { return rooted_.state() - reinterpret_cast<uintptr_t>(first_.get()); }
+
   [[gnu::noinline]] BuiltMessage(Loop& loop, Pool& pool, size_t kind);
   [[gnu::noinline]] void beginEmpty();
   [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
@@ -127,6 +130,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   std::unique_ptr<Large> large_;
   Builder builder_{*this};
   capnp::AnyPointer::Builder root_;
+  const SegmentGauge segments_{builder_};
   const Rewind empty_;
 
   // The root struct, which stays from one use to the next.

@@ -8,6 +8,10 @@
 
 namespace errand::detail {
 
+[[noreturn]] inline void refuseCapnpBuild() {
+  raiseMisuse("Errand cannot reuse the messages of this build of Cap'n Proto");
+}
+
 /// Takes one of Cap'n Proto's message objects back to an earlier state, in place of destroying it and making
 /// another. While a message has one segment, using it changes a single word of that object: a builder's count
 /// of what is allocated, or what a reader has left of its traversal limit. Its users see to the rest: an
@@ -31,12 +35,18 @@ class Rewind {
       word_ = bytes + at;
       std::memcpy(&marked_, before + at, sizeof marked_);
     }
-    if (changes != 1) raiseMisuse("Errand cannot reuse the messages of this build of Cap'n Proto");
+    if (changes != 1) refuseCapnpBuild();
     restore();
   }
 
   /// Makes the present state the one to go back to.
   void mark() { std::memcpy(&marked_, word_, sizeof marked_); }
+  /// The word as it is now.
+  uint64_t state() const {
+    uint64_t word = 0;
+    std::memcpy(&word, word_, sizeof word);
+    return word;
+  }
   void restore() const { std::memcpy(word_, &marked_, sizeof marked_); }
 
  private:

@@ -5,12 +5,14 @@
 
 namespace errand::detail {
 
-IncomingCall::IncomingCall(Session& session, Binding& binding, const wire::CallHeader& call)
-    : Letter(session.node()),
-      session_(&session),
-      binding_(&binding),
-      header_(call),
-      reply_{call.call, 0, 0} {}
+Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wire::CallHeader& header) {
+  IncomingCall* call = session.node().blankCall().take(session.node());
+  std::construct_at(&call->session_, &session);
+  std::construct_at(&call->binding_, &binding);
+  call->header_ = header;
+  call->reply_.call = header.call;
+  return Rc(call);
+}
 
 [[gnu::flatten]] Status IncomingCall::admit(Session& session, Arrival& arrival) {
   ByteReader reader(arrival.header);
@@ -25,7 +27,7 @@ IncomingCall::IncomingCall(Session& session, Binding& binding, const wire::CallH
   if (node.draining() && !session.isLocal() && binding->name() != kHealthName) [[unlikely]]
     return Error(ErrorCode::Disconnected, "the peer is shutting down");
 
-  const Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
+  const Rc<IncomingCall> call = make(session, *binding, header);
   call->sizeBytes = arrival.payloadBytes;
   call->streamPlace_ = fields->streamPlace;
   if (!fields->metadata.empty()) [[unlikely]]

@@ -6,8 +6,8 @@
 namespace errand::detail {
 
 [[gnu::flatten]] void IncomingCall::dispose() {
-  const Rc<Scheduler> node(&scheduler());
-  if (!node->inForkedChild()) node->loop().blocks().destroy(this);
+  const Rc<NodeCore> node(&session_->node());
+  if (!node->inForkedChild()) node->blankCall().give(this);
 }
 
 BuiltMessage& IncomingCall::results() {
@@ -15,7 +15,7 @@ BuiltMessage& IncomingCall::results() {
     raiseMisuse("the call has ended, so its results cannot change");
   if (mostly(!results_)) {
     session_->connection().expectToSend();
-    results_ = session_->node().newMessage(binding_->sizeHint);
+    std::construct_at(&results_, session_->node().newMessage(binding_->sizeHint));
   }
   return *results_;
 }

@@ -26,7 +26,7 @@ class IncomingCall final : public Letter,
   /// The same for a plain call that has nothing in its way. With any other, it does nothing.
   static bool tryAdmitPlain(Session& session, const Arrival& arrival);
 
-  IncomingCall(Session& session, Binding& binding, const wire::CallHeader& call);
+  explicit IncomingCall(Scheduler& node) : Letter(node) {}
 
   std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
   void start() override;
@@ -54,6 +54,7 @@ class IncomingCall final : public Letter,
   friend class Survey;
   enum class State : uint8_t { Waiting, Running, Ended };
 
+  static Rc<IncomingCall> make(Session& session, Binding& binding, const wire::CallHeader& header);
   bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
   Window& window() const { return is(wire::kMonitor) ? binding_->monitors : binding_->window; }
   [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
@@ -82,12 +83,12 @@ class IncomingCall final : public Letter,
   void onFinished(const Status& status) override;
   void onParcelEnded(const Status& status) override;
 
-  const Rc<Session> session_;
-  const Rc<Binding> binding_;
+  Rc<Session> session_;
+  Rc<Binding> binding_;
   Rc<ActorCell> cell_;  // Null while it waits for a promise.
   BoundMethod method_;
-  const wire::CallHeader header_;
-  wire::ReplyHeader reply_;
+  wire::CallHeader header_{};
+  wire::ReplyHeader reply_{};
   State state_ = State::Waiting;
   bool inWindow_ = false;
   bool unsent_ = false;

@@ -26,8 +26,8 @@ bool IncomingCall::tryAdmitPlain(Session& session, const Arrival& arrival) {
   if (method.info == nullptr) [[unlikely]]
     return false;
 
-  Rc<IncomingCall> call(loop.blocks().make<IncomingCall>(session, *binding, header));
-  call->cell_ = Rc(cell);
+  const Rc<IncomingCall> call = make(session, *binding, header);
+  std::construct_at(&call->cell_, cell);
   call->method_ = method;
   call->reentrant = method.info->reentrant;
   call->sizeBytes = sizeBytes;

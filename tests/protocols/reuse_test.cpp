@@ -74,6 +74,21 @@ BOOST_AUTO_TEST_CASE(a_used_builder_makes_the_bytes_that_a_new_one_would) {
   BOOST_TEST(large > 10);
 }
 
+BOOST_AUTO_TEST_CASE(a_message_with_external_data_is_not_small_and_its_builder_serves_no_other) {
+  Loop loop(Options().effective().value(), makeSystemEnvironment());
+  BuiltMessage::Pool pool;
+  alignas(8) const capnp::byte data[8] = {1};
+  for (const bool external : {false, true, false}) {
+    const BuiltMessage::Handle message = BuiltMessage::make(loop, pool, SizeHint());
+    capnp::AnyStruct::Builder root(message->rootStruct({0, 1}));
+    if (external) {
+      root.getPointerSection()[0].adopt(
+          capnp::Orphanage::getForMessageContaining(root).referenceExternalData({data, sizeof data}));
+    }
+    BOOST_TEST(message->sealIfSmall().size() == (external ? 0U : 16U));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_message_that_is_given_no_root_has_none) {
   Loop loop(Options().effective().value(), makeSystemEnvironment());
   BuiltMessage::Pool pool;
