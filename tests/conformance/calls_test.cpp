@@ -78,6 +78,18 @@ BOOST_AUTO_TEST_CASE(nothing_of_an_earlier_call_shows_in_fields_that_were_not_se
   }
 }
 
+BOOST_AUTO_TEST_CASE(an_earlier_reply_does_not_show_in_place_of_a_large_or_an_empty_one) {
+  actor->onScript = [](NoteCall) -> Task<> { return {}; };
+  // A call with no deadline takes the long way.
+  for (const Duration timeout : {patience(), kForever}) {
+    BOOST_TEST(echoes(probe));
+    BOOST_TEST(
+        isNote(finish(noted(probe.echoRequest(), 7, 4 * kKiB).timeout(timeout).send()).value(), 7, 4 * kKiB));
+    BOOST_TEST(echoes(probe));
+    BOOST_TEST(isNote(finish(probe.scriptRequest().timeout(timeout).send()).value(), 0));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(misuse_of_a_request_or_a_result_is_refused) {
   NoteRequest request = probe.echoRequest();
   PendingNote call = request.send();
