@@ -40,7 +40,7 @@ struct Feeding : Rig {
       spy->beforeProcessRead = each;
     };
     spy->beforeProcessRead = each;
-    const Status status = finish(offered->readInto(landing));
+    Status status = finish(offered->readInto(landing));
     spy->beforeProcessRead = nullptr;
     fedBytes = server->counters().bytesFed - before;
     if (status) BOOST_TEST(isPattern(landing, source.size(), 1));
