@@ -109,7 +109,8 @@ struct ForeignRdma : BareDevice {
 
   std::vector<char> memory = std::vector<char>((kReceives + 1) * kBufferBytes);
   detail::Owned<ibv_mr> region{
-      created(ibv_reg_mr(domain.get(), memory.data(), memory.size(), IBV_ACCESS_LOCAL_WRITE), "ibv_reg_mr")};
+      created(ibv_reg_mr(domain.get(), memory.data(), memory.size(), unsigned{IBV_ACCESS_LOCAL_WRITE}),
+              "ibv_reg_mr")};
   detail::Owned<ibv_cq> sends{created(ibv_create_cq(context, 4, nullptr, nullptr, 0), "ibv_create_cq")};
   detail::Owned<ibv_cq> receives{
       created(ibv_create_cq(context, kReceives, nullptr, nullptr, 0), "ibv_create_cq")};
