@@ -5,9 +5,12 @@
 #include <capnp/orphan.h>
 
 #include <array>
+#include <atomic>
 
 namespace errand::detail {
 namespace {
+
+constexpr size_t kNotKnown = SIZE_MAX;
 
 using BuilderWords = std::array<uint64_t, sizeof(capnp::MessageBuilder) / sizeof(uint64_t)>;
 
@@ -33,7 +36,9 @@ size_t findSecondSegmentWord() {
 }  // namespace
 
 SegmentGauge::SegmentGauge(const capnp::MessageBuilder& builder) {
-  static const size_t index = findSecondSegmentWord();
+  // Not a guarded static: a child forked while another thread holds the guard would wait for ever.
+  static constinit std::atomic<size_t> index = kNotKnown;
+  if (index == kNotKnown) index = findSecondSegmentWord();
   word_ = bytesOf(builder).data() + index * sizeof(uint64_t);
 }
 

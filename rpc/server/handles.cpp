@@ -9,6 +9,9 @@ using namespace detail;
 
 namespace {
 
+// Not a function's static, whose guard a forked child could find taken.
+const TraceContext kNoTrace;
+
 AnyRef refTo(ActorCell& cell) {
   NodeCore& node = cell.node();
   const Target target{.incarnation = node.incarnation(), .actor = cell.id(), .token = cell.token()};
@@ -28,9 +31,8 @@ IncomingCall& AnyCall::call() const {
 void AnyCall::fail(Error error) const { call().fail(std::move(error)); }
 
 const TraceContext& AnyCall::trace() const {
-  static const TraceContext kNone;
   const TraceContext* trace = call().trace();
-  return trace != nullptr ? *trace : kNone;
+  return trace != nullptr ? *trace : kNoTrace;
 }
 
 TimePoint AnyCall::deadline() const {
