@@ -14,9 +14,10 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
   for (uint16_t id = wire::kCall; id <= wire::kLastRpcHandler; ++id) engine().setHandler(id, this);
   prepareHooks();
   loop_.onTrim([this] {
+    // First, since they give their readers back.
+    spareCalls_.trim();
     builders_.trim();
     readers_.trim();
-    spareCalls_.trim();
   });
   engine().onAccepted([this](Connection& connection) { addSession(connection, ""); });
   loop_.environment().setService([this] {
