@@ -135,6 +135,12 @@ class [[nodiscard]] Result<void> {
  public:
   Result() = default;
   Result(Error error) : error_(std::move(error)) {}
+  Result(const Result&) = default;
+  Result(Result&&) = default;
+  Result& operator=(const Result&) = default;
+  Result& operator=(Result&&) = default;
+  // Left to itself, g++ makes a call of this one test, even on the hot path.
+  [[gnu::always_inline]] ~Result() = default;
 
   bool ok() const { return error_.facts_ == nullptr; }
   explicit operator bool() const { return ok(); }
