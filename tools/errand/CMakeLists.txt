@@ -4,8 +4,9 @@ pkg_check_modules(ERRAND_CAPNP_JSON REQUIRED IMPORTED_TARGET capnp-json)
 
 errand_add_idl(errand_echo_idl echo.capnp)
 
-# Optimising CLI11 takes far longer than it could ever save. It is an archive, and linked last, since the linker gives
-# everybody the first copy of an inline function that it sees.
+# Optimising CLI11 takes far longer than it could ever save. The linker gives everybody the first copy of an inline
+# function that it sees. As an archive this comes after the command's objects, but still before Errand's libraries, so
+# nothing here may use an inline function of their hot paths.
 add_library(errand_command_usage STATIC usage/flags.cpp usage/inspecting.cpp usage/main.cpp usage/measuring.cpp)
 target_compile_definitions(errand_command_usage PRIVATE ERRAND_VERSION="${PROJECT_VERSION}")
 target_compile_options(errand_command_usage PRIVATE -O0)
