@@ -59,7 +59,8 @@ void fuzzRing(Input& input) {
       detail::Duplex& reader = pair.ends[1 - way];
       detail::FrameTag tag = 0;
       Bytes frame;
-      const Found found = reader.next(tag, frame);
+      Found found = choice < 20 ? reader.nextInRing(tag, frame) : Found::Nothing;
+      if (found == Found::Nothing) found = reader.next(tag, frame);
       if (found == Found::Corruption) return check(scribbled, "a sound ring was taken for corrupt");
       const std::string got(detail::asText(frame));
       reader.publish();

@@ -34,7 +34,9 @@ struct Dialogue : test::DuplexPair {
     Sent& sent = queues[side].emplace_back(Sent{static_cast<FrameTag>(dice()), ByteVector(sizeBytes)});
     for (std::byte& byte : sent.frame) byte = static_cast<std::byte>(dice());
     copyBytes(room, sent.frame);
+    const bool holds = end.holds();
     const bool boxed = end.commit(sent.tag, sizeBytes, hold);
+    if (holds && (boxed || held[side] == 0)) BOOST_FAIL("it follows no frame that is held");
     held[side] = hold && !boxed ? held[side] + 1 : 0;
     return boxed ? Went::InBox : Went::InRing;
   }
@@ -46,7 +48,9 @@ struct Dialogue : test::DuplexPair {
     if (!none && !ends[side].hasRecord()) BOOST_FAIL("a frame goes unnoticed");
     FrameTag tag = 0;
     Bytes frame;
-    if (ends[side].next(tag, frame) != (none ? Found::Nothing : Found::Frame)) BOOST_FAIL("wrong outcome");
+    Found found = dice() % 2 == 0 ? ends[side].nextInRing(tag, frame) : Found::Nothing;
+    if (found == Found::Nothing) found = ends[side].next(tag, frame);
+    if (found != (none ? Found::Nothing : Found::Frame)) BOOST_FAIL("wrong outcome");
     if (none) return;
     if (tag != queue.front().tag) BOOST_FAIL("out of order");
     inUse[side].emplace_back(frame, std::move(queue.front().frame));

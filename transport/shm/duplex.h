@@ -42,19 +42,21 @@ class Duplex {
     return boxOpen_ ? MutableBytes(outBox() + kHeaderBytes, kMaxBoxedBytes) : writer_.knownRoom();
   }
   [[gnu::always_inline]] bool commit(FrameTag tag, size_t sizeBytes, bool hold) {
-    const uint32_t marks = (filled_ & kCountMask) << kFilledShift | finished_ << kFinishedShift;
     const bool boxed = boxes(sizeBytes);
     if (boxed) {
       writer_.release();
-      RingCursor::wordAt(outBox()).store(uint64_t{tag} << 32 | marks | kBoxStamp | sizeBytes,
+      RingCursor::wordAt(outBox()).store(uint64_t{tag} << 32 | marks() | kBoxStamp | sizeBytes,
                                          std::memory_order_release);
       ++filled_;
     } else {
-      writer_.commit(tag, sizeBytes, hold, marks);
+      writer_.commit(tag, sizeBytes, hold, marks());
     }
     boxOpen_ = false;
     return boxed;
   }
+
+  /// Whether a frame that is committed with `hold` is sure to follow one that is held.
+  bool holds() const { return writer_.holds() && !boxOpen_; }
 
   bool hasRecord() const {
     __builtin_prefetch(inBox() + kLineBytes);
@@ -66,10 +68,7 @@ class Duplex {
     // The box is looked at first, so that whatever the ring got before it shows too.
     uint64_t box = boxHeader();
     const uint64_t header = reader_.peek();
-    if (header != 0 && filledBefore(header) == taken_) {
-      freed_ = finishedBefore(header);
-      return reader_.take(header, tag, frame);
-    }
+    if (isNext(header)) return take(header, tag, frame);
     if (!isDue(box)) {
       if (header == 0) return Found::Nothing;
       if (box = boxHeader(); !isDue(box)) return Found::Corruption;
@@ -82,6 +81,12 @@ class Duplex {
     frame = {inBox() + kHeaderBytes, sizeBytes};
     taken_ = (taken_ + 1) & kCountMask;
     return Found::Frame;
+  }
+
+  /// A quicker `next` for a run of frames in the ring. Where it finds nothing, `next` still may.
+  [[gnu::always_inline]] Found nextInRing(FrameTag& tag, Bytes& frame) {
+    const uint64_t header = reader_.peek();
+    return mostly(isNext(header)) ? take(header, tag, frame) : Found::Nothing;
   }
 
   /// As in RingReader. The peer hears of boxes with the next frame.
@@ -99,10 +104,16 @@ class Duplex {
 
   static uint32_t filledBefore(uint64_t header) { return header >> kFilledShift & kCountMask; }
   static uint32_t finishedBefore(uint64_t header) { return header >> kFinishedShift & kCountMask; }
+  uint32_t marks() const { return (filled_ & kCountMask) << kFilledShift | finished_ << kFinishedShift; }
   bool boxes(size_t sizeBytes) const { return boxOpen_ && sizeBytes <= kMaxBoxedBytes; }
   std::byte* outBox() const { return outBoxes_ + filled_ % 2 * kBoxBytes; }
   std::byte* inBox() const { return inBoxes_ + taken_ % 2 * kBoxBytes; }
   uint64_t boxHeader() const { return RingCursor::wordAt(inBox()).load(std::memory_order_acquire); }
+  bool isNext(uint64_t header) const { return header != 0 && filledBefore(header) == taken_; }
+  [[gnu::always_inline]] Found take(uint64_t header, FrameTag& tag, Bytes& frame) {
+    freed_ = finishedBefore(header);
+    return reader_.take(header, tag, frame);
+  }
   // What the box held last has a count that is two less.
   bool isDue(uint64_t box) const {
     return (box & (kCountMask << kFilledShift | RingCursor::kStampMask)) ==

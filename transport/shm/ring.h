@@ -101,6 +101,7 @@ class RingWriter : public RingCursor {
     return roomBytes_ > 0 ? MutableBytes(at_ + kHeaderBytes, roomBytes_ - kHeaderBytes) : MutableBytes();
   }
 
+  bool holds() const { return held_ != nullptr; }
   void release() {
     if (held_ != nullptr) wordAt(std::exchange(held_, nullptr)).store(heldHeader_, std::memory_order_release);
   }

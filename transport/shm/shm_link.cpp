@@ -79,17 +79,31 @@ void ShmLink::awaitRoom() {
   disarm();
 }
 
+[[gnu::always_inline]] inline void ShmLink::putFrame(FrameTag tag, size_t sizeBytes, bool hold) {
+  lullDue_ = duplex_->commit(tag, sizeBytes, hold);
+  receivedInRow_ = 0;
+  const bool streaming = ++sentInRow_ >= kFramesOfAStream;
+  knownRoom_ = duplex_->knownRoom();
+  if (streaming || hold) duplex_->ring().expectMore(sizeBytes);
+}
+
 [[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
+  // Most frames of a busy turn join a batch, whose release is arranged already.
+  if (duplex_->holds() && framesInTurn_ % kFramesPerBatch != 0 && sizeBytes < kLargePieceBytes) {
+    ++framesInTurn_;
+    return putFrame(tag, sizeBytes, true);
+  }
+  commitOther(tag, sizeBytes);
+}
+
+[[gnu::hot]] void ShmLink::commitOther(FrameTag tag, size_t sizeBytes) {
   bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
   if (seldom(sizeBytes >= kLargePieceBytes)) {
     // The peer copies it out while the next is copied in. It may ask for more as fast, so the turn must end.
     hold = false;
     pauseInput();
   }
-  lullDue_ = duplex_->commit(tag, sizeBytes, hold);
-  receivedInRow_ = 0;
-  if (++sentInRow_ >= kFramesOfAStream || hold) duplex_->ring().expectMore(sizeBytes);
-  knownRoom_ = duplex_->knownRoom();
+  putFrame(tag, sizeBytes, hold);
   loop_.atTurnEnd(notifyJob_);
 }
 
@@ -111,13 +125,13 @@ void ShmLink::wakePeer(uint32_t reason) {
   FrameTag tag = 0;
   Bytes frame;
   for (framesLeft_ = maxFrames; framesLeft_ > 0 && open_; --framesLeft_) {
-    const Duplex::Found found = duplex_->next(tag, frame);
+    Duplex::Found found = maxFrames > 1 ? duplex_->nextInRing(tag, frame) : Duplex::Found::Nothing;
+    if (found == Duplex::Found::Nothing) found = duplex_->next(tag, frame);
     if (found == Duplex::Found::Frame) [[likely]] {
       sentInRow_ = 0;
       ++receivedInRow_;
       // A frame that comes alone is likely to get one answer.
-      duplex_->preferBox(maxFrames == 1);
-      knownRoom_ = duplex_->knownRoom();
+      if (maxFrames == 1) preferBox(true);
       sink_->onFrame(tag, frame);
     } else if (found == Duplex::Found::Corruption) {
       return onCorruption();
@@ -174,7 +188,10 @@ bool ShmLink::pollStream() {
   return true;
 }
 
-void ShmLink::receiveBatch() { receive(kMaxFramesPerTurn); }
+void ShmLink::receiveBatch() {
+  preferBox(false);
+  receive(kMaxFramesPerTurn);
+}
 
 bool ShmLink::doChores(bool tookFrames) {
   bool worked = false;

@@ -49,6 +49,12 @@ class ShmLink final : public Link, Polled, Watcher {
   void onEvents(uint32_t events) override;
   void open();
   void disarm();
+  inline void putFrame(FrameTag tag, size_t sizeBytes, bool hold);
+  [[gnu::noinline]] void commitOther(FrameTag tag, size_t sizeBytes);
+  void preferBox(bool prefer) {
+    duplex_->preferBox(prefer);
+    knownRoom_ = duplex_->knownRoom();
+  }
   inline void receive(int maxFrames);
   inline bool lookAfterLull();
   inline bool pollRing();
