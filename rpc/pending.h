@@ -55,13 +55,11 @@ class [[nodiscard]] Pending {
   /// Calls `callback(Result<T>)` exactly once, from the node's run queue, or at once if the node has gone.
   /// The operation no longer depends on this object, nor on the handler that started it.
   template <class Callback>
-  void then(Callback callback) {
+  [[gnu::always_inline]] void then(Callback callback) {
     detail::Operation& operation = checked();
     detail::Scheduler* scheduler = operation.scheduler();
-    if (scheduler == nullptr || scheduler->finished()) [[unlikely]] {
-      callback(take());
-      return;
-    }
+    if (scheduler == nullptr || scheduler->finished()) [[unlikely]]
+      return callAtOnce(std::move(callback));
     if (!operation.done() && !operation.belongsToRoot()) scheduler->root().adopt(operation);
     auto* continuation = scheduler->loop().blocks().make<detail::Continuation<T, Callback>>(
         std::move(*this), std::move(callback));
@@ -87,6 +85,11 @@ class [[nodiscard]] Pending {
     detail::Rc<detail::Operation> operation = std::move(operation_);
     if (detail::seldom(!operation->status())) return operation->status().error();
     return detail::ResultOf<T>::take(std::move(operation));
+  }
+
+  template <class Callback>
+  [[gnu::cold, gnu::noinline]] void callAtOnce(Callback callback) {
+    callback(take());
   }
 
   class Awaiter final : detail::Waiter {
@@ -143,7 +146,7 @@ struct PendingAccess {
   }
   /// Only once it is ready.
   template <class T>
-  static Result<T> take(Pending<T>& pending) {
+  [[gnu::always_inline]] static Result<T> take(Pending<T>& pending) {
     return pending.take();
   }
 };

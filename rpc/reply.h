@@ -48,6 +48,10 @@ template <class Results>
 class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
  public:
   using Pending<Reply<Results>>::Pending;
+  PendingCall() = default;
+  PendingCall(PendingCall&&) noexcept = default;
+  PendingCall& operator=(PendingCall&&) noexcept = default;
+  [[gnu::always_inline]] ~PendingCall() = default;
 
   DeliveryEvent delivered() const { return DeliveryEvent(this->checked()); }
 

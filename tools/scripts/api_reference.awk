@@ -37,7 +37,7 @@ function declare(text) {
   if (text ~ /^ *virtual ~/) derivable[depth] = 1
   if (visible() && text !~ /^ *;/ && text !~ /(^|\n) *(class|struct) [A-Za-z0-9:]+;$/ &&
       (comment ~ /\/\/\// || !isRoutine(text))) {
-    gsub(/\[\[gnu::[a-z]+\]\] /, "", text)
+    gsub(/\[\[gnu::[a-z_]+\]\] /, "", text)
     sub(/^inline /, "", text)
     noteName(text)
     emit(comment text)

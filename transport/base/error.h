@@ -168,6 +168,11 @@ class [[nodiscard]] Result {
   Result(Error error) : status_(std::move(error)) {}
   template <class... Args>
   explicit Result(std::in_place_t, Args&&... args) : value_(std::in_place, std::forward<Args>(args)...) {}
+  Result(const Result&) = default;
+  Result(Result&&) = default;  // NOLINT(performance-noexcept-move-constructor): it throws if T's does.
+  Result& operator=(const Result&) = default;
+  Result& operator=(Result&&) = default;  // NOLINT(performance-noexcept-move-constructor): the same.
+  [[gnu::always_inline]] ~Result() = default;
 
   bool ok() const { return value_.has_value(); }
   explicit operator bool() const { return ok(); }
