@@ -12,7 +12,6 @@ add_library(errand_rpc
   client/plain_call.cpp
   client/promise_route.cpp
   client/route.cpp
-  client/spare_calls.cpp
   client/stream.cpp
   cluster/balanced_route.cpp
   cluster/dns.cpp
@@ -47,7 +46,6 @@ add_library(errand_rpc
   server/actor_cell.cpp
   server/actor_life.cpp
   server/binding.cpp
-  server/blank_call.cpp
   server/call_admission.cpp
   server/call_answer.cpp
   server/chore.cpp

@@ -95,6 +95,11 @@ class Operation : public Counted, public Listed<Operation> {
   Status status_;
 };
 
+inline void Context::adoptNew(Operation& operation) {
+  operations_.pushBack(operation);
+  operation.adoptedByRoot_ = this == &scheduler_.root();
+}
+
 /// An operation whose success brings a T.
 template <class T>
 class ValueOperation : public Operation {

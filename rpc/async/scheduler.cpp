@@ -32,8 +32,7 @@ void Context::adopt(Operation& operation) {
   operation.unlink();
   if (!cancellation_) [[unlikely]]
     return operation.onContextCancelled(cancellation_.error());
-  operations_.pushBack(operation);
-  operation.adoptedByRoot_ = this == &scheduler_.root();
+  adoptNew(operation);
   operation.onAdopted(this);
 }
 

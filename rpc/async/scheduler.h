@@ -44,6 +44,8 @@ class Context : Immovable {
   [[gnu::cold, gnu::noinline]] void cancel(const Error& why);
   /// Ties an operation that is not done to this context, and cancels it if this is cancelled already.
   void adopt(Operation& operation);
+  /// The same for one that is in no context and has no use for `onAdopted`, while this is not cancelled.
+  inline void adoptNew(Operation& operation);
   /// Whether one of its operations is the call that `token` marks.
   bool waitsFor(uint64_t token) const;
   const List<Operation>& operations() const { return operations_; }

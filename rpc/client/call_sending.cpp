@@ -18,7 +18,7 @@ Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& meth
   node.loop().requireOwnProcess();
   if (const Session* session = mostly(route.isChannel()) ? static_cast<Channel&>(route).session() : nullptr)
     session->connection().expectToSend();
-  OutgoingCall* spare = node.spareCalls().take();
+  OutgoingCall* spare = node.spareOutgoing().take();
   if (spare == nullptr) [[unlikely]]
     return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
   spare->reuse(node, reference, method);

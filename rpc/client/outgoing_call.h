@@ -19,7 +19,7 @@ class OutgoingCall final : public Operation,
                            Send,
                            Timer,
                            Parcel::Listener,
-                           public SpareCalls::Link {
+                           public SpareLink {
  public:
   static Rc<OutgoingCall> make(Reference& reference, const MethodInfo& method);
   OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method);
@@ -75,6 +75,7 @@ class OutgoingCall final : public Operation,
   void onSessionClosed(const Error& error);
 
  private:
+  friend class SpareCalls<OutgoingCall>;
   friend class Survey;
 
   /// What a plain call does without.
@@ -116,6 +117,8 @@ class OutgoingCall final : public Operation,
   bool tryLaunchPlain(Channel& channel, Bytes message, Duration timeout);
   bool tryQueuePlain(Channel& channel, Bytes message);
   bool tryKeepAsSpare();
+  /// Every use of a call starts with this part. The leak checker must see the rest.
+  void guard(bool on) const { poison(bytesOf<Operation>(*this), on); }
   void reuse(NodeCore& node, Reference& reference, const MethodInfo& method);
   Status prepare(Context& context);
   [[gnu::noinline]] Status prepareLongHeader(Context& context);

@@ -31,13 +31,13 @@ bool OutgoingCall::trySendPlain() {
   }
 
   // The books are kept while the frame travels.
-  timeout_ = timeout;
+  std::construct_at(&timeout_, timeout);
   unattended = underWay_ = plainSoFar_ = true;
   retain();
-  setChannel(channel);
+  std::construct_at(&channel_, &channel);
   node.countCalls(1);
   node.madeCalls().begin(meter_, *method_);
-  context.adopt(*this);
+  context.adoptNew(*this);
   node.loop().startTimer(*this, timeout);
   params_.reset();
   results_.clearSmall();
@@ -108,11 +108,11 @@ bool OutgoingCall::tryEndPlain(const Arrival& arrival) {
 
 bool OutgoingCall::tryKeepAsSpare() {
   NodeCore& node = this->node();
-  if (!plainSoFar_ || extras_ || deliveryEvent_ || node.inForkedChild() || !node.spareCalls().hasRoom())
+  if (!plainSoFar_ || extras_ || deliveryEvent_ || node.inForkedChild() || !node.spareOutgoing().hasRoom())
       [[unlikely]]
     return false;
   const Rc<Scheduler> last = retire();
-  node.spareCalls().give(*this);
+  node.spareOutgoing().give(*this);
   return true;
 }
 
@@ -125,7 +125,7 @@ void OutgoingCall::reuse(NodeCore& node, Reference& reference, const MethodInfo&
   std::construct_at(&reference_, &reference);
   method_ = &method;
   outbox_ = nullptr;
-  timeout_.reset();
+  std::construct_at(&timeout_);
   answered_ = succeeded_ = queuedPlain_ = plainSoFar_ = false;
   meter_ = {};
 }

@@ -1,6 +1,8 @@
 #include <errand/rpc/core/node_core.h>
 
+#include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/server/incoming_call.h>
 #include <errand/rpc/threads/group_member.h>
 #include <errand/rpc/threads/thread_hub.h>
 #include <errand/transport/base/text.h>
@@ -15,7 +17,8 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
   prepareHooks();
   loop_.onTrim([this] {
     // First, since they give their readers back.
-    spareCalls_.trim();
+    spareOutgoing_.trim();
+    spareIncoming_.trim();
     builders_.trim();
     readers_.trim();
   });

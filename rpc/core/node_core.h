@@ -2,16 +2,15 @@
 
 #include <errand/protocols/connection/engine.h>
 #include <errand/rpc/builtin/builtins.h>
-#include <errand/rpc/client/spare_calls.h>
 #include <errand/rpc/cluster/backoff.h>
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/core/session.h>
+#include <errand/rpc/core/spare_calls.h>
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/small_reader.h>
 #include <errand/rpc/node.h>
 #include <errand/rpc/observe/call_meters.h>
 #include <errand/rpc/observe/events.h>
-#include <errand/rpc/server/blank_call.h>
 
 #include <atomic>
 #include <unordered_map>
@@ -19,6 +18,8 @@
 namespace errand::detail {
 
 class GroupMember;
+class IncomingCall;
+class OutgoingCall;
 class ThreadHub;
 struct Seat;
 
@@ -38,8 +39,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Builtins& builtins() { return builtins_; }
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
-  SpareCalls& spareCalls() { return spareCalls_; }
-  BlankCall& blankCall() { return blankCall_; }
+  SpareCalls<OutgoingCall>& spareOutgoing() { return spareOutgoing_; }
+  SpareCalls<IncomingCall>& spareIncoming() { return spareIncoming_; }
   const std::vector<std::shared_ptr<Interceptor>>& interceptors() const { return interceptors_; }
   void addInterceptor(std::shared_ptr<Interceptor> interceptor);
   const std::shared_ptr<Tracer>& tracer() const { return tracer_; }
@@ -128,8 +129,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Node facade_{*this};
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_;
-  SpareCalls spareCalls_;
-  BlankCall blankCall_;
+  SpareCalls<OutgoingCall> spareOutgoing_;
+  SpareCalls<IncomingCall> spareIncoming_;
   std::vector<std::shared_ptr<Interceptor>> interceptors_;
   std::shared_ptr<Tracer> tracer_;
   bool seesEveryCall_ = false;

@@ -6,7 +6,10 @@
 namespace errand::detail {
 
 Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wire::CallHeader& header) {
-  IncomingCall* call = session.node().blankCall().take(session.node());
+  NodeCore& node = session.node();
+  IncomingCall* call = node.spareIncoming().take();
+  if (call == nullptr) [[unlikely]]
+    call = node.loop().blocks().make<IncomingCall>(node);
   std::construct_at(&call->session_, &session);
   std::construct_at(&call->binding_, &binding);
   call->header_ = header;

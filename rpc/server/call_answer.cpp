@@ -5,9 +5,10 @@
 
 namespace errand::detail {
 
-[[gnu::flatten]] void IncomingCall::dispose() {
+[[gnu::hot, gnu::flatten]] void IncomingCall::dispose() {
   const Rc<NodeCore> node(&session_->node());
-  if (!node->inForkedChild()) node->blankCall().give(this);
+  if (!node->inForkedChild() && !tryKeepAsSpare(*node)) [[unlikely]]
+    node->loop().blocks().destroy(this);
 }
 
 BuiltMessage& IncomingCall::results() {
@@ -117,6 +118,7 @@ void IncomingCall::onCallerGone(const Error& why) {
 
 void IncomingCall::end() {
   state_ = State::Ended;
+  plainSoFar_ = false;
   stop();
   close();
   Listed<IncomingCall>::unlink();

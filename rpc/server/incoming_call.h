@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/core/call_notes.h>
+#include <errand/rpc/core/spare_calls.h>
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/header_fields.h>
 #include <errand/rpc/message/received_message.h>
@@ -19,7 +20,8 @@ class IncomingCall final : public Letter,
                            public Listed<IncomingCall>,
                            Send,
                            Timer,
-                           Parcel::Listener {
+                           Parcel::Listener,
+                           public SpareLink {
  public:
   /// Puts the call in its actor's mailbox, or says why not.
   [[gnu::noinline]] static Status admit(Session& session, Arrival& arrival);
@@ -51,6 +53,7 @@ class IncomingCall final : public Letter,
   const TraceContext* trace() const override;
 
  private:
+  friend class SpareCalls<IncomingCall>;
   friend class Survey;
   enum class State : uint8_t { Waiting, Running, Ended };
 
@@ -68,6 +71,12 @@ class IncomingCall final : public Letter,
   void onTaskEnded() override;
   [[gnu::cold, gnu::noinline]] void onException();
   bool tryAnswerPlain();
+  bool tryKeepAsSpare(NodeCore& node);
+  /// The leak checker must see the link.
+  void guard(bool on) const {
+    poison(bytesOf(*this), on);
+    poison(bytesOf<SpareLink>(*this), false);
+  }
   [[gnu::noinline]] void concludeHandler();
   void end();
   void answer();
@@ -93,6 +102,7 @@ class IncomingCall final : public Letter,
   bool inWindow_ = false;
   bool unsent_ = false;
   bool openReply_ = false;
+  bool plainSoFar_ = false;  // It has been admitted by the short way, and has not been ended by the long.
   std::optional<wire::StreamPlace> streamPlace_;
   Status failure_;
   CallMeter meter_;

@@ -1,5 +1,6 @@
 // The short way through an IncomingCall, for a plain one: small, with a deadline and with no flags or fields.
-// Each step first checks that the long way would do the same, and can leave the call to it.
+// Each step first checks that the long way would do the same, and can leave the call to it. One that went
+// this way throughout is kept for the next call.
 #include <errand/rpc/core/node_core.h>
 #include <errand/rpc/server/incoming_call.h>
 
@@ -31,7 +32,7 @@ bool IncomingCall::tryAdmitPlain(Session& session, const Arrival& arrival) {
   call->method_ = method;
   call->reentrant = method.info->reentrant;
   call->sizeBytes = sizeBytes;
-  call->inWindow_ = true;
+  call->inWindow_ = call->plainSoFar_ = true;
   call->params_.acceptSmall(node.readers(), arrival);
 
   call->retain();
@@ -65,6 +66,24 @@ bool IncomingCall::tryAnswerPlain() {
   binding_->window.give(sizeBytes);
   node.countIncoming(-1);
   release();
+  return true;
+}
+
+// Undoes all that the steps above leave behind, but for what every admission overwrites.
+bool IncomingCall::tryKeepAsSpare(NodeCore& node) {
+  // A handle that outlived the handler may have left a failure or notes.
+  if (!plainSoFar_ || !failure_ || notes_ || !node.spareIncoming().hasRoom()) [[unlikely]]
+    return false;
+  results_.reset();
+  params_.clearSmall();
+  cell_.reset();
+  binding_.reset();
+  session_.reset();
+  method_.info = nullptr;
+  state_ = State::Waiting;
+  reentrant = plainSoFar_ = false;
+  meter_ = {};
+  node.spareIncoming().give(*this);
   return true;
 }
 

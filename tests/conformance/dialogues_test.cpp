@@ -117,6 +117,34 @@ BOOST_AUTO_TEST_CASE(a_call_does_not_take_on_the_delivery_of_the_one_before) {
   resume(*server);
 }
 
+BOOST_AUTO_TEST_CASE(a_call_does_not_take_on_the_results_of_the_one_before) {
+  actor->onScript = [](const NoteCall&) -> Task<> { return {}; };
+  BOOST_TEST(isNote(*finish(probe.scriptRequest().send()), 0));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_its_handler_keeps_outlasts_later_ones_and_leaves_them_nothing) {
+  std::optional<NoteCall> kept;
+  actor->onScript = [&](const NoteCall& call) -> Task<> {
+    kept.emplace(call);
+    return {};
+  };
+  for (const bool fails : {true, false}) {
+    BOOST_TEST(succeeded(finish(noted(probe.scriptRequest(), 1000, 64).send())));
+    converse(probe);
+    BOOST_REQUIRE(kept.has_value());
+    BOOST_TEST(isNote(kept->params(), 1000, 64));
+    if (fails) {
+      kept->fail(ErrorCode::Failed, "too late");
+    } else {
+      kept->replyMetadata().set("too", "late");
+    }
+    kept.reset();
+    const auto next = finish(probe.echoRequest().send());
+    BOOST_REQUIRE(succeeded(next));
+    BOOST_TEST(next->metadata().empty());
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_reply_that_is_kept_outlasts_later_calls_and_its_node) {
   const auto kept = finish(noted(probe.echoRequest(), 1000, 64).send());
   converse(probe);

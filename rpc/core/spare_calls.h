@@ -1,0 +1,58 @@
+#pragma once
+
+#include <errand/transport/base/block_pool.h>
+
+#include <memory>
+
+namespace errand::detail {
+
+struct SpareLink {
+  SpareLink* nextSpare = nullptr;
+};
+
+/// Plain calls that have ended, kept as objects: destroying one and making another is a tenth of a call's
+/// cost. A Call is a SpareLink in a pool's block. Its `guard(on)` hides it from use while it is here.
+template <class Call>
+class SpareCalls : Immovable {
+ public:
+  SpareCalls() = default;
+  ~SpareCalls() {
+    while (Call* call = take()) discard(*call);
+  }
+
+  /// Null if there is none.
+  Call* take() {
+    SpareLink* link = shelf_.take();
+    return link != nullptr ? &revive(*link) : nullptr;
+  }
+  bool hasRoom() const { return count_ < kMostCalls; }
+  /// It must have no owner, and must not keep its node alive.
+  void give(Call& call) {
+    ++count_;
+    shelf_.give(&call);
+    call.guard(true);
+  }
+  /// Frees those that have not been needed since the last call.
+  void trim() {
+    shelf_.trim([this](SpareLink* link) { discard(revive(*link)); });
+  }
+
+ private:
+  static constexpr size_t kMostCalls = 16384;
+
+  Call& revive(SpareLink& link) {
+    --count_;
+    auto& call = static_cast<Call&>(link);
+    call.guard(false);
+    return call;
+  }
+  static void discard(Call& call) {
+    std::destroy_at(&call);
+    BlockPool::deallocate(&call);
+  }
+
+  Shelf<SpareLink> shelf_;
+  size_t count_ = 0;
+};
+
+}  // namespace errand::detail
