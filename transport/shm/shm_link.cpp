@@ -21,10 +21,25 @@ constexpr Duration kRest = std::chrono::microseconds(4);
 constexpr size_t kLoneReadBytes = 4 << 20;
 constexpr size_t kSharedReadBytes = 1 << 20;
 
+// Taking a batch's lines ahead gains up to a quarter on an EPYC of family 17h, and loses up to a tenth on a
+// Zen 3. That is family 19h without AVX-512.
+bool takingLinesPays() {
+#if defined(__x86_64__)
+  return !__builtin_cpu_is("amdfam19h") || __builtin_cpu_supports("avx512f");
+#else
+  return true;
+#endif
+}
+
 }  // namespace
 
 ShmLink::ShmLink(Loop& loop, Poller& poller, Feeder& feeder, Heir heir)
-    : loop_(loop), poller_(poller), feeder_(feeder), heir_(std::move(heir)), setup_(loop) {
+    : loop_(loop),
+      takesLines_(takingLinesPays()),
+      poller_(poller),
+      feeder_(feeder),
+      heir_(std::move(heir)),
+      setup_(loop) {
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
   limits_.trailingBytes = kLargePieceBytes;
@@ -84,7 +99,7 @@ void ShmLink::awaitRoom() {
   receivedInRow_ = 0;
   const bool streaming = ++sentInRow_ >= kFramesOfAStream;
   knownRoom_ = duplex_->knownRoom();
-  if (streaming || hold) duplex_->ring().expectMore(sizeBytes);
+  if (takesLines_ && (streaming || hold)) duplex_->ring().expectMore(sizeBytes);
 }
 
 [[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {

@@ -75,6 +75,7 @@ class ShmLink final : public Link, Polled, Watcher {
   uint32_t framesInTurn_ = 0;
   uint32_t sentInRow_ = 0;
   uint32_t receivedInRow_ = 0;
+  const bool takesLines_;
   bool open_ = false;
   bool lullDue_ = false;
   bool armed_ = false;
