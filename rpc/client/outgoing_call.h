@@ -118,7 +118,7 @@ class OutgoingCall final : public Operation,
   bool tryQueuePlain(Channel& channel, Bytes message);
   bool tryKeepAsSpare();
   /// Every use of a call starts with this part. The leak checker must see the rest.
-  void guard(bool on) const { poison(bytesOf<Operation>(*this), on); }
+  static void guard(const OutgoingCall& call, bool on) { poison(bytesOf<Operation>(call), on); }
   void reuse(NodeCore& node, Reference& reference, const MethodInfo& method);
   Status prepare(Context& context);
   [[gnu::noinline]] Status prepareLongHeader(Context& context);

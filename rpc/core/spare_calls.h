@@ -11,7 +11,8 @@ struct SpareLink {
 };
 
 /// Plain calls that have ended, kept as objects: destroying one and making another is a tenth of a call's
-/// cost. A Call is a SpareLink in a pool's block. Its `guard(on)` hides it from use while it is here.
+/// cost. A Call is a SpareLink in a pool's block. `Call::guard` hides it from use while it is here, and is
+/// static because UBSan reads an object on every member call.
 template <class Call>
 class SpareCalls : Immovable {
  public:
@@ -30,7 +31,7 @@ class SpareCalls : Immovable {
   void give(Call& call) {
     ++count_;
     shelf_.give(&call);
-    call.guard(true);
+    Call::guard(call, true);
   }
   /// Frees those that have not been needed since the last call.
   void trim() {
@@ -43,7 +44,7 @@ class SpareCalls : Immovable {
   Call& revive(SpareLink& link) {
     --count_;
     auto& call = static_cast<Call&>(link);
-    call.guard(false);
+    Call::guard(call, false);
     return call;
   }
   static void discard(Call& call) {

@@ -73,9 +73,9 @@ class IncomingCall final : public Letter,
   bool tryAnswerPlain();
   bool tryKeepAsSpare(NodeCore& node);
   /// The leak checker must see the link.
-  void guard(bool on) const {
-    poison(bytesOf(*this), on);
-    poison(bytesOf<SpareLink>(*this), false);
+  static void guard(const IncomingCall& call, bool on) {
+    poison(bytesOf(call), on);
+    poison(bytesOf<SpareLink>(call), false);
   }
   [[gnu::noinline]] void concludeHandler();
   void end();
