@@ -42,11 +42,11 @@ class [[nodiscard]] Future {
     if (flight_) flight_->askToCancel();
   }
   /// Ends the operation as DeadlineExceeded unless it is ready within `limit` from now.
-  Future& timeout(Duration limit) & {
+  Future& timeout(SaturatingDuration limit) & {
     if (flight_) flight_->expireAfter(limit);
     return *this;
   }
-  Future timeout(Duration limit) && { return std::move(timeout(limit)); }
+  Future timeout(SaturatingDuration limit) && { return std::move(timeout(limit)); }
 
   /// Only once it is ready.
   Result<T> result() {

@@ -99,8 +99,11 @@ class Worker : detail::Immovable {
   /// Takes that message, so that no receive can.
   std::optional<Message> claimTag(const TagFilter& filter);
 
-  /// Memory that peers on this host read with a single copy. Its contents are unspecified.
+  /// Zeroed memory that peers on this host read with a single copy.
   Result<Buffer> allocate(size_t sizeBytes);
+  /// The same without clearing it, so it may hold the data of an earlier message. Write every byte before
+  /// sending it.
+  Result<Buffer> allocateUninitialized(size_t sizeBytes);
   /// Keeps the application's own memory registered with RDMA devices, as Buffers are. Fails if it overlaps a
   /// Buffer or another registration. Harmless without RDMA.
   Result<Registration> registerMemory(Bytes bytes);
@@ -117,7 +120,7 @@ class Worker : detail::Immovable {
   /// Makes the current or the next `run` return. Safe from any thread and from a signal handler.
   void stop();
   /// Runs the worker until `condition`, which is asked between turns. False if the time ran out first.
-  bool runUntil(const std::function<bool()>& condition, Duration timeout = kForever);
+  bool runUntil(const std::function<bool()>& condition, SaturatingDuration timeout = kForever);
 
   /// For a loop that has no driver: call `progress` when `descriptor` is readable, and before each sleep call
   /// `arm`. If that returns false, there is more to do first. `progress` does bounded work, and says if it

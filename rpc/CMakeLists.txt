@@ -17,6 +17,7 @@ add_library(errand_rpc
   cluster/dns.cpp
   cluster/membership.cpp
   core/call_notes.cpp
+  core/credentials.cpp
   core/drain.cpp
   core/driver.cpp
   core/node.cpp

@@ -12,10 +12,10 @@ class Node;
 struct RestartPolicy {
   /// A crash that follows this many restarts `within` that time is its end.
   uint32_t maxRestarts = 5;
-  Duration within = std::chrono::seconds(60);
+  SaturatingDuration within = std::chrono::seconds(60);
   /// The pause before a restart, which doubles with each restart that counts, up to `maxBackoff`.
-  Duration backoff = std::chrono::milliseconds(10);
-  Duration maxBackoff = std::chrono::seconds(5);
+  SaturatingDuration backoff = std::chrono::milliseconds(10);
+  SaturatingDuration maxBackoff = std::chrono::seconds(5);
 };
 
 namespace detail {
@@ -110,11 +110,11 @@ class Actor : detail::Immovable {
   /// `work` returns a Task<> or nothing, and goes through the mailbox like a call. If it throws, the actor
   /// has crashed. `every` counts each period from the end of the last run. Timers end with the object.
   template <class Work>
-  Alarm after(Duration delay, Work work) {
+  Alarm after(SaturatingDuration delay, Work work) {
     return errand_setAlarm(delay, false, detail::asTask(std::move(work)));
   }
   template <class Work>
-  Alarm every(Duration period, Work work) {
+  Alarm every(SaturatingDuration period, Work work) {
     return errand_setAlarm(period, true, detail::asTask(std::move(work)));
   }
 

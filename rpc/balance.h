@@ -47,7 +47,7 @@ struct BalanceOptions {
   uint32_t retryBurst = 256;
   double retryRatio = 0.2;
   /// How old the answer of DNS or a resolver may be before a call has it asked again.
-  Duration refresh = std::chrono::seconds(30);
+  SaturatingDuration refresh = std::chrono::seconds(30);
 };
 
 }  // namespace errand

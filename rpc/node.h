@@ -108,12 +108,15 @@ class Node : detail::Immovable {
     started->start();
     return Pending<T>(*started);
   }
-  Pending<void> sleep(Duration duration);
+  Pending<void> sleep(SaturatingDuration duration);
   /// The way for other threads to have work run here.
   Poster poster();
 
-  /// Memory for bulk fields, with unspecified contents.
+  /// Zeroed memory for bulk fields.
   Result<Buffer> allocate(size_t sizeBytes);
+  /// The same without clearing it, so it may hold the data of an earlier call. Write every byte before
+  /// sending it.
+  Result<Buffer> allocateUninitialized(size_t sizeBytes);
   /// Keeps the application's own memory registered with RDMA devices, as Buffers are. Fails if it overlaps a
   /// Buffer or another registration. Harmless without RDMA.
   Result<Registration> registerMemory(Bytes bytes);
@@ -121,7 +124,7 @@ class Node : detail::Immovable {
   /// Stops listening, refuses new calls as not delivered, lets those under way in both directions finish, and
   /// closes the connections. Whatever remains after `timeout` is cut off, and the result says so. Handlers of
   /// one-way calls need no connection, and run on.
-  Pending<void> drain(Duration timeout = std::chrono::seconds(30));
+  Pending<void> drain(SaturatingDuration timeout = std::chrono::seconds(30));
 
   /// Runs the node until `stop`, waiting as `Options::waiting` says.
   void run();

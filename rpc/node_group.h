@@ -51,7 +51,7 @@ class NodeGroup : detail::Immovable {
 
   // These two block, and are for any thread but the members' own.
   /// As `Node::drain` on every member, and then `stop`. Members serve each other until all are done.
-  Status drain(Duration timeout = std::chrono::seconds(30));
+  Status drain(SaturatingDuration timeout = std::chrono::seconds(30));
   /// Destroys the nodes, which ends their calls, and joins the threads. It waits for no peer.
   void stop();
 

@@ -133,7 +133,7 @@ class [[nodiscard]] Pending {
 };
 
 /// Ends after at least `duration`, or early if the task is cancelled. For handlers, tasks and callbacks.
-Pending<void> sleep(Duration duration);
+Pending<void> sleep(SaturatingDuration duration);
 
 namespace detail {
 

@@ -67,12 +67,13 @@ class Request : public Params::Builder {
   Request& operator=(Request&&) noexcept = default;
 
   /// The timeout counts from `send`. An earlier deadline of the handler that makes the call still applies.
-  Request& timeout(Duration timeout) {
+  Request& timeout(SaturatingDuration timeout) {
     draft_.setTimeout(timeout);
     return *this;
   }
-  Request& deadline(TimePoint deadline) {
-    draft_.setDeadline(deadline);
+  template <class Unit = Duration>
+  Request& deadline(std::chrono::time_point<TimePoint::clock, Unit> deadline) {
+    draft_.setDeadline(TimePoint(SaturatingDuration(deadline.time_since_epoch())));
     return *this;
   }
   /// The call takes neither deadline nor cancellation from the handler that makes it, as clean-up must not.

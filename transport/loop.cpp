@@ -215,7 +215,7 @@ bool Loop::keepSpinning(Patience& patience) {
     // Each spin that found nothing halves the next, with a full one now and then to see if times have
     // changed.
     const uint32_t halvings = fruitlessSpins_ % 32 == 0 ? 0 : std::min(fruitlessSpins_, 8U);
-    patience.spinUntil = now_ + options_.spinTime / (1 << halvings);
+    patience.spinUntil = after(now_, options_.spinTime / (1 << halvings));
   }
   if (now_ < *patience.spinUntil) return true;
   ++fruitlessSpins_;

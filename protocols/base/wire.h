@@ -6,8 +6,8 @@
 namespace errand::detail::wire {
 
 /// The range of versions that this release speaks.
-inline constexpr uint16_t kOldestVersion = 1;
-inline constexpr uint16_t kNewestVersion = 1;
+inline constexpr uint16_t kOldestVersion = 2;
+inline constexpr uint16_t kNewestVersion = 2;
 inline constexpr uint64_t kMagic = 0x0a0d444e41525245;  // "ERRAND\r\n"
 
 /// The low byte of a frame's tag.

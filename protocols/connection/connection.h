@@ -38,6 +38,10 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   const PeerFacts& peer() const { return agreement_.peer; }
   const PeerIdentity& identity() const { return agreement_.identity; }
   const std::string& transport() const { return agreement_.transport; }
+  const Address& localAddress() const { return agreement_.localAddress; }
+  const Address& peerAddress() const { return agreement_.peerAddress; }
+  /// Fails once the peer's credentials have been withdrawn. No new work may then start in either direction.
+  const Status& trust() const { return trust_; }
   /// Why no better transport is in use, and any fallback within this one.
   std::string transportReason() const;
   /// Why it closed.
@@ -117,6 +121,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   bool saidGoodbye_ = false;
   bool dispatching_ = false;  // A handler has a message that is not yet counted as decided.
   const bool dialled_;
+  Status trust_;
   int silentBeats_ = 0;
   Observer* observer_ = nullptr;
   const std::string peerName_;

@@ -78,8 +78,8 @@ void Handshake::accept(std::unique_ptr<ByteStream> stream) {
 }
 
 bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
-  request_.local = stream->localAddress();
-  request_.peer = stream->peerAddress();
+  request_.local = agreement_.localAddress = stream->localAddress();
+  request_.peer = agreement_.peerAddress = stream->peerAddress();
   if (Status status = secure(stream); !status) {
     fail(status.error());
     return false;

@@ -18,6 +18,9 @@ struct Agreement {
   std::unique_ptr<Link> upgrade;
   PeerFacts peer;
   PeerIdentity identity;
+  /// The two ends of the stream. Empty for a peer in this process.
+  Address localAddress;
+  Address peerAddress;
   uint16_t version = 0;
   std::string transport;
   /// Why better transports were passed over.

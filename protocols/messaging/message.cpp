@@ -12,7 +12,7 @@ using namespace detail;
 namespace {
 
 Result<Buffer> allocateIn(MemoryKind* kind, Loop& loop, uint64_t sizeBytes) {
-  if (kind == nullptr) return loop.buffers().allocate(sizeBytes);
+  if (kind == nullptr) return loop.buffers().allocatePrivate(sizeBytes);
   try {
     Result<Buffer> buffer = kind->allocate(sizeBytes);
     if (!buffer || buffer->size() == sizeBytes) return buffer;

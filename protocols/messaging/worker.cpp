@@ -71,14 +71,17 @@ Future<TagInfo> Worker::receiveTag(const TagFilter& filter, const Destination& i
 std::optional<TagInfo> Worker::probeTag(const TagFilter& filter) const { return core_.tags().probe(filter); }
 std::optional<Message> Worker::claimTag(const TagFilter& filter) { return core_.tags().claim(filter); }
 
-Result<Buffer> Worker::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
+Result<Buffer> Worker::allocate(size_t sizeBytes) { return core_.loop().buffers().allocateZeroed(sizeBytes); }
+Result<Buffer> Worker::allocateUninitialized(size_t sizeBytes) {
+  return core_.loop().buffers().allocate(sizeBytes);
+}
 Result<Registration> Worker::registerMemory(Bytes bytes) {
   return core_.loop().buffers().registerRegion(bytes);
 }
 Status Worker::submit(std::function<void()> work) { return core_.submit(std::move(work)); }
 void Worker::run() { core_.run(); }
 void Worker::stop() { core_.stop(); }
-bool Worker::runUntil(const std::function<bool()>& condition, Duration timeout) {
+bool Worker::runUntil(const std::function<bool()>& condition, SaturatingDuration timeout) {
   return core_.runUntil(condition, timeout);
 }
 int Worker::descriptor() const { return core_.loop().environment().descriptor(); }

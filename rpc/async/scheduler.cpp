@@ -79,7 +79,7 @@ Pending<void> sleepOn(Scheduler& scheduler, Duration duration) {
 
 }  // namespace detail
 
-Pending<void> sleep(Duration duration) {
+Pending<void> sleep(SaturatingDuration duration) {
   if (detail::running.scheduler == nullptr) {
     detail::raiseMisuse("errand::sleep is for handlers, tasks and callbacks; elsewhere use Node::sleep");
   }

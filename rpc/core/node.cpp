@@ -55,10 +55,6 @@ void Node::setDialFilter(std::function<bool(std::string_view)> allow) {
   core_.setDialFilter(std::move(allow));
 }
 
-Status Node::setCredentials(const Credentials& credentials) {
-  return core_.engine().setCredentials(credentials);
-}
-
 AnyRef Node::connectAny(std::string_view reference) {
   const Rc<Reference> made = core_.referenceTo(Target::parse(reference).value());
   // If this fails, the first call tries again and reports why.
@@ -88,12 +84,15 @@ void Node::intercept(std::shared_ptr<Interceptor> interceptor) {
 
 void Node::setTracer(std::shared_ptr<Tracer> tracer) { core_.setTracer(std::move(tracer)); }
 
-Pending<void> Node::sleep(Duration duration) { return sleepOn(core_, duration); }
-Result<Buffer> Node::allocate(size_t sizeBytes) { return core_.loop().buffers().allocate(sizeBytes); }
+Pending<void> Node::sleep(SaturatingDuration duration) { return sleepOn(core_, duration); }
+Result<Buffer> Node::allocate(size_t sizeBytes) { return core_.loop().buffers().allocateZeroed(sizeBytes); }
+Result<Buffer> Node::allocateUninitialized(size_t sizeBytes) {
+  return core_.loop().buffers().allocate(sizeBytes);
+}
 Result<Registration> Node::registerMemory(Bytes bytes) {
   return core_.loop().buffers().registerRegion(bytes);
 }
-Pending<void> Node::drain(Duration timeout) { return core_.drain().start(timeout); }
+Pending<void> Node::drain(SaturatingDuration timeout) { return core_.drain().start(timeout); }
 void Node::run() { core_.run(); }
 void Node::stop() { core_.stop(); }
 int Node::descriptor() const { return core_.loop().environment().descriptor(); }
@@ -103,7 +102,7 @@ bool Node::progress() {
   core_.loop().askDriverAgain();
   return core_.progress();
 }
-const Options& Node::options() const { return core_.loop().options(); }
+
 const Counters& Node::counters() const { return core_.loop().counters(); }
 std::vector<TransportInfo> Node::transports() const { return core_.engine().transports().describe(); }
 

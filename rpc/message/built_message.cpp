@@ -116,7 +116,7 @@ kj::ArrayPtr<capnp::word> BuiltMessage::Builder::allocateSegment(capnp::uint min
   const size_t growth = std::max(std::min<size_t>(soFar, 256 << 10), soFar / 8);
   const size_t sizeBytes =
       std::min(roundUp(std::max(minimumWords * kWordBytes + 2048, growth), kWordBytes), kMaxSegmentBytes);
-  Buffer& buffer = large.buffers.emplace_back(owner_->loop_.buffers().allocate(sizeBytes).value());
+  Buffer& buffer = large.buffers.emplace_back(owner_->loop_.buffers().allocatePrivate(sizeBytes).value());
   std::memset(buffer.data(), 0, sizeBytes);
   large.allocatedBytes += sizeBytes;
   return wordsOf(buffer.data(), sizeBytes);

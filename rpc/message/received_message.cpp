@@ -29,7 +29,7 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
     large->whole = large->block.bytes();
     copyBytes(large->block.data(), arrival.payload());
   } else {
-    auto buffer = loop.buffers().allocate(arrival.payloadBytes);
+    auto buffer = loop.buffers().allocatePrivate(arrival.payloadBytes);
     if (!buffer) return buffer.error();
     large->buffer = *std::move(buffer);
     large->whole = large->buffer.bytes();

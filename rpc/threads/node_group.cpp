@@ -205,7 +205,7 @@ NodeGroup::~NodeGroup() = default;
 size_t NodeGroup::size() const { return group_->seats().size(); }
 const std::string& NodeGroup::address() const { return group_->address(); }
 Poster NodeGroup::poster(size_t index) const { return Poster(seatAt(group_->seats(), index).inlet); }
-Status NodeGroup::drain(Duration timeout) { return group_->drain(timeout); }
+Status NodeGroup::drain(SaturatingDuration timeout) { return group_->drain(timeout); }
 void NodeGroup::stop() { group_->stop(); }
 
 Node& NodeGroup::Member::node() const { return member_->node().facade(); }

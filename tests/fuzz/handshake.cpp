@@ -13,7 +13,7 @@ std::string handshakeFrame(Input& input) {
   if (kind == 9) return input.bytes();
   std::string body;
   if (kind <= 2) {
-    const size_t oldest = input.below(3);
+    const size_t oldest = 1 + input.below(3);
     body = greeting(oldest, oldest + input.below(3), input.below(2) == 0 ? "tcp" : "verbs,tcp");
   }
   if (kind == 4 && input.below(2) == 0) body = field(11, hexOfText("verbs"));

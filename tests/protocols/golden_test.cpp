@@ -242,7 +242,7 @@ BOOST_AUTO_TEST_CASE(a_dialler_offers_a_better_transport_and_says_why_it_settles
   Worker worker(options, simulation.environment("client"));
   const Endpoint endpoint = worker.connect("mock:7000");
   mock.receive();
-  mock.send(frame(kWelcome, greeting(1, 1, "verbs,tcp")));
+  mock.send(frame(kWelcome, greeting(2, 2, "verbs,tcp")));
   BOOST_TEST(matches(mock.receive(), "........ 04000000 0b00 0500 7665726273 0c00 *"));
   mock.send(frame(kAnswer, field(13, "01") + field(14, hexOfText("no"))));
   BOOST_TEST(matches(mock.receive(), "0d000000 07000000 0e00 0900" + hexOfText("verbs: no") + "000000"));

@@ -11,7 +11,7 @@ namespace errand::test {
 // If one of these must change, the wire format has changed, and peers of the last release will not follow.
 // Each starts with the stream's header: the size and the tag.
 inline constexpr std::string_view kGoldenGreeting =
-    "455252414e440d0a 0100 0100 00000000"  // The magic, and the oldest and newest versions.
+    "455252414e440d0a 0200 0200 00000000"  // The magic, and the oldest and newest versions.
     "0100 0800 0000000000000000"           // Features.
     "0200 0800 ................"           // The incarnation.
     "0300 0800 0000000000000000"           // The wanted incarnation.

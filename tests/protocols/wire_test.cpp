@@ -48,12 +48,12 @@ BOOST_FIXTURE_TEST_CASE(a_deadline_does_not_move_while_the_request_waits_to_be_s
 }
 
 BOOST_FIXTURE_TEST_CASE(a_dialler_with_no_common_version_is_told_both, Served) {
-  for (const auto& [oldest, newest, words] : {std::tuple{2, 3, "versions 2 to 3"}, {0, 0, "version 0"}}) {
+  for (const auto& [oldest, newest, words] : {std::tuple{3, 4, "versions 3 to 4"}, {1, 1, "version 1"}}) {
     const auto mock = mockAt(0);
     mock->send(frame(kHello, greeting(oldest, newest)));
     BOOST_TEST(mock->awaitClose());
     BOOST_TEST(contains(mock->unreadText(),
-                        "the dialler speaks " + std::string(words) + ", and the listener version 1"));
+                        "the dialler speaks " + std::string(words) + ", and the listener version 2"));
     BOOST_TEST(kindOf(mock->receive()) == kReject);
   }
   checkOnlyTheGoodClientIsLeft();
@@ -61,9 +61,9 @@ BOOST_FIXTURE_TEST_CASE(a_dialler_with_no_common_version_is_told_both, Served) {
 
 BOOST_FIXTURE_TEST_CASE(a_listener_with_no_common_version_fails_the_call_naming_both, Mocked) {
   auto call = sendEcho(ref, 1);
-  mock.send(frame(kWelcome, greeting(4, 4)));
+  mock.send(frame(kWelcome, greeting(1, 1)));
   BOOST_TEST(failed(call.wait(), ErrorCode::Protocol, Delivery::NotDelivered,
-                    "the dialler speaks version 1, and the listener version 4"));
+                    "the dialler speaks version 2, and the listener version 1"));
 }
 
 BOOST_AUTO_TEST_CASE(a_listener_that_answers_wrongly_fails_the_call_as_not_delivered) {
@@ -72,7 +72,7 @@ BOOST_AUTO_TEST_CASE(a_listener_that_answers_wrongly_fails_the_call_as_not_deliv
                    "does not speak Errand's"},
         {frame(kHello, greeting()), ErrorCode::Protocol, "unexpected frame"},
         {frame(kWelcome, greeting().substr(0, 60)), ErrorCode::Protocol, "malformed"},
-        {frame(kWelcome, greeting(1, 1, "pigeon")), ErrorCode::Disconnected, "no transport works"},
+        {frame(kWelcome, greeting(2, 2, "pigeon")), ErrorCode::Disconnected, "no transport works"},
         {frame(kReject, field(13, "c8") + field(14, hexOfText("go\x1b"))), ErrorCode::Failed, "go\\x1b"},
         {frame(kWelcome, greeting()).substr(0, 40), ErrorCode::Disconnected, "connectTimeout"}}) {
     Mocked rig;

@@ -20,7 +20,7 @@ std::string frame(uint32_t tag, std::string_view body = "");
 /// A Message for `handler`, that returns no receipts. `flags` go in the tag.
 std::string message(uint16_t handler, uint32_t flags, std::string_view header, std::string_view rest);
 /// The body of a Hello or a Welcome.
-std::string greeting(uint16_t oldestVersion = 1, uint16_t newestVersion = 1,
+std::string greeting(uint16_t oldestVersion = 2, uint16_t newestVersion = 2,
                      std::string_view transports = "tcp");
 
 }  // namespace errand::test

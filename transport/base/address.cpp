@@ -25,6 +25,13 @@ bool isLiteral(int family, const std::string& host) {
   return host.find('\0') == host.npos && inet_pton(family, host.c_str(), &parsed) == 1;
 }
 
+/// An IPv4 literal comes mapped into IPv6, since either form leads to the same place.
+std::optional<in6_addr> literalOf(const std::string& host) {
+  in6_addr ip{};
+  const std::string text = host.find(':') == host.npos ? "::ffff:" + host : host.substr(0, host.find('%'));
+  return inet_pton(AF_INET6, text.c_str(), &ip) == 1 ? std::optional(ip) : std::nullopt;
+}
+
 Result<Address> parseUnix(std::string_view text, std::string_view path) {
   if (path.empty() || path == "@" || path.size() > kMaxUnixPathBytes || path.find('\0') != path.npos) {
     return bad(text, concat("a socket path of 1 to ", kMaxUnixPathBytes, " bytes"));
@@ -73,6 +80,20 @@ Result<Address> Address::parsePeer(std::string_view text) {
   if (address->host.empty()) return bad(text, "a host before the port");
   if (address->port == 0) return bad(text, "a port from 1 to 65535");
   return address;
+}
+
+bool Address::isLoopback() const {
+  if (isUnix) return true;
+  const auto ip = literalOf(host);
+  return ip && (IN6_IS_ADDR_LOOPBACK(&*ip) || (IN6_IS_ADDR_V4MAPPED(&*ip) && ip->s6_addr[12] == 127));
+}
+
+bool Address::isInternal() const {
+  if (isLoopback()) return true;
+  const auto ip = literalOf(host);
+  if (!ip) return false;
+  if (!IN6_IS_ADDR_V4MAPPED(&*ip)) return IN6_IS_ADDR_UNSPECIFIED(&*ip) || IN6_IS_ADDR_LINKLOCAL(&*ip);
+  return ip->s6_addr[12] == 0 || (ip->s6_addr[12] == 169 && ip->s6_addr[13] == 254);
 }
 
 std::string Address::toString() const {

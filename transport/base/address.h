@@ -12,6 +12,8 @@ struct Address {
   std::string host;  ///< A name or a literal, without brackets; or the path. Empty is every interface.
   uint16_t port = 0;
   bool isUnix = false;
+  /// It came from another host, so a dial must refuse whatever it resolves to that `isInternal`.
+  bool foreign = false;
 
   /// The error quotes the text and says what was expected.
   static Result<Address> parse(std::string_view text);
@@ -19,6 +21,11 @@ struct Address {
   static Result<Address> parsePeer(std::string_view text);
 
   std::string toString() const;
+  // These two judge Unix sockets and IP literals. A name must be resolved first.
+  /// Whether only this host can connect to it: a Unix socket, or a loopback address.
+  bool isLoopback() const;
+  /// Whether dialling it leads where another host cannot go: the above, a wildcard, or a link-local address.
+  bool isInternal() const;
   bool operator==(const Address&) const = default;
 };
 

@@ -48,12 +48,12 @@ struct Number {
 };
 
 struct Time {
-  Duration Options::*field;
+  SaturatingDuration Options::*field;
   Duration least;
   bool mayBeForever = true;
 
   Status set(Options& options, std::string_view value) const {
-    return assign(options.*field, parseDuration(value));
+    return assign<Duration>(options.*field, parseDuration(value));
   }
   std::string show(const Options& options) const { return formatDuration(options.*field); }
   Status check(const Options& options) const {
@@ -186,6 +186,7 @@ constexpr Option kOptions[] = {
     {"streamedRendezvousBytes", Number{&Options::streamedRendezvousBytes, 0, kTiB, true}},
     {"zeroCopyBytes", Number{&Options::zeroCopyBytes, 0, kTiB, true}},
     {"maxMessageBytes", Number{&Options::maxMessageBytes, kKiB, 4 * kGiB, true}},
+    {"maxNestingDepth", Number{&Options::maxNestingDepth, 8, 8192}},
     {"maxBulkBytes", Number{&Options::maxBulkBytes, kKiB, 1024 * kTiB, true}},
     {"windowCalls", Number{&Options::windowCalls, 1, kMiB}},
     {"windowBytes", Number{&Options::windowBytes, kKiB, kTiB, true}},
@@ -229,6 +230,8 @@ constexpr Option kOptions[] = {
     {"callStatistics", Switch{&Options::callStatistics}},
     {"remoteStatistics", Switch{&Options::remoteStatistics}},
     {"traceFrames", Switch{&Options::traceFrames}},
+    {"allowPlaintext", Switch{&Options::allowPlaintext}},
+    {"allowPlaintextRdma", Switch{&Options::allowPlaintextRdma}},
     {"tlsCertificate", Credential{&Credentials::certificate}},
     {"tlsCertificateFile", Credential{&Credentials::certificateFile}},
     {"tlsKey", Credential{&Credentials::key, true}},

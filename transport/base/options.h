@@ -49,22 +49,22 @@ struct Options {
   /// The transports that may carry traffic, best first, or "auto".
   std::string transports = "auto";
   Waiting waiting = Waiting::Adaptive;
-  Duration spinTime = std::chrono::microseconds(200);
+  SaturatingDuration spinTime = std::chrono::microseconds(200);
 
   /// The deadline of a call that sets none and inherits none.
-  Duration callTimeout = std::chrono::seconds(30);
+  SaturatingDuration callTimeout = std::chrono::seconds(30);
   /// For resolving, connecting and the handshake together.
-  Duration connectTimeout = std::chrono::seconds(10);
+  SaturatingDuration connectTimeout = std::chrono::seconds(10);
   /// After a failure to connect, the next dial waits this long, doubled for each further failure up to the
   /// most, and cut by up to half at random. Calls queue meanwhile.
-  Duration reconnectDelay = std::chrono::milliseconds(20);
-  Duration maxReconnectDelay = std::chrono::seconds(2);
+  SaturatingDuration reconnectDelay = std::chrono::milliseconds(20);
+  SaturatingDuration maxReconnectDelay = std::chrono::seconds(2);
   /// A peer that is awaited and stays silent this long is gone. kForever turns heartbeats off.
-  Duration peerTimeout = std::chrono::seconds(10);
+  SaturatingDuration peerTimeout = std::chrono::seconds(10);
   /// A large transfer that moves no bytes for this long fails.
-  Duration progressTimeout = std::chrono::seconds(20);
+  SaturatingDuration progressTimeout = std::chrono::seconds(20);
   /// How long closing, or taking back borrowed memory, waits for the peer's help.
-  Duration graceTime = std::chrono::seconds(2);
+  SaturatingDuration graceTime = std::chrono::seconds(2);
 
   /// Payloads of this size or more go by rendezvous. 0 lets each link decide.
   uint64_t rendezvousBytes = 0;
@@ -75,6 +75,8 @@ struct Options {
 
   /// The largest Cap'n Proto message accepted.
   uint64_t maxMessageBytes = 256ULL << 20;
+  /// How deeply the structs and lists of a message that is received may nest.
+  uint64_t maxNestingDepth = 512;
   /// The largest bulk field or messaging payload accepted.
   uint64_t maxBulkBytes = 16ULL << 30;
   /// Calls that one connection may have at one actor, and their bytes. Past these, the caller queues.
@@ -153,6 +155,10 @@ struct Options {
 
   /// Any of these turns TLS on. As options they are `tlsKeyFile` (ERRAND_TLS_KEY_FILE) and so on.
   Credentials tls{};
+  /// Lets a node without TLS listen beyond loopback and Unix sockets, where anybody who can connect can call.
+  bool allowPlaintext = false;
+  /// Lets a node with TLS use RDMA, which is not encrypted. Both sides must allow it.
+  bool allowPlaintextRdma = false;
 
   /// Lets peers list this node's actors and read their schemas.
   bool reflection = true;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <chrono>
+#include <errand/transport/base/duration.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -9,18 +10,8 @@ namespace errand {
 
 using Bytes = std::span<const std::byte>;
 using MutableBytes = std::span<std::byte>;
-using Duration = std::chrono::nanoseconds;
-using TimePoint = std::chrono::steady_clock::time_point;
-
-/// A timeout that never expires.
-inline constexpr Duration kForever = Duration::max();
 
 namespace detail {
-
-inline constexpr TimePoint kNever = TimePoint::max();
-
-/// `from + wait`, saturating at kNever.
-inline TimePoint after(TimePoint from, Duration wait) { return wait >= kNever - from ? kNever : from + wait; }
 
 constexpr size_t roundUp(size_t size, size_t powerOfTwo) {
   return (size + powerOfTwo - 1) & ~(powerOfTwo - 1);

@@ -72,7 +72,7 @@ std::string formatBytes(uint64_t sizeBytes) {
   return concat(decimal(value, std::chars_format::fixed, 1), kNames[unit]);
 }
 
-std::string formatDuration(Duration duration) {
+std::string formatDuration(SaturatingDuration duration) {
   if (duration == kForever) return "forever";
   auto value = static_cast<double>(duration.count());
   constexpr std::string_view kNames[] = {"ns", "us", "ms", "s"};

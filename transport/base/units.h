@@ -14,7 +14,7 @@ Result<Duration> parseDuration(std::string_view text);
 /// "17 B", "3.0 GiB". It is rounded.
 std::string formatBytes(uint64_t sizeBytes);
 /// "250ms", "1.5s", "forever". It is rounded.
-std::string formatDuration(Duration duration);
+std::string formatDuration(SaturatingDuration duration);
 
 namespace detail {
 /// "1000", "16k".

@@ -41,6 +41,14 @@ Result<Buffer> BufferPool::allocate(size_t sizeBytes) {
       std::shared_ptr<Extent>(*extent, [pool = shared_from_this()](Extent* e) { pool->giveBack(*e); }));
 }
 
+Result<Buffer> BufferPool::allocateZeroed(size_t sizeBytes) {
+  auto buffer = allocate(sizeBytes);
+  if (buffer) std::ranges::fill(buffer->bytes(), std::byte{0});
+  return buffer;
+}
+
+Result<Buffer> BufferPool::allocatePrivate(size_t sizeBytes) { return allocate(sizeBytes); }
+
 Result<SharedBuffer> BufferPool::copy(Bytes bytes) {
   auto buffer = allocate(bytes.size());
   if (!buffer) return buffer.error();

@@ -23,6 +23,9 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
 
   /// The contents are unspecified. Page-aligned from 16 KiB up, and 64-byte aligned below.
   Result<Buffer> allocate(size_t sizeBytes);
+  Result<Buffer> allocateZeroed(size_t sizeBytes);
+  /// For messages: memory that no other process maps. Its contents are unspecified.
+  Result<Buffer> allocatePrivate(size_t sizeBytes);
   Result<SharedBuffer> copy(Bytes bytes);
 
   /// The arena's file. Invalid while the system refuses to make it, and Buffers are then private.

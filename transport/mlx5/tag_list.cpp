@@ -119,7 +119,7 @@ void DeviceTagList::stop(TagEntry& entry) {
   bool ended = false;
   uint32_t queuePair = entry.queuePair;
   uint32_t cursor = path_.receiveCompletions().position();
-  hub_.waitUntil(std::min(kAbandonPatience, path_.options().graceTime), [&] {
+  hub_.waitUntil(std::min<Duration>(kAbandonPatience, path_.options().graceTime), [&] {
     path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
       const TagCqe cqe(plain);
       if (!(cqe.startsMatch() || cqe.endsMatch()) || cqe.listEntry() != indexOf(entry)) return;

@@ -122,7 +122,7 @@ void Hub::forget(const Remnant& remnant) {
 }
 
 void Hub::finishLingering() {
-  waitUntil(std::min(loop_.options().graceTime, kMaxLingerAtShutDown), [&] {
+  waitUntil(std::min<Duration>(loop_.options().graceTime, kMaxLingerAtShutDown), [&] {
     bool lingering = false;
     for (Remnant& remnant : remnants_) lingering |= remnant.stillLingers();
     return !lingering;

@@ -267,7 +267,7 @@ void RdmaLink::atomic(const RemoteKey& key, uint64_t offset, const AtomicUpdate&
 void RdmaLink::abandon(Completion& completion) {
   if (!lane_) return;
   operations_.forget(&completion);
-  lane_->disown(&completion, std::min(kAbandonPatience, loop_.options().graceTime));
+  lane_->disown(&completion, std::min<Duration>(kAbandonPatience, loop_.options().graceTime));
   // Operations behind it may now go, or end.
   lane_->wake();
 }

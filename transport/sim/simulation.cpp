@@ -69,15 +69,15 @@ uint64_t Simulation::random(uint64_t bound) {
   return world_->below(bound);
 }
 
-void Simulation::after(Duration wait, std::function<void()> action) {
+void Simulation::after(SaturatingDuration wait, std::function<void()> action) {
   world_->at(detail::after(now(), checked(wait)), std::move(action));
 }
 
-void Simulation::runFor(Duration duration) {
+void Simulation::runFor(SaturatingDuration duration) {
   runUntil([] { return false; }, duration);
 }
 
-bool Simulation::runUntil(const std::function<bool()>& done, Duration timeout) {
+bool Simulation::runUntil(const std::function<bool()>& done, SaturatingDuration timeout) {
   for (const TimePoint limit = detail::after(now(), checked(timeout)); !done();) {
     if (!world_->step(limit)) return done();
   }
@@ -86,7 +86,7 @@ bool Simulation::runUntil(const std::function<bool()>& done, Duration timeout) {
 
 void Simulation::setFaults(const Faults& faults) { chaos_->setFaults(faults); }
 
-void Simulation::stall(std::string_view host, Duration duration) {
+void Simulation::stall(std::string_view host, SaturatingDuration duration) {
   chaos_->stall(existing(*world_, host), checked(duration));
 }
 
@@ -94,7 +94,7 @@ void Simulation::reset(std::string_view host, std::string_view otherHost) {
   chaos_->reset(existing(*world_, host), existing(*world_, otherHost));
 }
 
-void Simulation::partition(std::string_view host, std::string_view otherHost, Duration duration) {
+void Simulation::partition(std::string_view host, std::string_view otherHost, SaturatingDuration duration) {
   chaos_->partition(existing(*world_, host), existing(*world_, otherHost), checked(duration));
 }
 

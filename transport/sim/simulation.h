@@ -26,7 +26,7 @@ struct Faults {
   double shortIo = 0;
   double noRoom = 0;
   /// The longest that a packet is delayed, or that a link has no room.
-  Duration maxDelay = std::chrono::milliseconds(2);
+  SaturatingDuration maxDelay = std::chrono::milliseconds(2);
 
   /// Mean rates over the whole simulation. Only hosts from `addHost` crash by themselves.
   double stallsPerSecond = 0;
@@ -34,7 +34,7 @@ struct Faults {
   double partitionsPerSecond = 0;
   double crashesPerSecond = 0;
   /// The longest stall, partition, or time from a crash to the restart.
-  Duration maxOutage = std::chrono::seconds(1);
+  SaturatingDuration maxOutage = std::chrono::seconds(1);
 };
 
 /// A fault that struck one host, or the path between two. Later releases add fields.
@@ -50,7 +50,7 @@ struct Outage {
 struct SimulationOptions {
   uint64_t seed = 1;
   /// One way. Each packet takes up to half as long again.
-  Duration latency = std::chrono::microseconds(20);
+  SaturatingDuration latency = std::chrono::microseconds(20);
   /// What a stream holds that its reader has not taken.
   size_t streamBufferBytes = 256 << 10;
   /// Gives each host an RDMA-like link, which `Options::transports` knows as "verbs".
@@ -58,7 +58,7 @@ struct SimulationOptions {
   /// The frames that such a link holds that its receiver has not taken.
   size_t rdmaQueueFrames = 64;
   /// Running past this much virtual time throws, which ends a wait that heartbeats alone keep going.
-  Duration timeLimit = std::chrono::hours(24);
+  SaturatingDuration timeLimit = std::chrono::hours(24);
   /// Receives a line for each event.
   std::function<void(std::string_view)> trace = nullptr;
   /// Hears of each stall, reset, partition, crash and restart as it begins.
@@ -92,18 +92,18 @@ class Simulation : detail::Immovable {
   /// From 0 to `bound - 1`, by the seed.
   uint64_t random(uint64_t bound);
   /// Calls `action` after `wait`, outside the turn of any node that the simulation runs.
-  void after(Duration wait, std::function<void()> action);
-  void runFor(Duration duration);
+  void after(SaturatingDuration wait, std::function<void()> action);
+  void runFor(SaturatingDuration duration);
   /// False if `timeout` passes first.
-  bool runUntil(const std::function<bool()>& done, Duration timeout = kForever);
+  bool runUntil(const std::function<bool()>& done, SaturatingDuration timeout = kForever);
 
   void setFaults(const Faults& faults);
   /// The host's nodes take no turns. Its network goes on.
-  void stall(std::string_view host, Duration duration);
+  void stall(std::string_view host, SaturatingDuration duration);
   /// Breaks every connection between the two, and loses what was on its way.
   void reset(std::string_view host, std::string_view otherHost);
   /// Holds back every packet between the two.
-  void partition(std::string_view host, std::string_view otherHost, Duration duration = kForever);
+  void partition(std::string_view host, std::string_view otherHost, SaturatingDuration duration = kForever);
   /// The host's nodes take no more turns, and nothing more that they do reaches anybody.
   void crash(std::string_view host, Crash how = Crash::Process);
   /// Drops what the host's Boot returned, if it has not crashed, and boots it again.

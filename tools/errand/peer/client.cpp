@@ -24,7 +24,7 @@ Options optionsFor(Duration timeout) {
   Options options;
   if (timeout == Duration(0)) return options;
   options.connectTimeout = std::clamp<Duration>(timeout, options.connectTimeout, std::chrono::hours(24));
-  options.peerTimeout = std::max(timeout, options.peerTimeout);
+  options.peerTimeout = std::max<Duration>(timeout, options.peerTimeout);
   // The flag wins over ERRAND_CALL_TIMEOUT.
   options = options.effective().value();
   options.callTimeout = timeout;
