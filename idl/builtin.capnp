@@ -19,6 +19,7 @@ interface Health @0xe44a9d5c0b7f32b1 {
 
   check @0 (actor :Text) -> (state :State, reason :Text);
   # With an actor's name, the node is `notServing` unless that actor is published and not being restarted.
+  # Without one, it is `notServing` while any published actor has crashed for good.
 }
 
 interface Reflection @0xe44a9d5c0b7f32c2 {
@@ -67,6 +68,7 @@ interface Statistics @0xe44a9d5c0b7f32d3 {
     outgoingCalls @4 :UInt64;
     incomingCalls @5 :UInt64;
     openTransfers @6 :UInt64;
+    failedActors @7 :UInt64;
   }
 
   struct ErrorCount {

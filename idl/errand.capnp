@@ -8,6 +8,9 @@ struct Bulk @0xe44a9d5c0b7f31b1 {
 
   slot @0 :UInt32;
   # Names one of the message's attachments. `attach` sets it.
+
+  message @1 :UInt64;
+  # Names the message that has the attachment, so that a copy of the field in another message is refused.
 }
 
 annotation reentrant @0xe44a9d5c0b7f31c2 (interface, method) :Void;

@@ -1,4 +1,5 @@
 add_library(errand_rpc
+  async/actor_scope.cpp
   async/scheduler.cpp
   builtin/builtins.cpp
   builtin/health.cpp
@@ -28,8 +29,8 @@ add_library(errand_rpc
   message/bulk.cpp
   message/header_fields.cpp
   message/received_message.cpp
-  message/segment_gauge.cpp
   message/small_reader.cpp
+  message/traversal.cpp
   observe/call_meters.cpp
   observe/call_span.cpp
   observe/events.cpp

@@ -21,8 +21,8 @@ class DetachedResults : Immovable {
 
   virtual ~DetachedResults() = default;
   virtual capnp::AnyPointer::Reader root() = 0;
-  /// Throws if there is no such slot.
-  virtual Field bulk(uint32_t slot) const = 0;
+  /// Throws if the field is not of this message.
+  virtual Field bulk(BulkName name) const = 0;
 };
 
 }  // namespace detail
@@ -38,12 +38,12 @@ class DetachedReply : public Results::Reader {
   /// The data of an `Errand.Bulk` field, which has arrived. Empty if `receiveInto` gave it another place.
   template <class B = Bulk>
   SharedBuffer bulk(typename B::Reader field) const {
-    return results_->bulk(field.getSlot()).data;
+    return results_->bulk(detail::BulkName::of(field)).data;
   }
   /// Its size, wherever it went.
   template <class B = Bulk>
   uint64_t bulkSize(typename B::Reader field) const {
-    return results_->bulk(field.getSlot()).sizeBytes;
+    return results_->bulk(detail::BulkName::of(field)).sizeBytes;
   }
 
  private:

@@ -14,11 +14,21 @@ namespace detail {
 class Parcel;
 class ReceivedMessage;
 
-/// The field that names an attachment. `slot` lasts as long as the message.
+/// The data section of an `Errand.Bulk`.
+struct BulkName {
+  uint64_t slot = 0;  ///< Attachments count from 1, and 0 is a field that was not set.
+  uint64_t message = 0;
+
+  static BulkName of(const auto& field) { return {field.getSlot(), field.getMessage()}; }
+  /// Throws unless it is unset, or is one of the `attachments` of the message `owner`.
+  void requireIn(uint64_t owner, size_t attachments) const;
+};
+
+/// The field that names an attachment. `name` lasts as long as the message.
 template <class B>
-typename B::Reader bulkField(const uint64_t& slot) {
+typename B::Reader bulkField(const BulkName& name) {
   return typename B::Reader(
-      capnp::_::StructReader(kj::arrayPtr(reinterpret_cast<const capnp::word*>(&slot), 1)));
+      capnp::_::StructReader(kj::arrayPtr(reinterpret_cast<const capnp::word*>(&name), 2)));
 }
 }  // namespace detail
 
@@ -46,12 +56,14 @@ class IncomingBulk {
 
  private:
   friend class detail::ReceivedMessage;
-  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::Parcel> parcel, uint64_t sizeBytes);
+  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::Parcel> parcel, Buffer fetched,
+               uint64_t sizeBytes);
   template <class T>
   Pending<T> fetch(MutableBytes destination);
 
   detail::Rc<detail::Scheduler> scheduler_;
   std::unique_ptr<detail::Parcel> parcel_;
+  Buffer fetched_;  // In place of the parcel, for a one-way call.
   uint64_t sizeBytes_;
 };
 

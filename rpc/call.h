@@ -42,7 +42,7 @@ class AnyCall {
   /// The data of an `Errand.Bulk` field of the parameters. Fetch it before the handler ends.
   template <class B = Bulk>
   IncomingBulk bulk(typename B::Reader field) const {
-    return takeBulk(field.getSlot());
+    return takeBulk(detail::BulkName::of(field));
   }
   /// The value for an `Errand.Bulk` field of the results: `call.results().setValue(call.attach(buffer))`.
   template <class B = Bulk>
@@ -56,8 +56,8 @@ class AnyCall {
 
  private:
   detail::IncomingCall& call() const;
-  IncomingBulk takeBulk(uint32_t slot) const;
-  const uint64_t& attachData(SharedBuffer data) const;
+  IncomingBulk takeBulk(detail::BulkName name) const;
+  const detail::BulkName& attachData(SharedBuffer data) const;
 
   detail::Rc<detail::Counted> call_;
 };

@@ -65,8 +65,9 @@ class Node : detail::Immovable {
   /// 0.
   std::string listen(std::string_view address);
 
-  /// Sets the answer of `ADDRESS/errand.health`, and changes nothing else. It is Serving at first, and
-  /// Draining once `drain` has been called, whatever is set.
+  /// Sets the answer of `ADDRESS/errand.health`, and changes nothing else. It is Serving at first.
+  /// Whatever is set, it is Draining once `drain` has been called, and NotServing from when a published actor
+  /// crashes for good until its name is published again or unpublished.
   void setHealth(Health health, std::string_view reason = {});
 
   /// Replaces the TLS credentials for the connections to come, and leaves those that are open. If it fails,
@@ -75,7 +76,9 @@ class Node : detail::Immovable {
 
   /// The addresses that references to this node carry, in place of those that it listens on.
   void advertise(const std::vector<std::string>& addresses);
-  /// Decides whether to dial an address that came in a message. It must not call into the node.
+  /// Decides whether to dial an address that came in a message. It must not call into the node. Without a
+  /// filter, an address from another host may not lead to loopback, a Unix socket or a link-local address;
+  /// one that the filter allows may lead anywhere.
   void setDialFilter(std::function<bool(std::string_view address)> allow);
 
   /// A reference to `ADDRESS/name`, or to what `AnyRef::toString` gave, usable at once: calls queue while it

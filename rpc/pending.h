@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/operation.h>
+#include <errand/rpc/async/actor_scope.h>
 #include <errand/rpc/task.h>
 
 namespace errand {
@@ -53,7 +53,9 @@ class [[nodiscard]] Pending {
   }
 
   /// Calls `callback(Result<T>)` exactly once, from the node's run queue, or at once if the node has gone.
-  /// The operation no longer depends on this object, nor on the handler that started it.
+  /// The operation no longer depends on this object, nor on the handler that started it. In an actor's code
+  /// it is cancelled when that actor stops or restarts, unless it is independent, and the callback always
+  /// runs before the actor is destroyed.
   template <class Callback>
   [[gnu::always_inline]] void then(Callback callback) {
     detail::Operation& operation = checked();
@@ -64,6 +66,7 @@ class [[nodiscard]] Pending {
     auto* continuation = scheduler->loop().blocks().make<detail::Continuation<T, Callback>>(
         std::move(*this), std::move(callback));
     continuation->scheduler = scheduler;
+    continuation->membership.join(scheduler->currentScope(), operation);
     if (operation.done()) return scheduler->loop().post(*continuation);
     operation.setWaiter(continuation);
   }
@@ -157,9 +160,12 @@ class Continuation final : public Waiter {
   Continuation(Pending<T> pending, Callback callback)
       : pending_(std::move(pending)), callback_(std::move(callback)) {}
 
+  ActorScope::Member membership;
+
  private:
   void run() override {
-    const RunningScope scope(scheduler, nullptr);
+    const RunningScope scope(scheduler, nullptr, membership.scope());
+    membership.detach();
     try {
       callback_(PendingAccess::take(pending_));
     } catch (...) {

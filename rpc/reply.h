@@ -8,7 +8,7 @@ namespace errand {
 namespace detail {
 // These take the operation of a call.
 capnp::_::StructReader resultsOf(Operation& call);
-IncomingBulk takeResultBulk(Operation& call, uint32_t slot);
+IncomingBulk takeResultBulk(Operation& call, BulkName name);
 const Metadata& replyMetadataOf(Operation& call);
 Pending<void> deliveryOf(Operation& call);
 capnp::AnyPointer::Pipeline pipelineOf(Operation& call);
@@ -29,7 +29,7 @@ class Reply : public Results::Reader {
   /// The data of an `Errand.Bulk` field of these results. What is not taken is declined when the reply goes.
   template <class B = Bulk>
   IncomingBulk bulk(typename B::Reader field) const {
-    return detail::takeResultBulk(*call_, field.getSlot());
+    return detail::takeResultBulk(*call_, detail::BulkName::of(field));
   }
 
  private:

@@ -27,8 +27,8 @@ enum class CallKind : uint8_t { Plain = 0, OneWay = 1, Streaming = 2, Monitor = 
 /// A call that has not been sent, whatever its types.
 class Draft {
  public:
-  /// Finds a bulk field's slot in the results.
-  using Selector = std::function<uint32_t(capnp::AnyPointer::Reader)>;
+  /// Finds a bulk field in the results.
+  using Selector = std::function<BulkName(capnp::AnyPointer::Reader)>;
 
   Draft(const AnyRef& ref, const MethodInfo& method);
   Draft(Draft&&) noexcept = default;
@@ -43,7 +43,7 @@ class Draft {
   Metadata& metadata();
   void setTrace(const TraceContext& parent);
   void setBalanceKey(std::string_view key);
-  const uint64_t& attach(SharedBuffer data, bool owned);
+  const BulkName& attach(SharedBuffer data, bool owned);
   void receiveInto(Selector selector, MutableBytes destination);
   Rc<Operation> send(CallKind kind);
   Pending<void> stream();
@@ -122,7 +122,7 @@ class Request : public Params::Builder {
   Request& receiveInto(Field field, MutableBytes destination) {
     draft_.receiveInto(
         [field](capnp::AnyPointer::Reader root) {
-          return std::invoke(field, root.getAs<Results>()).getSlot();
+          return detail::BulkName::of(std::invoke(field, root.getAs<Results>()));
         },
         destination);
     return *this;

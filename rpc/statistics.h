@@ -12,7 +12,7 @@
 
 namespace errand {
 
-/// What a node holds at this moment. All but the first three are 0 when it is at rest.
+/// What a node holds at this moment. Those of calls and transfers are 0 when it is at rest.
 struct Gauges {
   uint64_t connections = 0;
   uint64_t actors = 0;
@@ -21,6 +21,7 @@ struct Gauges {
   uint64_t outgoingCalls = 0;  ///< Sent and not answered, cancelled ones and monitors too.
   uint64_t incomingCalls = 0;  ///< In a mailbox, running, or with a reply on its way.
   uint64_t openTransfers = 0;  ///< Large parts announced to this node and not yet fetched or declined.
+  uint64_t failedActors = 0;   ///< Published names whose actors crashed, and were not restarted.
 };
 
 /// Which end of a call this node is.

@@ -13,7 +13,9 @@ struct Payload {
   std::unique_ptr<Parcel> parcel;
 
   static Payload of(Arrival& arrival) {
-    return arrival.isWhole() ? Payload{arrival.payload(), nullptr} : Payload{{}, arrival.takePayload()};
+    if (arrival.isWhole()) return {arrival.payload(), nullptr};
+    if (arrival.sync && arrival.isFragmented()) arrival.deferVerdict(false);
+    return {{}, arrival.takePayload()};
   }
   uint64_t size() const { return parcel ? parcel->size() : whole.size(); }
   /// Whether a plain copy is all that it takes to receive it.

@@ -23,6 +23,8 @@ class Arrival : Immovable {
   /// Whether the whole payload is here, to be used in place.
   bool isWhole() const { return eager_.size() == payloadBytes; }
   Bytes payload() const { return eager_; }
+  /// Whether the rest of the payload follows unasked. Only before it is taken.
+  bool isFragmented() const { return !isWhole() && (parts_ == nullptr || !parts_->payload); }
   /// How much comes whether or not it is asked for: the payload, or the list of where that is. Only before it
   /// is taken.
   uint64_t unaskedBytes() const {
@@ -39,6 +41,15 @@ class Arrival : Immovable {
   /// Only for a message that is admitted at once.
   Parcels takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Parcels(); }
   bool hasAttachments() const { return seldom(parts_ != nullptr) && !parts_->attachments.empty(); }
+
+  /// Their sizes, before they are taken.
+  std::span<const std::unique_ptr<Parcel>> attachments() const {
+    return parts_ != nullptr ? parts_->attachments : std::span<const std::unique_ptr<Parcel>>();
+  }
+
+  /// The sender hears no verdict until every part that is taken has ended, so an ack means that the bytes are
+  /// here. With `allOrNothing`, the failure of any part refuses the message. Call it before taking one.
+  void deferVerdict(bool allOrNothing);
 
   /// Only if no part has been taken.
   void refuse(Error error) { verdict_ = std::move(error); }

@@ -30,6 +30,11 @@ std::unique_ptr<Parcel> Arrival::holdPayload() {
   return parcel;
 }
 
+void Arrival::deferVerdict(bool allOrNothing) {
+  madeParcels_ = true;
+  inbox_.deferred_[number()] = {.allOrNothing = allOrNothing};
+}
+
 // Parcels may end, and be destroyed, as they are visited.
 template <class Visit>
 void Inbox::forEachParcel(uint64_t first, uint64_t last, Visit visit) {
@@ -113,6 +118,14 @@ uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
   // Whoever gets the message may then name a destination, which saves the fragments a copy.
   if (assembling_ && outlet_.isOpen()) outlet_.link().pauseInput();
 
+  if (const auto deferred = deferred_.find(arriving()); deferred != deferred_.end()) {
+    if (arrival.verdict_ && hasParcels(arriving())) {
+      deferred->second.holdSent = true;
+      outlet_.sendNotice(wire::Kind::Hold, arriving());
+    } else {
+      deferred_.erase(deferred);
+    }
+  }
   Parcel* payload = find(arriving(), 0);
   if (payload == nullptr || !payload->held_) return credit;
   if (payload->holdsCredit_) payload->heldCredit_ += std::exchange(credit, 0);
@@ -243,6 +256,22 @@ void Inbox::countPulls(int change) {
   if (outlet_.isOpen()) outlet_.link().expectChunks(pulls_ > 0);
 }
 
-void Inbox::forget(Parcel& parcel) { parcels_.erase({parcel.message_, parcel.part_}); }
+bool Inbox::hasParcels(uint64_t message) const {
+  const auto first = parcels_.lower_bound({message, 0});
+  return first != parcels_.end() && first->first.first == message;
+}
+
+void Inbox::forget(Parcel& parcel) {
+  parcels_.erase({parcel.message_, parcel.part_});
+  const auto found = deferred_.find(parcel.message_);
+  if (found == deferred_.end() || !found->second.holdSent) return;
+  DeferredVerdict& verdict = found->second;
+  if (verdict.allOrNothing && verdict.outcome) verdict.outcome = parcel.status();
+  // A refusal lets the sender revoke its memory, so it too must wait for the last read.
+  if (hasParcels(parcel.message_)) return;
+  outlet_.sendNotice(verdict.outcome ? wire::Kind::Admit : wire::Kind::Refuse, parcel.message_, 0,
+                     verdict.outcome);
+  deferred_.erase(found);
+}
 
 }  // namespace errand::detail

@@ -40,6 +40,12 @@ class Inbox : Immovable {
   friend class Arrival;
   friend class Parcel;
   using Key = std::pair<uint64_t, uint32_t>;
+  /// A verdict that waits for the parcels of its message.
+  struct DeferredVerdict {
+    bool allOrNothing = false;
+    bool holdSent = false;
+    Status outcome{};
+  };
 
   [[gnu::noinline]] void abandonAssembly();
   [[gnu::noinline]] bool onExtended(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body);
@@ -57,13 +63,15 @@ class Inbox : Immovable {
   void repay(uint64_t units);
   void countPulls(int change);
   void forget(Parcel& parcel);
+  bool hasParcels(uint64_t message) const;
 
   Outlet& outlet_;
   ConnectionControl& control_;
   Counted& owner_;
   const Handlers& handlers_;
   std::map<Key, Parcel*> parcels_;  // Those that have not ended.
-  bool assembling_ = false;         // Fragments of the last message may be due.
+  std::map<uint64_t, DeferredVerdict> deferred_;
+  bool assembling_ = false;  // Fragments of the last message may be due.
   size_t receiving_ = 0;
   int pulls_ = 0;
   uint64_t eagerBytes_ = 0;

@@ -31,7 +31,12 @@ void Parcel::keepLentBytes() { append(kept_, std::exchange(lent_, {})); }
 
 void Parcel::admit() {
   if (!std::exchange(held_, false)) return;
-  if (holdSent_) outlet_.sendNotice(wire::Kind::Admit, message_);
+  if (!awaitsFragments()) {
+    if (holdSent_) outlet_.sendNotice(wire::Kind::Admit, message_);
+  } else if (holdSent_) {
+    // A sender that hears it is admitted may leave, and take the last fragments with it.
+    inbox_.deferred_[message_] = {.holdSent = true};
+  }
 }
 
 void Parcel::receive(const Destination& destination) {

@@ -10,6 +10,7 @@ struct TraceContext;
 
 namespace errand::detail {
 
+class ActorScope;
 class Context;
 class Operation;
 class Scheduler;
@@ -18,14 +19,16 @@ class Scheduler;
 struct [[gnu::visibility("default")]] Running {
   Scheduler* scheduler = nullptr;
   Context* context = nullptr;
+  /// For a callback, which has no context to ask.
+  ActorScope* scope = nullptr;
 };
 // A program that hides its symbols must still share this one with a shared library.
 [[gnu::visibility("default")]] inline constinit thread_local Running running;
 
 class RunningScope : Immovable {
  public:
-  RunningScope(Scheduler* scheduler, Context* context)
-      : outer_(std::exchange(running, {scheduler, context})) {}
+  RunningScope(Scheduler* scheduler, Context* context, ActorScope* scope = nullptr)
+      : outer_(std::exchange(running, {scheduler, context, scope})) {}
   ~RunningScope() { running = outer_; }
 
  private:
@@ -57,6 +60,8 @@ class Context : Immovable {
   /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
   virtual Bytes chain() const { return {}; }
   virtual bool holdsActor() const { return false; }
+  /// Of the actor whose code it is, or null.
+  virtual ActorScope* actorScope() const { return nullptr; }
   /// Null outside a trace.
   virtual const TraceContext* trace() const { return nullptr; }
   /// Its outermost coroutine has ended, and may be destroyed within this call.
@@ -92,6 +97,12 @@ class Scheduler : public Counted {
   Context& current() {
     return running.scheduler == this && running.context != nullptr ? *running.context : root_;
   }
+  /// The scope of the actor whose code is running, if that is one of this node's.
+  ActorScope* currentScope() const {
+    if (running.scheduler != this) return nullptr;
+    return running.context != nullptr ? running.context->actorScope() : running.scope;
+  }
+
   /// True once the node has gone, and nothing more will be taken from the run queue.
   bool finished() const { return finished_; }
   bool inForkedChild() const { return loop_.processMark().inForkedChild(); }
@@ -114,7 +125,7 @@ class Scheduler : public Counted {
   struct Root final : Context {
     using Context::Context;
   } root_{*this};
-  const Error dropped_{ErrorCode::Cancelled, "cancelled"};
+  const Error dropped_{ErrorCode::Cancelled, "cancelled", Delivery::Unknown};
 };
 
 /// What the exception that is being handled amounts to, Cap'n Proto's included.

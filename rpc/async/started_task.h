@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/rpc/async/actor_scope.h>
 #include <errand/rpc/pending.h>
 
 namespace errand::detail {
@@ -17,6 +18,7 @@ class StartedTask : public ValueOperation<T>, Context, Job {
     this->retain();
     owner.loop().post(*this);
     owner.current().adopt(*this);
+    membership_.join(owner.currentScope(), *this);
   }
 
   void cancel(const Error& why, Urgency) override {
@@ -38,6 +40,7 @@ class StartedTask : public ValueOperation<T>, Context, Job {
   Duration remaining() override { return owner_ != nullptr ? owner_->remaining() : kForever; }
   Bytes chain() const override { return owner_ != nullptr ? owner_->chain() : Bytes(); }
   bool holdsActor() const override { return owner_ != nullptr && owner_->holdsActor(); }
+  ActorScope* actorScope() const override { return membership_.scope(); }
   const TraceContext* trace() const override { return owner_ != nullptr ? owner_->trace() : nullptr; }
 
   void run() override {
@@ -61,11 +64,13 @@ class StartedTask : public ValueOperation<T>, Context, Job {
     }
     task_.reset();
     close();
+    membership_.leave();
     this->release();
   }
 
   std::optional<Task<T>> task_;
   Context* owner_ = nullptr;
+  ActorScope::Member membership_;
 };
 
 }  // namespace errand::detail

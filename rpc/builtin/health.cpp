@@ -1,5 +1,6 @@
 #include <errand/builtin.errand.h>
 #include <errand/rpc/core/node_core.h>
+#include <errand/transport/base/text.h>
 
 namespace errand {
 namespace detail {
@@ -24,6 +25,11 @@ class HealthService final : public builtin::HealthActor {
     if (host.health == Health::Draining) return {State::DRAINING, host.healthReason};
     if (node_.draining()) return {State::DRAINING, ""};
     if (host.health != Health::Serving) return {State::NOT_SERVING, host.healthReason};
+    const auto& failed = node_.directory().failed();
+    if (actor.empty() ? !failed.empty() : failed.contains(actor)) {
+      return {State::NOT_SERVING, concat("the actor \"", actor.empty() ? *failed.begin() : actor,
+                                         "\" has crashed, and will not be restarted")};
+    }
     if (!actor.empty()) {
       const ActorCell* cell = node_.directory().find(actor);
       if (cell == nullptr) return {State::NOT_SERVING, Binding(actor, 0, 0).noActor().message()};

@@ -68,6 +68,7 @@ class StatisticsService final : public builtin::StatisticsActor {
   static void write(const Gauges& gauges, Wire::Gauges::Builder to) {
     to.setConnections(gauges.connections);
     to.setActors(gauges.actors);
+    to.setFailedActors(gauges.failedActors);
     to.setBufferBytes(gauges.bufferBytes);
     to.setQueuedCalls(gauges.queuedCalls);
     to.setOutgoingCalls(gauges.outgoingCalls);

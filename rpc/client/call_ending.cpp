@@ -7,15 +7,6 @@
 namespace errand::detail {
 namespace {
 
-/// A delivery event. Since anybody may ask for one, they form a list.
-class DeliveryNote : public Operation {
- public:
-  DeliveryNote(Scheduler* scheduler, Rc<Operation> earlier)
-      : Operation(scheduler), previous(std::move(earlier)) {}
-  std::string_view label() const override { return "a delivery"; }
-  Rc<Operation> previous;
-};
-
 /// What the failure of a monitor says of its actor, if anything.
 std::optional<ActorEnd::Kind> endingOf(const Error& error) {
   switch (error.code()) {
@@ -33,6 +24,27 @@ std::optional<ActorEnd::Kind> endingOf(const Error& error) {
 }
 
 }  // namespace
+
+/// A delivery event. Since anybody may ask for one, they form a list.
+class OutgoingCall::DeliveryNote : public Operation {
+ public:
+  DeliveryNote(Scheduler* scheduler, OutgoingCall& call)
+      : Operation(scheduler), previous(std::move(call.deliveryEvent_)), call_(call) {}
+  std::string_view label() const override { return "a delivery"; }
+
+  void cancel(const Error& why, Urgency urgency) override {
+    if (done() || urgency == Urgency::Now) return finish(why);
+    // The call goes on, so it must not seem safe to send again.
+    finish(why.withDelivery(Delivery::Unknown)
+               .withContext(concat("stopped waiting for the delivery of ", call_.method_->name, " to ",
+                                   call_.where())));
+  }
+
+  Rc<Operation> previous;
+
+ private:
+  const OutgoingCall& call_;  // It finishes this before it goes.
+};
 
 [[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() {
   if (!tryKeepAsSpare()) destroy(this);
@@ -199,7 +211,7 @@ void OutgoingCall::returnToSteward() {
 void OutgoingCall::conclude() {
   stop();
   if (!succeeded_) [[unlikely]]
-    failure_ = describe(failure_.error());
+    failure_ = asCallOutcome(describe(failure_.error()));
   // First, so that the interceptors hear before the user does.
   if (existingNotes() != nullptr) [[unlikely]] {
     if (notes().span.open()) notes().span.setPeer(where());
@@ -226,7 +238,11 @@ void OutgoingCall::tellOthers() {
 
 Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {
   if (!status()) return Reference::broken(node(), status().error().withDelivery(Delivery::NotDelivered));
-  if (Rc<Reference> reference = referenceAt(results_.root(), path)) return reference;
+  try {
+    if (Rc<Reference> reference = referenceAt(results_.root(), path)) return reference;
+  } catch (...) {
+    return Reference::broken(node(), malformedReply().withDelivery(Delivery::NotDelivered));
+  }
   return Reference::broken(
       node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
 }
@@ -259,7 +275,7 @@ Error OutgoingCall::describe(const Error& cause) const {
 
 Pending<void> OutgoingCall::deliveryEvent() {
   unattended = false;
-  const auto note = makeOperation<DeliveryNote>(scheduler(), std::move(deliveryEvent_));
+  const auto note = makeOperation<DeliveryNote>(scheduler(), *this);
   deliveryEvent_ = Rc<Operation>(note.get());
   if (attemptDelivery() == Delivery::Delivered && !mayBeSentBack()) {
     announceDelivery({});

@@ -115,7 +115,8 @@ Status OutgoingCall::prepare(Context& context) {
   handler = wire::kCall;
   sync = true;
   header = bytesOf(header_);
-  if (inherits || !payload.isContiguous() || reference_->stream() != nullptr || existingNotes() != nullptr)
+  if (inherits || !payload.isContiguous() || !attachments.empty() || reference_->stream() != nullptr ||
+      existingNotes() != nullptr)
     return prepareLongHeader(context);
   return {};
 }
@@ -151,7 +152,7 @@ Status OutgoingCall::checkFor(Session& session) const {
     return tooLarge(sizeBytes_, "the peer's maxMessageBytes", connection.peer().maxMessageBytes);
   }
   if (session.calls().full()) return Error(ErrorCode::Overloaded, "the connection has run out of call ids");
-  return {};
+  return connection.trust();
 }
 
 void OutgoingCall::launch(Session& session) {
@@ -168,6 +169,8 @@ void OutgoingCall::launch(Session& session) {
   if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
   if (kind_ == CallKind::Streaming) [[unlikely]]
     reference_->stream()->onLaunched(session);
+  if (params_ && params_->hasReferences()) [[unlikely]]
+    session.onSending(params_->references());
   if (payload.isContiguous() && attachments.empty() &&
       outbox_->trySendSync(*this, handler, header, payload.bytes())) [[likely]] {
     OutgoingCall::onReleased();

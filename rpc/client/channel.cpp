@@ -37,6 +37,12 @@ void Channel::useSession(Session& session) {
   if (session.connection().state() == Connection::State::Open) down_ = false;
 }
 
+void Channel::forgetOldFailure() {
+  if (!down_ || session_ != nullptr || running()) return;
+  Loop& loop = node().loop();
+  down_ = loop.now() - failedAt_ <= loop.options().maxReconnectDelay;
+}
+
 Status Channel::connect() {
   if (session_ != nullptr || running()) return {};
   const auto session = node().isOwn(target_) ? node().sessionToSelf() : dial();
@@ -51,8 +57,8 @@ Result<Session*> Channel::dial() {
                  "the actor's node listens nowhere, and its connection to this one is gone");
   }
   for (;; ++address_) {
-    const Address& address = target_.addresses[address_];
-    const Status allowed = address_ < target_.firstUntrusted ? Status() : node().checkMayDial(address);
+    Address address = target_.addresses[address_];
+    const Status allowed = address_ < target_.firstUntrusted ? Status() : node().applyDialFilter(address);
     Duration wait{};
     auto session = allowed ? node().sessionTo(address, target_.incarnation, wait) : allowed.error();
     if (session && *session == nullptr) node().loop().startTimer(*this, wait);
@@ -197,6 +203,7 @@ void Channel::onSessionClosed(const Error& error, bool wasOpen) {
   session_ = nullptr;
   id_.reset();
   down_ = true;
+  failedAt_ = node().loop().now();
   const bool anotherAddress = !wasOpen && address_ + 1 < target_.addresses.size();
   if (!wasOpen) address_ = anotherAddress ? address_ + 1 : 0;
   if (anotherAddress && connect()) return pump();

@@ -28,6 +28,8 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
 
   /// Whether its last connection failed or was lost, and no other has opened.
   bool down() const { return down_; }
+  /// It is no longer down if nothing has tried it for longer than any backoff lasts.
+  void forgetOldFailure();
 
   /// Starts connecting, now or when the backoff allows, unless it has a session.
   Status connect();
@@ -79,6 +81,7 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   uint32_t shutGates_ = 0;
   bool pumping_ = false;
   bool down_ = false;
+  TimePoint failedAt_;
   size_t address_ = 0;  // The one that is being tried, or that worked.
   const bool promised_ = false;
   Lookahead lookahead_;

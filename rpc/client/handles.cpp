@@ -73,8 +73,8 @@ void Draft::setTrace(const TraceContext& parent) {
 void Draft::setBalanceKey(std::string_view key) { call().setBalanceKey(stableHash(key)); }
 void Draft::setIndependent() { call().setIndependent(); }
 
-const uint64_t& Draft::attach(SharedBuffer data, bool owned) {
-  return call().params().attach({std::move(data), owned});
+const BulkName& Draft::attach(SharedBuffer data, bool owned) {
+  return call().params().attach({std::move(data), owned}, call().reference().route().node().nextToken());
 }
 
 void Draft::receiveInto(Selector selector, MutableBytes destination) {
@@ -105,12 +105,14 @@ capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
 }
 
 Error malformedReply() {
-  return {ErrorCode::Protocol, concat("the reply is malformed: ", describeException().message()),
-          Delivery::Delivered};
+  const Error cause = describeException();
+  if (cause.code() == ErrorCode::TooLarge)
+    return cause.withContext("the reply").withDelivery(Delivery::Delivered);
+  return {ErrorCode::Protocol, concat("the reply is malformed: ", cause.message()), Delivery::Delivered};
 }
 
-IncomingBulk takeResultBulk(Operation& call, uint32_t slot) {
-  return static_cast<OutgoingCall&>(call).results().takeBulk(*call.scheduler(), slot);
+IncomingBulk takeResultBulk(Operation& call, BulkName name) {
+  return static_cast<OutgoingCall&>(call).results().takeBulk(*call.scheduler(), name);
 }
 
 const Metadata& replyMetadataOf(Operation& call) {

@@ -21,7 +21,7 @@ void Landings::run() {
 Status Landings::begin(Landing& landing) {
   uint32_t slot = 0;
   try {
-    slot = landing.selector(results_.root());
+    slot = results_.slotOf(landing.selector(results_.root()));
   } catch (...) {
     return describeException();
   }
@@ -29,8 +29,7 @@ Status Landings::begin(Landing& landing) {
   Parcel* parcel = results_.bulk(slot);
   if (parcel != nullptr && !parcel->status()) return parcel->status();
   if (parcel == nullptr || !parcel->waiting()) {
-    return Error(ErrorCode::InvalidArgument,
-                 "a bulk field of the results names no data, or has two destinations");
+    return Error(ErrorCode::InvalidArgument, "a bulk field of the results has two destinations");
   }
   if (parcel->size() > landing.destination.size()) {
     return tooLarge(parcel->size(), "the destination", landing.destination.size());

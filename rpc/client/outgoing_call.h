@@ -53,7 +53,7 @@ class OutgoingCall final : public Operation,
   uint64_t sizeBytes() const { return sizeBytes_; }
   std::optional<uint64_t> balanceKey() const { return extras_ ? extras_->balanceKey : std::nullopt; }
   /// Of the last attempt, or null.
-  const Channel* lastChannel() const { return channel_.get(); }
+  Channel* lastChannel() const { return channel_.get(); }
   /// See CallRoute. Null ends the stewardship.
   void setSteward(CallRoute* steward) { steward_ = Rc(steward); }
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
@@ -77,6 +77,7 @@ class OutgoingCall final : public Operation,
  private:
   friend class SpareCalls<OutgoingCall>;
   friend class Survey;
+  class DeliveryNote;
 
   /// What a plain call does without.
   struct Extras {

@@ -46,7 +46,8 @@ bool OutgoingCall::trySendPlain() {
 
 bool OutgoingCall::tryLaunchPlain(Channel& channel, Bytes message, Duration timeout) {
   Session& session = *channel.session();
-  if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full()) [[unlikely]]
+  if (message.size() > session.connection().peer().maxMessageBytes || session.calls().full() ||
+      !session.connection().trust()) [[unlikely]]
     return false;
   // First, or g++ spills a field as four bytes and loads it as eight, which waits for every earlier store.
   const uint32_t encodedTimeout = wire::encodeTimeout(timeout);

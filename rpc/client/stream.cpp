@@ -59,6 +59,8 @@ Pending<void> Stream::waitIn(Waiters& waiters, bool satisfied) {
   struct Wait : Operation {
     using Operation::Operation;
     std::string_view label() const override { return "a stream"; }
+    // The stream's calls go on, so they must not seem safe to send again.
+    void cancel(const Error& why, Urgency) override { finish(why.withDelivery(Delivery::Unknown)); }
   };
   const Rc<Operation> waiter(makeOperation<Wait>(&node_).get());
   // Even with room, so that a cancelled producer stops.

@@ -14,6 +14,13 @@ bool worthRetrying(const OutgoingCall& call, const Error& error) {
          (neverRan && code == ErrorCode::NotFound);
 }
 
+/// Whether a member that is still connected is draining, or lacks the actor. Only then, or when it is down,
+/// may its keys go to another: one that is busy still has their data.
+bool isOutOfService(const Error& error) {
+  return error.delivery() == Delivery::NotDelivered &&
+         (error.code() == ErrorCode::Disconnected || error.code() == ErrorCode::NotFound);
+}
+
 }  // namespace
 
 BalancedRoute::BalancedRoute(NodeCore& node, std::string actor, Resolver resolver,
@@ -43,25 +50,27 @@ Status BalancedRoute::submit(OutgoingCall& call) {
     awaitingMembers_.pushBack(delayed_.try_emplace(&call, *this, call).first->second);
   }
   call.setSteward(this);
-  return members_.empty() ? Status() : pick(call).submit(call);
+  return members_.empty() ? Status() : pick(call, nullptr).submit(call);
 }
 
-Channel& BalancedRoute::pick(const OutgoingCall& call) {
-  return members_.pick(options_.strategy, call.balanceKey().value_or(0), call.lastChannel());
+Channel& BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
+  return members_.pick(options_.strategy, call.balanceKey().value_or(0), avoid);
 }
 
-void BalancedRoute::resume(OutgoingCall& call) {
+void BalancedRoute::resume(const Delayed& delayed) {
+  OutgoingCall& call = delayed.call;
   const Rc<OutgoingCall> held(&call);
   const Rc<CallRoute> self(this);
   if (members_.empty()) return call.fail(members_.status().error());
-  if (const Status status = pick(call).submit(call); !status) call.failAttempt(status.error());
+  if (const Status status = pick(call, delayed.avoid.get()).submit(call); !status)
+    call.failAttempt(status.error());
 }
 
 void BalancedRoute::onResolved() {
   const Rc<CallRoute> self(this);
   while (Delayed* delayed = awaitingMembers_.popFront()) {
     awaitingLoad_.give(delayed->call.sizeBytes());
-    resume(delayed->call);
+    resume(*delayed);
   }
 }
 
@@ -70,6 +79,8 @@ void BalancedRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
   if (++delayed.failures >= options_.maxAttempts || !worthRetrying(call, error)) return call.fail(error);
   if (retryBudget_ < 1) return call.fail(error.withContext("the retry budget is spent"));
   retryBudget_ -= 1;
+  if (options_.strategy != Strategy::ConsistentHash || isOutOfService(error))
+    delayed.avoid = Rc(call.lastChannel());
   members_.refresh();
   Loop& loop = node().loop();
   ++loop.counters().retries;

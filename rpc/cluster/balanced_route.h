@@ -23,16 +23,17 @@ class BalancedRoute final : public CallRoute {
   /// A call that waits, for the first members or for its next attempt, or that has waited.
   struct Delayed final : Timer, Listed<Delayed> {
     Delayed(BalancedRoute& owner, OutgoingCall& delayed) : route(owner), call(delayed) {}
-    void run() override { route.resume(call); }
+    void run() override { route.resume(*this); }
 
     BalancedRoute& route;
     OutgoingCall& call;
     uint32_t failures = 0;
+    Rc<Channel> avoid;
   };
 
   ~BalancedRoute() override;
-  Channel& pick(const OutgoingCall& call);
-  void resume(OutgoingCall& call);
+  Channel& pick(const OutgoingCall& call, const Channel* avoid);
+  void resume(const Delayed& delayed);
   void onResolved();
 
   const BalanceOptions options_;

@@ -113,6 +113,8 @@ Channel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid)
   for (size_t step = 1; step <= members_.size(); ++step) {
     const size_t index = (turn_ + step) % members_.size();
     Channel& channel = *members_[index].channel;
+    // A member may have come back while no call was made, and must then have its keys again.
+    if (strategy == Strategy::ConsistentHash) channel.forgetOldFailure();
     if (channel.down()) (void)channel.connect();
     const uint64_t score = strategy == Strategy::ConsistentHash ? mixBits(key ^ members_[index].hash)
                            : strategy == Strategy::LeastLoaded

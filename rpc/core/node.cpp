@@ -110,6 +110,7 @@ Gauges Node::gauges() const {
   Gauges gauges;
   gauges.connections = core_.engine().connectionCount();
   gauges.actors = core_.directory().size();
+  gauges.failedActors = core_.directory().failed().size();
   gauges.bufferBytes = core_.loop().buffers().usedBytes();
   gauges.incomingCalls = core_.incomingCalls();
   for (Session& session : core_.sessions()) {

@@ -58,9 +58,13 @@ void NodeCore::noteListening(Address address) {
   listening_.push_back(std::move(address));
 }
 
-Status NodeCore::checkMayDial(const Address& address) const {
+Status NodeCore::applyDialFilter(Address& address) const {
+  if (!dialFilter_) return {};
   try {
-    if (!dialFilter_ || dialFilter_(address.toString())) return {};
+    if (dialFilter_(address.toString())) {
+      address.foreign = false;
+      return {};
+    }
   } catch (...) {
     return describeException().withContext("the dial filter threw");
   }
@@ -107,6 +111,9 @@ Result<Session*> NodeCore::sessionTo(const Address& address, uint64_t wanted, Du
   if (Status status = checkMayConnect(); !status) return status.error();
   std::string key = address.toString();
   auto found = dialled_.find(key);
+  // A connection that this node made for itself may lead where a foreign address must not.
+  if (address.foreign && (found == dialled_.end() || !found->second->isOpenToOutside()))
+    found = dialled_.find(key += " foreign");
   if (wanted != 0 && (found == dialled_.end() || found->second->connection().peer().incarnation != wanted)) {
     found = dialled_.find(key += concat(" ", wanted));
   }

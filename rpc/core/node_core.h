@@ -69,7 +69,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   void advertise(std::vector<Address> addresses) { advertised_ = std::move(addresses); }
   const std::vector<Address>& advertisedAddresses() const { return advertised_ ? *advertised_ : listening_; }
   void setDialFilter(std::function<bool(std::string_view)> allow) { dialFilter_ = std::move(allow); }
-  Status checkMayDial(const Address& address) const;
+  /// For an address that came in a message. One that the filter allows no longer counts as foreign.
+  Status applyDialFilter(Address& address) const;
 
   Rc<Channel> channelTo(Target target);
   /// With `holding`, it keeps an owned actor of this node alive.
@@ -128,7 +129,7 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
 
   Node facade_{*this};
   BuiltMessage::Pool builders_;
-  SmallReader::Pool readers_;
+  SmallReader::Pool readers_{loop_.options().maxNestingDepth};
   SpareCalls<OutgoingCall> spareOutgoing_;
   SpareCalls<IncomingCall> spareIncoming_;
   std::vector<std::shared_ptr<Interceptor>> interceptors_;

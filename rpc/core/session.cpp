@@ -48,6 +48,33 @@ ConnectionInfo Session::info() const {
           connection_->identity()};
 }
 
+bool Session::peerIsOnThisHost() const {
+  const Address& peer = connection_->peerAddress();
+  return isLocal() || peer.isLoopback() || peer.host == connection_->localAddress().host;
+}
+
+bool Session::isOpenToOutside() const {
+  return connection_->state() == Connection::State::Open && !connection_->peerAddress().isInternal();
+}
+
+void Session::onSending(const ReferenceTable& references) {
+  if (!dialled_) return;
+  for (const Rc<Reference>& reference : references) {
+    if (const ActorCell* cell = reference ? reference->actorHere() : nullptr)
+      sentActors_[cell->id()] = cell->token();
+  }
+}
+
+Status Session::checkMayCall(const Binding& binding) const {
+  if (!dialled_) [[likely]]
+    return {};
+  // Neither error says whether the actor exists.
+  if (!binding.name().empty())
+    return Error(ErrorCode::PermissionDenied, "a node serves no names over a connection that it dialled");
+  const auto sent = sentActors_.find(binding.actor());
+  return sent != sentActors_.end() && sent->second == binding.token() ? Status() : binding.noActor();
+}
+
 bool Session::unused() const {
   const auto bound = [](const Rc<Binding>& binding) { return static_cast<bool>(binding); };
   return channels_.empty() && holds_.empty() && connection_->inbox().openParcels() == 0 &&

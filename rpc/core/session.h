@@ -4,8 +4,11 @@
 #include <errand/rpc/client/call_table.h>
 #include <errand/rpc/client/channel.h>
 #include <errand/rpc/references/holds.h>
+#include <errand/rpc/references/table.h>
 #include <errand/rpc/server/binding.h>
 #include <errand/rpc/server/stream_table.h>
+
+#include <unordered_map>
 
 namespace errand::detail {
 
@@ -29,6 +32,9 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   bool isLocal() const {
     return (connection_->dialled() && key_.empty()) || connection_->transport() == kMemberTransport;
   }
+  bool peerIsOnThisHost() const;
+  /// Whether it is open, to an address that another host could have dialled too.
+  bool isOpenToOutside() const;
   ConnectionInfo info() const;
   /// Whether closing it would lose nothing.
   bool unused() const;
@@ -52,11 +58,16 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   }
   /// Some are null.
   const std::vector<Rc<Binding>>& bindings() const { return bindings_; }
+  /// A peer that this node dialled has not been let in: it may call only the actors that it has been sent.
+  [[gnu::noinline]] void onSending(const ReferenceTable& references);
+  Status checkMayCall(const Binding& binding) const;
   StreamTable& streams() { return streams_; }
   /// Calls that have been admitted, and wait for a promise before they can enter a mailbox.
   Window& promisedCalls() { return promisedCalls_; }
   /// Calls whose replies wait for the link.
   Window& unsentReplies() { return unsentReplies_; }
+  /// What has been fetched, or is being, for one-way calls that have not ended.
+  uint64_t& oneWayBulkBytes() { return oneWayBulkBytes_; }
   /// A reply is open while it has parts for the caller to fetch, or references for it to take.
   [[gnu::noinline]] Status checkRoomForReply() const;
   void countLargeReplies(int change) { largeReplies_ += change; }
@@ -85,8 +96,10 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   std::map<uint32_t, Rc<IncomingCall>> unfinished_;
   Window promisedCalls_;
   Window unsentReplies_;
+  uint64_t oneWayBulkBytes_ = 0;
   StreamTable streams_;
   Holds holds_{*this};
+  std::unordered_map<uint32_t, uint64_t> sentActors_;  // The token for each number.
   List<Channel> channels_;
   std::vector<uint32_t> vacantChannelIds_;
   uint32_t channelIdsUsed_ = 0;

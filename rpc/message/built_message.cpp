@@ -24,6 +24,10 @@ Bytes segmentBytes(kj::ArrayPtr<const capnp::word> words) {
 
 }  // namespace
 
+void* BuiltMessage::operator new(size_t sizeBytes) {
+  return std::memset(::operator new(sizeBytes), 0, sizeBytes);
+}
+
 BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
     : loop_(loop),
       pool_(pool),
@@ -34,7 +38,7 @@ BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
                 .imbue(this)),
       empty_(builder_, [this] { root_.initAs<capnp::Data>(1); }),
       rooted_(empty_) {
-  if (!segments_.hasOne() || usedBytes() != kWordBytes) refuseCapnpBuild();
+  if (!hasOneSegment() || usedBytes() != kWordBytes) refuseCapnpBuild();
   ByteWriter(first_.get()).write(rootPointer_);
 }
 
@@ -56,7 +60,7 @@ void BuiltMessage::replaceRoot(capnp::_::StructSize size) {
 }
 
 bool BuiltMessage::tidy() {
-  if (!segments_.hasOne() || !pool_.hasRoom()) {
+  if (!hasOneSegment() || !pool_.hasRoom()) {
     delete this;
     return false;
   }
@@ -122,10 +126,11 @@ kj::ArrayPtr<capnp::word> BuiltMessage::Builder::allocateSegment(capnp::uint min
   return wordsOf(buffer.data(), sizeBytes);
 }
 
-const uint64_t& BuiltMessage::attach(Attachment attachment) {
+const BulkName& BuiltMessage::attach(Attachment attachment, uint64_t token) {
   large().borrows |= !attachment.owned;
   large_->attachments.push_back(std::move(attachment));
-  return large_->slots.emplace_front(large_->attachments.size());
+  if (large_->id == 0) large_->id = token;
+  return large_->names.emplace_front(BulkName{large_->attachments.size(), large_->id});
 }
 
 Status BuiltMessage::ownAttachments() {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <errand/protocols/send/send.h>
+#include <errand/rpc/bulk.h>
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
-#include <errand/rpc/message/segment_gauge.h>
 #include <errand/rpc/message/size_hint.h>
 #include <errand/rpc/message/spares.h>
 #include <errand/rpc/references/table.h>
@@ -44,8 +44,8 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     return rootStruct_;
   }
 
-  /// Returns the value of the field that names it.
-  const uint64_t& attach(Attachment attachment);
+  /// Returns the value of the field that names it. The first `token` becomes the id of the message.
+  const BulkName& attach(Attachment attachment, uint64_t token);
   bool borrowsMemory() const { return large_ && large_->borrows; }
   /// Replaces borrowed attachments with copies.
   [[gnu::noinline]] Status ownAttachments();
@@ -54,7 +54,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   Bytes sealIfSmall() {
     if (!begun_) [[unlikely]]
       beginEmpty();
-    if (!segments_.hasOne() || large_) [[unlikely]]
+    if (!hasOneSegment() || large_) [[unlikely]]
       return {};
     sealedBytes_ = usedBytes();
     return {first_.get(), sealedBytes_};
@@ -69,10 +69,16 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     if (!large_) [[likely]]
       return {};
     return {std::as_bytes(std::span(large_->segmentWords)),
-            static_cast<uint32_t>(large_->encodedReferences.size())};
+            static_cast<uint32_t>(large_->encodedReferences.size()), large_->id};
   }
   bool hasReferences() const { return large_ && !large_->references.empty(); }
+  /// Only if it has any.
+  const ReferenceTable& references() const { return large_->references; }
   uint64_t attachedBytes() const;
+
+  /// Zeroed, since `Rewind` compares every byte of the builder.
+  [[gnu::noinline]] static void* operator new(size_t sizeBytes);
+  static void operator delete(void* block) { ::operator delete(block); }
 
   // For the pool.
   static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
@@ -97,7 +103,8 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     std::vector<Bytes> segments;
     std::vector<uint32_t> segmentWords;
     std::vector<Attachment> attachments;
-    std::forward_list<uint64_t> slots;
+    std::forward_list<BulkName> names;
+    uint64_t id = 0;
     ReferenceTable references;
     ByteVector encodedReferences;
     bool borrows = false;
@@ -105,6 +112,8 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
 
+  /// Not every further segment is allocated here: a user may also adopt external data.
+  bool hasOneSegment() { return builder_.getSegmentsForOutput().size() == 1; }
   /// Of the first segment. The builder counts them with a pointer to their end.
   size_t usedBytes() const { return rooted_.state() - reinterpret_cast<uintptr_t>(first_.get()); }
 
@@ -130,7 +139,6 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   std::unique_ptr<Large> large_;
   Builder builder_{*this};
   capnp::AnyPointer::Builder root_;
-  const SegmentGauge segments_{builder_};
   const Rewind empty_;
 
   // The root struct, which stays from one use to the next.

@@ -15,9 +15,10 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
  public:
   using ValueOperation<T>::ValueOperation;
 
-  /// Takes the parcel, unless it fails before it starts.
-  void start(std::unique_ptr<Parcel>& parcel, uint64_t sizeBytes, MutableBytes destination) {
+  /// Takes the parcel or the buffer, unless it fails before it starts.
+  void start(std::unique_ptr<Parcel>& parcel, Buffer& fetched, uint64_t sizeBytes, MutableBytes destination) {
     if (sizeBytes == 0) return deliver();
+    if (fetched.size() > 0) return handOver(fetched, destination);
     if (!parcel || !parcel->waiting()) {
       const bool failed = parcel && !parcel->status();
       return this->finish(
@@ -51,6 +52,16 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
 
  private:
   std::string_view label() const override { return "a bulk field"; }
+  void handOver(Buffer& fetched, MutableBytes destination) {
+    if constexpr (std::is_void_v<T>) {
+      if (destination.size() < fetched.size())
+        return this->finish(tooLarge(fetched.size(), "the destination", destination.size()));
+      copyBytes(destination.data(), std::exchange(fetched, {}).bytes());
+    }
+    buffer_ = std::move(fetched);
+    deliver();
+  }
+
   void deliver() {
     if constexpr (std::is_void_v<T>) {
       this->succeed();
@@ -74,14 +85,27 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
 
 }  // namespace
 
-IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<Parcel> parcel, uint64_t sizeBytes)
-    : scheduler_(&scheduler), parcel_(std::move(parcel)), sizeBytes_(sizeBytes) {}
+void BulkName::requireIn(uint64_t owner, size_t attachments) const {
+  if (slot == 0 || (message == owner && slot <= attachments)) return;
+  raiseMisuse(message != owner && message != 0
+                  ? "the bulk field belongs to another message: copying a field does not copy its bytes, so "
+                    "read them and attach() them"
+                  : "the bulk field names no data in this message; a field must be set from attach()");
+}
+
+IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<Parcel> parcel, Buffer fetched,
+                           uint64_t sizeBytes)
+    : scheduler_(&scheduler),
+      parcel_(std::move(parcel)),
+      fetched_(std::move(fetched)),
+      sizeBytes_(sizeBytes) {}
 
 IncomingBulk::IncomingBulk(IncomingBulk&&) noexcept = default;
 
 IncomingBulk& IncomingBulk::operator=(IncomingBulk other) noexcept {
   std::swap(scheduler_, other.scheduler_);
   std::swap(parcel_, other.parcel_);
+  std::swap(fetched_, other.fetched_);
   sizeBytes_ = other.sizeBytes_;
   return *this;
 }
@@ -93,13 +117,14 @@ void IncomingBulk::decline() {
   [[maybe_unused]] const Parcel* leaked =
       parcel_ && scheduler_->inForkedChild() ? parcel_.release() : nullptr;
   parcel_.reset();
+  fetched_ = {};
 }
 
 template <class T>
 Pending<T> IncomingBulk::fetch(MutableBytes destination) {
   if (!scheduler_) raiseMisuse("the bulk field has been moved from");
   const auto operation = makeOperation<Fetch<T>>(scheduler_.get());
-  operation->start(parcel_, sizeBytes_, destination);
+  operation->start(parcel_, fetched_, sizeBytes_, destination);
   return Pending<T>(*operation);
 }
 

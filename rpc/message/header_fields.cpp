@@ -8,6 +8,7 @@ bool HeaderFields::decode(Bytes fields) {
   return forEachField(fields, [&](uint16_t type, Bytes value) {
     if (type == wire::kSegmentWords) shape.segmentWords = value;
     if (type == wire::kReferenceBytes) shape.referenceBytes = ByteReader(value).read<uint32_t>();
+    if (type == wire::kMessageId) shape.id = ByteReader(value).read<uint64_t>();
     if (type == wire::kChain) chain = value.first(std::min(value.size(), wire::kMaxChainBytes) & ~size_t{7});
     if (type == wire::kErrorText) errorText = value;
     if (type == wire::kMetadata) metadata = value;
@@ -28,6 +29,7 @@ Block HeaderFields::encodeAfter(Bytes fixed, BlockPool& pool) const {
       {wire::kMetadata, metadata},
       {wire::kApplicationCode, applicationCode != 0 ? bytesOf(applicationCode) : Bytes()},
       {wire::kErrorDetails, errorDetails},
+      {wire::kMessageId, shape.id != 0 ? bytesOf(shape.id) : Bytes()},
   };
   size_t sizeBytes = fixed.size();
   for (const auto& [type, value] : fields)

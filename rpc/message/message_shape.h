@@ -11,6 +11,8 @@ struct MessageShape {
   /// 32 bits for each segment, if there are several.
   Bytes segmentWords;
   uint32_t referenceBytes = 0;
+  /// What its bulk fields call it, if it has any.
+  uint64_t id = 0;
 
   bool isPlain() const { return segmentWords.empty() && referenceBytes == 0; }
 };

@@ -1,5 +1,6 @@
 #include <errand/rpc/message/received_message.h>
 
+#include <errand/rpc/message/traversal.h>
 #include <errand/rpc/message/wire.h>
 #include <errand/rpc/references/hooks.h>
 #include <errand/transport/base/text.h>
@@ -12,10 +13,10 @@ Error malformed() { return {ErrorCode::Protocol, "the message's segments do not 
 
 }  // namespace
 
-void ReceivedMessage::Destroy::operator()(Large* large) const { large->pool->destroy(large); }
+void ReceivedMessage::Destroy::operator()(Large* large) const { large->loop->blocks().destroy(large); }
 
 Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                    Parcel::Listener& listener) {
+                                    Parcel::Listener& listener, Fetching fetching) {
   if (arrival.payloadBytes > loop.options().maxMessageBytes) {
     return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
   }
@@ -23,7 +24,9 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
       shape.referenceBytes > arrival.payloadBytes)
     return malformed();
   std::unique_ptr<Large, Destroy> large(loop.blocks().make<Large>());
-  large->pool = &loop.blocks();
+  large->loop = &loop;
+  large->listener = &listener;
+  large->id = shape.id;
   if (arrival.isWhole()) {
     large->block = Block(loop.blocks(), arrival.payloadBytes);
     large->whole = large->block.bytes();
@@ -45,28 +48,68 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
       return malformed();
     }
   }
+  for (const auto& attachment : arrival.attachments()) {
+    BulkField& field = large->bulks.emplace_back(BulkField{attachment->size()});
+    if (fetching == Fetching::OnDemand) continue;
+    auto buffer = loop.buffers().allocatePrivate(field.sizeBytes);
+    if (!buffer) return buffer.error();
+    field.fetched = *std::move(buffer);
+  }
+
   large_ = std::move(large);
-  large_->bulks = arrival.takeAttachments();
-  for (const auto& bulk : large_->bulks) large_->bulkBytes.push_back(bulk->size());
-  if (!arrival.isWhole()) {
-    large_->payload = arrival.takePayload();
-    large_->payload->receive(large_->buffer.bytes());
-    large_->payload->setListener(&listener);
+  if (fetching == Fetching::BeforeAck) arrival.deferVerdict(true);
+  if (!arrival.isWhole()) large_->receive(arrival.takePayload(), large_->buffer.bytes());
+  auto field = large_->bulks.begin();
+  for (auto& attachment : arrival.takeAttachments()) {
+    if (fetching == Fetching::OnDemand) {
+      field->parcel = std::move(attachment);
+    } else {
+      large_->receive(std::move(attachment), field->fetched.bytes());
+    }
+    ++field;
   }
   return {};
 }
 
+void ReceivedMessage::Large::receive(std::unique_ptr<Parcel> part, MutableBytes destination) {
+  part->receive(destination);
+  if (part->ended()) return;
+  parts.emplace_back(std::move(part))->setListener(this);
+  ++partsDue;
+}
+
+void ReceivedMessage::Large::onParcelEnded(const Status& status) {
+  if (!status && outcome) {
+    outcome = status;
+    for (const auto& part : parts) part->abort(outcome.error());
+  }
+  // Last, and from a copy, since the listener may destroy this.
+  if (--partsDue == 0) listener->onParcelEnded(Status(outcome));
+}
+
+void ReceivedMessage::Large::declineBulks() {
+  for (BulkField& field : bulks) {
+    field.parcel.reset();
+    if (partsDue == 0) field.fetched = {};
+  }
+}
+
 void ReceivedMessage::abort(const Error& why) {
   declineBulks();
-  if (arriving()) large_->payload->abort(why);
+  if (!arriving()) return;
+  // As one more part, which fails.
+  ++large_->partsDue;
+  large_->onParcelEnded(why);
 }
 
 capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
   // A handler that never touched its results sends nothing, which reads as their defaults.
   if (!large_ || large_->whole.empty()) return {};
   if (!large_->reader) {
-    large_->reader.emplace(large_->segments.empty() ? std::span(&large_->whole, 1)
-                                                    : std::span(large_->segments));
+    const auto segments =
+        large_->segments.empty() ? std::span(&large_->whole, 1) : std::span(large_->segments);
+    checkTraversal(segments, large_->loop->options().maxNestingDepth);
+    large_->reader.emplace(segments);
   }
   using Helpers = capnp::_::PointerHelpers<capnp::AnyPointer>;
   return Helpers::get(
@@ -78,16 +121,19 @@ kj::Maybe<kj::Own<capnp::ClientHook>> ReceivedMessage::Large::extractCap(capnp::
 }
 
 Parcel* ReceivedMessage::bulk(uint32_t slot) const {
-  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].get() : nullptr;
+  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].parcel.get() : nullptr;
 }
 
-IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, uint32_t slot) {
-  if (slot == 0) return {scheduler, nullptr, 0};
-  if (!large_ || slot > large_->bulkBytes.size()) {
-    raiseMisuse("the bulk field names no data in this message; a field must be set from attach()");
-  }
-  return {scheduler, bulk(slot) != nullptr ? std::move(large_->bulks[slot - 1]) : nullptr,
-          large_->bulkBytes[slot - 1]};
+uint32_t ReceivedMessage::slotOf(BulkName name) const {
+  name.requireIn(id(), large_ ? large_->bulks.size() : 0);
+  return static_cast<uint32_t>(name.slot);
+}
+
+IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name) {
+  const uint32_t slot = slotOf(name);
+  if (slot == 0) return {scheduler, nullptr, {}, 0};
+  BulkField& field = large_->bulks[slot - 1];
+  return {scheduler, std::move(field.parcel), std::move(field.fetched), field.sizeBytes};
 }
 
 }  // namespace errand::detail

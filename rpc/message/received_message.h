@@ -11,11 +11,14 @@ namespace errand::detail {
 /// Parameters or results, in memory that no peer can write, and their bulk fields.
 class ReceivedMessage : Immovable {
  public:
-  /// Takes the payload and attachments. If the payload is still `arriving()` afterwards, the listener hears
-  /// how that ends. Nothing is taken if this fails.
+  /// Whether bulk fields wait for somebody to ask for them, or are fetched before the sender has its ack.
+  enum class Fetching : uint8_t { OnDemand, BeforeAck };
+
+  /// Takes the payload and attachments. If the message is still `arriving()` afterwards, the listener hears
+  /// once how that ends. Nothing is taken if this fails.
   Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
-                Parcel::Listener& listener) {
-    if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener);
+                Parcel::Listener& listener, Fetching fetching = Fetching::OnDemand) {
+    if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener, fetching);
     clearSmall();
     acceptSmall(pool, arrival);
     return {};
@@ -33,13 +36,13 @@ class ReceivedMessage : Immovable {
   void clearSmall() { small_.reset(); }
 
   bool isLarge() const { return static_cast<bool>(large_); }
-  bool arriving() const { return large_ && large_->payload && !large_->payload->ended(); }
+  bool arriving() const { return large_ && large_->partsDue > 0; }
   /// Once the payload is here, and before the sender is answered.
   void takeReferences(Session& from) {
     if (large_) [[unlikely]]
       large_->takeReferences(from);
   }
-  /// Stops the payload arriving, and declines the bulk fields that nobody has taken.
+  /// Stops the message arriving, and declines the bulk fields that nobody has taken.
   [[gnu::cold, gnu::noinline]] void abort(const Error& why);
   void declineBulks() {
     if (large_) [[unlikely]]
@@ -53,21 +56,33 @@ class ReceivedMessage : Immovable {
       return structAt(largeRoot());
     return small_->rootStruct();
   }
-  /// Moves a bulk field out. Throws if the message has no such slot.
-  IncomingBulk takeBulk(Scheduler& scheduler, uint32_t slot);
+  /// What its bulk fields call it.
+  uint64_t id() const { return large_ ? large_->id : 0; }
+  /// 0 for a field that is not set. Throws if the field is not of this message.
+  uint32_t slotOf(BulkName name) const;
+  /// Moves a bulk field out. Throws likewise.
+  IncomingBulk takeBulk(Scheduler& scheduler, BulkName name);
   /// Null if it has been taken, or if there is no such slot.
   Parcel* bulk(uint32_t slot) const;
 
  private:
+  struct BulkField {
+    uint64_t sizeBytes = 0;
+    std::unique_ptr<Parcel> parcel{};
+    Buffer fetched{};
+  };
+
   /// It comes from the loop's pool, so that a message of a few kilobytes allocates nothing either.
-  struct Large final : capnp::_::CapTableReader {
+  struct Large final : capnp::_::CapTableReader, Parcel::Listener {
     kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
     [[gnu::noinline]] void takeReferences(Session& from) {
       references = decodeReferences(from, encodedReferences);
     }
-    [[gnu::noinline]] void declineBulks() { bulks.clear(); }
+    [[gnu::noinline]] void declineBulks();
+    void receive(std::unique_ptr<Parcel> part, MutableBytes destination);
+    void onParcelEnded(const Status& status) override;
 
-    BlockPool* pool = nullptr;
+    Loop* loop = nullptr;
     Block block;
     Buffer buffer;
     Bytes whole;
@@ -75,16 +90,21 @@ class ReceivedMessage : Immovable {
     ReferenceTable references;
     std::vector<Bytes> segments;
     std::optional<SegmentReader> reader;
-    std::unique_ptr<Parcel> payload;
-    std::vector<std::unique_ptr<Parcel>> bulks;
-    std::vector<uint64_t> bulkBytes;
+    uint64_t id = 0;
+    std::vector<BulkField> bulks;
+
+    // The parts that the message cannot do without. They come after their destinations, and so go first.
+    std::vector<std::unique_ptr<Parcel>> parts;
+    size_t partsDue = 0;
+    Status outcome;
+    Parcel::Listener* listener = nullptr;
   };
   struct Destroy {
     [[gnu::noinline]] void operator()(Large* large) const;
   };
 
   [[gnu::noinline]] Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                       Parcel::Listener& listener);
+                                       Parcel::Listener& listener, Fetching fetching);
   [[gnu::noinline]] capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;

@@ -12,11 +12,10 @@ namespace errand::detail {
   raiseMisuse("Errand cannot reuse the messages of this build of Cap'n Proto");
 }
 
-/// Takes one of Cap'n Proto's message objects back to an earlier state, in place of destroying it and making
-/// another. While a message has one segment, using it changes a single word of that object: a builder's count
-/// of what is allocated, or what a reader has left of its traversal limit. Its users see to the rest: an
-/// object that has had a second segment is not rewound, and the built-in capability table is never handed
-/// out.
+/// Takes a Cap'n Proto builder back to an earlier state, in place of destroying it and making
+/// another. While a message has one segment, using it changes a single word of a builder: its count of what
+/// is allocated. Its users see to the rest: an object that has had a second segment is not rewound, and the
+/// built-in capability table is never handed out.
 class Rewind {
  public:
   static_assert(CAPNP_VERSION < 2'000'000, "check that message objects still change only as described above");

@@ -3,18 +3,14 @@
 namespace errand::detail {
 namespace {
 
-// Every getter call is charged against the limit, so it must grow with the message.
-capnp::ReaderOptions readerOptions(std::span<const Bytes> segments) {
-  capnp::ReaderOptions options;
-  for (const Bytes segment : segments)
-    options.traversalLimitInWords += 8 * (segment.size() / sizeof(capnp::word));
-  return options;
-}
+// Cap'n Proto charges every getter call against its limits, so they would fail a valid message that is read
+// often. `checkTraversal` stands in for them.
+constexpr capnp::ReaderOptions kUnlimited{.traversalLimitInWords = INT64_MAX, .nestingLimit = INT32_MAX};
 
 }  // namespace
 
 SegmentReader::SegmentReader(std::span<const Bytes> segments)
-    : MessageReader(readerOptions(segments)), segments_(segments) {}
+    : MessageReader(kUnlimited), segments_(segments) {}
 
 kj::ArrayPtr<const capnp::word> SegmentReader::getSegment(capnp::uint id) {
   if (id >= segments_.size()) return nullptr;
@@ -23,8 +19,7 @@ kj::ArrayPtr<const capnp::word> SegmentReader::getSegment(capnp::uint id) {
 }
 
 SmallReader* SmallReader::create(Pool& pool, size_t sizeBytes) {
-  void* block =
-      std::memset(::operator new(sizeof(SmallReader) + sizeBytes), 0, sizeof(SmallReader) + sizeBytes);
+  void* block = ::operator new(sizeof(SmallReader) + sizeBytes);
   return ::new (block) SmallReader(pool, sizeBytes);
 }
 
@@ -32,8 +27,7 @@ SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
     : pool_(pool),
       segment_(memory(), sizeBytes),
       reader_({&segment_, 1}),
-      root_(reader_.getRoot<capnp::AnyPointer>()),
-      fresh_(reader_, [this] { reader_.getRoot<capnp::AnyPointer>(); }) {}
+      root_(reader_.getRoot<capnp::AnyPointer>()) {}
 
 const capnp::_::StructReader& SmallReader::checkRoot() {
   // A far pointer depends on more than itself.
@@ -46,7 +40,6 @@ const capnp::_::StructReader& SmallReader::checkRoot() {
 void SmallReader::recycle() {
   if (!pool_.hasRoom()) [[unlikely]]
     return destroy();
-  fresh_.restore();
   pool_.give(segment_.size() / 8, this);
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <errand/rpc/message/message_shape.h>
-#include <errand/rpc/message/rewind.h>
 #include <errand/rpc/message/spares.h>
+#include <errand/rpc/message/traversal.h>
 #include <errand/transport/base/codec.h>
 
 #include <capnp/message.h>
@@ -16,7 +16,7 @@ inline capnp::_::StructReader structAt(capnp::AnyPointer::Reader root) {
   return capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalReader(kj::mv(root)).getStruct(nullptr);
 }
 
-/// Reads segments that stay where they are.
+/// Reads segments that stay where they are, with no limit. They must have passed `checkTraversal`.
 class SegmentReader final : public capnp::MessageReader {
  public:
   explicit SegmentReader(std::span<const Bytes> segments);
@@ -32,7 +32,10 @@ class SegmentReader final : public capnp::MessageReader {
 class SmallReader final : Immovable {
  public:
   static constexpr size_t kMaxBytes = 1024;
-  using Pool = Spares<SmallReader, kMaxBytes / 8 + 1>;
+  struct Pool : Spares<SmallReader, kMaxBytes / 8 + 1> {
+    explicit Pool(uint64_t depth) : maxDepth(depth) {}
+    const uint64_t maxDepth;
+  };
   struct Recycle {
     void operator()(SmallReader* reader) const { reader->recycle(); }
   };
@@ -44,15 +47,20 @@ class SmallReader final : Immovable {
     if (reader == nullptr) [[unlikely]]
       reader = create(pool, message.size());
     copyBytes(reader->memory(), message);
+    reader->traversed_ = false;
     return Handle(reader);
   }
 
   static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)
 
-  const capnp::AnyPointer::Reader& root() const { return root_; }
+  const capnp::AnyPointer::Reader& root() {
+    traverse();
+    return root_;
+  }
 
   /// Checking the root depends only on its pointer and on the size, so a check that passed is remembered.
   const capnp::_::StructReader& rootStruct() {
+    traverse();
     return rootPointer() == checkedPointer_ ? checkedRoot_ : checkRoot();
   }
 
@@ -67,6 +75,10 @@ class SmallReader final : Immovable {
   /// The message follows this object, so that the two share cache lines.
   std::byte* memory() { return reinterpret_cast<std::byte*>(this + 1); }
   uint64_t rootPointer() { return ByteReader({memory(), kWordBytes}).read<uint64_t>(); }
+  void traverse() {
+    if (!traversed_) checkTraversal({&segment_, 1}, pool_.maxDepth);
+    traversed_ = true;
+  }
   [[gnu::noinline]] const capnp::_::StructReader& checkRoot();
   void recycle();
   [[gnu::noinline]] void destroy();
@@ -76,7 +88,7 @@ class SmallReader final : Immovable {
   SegmentReader reader_;
   capnp::AnyPointer::Reader root_;
   capnp::_::StructReader farRoot_;
-  const Rewind fresh_;  // With the whole traversal limit left.
+  bool traversed_ = false;
   uint64_t checkedPointer_ = 0;
   capnp::_::StructReader checkedRoot_;
 };

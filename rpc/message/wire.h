@@ -33,10 +33,16 @@ enum RpcField : uint16_t {
   kMetadata = 6,
   kApplicationCode = 7,  ///< 32 bits.
   kErrorDetails = 8,
+  kMessageId = 9,  ///< 64 bits, which the bulk fields of this message repeat.
 };
 
 /// The entries of a table of references. The value is the printed reference.
-enum ReferenceEntry : uint16_t { kNoReference = 0, kPlainReference = 1, kOwnedReference = 2 };
+enum ReferenceEntry : uint16_t {
+  kNoReference = 0,
+  kPlainReference = 1,
+  kOwnedReference = 2,
+  kForeignReference = 3,  ///< Plain, with addresses that the sender had from another host.
+};
 
 inline constexpr size_t kMaxSegments = 256;
 inline constexpr size_t kMaxChainBytes = 64 * 8;

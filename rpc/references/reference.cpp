@@ -50,10 +50,9 @@ Result<Target> Reference::target() const {
   return target;
 }
 
-bool Reference::isOwnedHere() const {
+ActorCell* Reference::actorHere() const {
   const auto channel = route_->channel();
-  const ActorCell* cell = channel ? route_->node().findOwn((*channel)->target()) : nullptr;
-  return cell != nullptr && cell->owned();
+  return channel ? route_->node().findOwn((*channel)->target()) : nullptr;
 }
 
 }  // namespace errand::detail

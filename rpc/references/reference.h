@@ -5,6 +5,7 @@
 
 namespace errand::detail {
 
+class ActorCell;
 class Stream;
 
 /// What an AnyRef and its copies share.
@@ -23,8 +24,8 @@ class Reference final : public Counted {
 
   /// Where it leads, as another node must be told. Not every reference can say.
   Result<Target> target() const;
-  /// Whether its actor is one of this node's own, and owned.
-  bool isOwnedHere() const;
+  /// Its actor, if that is one of this node's own and has not been stopped.
+  ActorCell* actorHere() const;
 
  private:
   ~Reference() override;

@@ -20,7 +20,7 @@ bool isAlphanumericOr(char c, std::string_view others) {
 
 Error bad(std::string_view text, std::string_view expected) {
   return {ErrorCode::InvalidArgument,
-          concat("bad reference \"", printable(text, 200), "\": expected ", expected)};
+          concat("bad reference ", quoteWithoutTokens(text), ": expected ", expected)};
 }
 
 std::string escape(std::string_view text) {
@@ -100,15 +100,17 @@ Status Target::checkName(std::string_view name) {
   if (!name.empty() && name.size() <= wire::kMaxActorNameBytes &&
       std::all_of(name.begin(), name.end(), allowed))
     return {};
-  return Error(ErrorCode::InvalidArgument, concat("bad actor name \"", printable(name), "\": expected 1 to ",
-                                                  wire::kMaxActorNameBytes, " letters, digits and _-.:@"));
+  return Error(ErrorCode::InvalidArgument,
+               concat("bad actor name ", quoteWithoutTokens(name), ": expected 1 to ",
+                      wire::kMaxActorNameBytes, " letters, digits and _-.:@"));
 }
 
 Result<Target> Target::parse(std::string_view text) {
   text = trim(text);
   if (text.starts_with(kScheme)) return parsePrinted(text);
   const size_t slash = text.rfind('/');
-  if (slash == text.npos || slash + 1 == text.size())
+  // As a name, an identity would be sent to that address and quoted in its errors.
+  if (slash == text.npos || slash + 1 == text.size() || text.find(kIdentity) != text.npos)
     return bad(text, "ADDRESS/NAME, as in node1:7000/store");
   auto address = Address::parsePeer(text.substr(0, slash));
   if (!address) return address.error();
@@ -131,7 +133,8 @@ std::string Target::print() const {
 std::string Target::key() const {
   if (via != 0) return concat(actor, ".", token, " via ", via);
   if (isMembersName()) return concat(name, " of ", incarnation);
-  return concat(print(), firstUntrusted < addresses.size() ? " untrusted" : "");
+  return concat(print(), firstUntrusted < addresses.size() ? " untrusted" : "",
+                isForeign() ? " foreign" : "");
 }
 
 }  // namespace errand::detail

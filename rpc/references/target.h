@@ -2,6 +2,7 @@
 
 #include <errand/transport/base/address.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,8 @@ struct Target {
 
   /// A name at one member of this node's group. It has no printed form.
   bool isMembersName() const { return !name.empty() && incarnation != 0; }
+  /// Whether any of its addresses came from another host.
+  bool isForeign() const { return std::ranges::any_of(addresses, &Address::foreign); }
   /// Stays readable by every later release.
   std::string print() const;
   /// The same for targets that can share a Channel.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/actor.h>
+#include <errand/rpc/async/actor_scope.h>
 #include <errand/rpc/core/window.h>
 #include <errand/rpc/server/letter.h>
 
@@ -21,6 +22,7 @@ class ActorCell final : Job, public Counted {
   uint64_t token() const { return token_; }
   bool owned() const { return owned_; }
   bool stopped() const { return stopped_; }
+  ActorScope& scope() { return scope_; }
   /// As its own class. Null while it waits for a restart, and once it is gone.
   void* object() const { return instance_.object; }
 
@@ -64,6 +66,8 @@ class ActorCell final : Job, public Counted {
   [[gnu::noinline]] void advanceLife();
   void runHook(std::string_view name, Task<> (Actor::*hook)());
   [[gnu::noinline]] void end(const Error& why);
+  /// Cancels all that its object has running.
+  void interrupt(const Error& why);
   void depart();
   void rest();
   void revive();
@@ -74,6 +78,7 @@ class ActorCell final : Job, public Counted {
   List<Letter, ActorCell> running_;
   Letter* holder_ = nullptr;  // The serial letter that is running.
   Window load_;
+  ActorScope scope_;
   const uint64_t token_;
   const uint32_t id_;
   uint32_t holds_ = 0;

@@ -26,6 +26,7 @@ struct ActorCell::Extras final : Timer {
 ActorCell::ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token)
     : node_(&node),
       instance_(std::move(spec.instance)),
+      scope_(node.loop(), *this),
       token_(token),
       id_(id),
       reentrant_(spec.reentrant),
@@ -60,15 +61,14 @@ void ActorCell::addAlarm(ActorAlarm& alarm) {
 
 void ActorCell::end(const Error& why) {
   if (std::exchange(stopped_, true)) return;
-  if (why.code() != ErrorCode::Stale) extras().ending = why;
-  node_->directory().remove(*this);
+  const bool crashed = why.code() != ErrorCode::Stale;
+  if (crashed) extras().ending = why;
+  node_->directory().remove(*this, crashed);
   const Error interruption(ErrorCode::Cancelled, why.message());
   if (phase_ <= Phase::Running) phase_ = Phase::Ending;
   while (Letter* letter = mailbox_.front()) letter->interrupt(interruption);
   // Its onStop is left to finish.
-  if (phase_ == Phase::Ending) {
-    for (Letter& letter : running_) letter.interrupt(interruption);
-  }
+  if (phase_ == Phase::Ending) interrupt(interruption);
   wake();
 }
 
@@ -85,8 +85,13 @@ void ActorCell::crash(const Error& why) {
                      supervised() ? concat(what, ", after ", restarts.size(), " restarts") : what));
   restarts.push_back(now);
   phase_ = Phase::Ending;
-  for (Letter& letter : running_) letter.interrupt(Error(ErrorCode::Cancelled, what));
+  interrupt(Error(ErrorCode::Cancelled, what));
   wake();
+}
+
+void ActorCell::interrupt(const Error& why) {
+  for (Letter& letter : running_) letter.interrupt(why);
+  scope_.cancel(why);
 }
 
 void ActorCell::advanceLife() {
@@ -97,11 +102,16 @@ void ActorCell::advanceLife() {
       phase_ = Phase::Starting;
       return runHook("onStart", &Actor::onStart);
     case Phase::Ending:
+      if (!scope_.empty()) return;
+      scope_.reopen();
       phase_ = Phase::Stopping;
       while (ActorAlarm* alarm = extras_ ? extras_->alarms.front() : nullptr) alarm->cancel();
       if (std::exchange(started_, false)) return runHook("onStop", &Actor::onStop);
       [[fallthrough]];
     case Phase::Stopping:
+      // What its onStop has left behind.
+      if (!scope_.empty()) return scope_.cancel(Error(ErrorCode::Cancelled, "the actor was stopped"));
+      scope_.reopen();
       instance_ = {};
       phase_ = Phase::Resting;
       if (!stopped_) return rest();

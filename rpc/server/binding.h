@@ -18,6 +18,8 @@ class Binding final : public Counted, public Listed<Binding>, Job {
   State state() const { return state_; }
   /// The peer's text, or empty if it named no actor.
   const std::string& name() const { return name_; }
+  uint32_t actor() const { return actor_; }
+  uint64_t token() const { return token_; }
   /// Only once bound. A name is looked up again whenever the directory changes, so it follows whatever is
   /// published under it.
   ActorCell* resolve(const Directory& directory) {

@@ -29,6 +29,8 @@ Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wi
   Loop& loop = node.loop();
   if (node.draining() && !session.isLocal() && binding->name() != kHealthName) [[unlikely]]
     return Error(ErrorCode::Disconnected, "the peer is shutting down");
+  if (!session.connection().trust()) [[unlikely]]
+    return session.connection().trust();
 
   const Rc<IncomingCall> call = make(session, *binding, header);
   call->sizeBytes = arrival.payloadBytes;
@@ -43,8 +45,7 @@ Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wi
     return status;
   if (Status status = call->findActor(); !status) [[unlikely]]
     return status;
-  if (Status status = call->params_.accept(loop, node.readers(), arrival, fields->shape, *call); !status)
-      [[unlikely]]
+  if (Status status = call->acceptParams(arrival, fields->shape); !status) [[unlikely]]
     return status;
 
   call->retain();
@@ -69,6 +70,29 @@ Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wi
     session.promisedCalls().take(call->sizeBytes);
   }
   return {};
+}
+
+Status IncomingCall::acceptParams(Arrival& arrival, const MessageShape& shape) {
+  NodeCore& node = session_->node();
+  if (!is(wire::kOneWay)) [[likely]]
+    return params_.accept(node.loop(), node.readers(), arrival, shape, *this);
+
+  // The sender of a one-way call may leave once it has its ack, so all that the handler needs comes first.
+  uint64_t bulkBytes = 0;
+  for (const auto& attachment : arrival.attachments()) bulkBytes += attachment->size();
+  const uint64_t limit = node.loop().options().maxMailboxBytes;
+  if (bulkBytes > limit)
+    return tooLarge(bulkBytes, "the peer's maxMailboxBytes", limit)
+        .withContext("the bulk fields of a one-way call");
+  if (bulkBytes > limit - session_->oneWayBulkBytes()) {
+    return Error(ErrorCode::Overloaded,
+                 concat("the bulk fields of this connection's one-way calls would pass maxMailboxBytes (",
+                        formatBytes(limit), ")"));
+  }
+  Status status = params_.accept(node.loop(), node.readers(), arrival, shape, *this,
+                                 ReceivedMessage::Fetching::BeforeAck);
+  if (status) session_->oneWayBulkBytes() += fetchedBytes_ = bulkBytes;
+  return status;
 }
 
 Status IncomingCall::checkWindow() const {
@@ -96,6 +120,9 @@ Status IncomingCall::findActor() {
       return Error(ErrorCode::Stale, "the promise leads elsewhere");
     return checkMailboxRoom(session_->promisedCalls(), sizeBytes, scheduler().loop().options());
   }
+  // First, since a binding that has been resolved is trusted from then on.
+  if (Status status = session_->checkMayCall(*binding_); !status) [[unlikely]]
+    return status;
   ActorCell* cell = binding_->resolve(session_->node().directory());
   if (cell == nullptr) [[unlikely]] {
     cell = session_->node().builtins().find(binding_->name());

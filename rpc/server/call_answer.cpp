@@ -64,7 +64,7 @@ bool IncomingCall::intercept() {
 }
 
 void IncomingCall::onException() {
-  failure_ = describeException();
+  failure_ = asHandlerFailure(describeException());
   try {
     throw;
   } catch (const Exception&) {
@@ -123,6 +123,7 @@ void IncomingCall::end() {
   close();
   Listed<IncomingCall>::unlink();
   params_.declineBulks();
+  session_->oneWayBulkBytes() -= std::exchange(fetchedBytes_, 0);
   if (params_.arriving()) [[unlikely]] {
     // Its buffer must stay until the link has stopped writing there.
     retain();
@@ -148,7 +149,9 @@ Status IncomingCall::sealResults() {
   if (Status status = session_->checkRoomForReply(); !status) return status;
   if (offers) session_->countLargeReplies(1);
   openReply_ = offers;
-  if (results_->hasReferences()) session_->keepUntilFinished(*this);
+  if (!results_->hasReferences()) return {};
+  session_->onSending(results_->references());
+  session_->keepUntilFinished(*this);
   return {};
 }
 
@@ -161,7 +164,7 @@ void IncomingCall::encodeLongHeader() {
   const auto metadata = notes_ ? encodeMetadata(notes_->info.replyMetadata) : ByteVector();
   HeaderFields fields{.metadata = metadata ? Bytes(*metadata) : Bytes()};
   if (failure_) {
-    if (!payload.isContiguous()) fields.shape = results_->shape();
+    if (!payload.isContiguous() || !attachments.empty()) fields.shape = results_->shape();
   } else {
     const Error& error = failure_.error();
     if (is(wire::kOneWay) && reply_.flags == 0) session_->node().events().onOneWayFailed(name(), error);
@@ -185,11 +188,13 @@ void IncomingCall::answer() {
   }
   handler = wire::kReply;
   header = bytesOf(reply_);
-  if (!failure_ || !payload.isContiguous() || notes_) [[unlikely]]
+  if (!failure_ || !payload.isContiguous() || !attachments.empty() || notes_) [[unlikely]]
     encodeLongHeader();
   Outbox& outbox = session_->connection().outbox();
-  const bool sent = !openReply_ && attachments.empty() && payload.isContiguous() &&
-                    outbox.trySend(wire::kReply, header, payload.bytes());
+  // A one-way call that never wholly arrived has been refused, which is its only answer.
+  const bool sent =
+      (is(wire::kOneWay) && !ready) || (!openReply_ && attachments.empty() && payload.isContiguous() &&
+                                        outbox.trySend(wire::kReply, header, payload.bytes()));
   session_->node().servedCalls().end(meter_, method_.info, failure_);
   if (cell_) [[likely]] {
     cell_->onLetterEnded(*this);

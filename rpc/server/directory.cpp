@@ -16,12 +16,15 @@ ActorCell& Directory::add(NodeCore& node, ActorSpec spec) {
   return *cells_[id];
 }
 
-void Directory::remove(ActorCell& cell) {
+void Directory::remove(ActorCell& cell, bool crashed) {
   if (cell.id() == kUnlisted) return;
   cells_[cell.id()] = nullptr;
   vacant_.push_back(cell.id());
   const auto [first, last] = names_.equal_range(&cell);
-  for (auto at = first; at != last; ++at) byName_.erase(at->second);
+  for (auto at = first; at != last; ++at) {
+    byName_.erase(at->second);
+    if (crashed) failed_.insert(at->second);
+  }
   names_.erase(first, last);
   ++version_;
 }
@@ -44,10 +47,12 @@ Status Directory::publish(std::string_view name, ActorCell& cell) {
     return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": that name is taken"));
   }
   names_.emplace(&cell, name);
+  failed_.erase(std::string(name));
   return {};
 }
 
 void Directory::unpublish(std::string_view name) {
+  failed_.erase(std::string(name));
   const auto found = byName_.find(name);
   if (found == byName_.end()) return;
   auto at = names_.lower_bound(found->second);

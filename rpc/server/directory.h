@@ -3,6 +3,7 @@
 #include <errand/rpc/server/actor_cell.h>
 
 #include <map>
+#include <set>
 
 namespace errand::detail {
 
@@ -13,8 +14,8 @@ class Directory : Immovable {
   static constexpr uint32_t kUnlisted = UINT32_MAX;
 
   ActorCell& add(NodeCore& node, ActorSpec spec);
-  /// With its names.
-  void remove(ActorCell& cell);
+  /// With its names, which count as failed if it has `crashed`.
+  void remove(ActorCell& cell, bool crashed);
   void stopAll();
 
   Status publish(std::string_view name, ActorCell& cell);
@@ -24,6 +25,8 @@ class Directory : Immovable {
   [[gnu::noinline]] ActorCell* find(std::string_view name) const;
   [[gnu::noinline]] ActorCell* find(uint32_t id, uint64_t token) const;
   const auto& published() const { return byName_; }
+  /// The names whose actors crashed for good, until each is published again or unpublished.
+  const auto& failed() const { return failed_; }
   /// Changes whenever something that was found may no longer be.
   uint64_t version() const { return version_; }
   size_t size() const { return cells_.size() - vacant_.size(); }
@@ -40,6 +43,7 @@ class Directory : Immovable {
   std::vector<uint32_t> vacant_;
   std::map<std::string, ActorCell*, std::less<>> byName_;
   std::multimap<const ActorCell*, std::string> names_;
+  std::set<std::string, std::less<>> failed_;
   uint64_t version_ = 1;
 };
 

@@ -51,11 +51,11 @@ const PeerIdentity& AnyCall::identity() const { return call().session().connecti
 [[gnu::hot, gnu::flatten]] capnp::_::StructBuilder AnyCall::anyResults(capnp::_::StructSize size) const {
   return call().results().rootStruct(size);
 }
-IncomingBulk AnyCall::takeBulk(uint32_t slot) const {
-  return call().params().takeBulk(call().scheduler(), slot);
+IncomingBulk AnyCall::takeBulk(BulkName name) const {
+  return call().params().takeBulk(call().scheduler(), name);
 }
-const uint64_t& AnyCall::attachData(SharedBuffer data) const {
-  return call().results().attach({std::move(data), true});
+const BulkName& AnyCall::attachData(SharedBuffer data) const {
+  return call().results().attach({std::move(data), true}, call().session().node().nextToken());
 }
 
 Task<> detail::unimplemented(const AnyCall& call) {

@@ -61,6 +61,7 @@ class IncomingCall final : public Letter,
   bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
   Window& window() const { return is(wire::kMonitor) ? binding_->monitors : binding_->window; }
   [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
+  Status acceptParams(Arrival& arrival, const MessageShape& shape);
   Status checkWindow() const;
   Status findActor();
   void enterMailbox();
@@ -68,6 +69,7 @@ class IncomingCall final : public Letter,
   void dispose() override;
   Bytes chain() const override { return chain_.bytes(); }
   bool holdsActor() const override { return cell_->isHeldBy(*this); }
+  ActorScope* actorScope() const override { return &cell_->scope(); }
   void onTaskEnded() override;
   [[gnu::cold, gnu::noinline]] void onException();
   bool tryAnswerPlain();
@@ -102,7 +104,8 @@ class IncomingCall final : public Letter,
   bool inWindow_ = false;
   bool unsent_ = false;
   bool openReply_ = false;
-  bool plainSoFar_ = false;  // It has been admitted by the short way, and has not been ended by the long.
+  bool plainSoFar_ = false;    // It has been admitted by the short way, and has not been ended by the long.
+  uint64_t fetchedBytes_ = 0;  // Of the bulk fields of a one-way call.
   std::optional<wire::StreamPlace> streamPlace_;
   Status failure_;
   CallMeter meter_;

@@ -12,7 +12,8 @@ bool IncomingCall::tryAdmitPlain(Session& session, const Arrival& arrival) {
   const auto header = ByteReader(arrival.header).read<wire::CallHeader>();
   NodeCore& node = session.node();
   Binding* binding = session.binding(header.channel);
-  if (header.flags != 0 || header.timeout == 0 || binding == nullptr || node.draining()) [[unlikely]]
+  if (header.flags != 0 || header.timeout == 0 || binding == nullptr || node.draining() ||
+      !session.connection().trust()) [[unlikely]]
     return false;
 
   Loop& loop = node.loop();

@@ -20,7 +20,7 @@ class NoReferences final : public capnp::_::CapTableReader {
 
 class ResultsCopy final : public DetachedResults {
  public:
-  explicit ResultsCopy(capnp::AnyPointer::Reader results) {
+  ResultsCopy(capnp::AnyPointer::Reader results, uint64_t id) : id_(id) {
     using Helpers = capnp::_::PointerHelpers<capnp::AnyPointer>;
     NoReferences none;
     try {
@@ -32,14 +32,15 @@ class ResultsCopy final : public DetachedResults {
   ~ResultsCopy() noexcept override {}  // NOLINT(modernize-use-equals-default): a member's may throw.
 
   capnp::AnyPointer::Reader root() override { return message_.getRoot<capnp::AnyPointer>().asReader(); }
-  Field bulk(uint32_t slot) const override {
-    if (slot > fields.size()) raiseMisuse("the bulk field names no data in this message");
-    return slot == 0 ? Field() : fields[slot - 1];
+  Field bulk(BulkName name) const override {
+    name.requireIn(id_, fields.size());
+    return name.slot == 0 ? Field() : fields[name.slot - 1];
   }
 
   std::vector<Field> fields;
 
  private:
+  const uint64_t id_;
   capnp::MallocMessageBuilder message_{128};
 };
 
@@ -85,11 +86,11 @@ AnyRef refFor(Node& node, const std::string& reference) {
 
 Task<std::shared_ptr<DetachedResults>> DetachedResults::of(Rc<Operation> call) {
   ReceivedMessage& results = static_cast<OutgoingCall&>(*call).results();
-  auto copy = std::make_shared<ResultsCopy>(results.root());
+  auto copy = std::make_shared<ResultsCopy>(results.root(), results.id());
   for (uint32_t slot = 1; const Parcel* parcel = results.bulk(slot); ++slot) {
     copy->fields.emplace_back().sizeBytes = parcel->size();
     if (parcel->ended() && parcel->status()) continue;
-    IncomingBulk field = results.takeBulk(*call->scheduler(), slot);
+    IncomingBulk field = results.takeBulk(*call->scheduler(), {slot, results.id()});
     Result<Buffer> data = co_await field.read();
     if (!data) raise(data.error().withContext("fetching a bulk field").withDelivery(Delivery::Delivered));
     copy->fields.back().data = *std::move(data);

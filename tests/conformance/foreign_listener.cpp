@@ -20,7 +20,7 @@ std::string ForeignListener::awaitOffer() {
   until([&] { return bool(stream_ = detail::Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC))); });
   BOOST_TEST_REQUIRE(kindOf(receive()) == kHello);
   send(frame(kWelcome,
-             greeting(1, 1, transportUnderTest()) + field(5, word(4 * kMiB)) + field(7, word(4 * kMiB))));
+             greeting(2, 2, transportUnderTest()) + field(5, word(4 * kMiB)) + field(7, word(4 * kMiB))));
   const std::string offer = receive();
   const std::string start = hex("04000000") + field(11, hexOfText(transportUnderTest())) + "0c00";
   BOOST_TEST_REQUIRE(matches(offer, "........" + start + "*"));

@@ -33,7 +33,7 @@ struct Readers {
   }
   static uint64_t firstField(SmallReader& reader) { return reader.rootStruct().getDataField<uint64_t>(0); }
 
-  SmallReader::Pool pool;
+  SmallReader::Pool pool{64};
 };
 
 /// To a struct of one data word.
@@ -115,15 +115,13 @@ BOOST_FIXTURE_TEST_CASE(a_far_root_is_followed_anew_each_time, Readers) {
   BOOST_CHECK_THROW(firstField(*read({kFarToWordOne, rootAt(2), 31, 32})), kj::Exception);
 }
 
-BOOST_FIXTURE_TEST_CASE(each_message_has_the_whole_traversal_limit, Readers) {
-  // A list of empty elements counts a word for each.
-  constexpr uint64_t kElements = 5 << 20;
-  const Words amplifier{kElements << 35 | 1};
-  for (int message = 0; message < 3; ++message) {
-    const SmallReader::Handle reader = read(amplifier);
-    const auto traverse = [&] { return reader->root().getAs<capnp::List<capnp::Void>>().size(); };
-    BOOST_TEST(traverse() == kElements);
-    BOOST_CHECK_THROW(traverse(), kj::Exception);
+BOOST_FIXTURE_TEST_CASE(a_message_that_passed_its_traversal_does_not_vouch_for_the_next, Readers) {
+  const auto voids = [&](uint64_t count) {
+    return read({count << 35 | 1})->root().getAs<capnp::List<capnp::Void>>().size();
+  };
+  for (int round = 0; round < 3; ++round) {
+    BOOST_TEST(voids(5 << 20) == 5U << 20);
+    BOOST_CHECK_THROW(voids(9 << 20), Exception);
   }
 }
 

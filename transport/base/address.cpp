@@ -13,7 +13,8 @@ namespace {
 constexpr size_t kMaxUnixPathBytes = 107;
 
 Error bad(std::string_view text, std::string_view expected) {
-  return {ErrorCode::InvalidArgument, concat("bad address \"", printable(text), "\": expected ", expected)};
+  return {ErrorCode::InvalidArgument,
+          concat("bad address ", quoteWithoutTokens(text), ": expected ", expected)};
 }
 
 bool isHostName(std::string_view host) {
@@ -94,6 +95,29 @@ bool Address::isInternal() const {
   if (!ip) return false;
   if (!IN6_IS_ADDR_V4MAPPED(&*ip)) return IN6_IS_ADDR_UNSPECIFIED(&*ip) || IN6_IS_ADDR_LINKLOCAL(&*ip);
   return ip->s6_addr[12] == 0 || (ip->s6_addr[12] == 169 && ip->s6_addr[13] == 254);
+}
+
+Error Address::foreignRefusal() {
+  return {ErrorCode::PermissionDenied,
+          "the address came from another host, and leads to loopback, a Unix socket or a link-local address; "
+          "only a dial filter can allow that"};
+}
+
+std::string quoteWithoutTokens(std::string_view text) {
+  // A token has 16 digits, and one that has lost a few is as good as known.
+  constexpr size_t kLongestShownDigits = 11, kMostBytes = 200;
+  const std::string lower = lowerCase(text.substr(0, 2 * kMostBytes));
+  std::string shown;
+  for (size_t at = 0; at < lower.size();) {
+    // The identity ends where its addresses start, however mangled it is.
+    const bool identity = std::string_view(lower).substr(0, at).ends_with(":id:");
+    const size_t end = std::min(
+        identity ? lower.find('@', at) : lower.find_first_not_of("0123456789abcdef", at), lower.size());
+    const size_t length = std::max<size_t>(end - at, 1);
+    shown += end > at && (identity || length > kLongestShownDigits) ? "(hidden)" : text.substr(at, length);
+    at += length;
+  }
+  return concat("\"", printable(shown, kMostBytes), "\"");
 }
 
 std::string Address::toString() const {

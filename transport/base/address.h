@@ -26,7 +26,12 @@ struct Address {
   bool isLoopback() const;
   /// Whether dialling it leads where another host cannot go: the above, a wildcard, or a link-local address.
   bool isInternal() const;
+  /// What such a dial fails with. It says nothing of what is there.
+  static Error foreignRefusal();
   bool operator==(const Address&) const = default;
 };
+
+/// Quotes what was meant as an address or a reference, less anything that could be a reference's token.
+std::string quoteWithoutTokens(std::string_view text);
 
 }  // namespace errand::detail

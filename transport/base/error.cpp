@@ -57,20 +57,30 @@ void Error::release(const Facts* facts) {
   if (facts->owners.fetch_sub(1, std::memory_order_acq_rel) == 1) delete facts;
 }
 
+template <class Change>
+Error Error::changed(Change change) const {
+  auto* copy = new Facts{code(),    delivery(),         message(), sizeBytes(), applicationCode(),
+                         details(), facts_->callOutcome};
+  change(*copy);
+  return Error(copy);
+}
+
 Error Error::withApplicationCode(uint32_t number, std::string bytes) const {
   if (bytes.size() > kMaxDetailsBytes)
     detail::raise(detail::tooLarge(bytes.size(), "the limit on an error's details", kMaxDetailsBytes));
-  return Error(new Facts{code(), delivery(), message(), sizeBytes(), number, std::move(bytes)});
+  return changed([&](Facts& facts) {
+    facts.applicationCode = number;
+    facts.details = std::move(bytes);
+    facts.callOutcome = false;
+  });
 }
 
 Error Error::withMessage(std::string text) const {
-  return Error(new Facts{code(), delivery(), std::move(text), sizeBytes(), applicationCode(), details()});
+  return changed([&](Facts& facts) { facts.message = std::move(text); });
 }
 
 Error Error::withDelivery(Delivery known) const {
-  return known == delivery()
-             ? *this
-             : Error(new Facts{code(), known, message(), sizeBytes(), applicationCode(), details()});
+  return known == delivery() ? *this : changed([&](Facts& facts) { facts.delivery = known; });
 }
 
 Error Error::withContext(std::string_view context) const {
@@ -80,8 +90,18 @@ Error Error::withContext(std::string_view context) const {
 namespace detail {
 
 Error withSize(const Error& error, uint64_t sizeBytes) {
-  return Error(new Error::Facts{error.code(), error.delivery(), error.message(), sizeBytes,
-                                error.applicationCode(), error.details()});
+  return error.changed([&](Error::Facts& facts) { facts.sizeBytes = sizeBytes; });
+}
+
+Error asCallOutcome(const Error& error) {
+  return error.changed([](Error::Facts& facts) { facts.callOutcome = true; });
+}
+
+Error asHandlerFailure(const Error& error) {
+  if (!error.facts_->callOutcome) return error;
+  // "No actor has that name" must not read as "there is no such key".
+  const bool noActor = error.code() == ErrorCode::NotFound && error.delivery() == Delivery::NotDelivered;
+  return {noActor ? ErrorCode::Failed : error.code(), error.message()};
 }
 
 void raise(const Error& error) { throw Exception(error); }

@@ -47,6 +47,11 @@ class Error;
 
 namespace detail {
 Error withSize(const Error& error, uint64_t sizeBytes);
+/// Marks how a call ended, as against what the code that made the call has to say.
+Error asCallOutcome(const Error& error);
+/// What a handler answers when `error` escapes from it. The outcome of a call that it made loses whatever
+/// would read as the handler's own verdict.
+Error asHandlerFailure(const Error& error);
 }  // namespace detail
 
 /// An immutable description of a failure. Cheap to copy.
@@ -88,6 +93,8 @@ class Error {
   template <class T>
   friend class Result;
   friend Error detail::withSize(const Error& error, uint64_t sizeBytes);
+  friend Error detail::asCallOutcome(const Error& error);
+  friend Error detail::asHandlerFailure(const Error& error);
   struct Facts {
     ErrorCode code;
     Delivery delivery;
@@ -95,11 +102,14 @@ class Error {
     uint64_t sizeBytes = 0;
     uint32_t applicationCode = 0;
     std::string details{};
+    bool callOutcome = false;
     mutable std::atomic<uint32_t> owners{1};
   };
   Error() = default;
   explicit Error(const Facts* facts) : facts_(facts) {}
   [[gnu::cold]] static void release(const Facts* facts);
+  template <class Change>
+  Error changed(Change change) const;
 
   // One word, and no more than a test to destroy, since every operation that succeeds returns an empty one.
   const Facts* facts_ = nullptr;

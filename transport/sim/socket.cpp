@@ -9,8 +9,7 @@ namespace {
 constexpr uint16_t kFirstFreePort = 32768;
 
 bool isLoopback(const Address& address) {
-  return address.isUnix || lowerCase(address.host) == "localhost" || address.host == "127.0.0.1" ||
-         address.host == "::1";
+  return address.isLoopback() || lowerCase(address.host) == "localhost";
 }
 
 std::string keyOf(const Address& address) {
@@ -77,12 +76,17 @@ class Dialler final : public Pollable {
   void start(const Address& address) {
     World& world = process_->world();
     Host& here = process_->host();
+    if (address.foreign && (isLoopback(address) || address.isInternal()))
+      return finish(Address::foreignRefusal());
     Host* there = isLoopback(address) ? &here : world.findHost(address.host);
     if (there == nullptr)
-      return finish(concat("cannot resolve \"", address.host, "\": no such simulated host"));
-    stream_->remote = address;
-    stream_->local =
-        address.isUnix ? address : Address{isLoopback(address) ? address.host : here.name, nextPort(here)};
+      return finish(Error(ErrorCode::Disconnected,
+                          concat("cannot resolve \"", address.host, "\": no such simulated host")));
+    stream_->remote =
+        !address.isUnix && address.host == "localhost" ? Address{"127.0.0.1", address.port} : address;
+    stream_->local = address.isUnix
+                         ? address
+                         : Address{isLoopback(address) ? stream_->remote.host : here.name, nextPort(here)};
     world.note(here, "dials stream", stream_->number());
     Wire wire{&world.route(here, *there)};
     world.carry(wire, [self = share(*this), there] { self->knock(*there); });
@@ -101,12 +105,13 @@ class Dialler final : public Pollable {
     if (accepted) listener->accept(*stream_);
     Wire wire{&process_->world().route(there, process_->host())};
     process_->world().carry(wire, [self = share(*this), accepted] {
-      self->finish(accepted ? "" : "cannot connect: Connection refused");
+      self->finish(accepted ? Status()
+                            : Error(ErrorCode::Disconnected, "cannot connect: Connection refused"));
     });
   }
 
-  void finish(std::string failure) {
-    failure_ = std::move(failure);
+  void finish(Status status) {
+    status_ = std::move(status);
     finished_ = true;
     process_->notify(*this);
   }
@@ -114,7 +119,7 @@ class Dialler final : public Pollable {
   bool ready() const override { return finished_ && callback_; }
   void dispatch() override {
     const auto callback = std::exchange(callback_, nullptr);
-    if (!failure_.empty()) return callback(Error(ErrorCode::Disconnected, failure_));
+    if (!status_) return callback(status_.error());
     callback(std::exchange(stream_, nullptr)->open());
   }
 
@@ -122,7 +127,7 @@ class Dialler final : public Pollable {
   std::shared_ptr<Stream> stream_;
   Environment::StreamCallback callback_;
   bool finished_ = false;
-  std::string failure_;
+  Status status_;
 };
 
 struct DialHandle final : Dial {

@@ -10,11 +10,15 @@ class SocketDial final : public Dial, Watcher, Timer {
  public:
   SocketDial(Loop& loop, Poller& poller, const Address& address, Environment::StreamCallback callback)
       : loop_(loop), poller_(poller), callback_(std::move(callback)) {
-    resolution_ = resolve(loop, poller, address, [this](Result<std::vector<SocketAddress>> found) {
-      if (!found) return finish(found.error());
-      addresses_ = *std::move(found);
-      tryNext();
-    });
+    resolution_ = resolve(
+        loop, poller, address, [this, foreign = address.foreign](Result<std::vector<SocketAddress>> found) {
+          if (!found) return finish(found.error());
+          addresses_ = *std::move(found);
+          if (foreign)
+            std::erase_if(addresses_, [](const SocketAddress& one) { return one.toAddress().isInternal(); });
+          if (addresses_.empty()) return finish(Address::foreignRefusal());
+          tryNext();
+        });
   }
 
   ~SocketDial() override { unwatch(); }

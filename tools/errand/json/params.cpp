@@ -96,7 +96,9 @@ class ParamsWriter {
   Value convert(Json json, capnp::Type type, const std::string& path) {
     if (isBulk(type)) {
       auto bulk = orphanage_.newOrphan(type.asStruct());
-      bulk.get().set("slot", call_.attach(bytes(json, path), true));
+      const detail::BulkName name = call_.attach(bytes(json, path), true);
+      bulk.get().set("slot", name.slot);
+      bulk.get().set("message", name.message);
       return bulk;
     }
     if (type.isData()) {

@@ -30,10 +30,11 @@ bool Downloads::note(detail::Operation& call, const std::string& path,
     download->bytes.emplace(asBytes(data), nullptr);
     sizeBytes = data.size();
   } else {
-    const auto slot = value.as<capnp::DynamicStruct>().get("slot").as<uint32_t>();
-    IncomingBulk bulk = detail::takeResultBulk(call, slot);
+    const auto field = value.as<capnp::DynamicStruct>();
+    const detail::BulkName name{field.get("slot").as<uint32_t>(), field.get("message").as<uint64_t>()};
+    IncomingBulk bulk = detail::takeResultBulk(call, name);
     sizeBytes = bulk.size();
-    if (download != nullptr && slot != 0) download->bulk = std::move(bulk);
+    if (download != nullptr && name.slot != 0) download->bulk = std::move(bulk);
   }
   json.open('{').key("bytes").raw(std::to_string(sizeBytes)).close('}');
   return true;

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <errand/rpc/async/operation.h>
+
+namespace errand::detail {
+
+/// The callbacks and tasks that an actor's own code has left waiting. They may refer to its object, which is
+/// therefore destroyed only once they have all run.
+class ActorScope : Immovable {
+ public:
+  /// One callback or task. It leaves the scope when it is destroyed, if not before.
+  class Member : public Listed<Member> {
+   public:
+    ~Member() { leave(); }
+
+    ActorScope* scope() const { return scope_; }
+    /// Does nothing if `scope` is null. `operation` is what to cancel, and must last until `detach` or
+    /// `leave`.
+    void join(ActorScope* scope, Operation& operation) {
+      if (scope != nullptr) [[unlikely]]
+        scope->add(*this, operation);
+    }
+    /// It stays a member, with nothing to cancel.
+    void detach() { operation_ = nullptr; }
+    void leave() {
+      if (scope_ != nullptr) [[unlikely]]
+        scope_->remove(*this);
+    }
+
+   private:
+    friend class ActorScope;
+
+    ActorScope* scope_ = nullptr;
+    Operation* operation_ = nullptr;
+  };
+
+  /// `owner` is posted when the last member leaves a scope that is cancelled.
+  ActorScope(Loop& loop, Job& owner) : loop_(loop), owner_(owner) {}
+
+  bool empty() const { return members_.empty(); }
+  /// Cancels the members, and those that join until `reopen`. Independent operations are left to end.
+  void cancel(const Error& why);
+  void reopen() { cancellation_ = {}; }
+
+ private:
+  void add(Member& member, Operation& operation);
+  void remove(Member& member);
+  void cancel(Operation& operation) const;
+
+  Loop& loop_;
+  Job& owner_;
+  List<Member> members_;
+  Status cancellation_;
+};
+
+}  // namespace errand::detail
