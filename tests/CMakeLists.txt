@@ -13,6 +13,9 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(conformance)
+target_sources(errand_conformance PRIVATE conformance/actor_scope_test.cpp conformance/answers_test.cpp
+  conformance/durations_test.cpp conformance/one_way_test.cpp conformance/reach_test.cpp conformance/reading_test.cpp)
+target_link_libraries(errand_conformance PRIVATE Errand::sim)
 add_subdirectory(tls)
 if(ERRAND_RDMA)
   add_subdirectory(nic)

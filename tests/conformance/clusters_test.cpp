@@ -101,6 +101,40 @@ BOOST_AUTO_TEST_CASE(a_consistent_hash_moves_only_the_keys_of_a_lost_node) {
                     "balanceKey"));
 }
 
+BOOST_AUTO_TEST_CASE(a_key_stays_with_an_owner_that_is_busy_and_leaves_one_that_drains) {
+  const Ref<Thing> any = balanced({.strategy = Strategy::ConsistentHash});
+  const auto ask = [&] { return finish(any.againRequest().balanceKey("key").send()); };
+  const uint64_t owner = finish(any.noteRequest().balanceKey("key").send())->getNumber();
+  Tally attempts;
+  for (uint64_t index = 0; index < 3; ++index) {
+    ledgers[index]->script = [&, index](ThingCall call) {
+      ++attempts[index];
+      if (index == owner) call.fail(ErrorCode::Overloaded, "busy");
+      return Task<>();
+    };
+  }
+  BOOST_TEST(failed(ask(), ErrorCode::Overloaded));
+  BOOST_TEST((attempts == Tally{{owner, 3}}));
+
+  // A call under way keeps the draining node connected.
+  ledgers[owner]->script = stall;
+  const auto held = any.scriptRequest().balanceKey("key").send();
+  finish(held.delivered()).value();
+  const Pending<void> drained = nodes[owner]->drain();
+  BOOST_TEST(succeeded(ask()));
+  BOOST_TEST(attempts.size() == 2U);
+}
+
+BOOST_AUTO_TEST_CASE(a_key_returns_to_an_owner_that_came_back_while_no_call_was_made) {
+  const Ref<Thing> any = balanced({.strategy = Strategy::ConsistentHash});
+  const auto answerer = [&] { return finish(any.noteRequest().balanceKey("key").send())->getNumber(); };
+  const uint64_t owner = answerer();
+  kill(owner);
+  revive(owner);
+  finish(client->sleep(2 * clientOptions.maxReconnectDelay)).value();
+  BOOST_TEST(answerer() == owner);
+}
+
 BOOST_AUTO_TEST_CASE(a_delivered_call_is_retried_only_if_it_is_idempotent) {
   const Ref<Thing> any = balanced();
   std::vector<size_t> ranAt;

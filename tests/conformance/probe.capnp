@@ -10,6 +10,7 @@ struct Note {
   pieces @2 :List(Data);
   bulk @3 :Errand.Bulk;
   bulks @4 :List(Errand.Bulk);
+  inner @5 :Note;
 }
 
 interface Probe {

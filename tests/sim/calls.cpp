@@ -176,8 +176,7 @@ std::shared_ptr<Calls::Flight> Calls::send(Machine& machine, Node& node, size_t 
       if (!status) checkCause(*flight, status.error());
     });
     flight->takeBackLoans();
-    if (!timed && plan.paramBytes < 128 && plan.bulkBytes.empty() && run_.machine(toHost) != nullptr &&
-        !run_.machine(toHost)->leaving) {
+    if (!timed && run_.machine(toHost) != nullptr && !run_.machine(toHost)->leaving) {
       promised_.push_back({&entry, spawns_[toHost]});
     }
     return nullptr;

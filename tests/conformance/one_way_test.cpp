@@ -1,0 +1,169 @@
+// An ack that lets its sender leave: of a one-way call, and of a `sync` message.
+#include "steps.h"
+#include "worker_rig.h"
+
+namespace errand::test {
+namespace {
+
+constexpr size_t kOneWaySizes[] = {100, 20 * kKiB, 48 * kKiB, 300 * kKiB, 3 * kMiB};
+
+struct OneWay : Rig {
+  /// `script` counts the calls that it finds whole. Their tag is the size of their bulk field.
+  void countWholeCalls() {
+    actor->onScript = [this](NoteCall call) -> Task<> {
+      const Note::Reader note = call.params();
+      const uint64_t tag = note.getTag();
+      IncomingBulk field = call.bulk(note.getBulk());
+      const Buffer bulk = (co_await field.read()).value();
+      if (isNote(note, tag, note.getData().size()) && isPattern(bulk.bytes(), tag, 1)) ++whole;
+    };
+  }
+  static DeliveryEvent tell(const Ref<Probe>& target, size_t dataBytes, size_t bulkBytes) {
+    NoteRequest request = noted(target.scriptRequest(), bulkBytes, dataBytes);
+    const auto bulk = pattern(bulkBytes, 1);
+    if (bulkBytes > 0) request.setBulk(request.attach(bulk));
+    return request.sendOneWay();
+  }
+
+  size_t whole = 0;
+};
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(one_way, OneWay)
+
+BOOST_AUTO_TEST_CASE(a_call_runs_though_its_sender_leaves_at_the_event_and_its_actor_is_busy_until_then) {
+  start();
+  countWholeCalls();
+  const PendingNote busy = hold();
+  size_t sent = 0;
+  for (const size_t size : kOneWaySizes) {
+    for (const auto& [dataBytes, bulkBytes] : {std::pair{size, size_t{0}}, {0, size}, {size, size}}) {
+      Node& sender = addNode();
+      BOOST_TEST(succeeded(finish(tell(connect(sender, address), dataBytes, bulkBytes))));
+      destroy(sender);
+      ++sent;
+    }
+  }
+  until([&] { return server->gauges().connections == 1; });
+  actor->releaseAll();
+  untilAtRest();
+  BOOST_TEST(whole == sent);
+}
+
+BOOST_AUTO_TEST_CASE(a_call_whose_sender_leaves_at_any_step_runs_if_it_was_reported_delivered) {
+  start();
+  countWholeCalls();
+  bool delivered = false;
+  for (size_t steps = 0; !delivered; steps = nextStep(steps)) {
+    Node& sender = addNode();
+    DeliveryEvent event = tell(connect(sender, address), 300 * kKiB, 600 * kKiB);
+    takeSteps(sender, *server, steps, [&] { return event.ready(); });
+    const size_t startedBefore = actor->started.size();
+    destroy(sender);
+    const Status status = event.wait();
+    until([&] { return server->gauges().connections == 1; });
+    untilAtRest();
+    delivered = status.ok();
+    if (!delivered && status.error().delivery() == Delivery::NotDelivered)
+      BOOST_TEST(actor->started.size() == startedBefore);
+    BOOST_TEST(whole == actor->started.size());
+  }
+  BOOST_TEST(whole > 0U);
+}
+
+BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_the_connection_is_not_delivered_and_the_room_comes_back) {
+  serverOptions.maxMailboxBytes = kMiB;
+  start();
+  countWholeCalls();
+  const PendingNote busy = hold();
+  BOOST_TEST(failed(finish(tell(probe, 0, kMiB + 1)), ErrorCode::TooLarge, Delivery::NotDelivered,
+                    "maxMailboxBytes"));
+  BOOST_TEST(succeeded(finish(tell(probe, 0, 600 * kKiB))));
+  BOOST_TEST(failed(finish(tell(probe, 0, 600 * kKiB)), ErrorCode::Overloaded, Delivery::NotDelivered,
+                    "maxMailboxBytes"));
+  BOOST_TEST(succeeded(finish(tell(connect(addNode(), address), 0, 600 * kKiB))));
+  actor->releaseAll();
+  untilAtRest();
+  BOOST_TEST(succeeded(finish(tell(probe, 0, kMiB))));
+  untilAtRest();
+  BOOST_TEST(whole == 3U);
+  BOOST_TEST(actor->started.size() == 4U);
+}
+
+BOOST_AUTO_TEST_CASE(bulk_for_which_there_is_no_memory_is_not_delivered) {
+  serverOptions.maxBufferBytes = kMiB;
+  start();
+  BOOST_TEST(failed(finish(tell(probe, 0, 2 * kMiB)), ErrorCode::TooLarge, Delivery::NotDelivered,
+                    "maxBufferBytes"));
+  BOOST_TEST(echoes(probe));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_whose_actor_stops_while_it_arrives_is_not_delivered_and_frees_its_window) {
+  serverOptions.windowCalls = 1;
+  start();
+  DeliveryEvent event = tell(probe, 0, 24 * kMiB);
+  takeSteps(*client, *server, SIZE_MAX, [&] { return server->gauges().incomingCalls == 1; });
+  actor.stop();
+  BOOST_TEST(failed(finish(event), ErrorCode::Cancelled, Delivery::NotDelivered, "stopped"));
+  server->publish("probe", actor = server->spawn<Prober>());
+  BOOST_TEST(echoes(probe));
+}
+
+BOOST_AUTO_TEST_CASE(a_fetched_field_is_taken_once_in_any_of_the_three_ways) {
+  constexpr size_t kBytes = 300 * kKiB;
+  start();
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    const auto fields = call.params().getBulks();
+    std::vector<std::byte> small(10), large(kBytes);
+    IncomingBulk first = call.bulk(fields[0]), second = call.bulk(fields[1]), third = call.bulk(fields[2]);
+    const Status tooSmall = co_await first.readInto(small);
+    const Status read = co_await first.readInto(large);
+    const Status again = co_await first.readInto(large);
+    const Result<SharedBuffer> borrowed = co_await second.borrow();
+    third.decline();
+    const Result<Buffer> declined = co_await third.read();
+    BOOST_TEST(failed(tooSmall, ErrorCode::TooLarge));
+    BOOST_TEST((read && isPattern(large, kBytes, 0) && isPattern(borrowed->bytes(), kBytes, 1)));
+    BOOST_TEST(failed(again, ErrorCode::InvalidArgument));
+    BOOST_TEST(failed(declined, ErrorCode::InvalidArgument));
+    ++whole;
+  };
+  NoteRequest request = probe.scriptRequest();
+  auto fields = request.initBulks(3);
+  for (unsigned i = 0; i < 3; ++i)
+    fields.setWithCaveats(i, request.attach(SharedBuffer(patternBuffer(*client, kBytes, i))));
+  BOOST_TEST(succeeded(finish(request.sendOneWay())));
+  until([&] { return whole == 1; });
+}
+
+BOOST_AUTO_TEST_CASE(an_event_that_is_cancelled_does_not_say_that_its_call_is_safe_to_repeat) {
+  start();
+  DeliveryEvent event = noted(probe.echoRequest(), 7).sendOneWay();
+  event.cancel();
+  BOOST_TEST(failed(finish(event), ErrorCode::Cancelled, Delivery::Unknown, "echo to "));
+  until([&] { return actor->started == Tags{7}; });
+}
+
+BOOST_FIXTURE_TEST_CASE(a_sync_message_in_fragments_succeeds_only_once_the_receiver_has_it_all, WorkerPair) {
+  constexpr size_t kBytes = 12 * kMiB;
+  const ByteList payload = pattern(kBytes, 1);
+  for (const bool expected : {true, false}) {
+    ByteList destination = canary(kBytes);
+    Future<TagInfo> received;
+    if (expected) received = receiver->receiveTag({.tag = 1}, destination);
+    Future<> sent = out.sendTag(1, payload, {.protocol = Protocol::Eager, .sync = true});
+    if (!expected) {
+      until([&] { return receiver->probeTag({.tag = 1}).has_value(); });
+      received = receiver->receiveTag({.tag = 1}, destination);
+    }
+    takeSteps(*sender, *receiver, SIZE_MAX, [&] { return sent.ready(); });
+    BOOST_TEST(succeeded(sent.result()));
+    BOOST_TEST(isPattern(destination, kBytes, 1));
+    BOOST_TEST(succeeded(finish(received)));
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace errand::test
