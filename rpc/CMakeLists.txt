@@ -53,6 +53,7 @@ add_library(errand_rpc
   server/chore.cpp
   server/directory.cpp
   server/handles.cpp
+  server/mailbox.cpp
   server/plain_call.cpp
   threads/blocking_client.cpp
   threads/group_member.cpp

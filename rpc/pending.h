@@ -165,9 +165,8 @@ class Continuation final : public Waiter {
  private:
   void run() override {
     const RunningScope scope(scheduler, nullptr, membership.scope());
-    membership.detach();
     try {
-      callback_(PendingAccess::take(pending_));
+      if (membership.beginCallback()) callback_(PendingAccess::take(pending_));
     } catch (...) {
       scheduler->reportEscapedException();
     }

@@ -27,6 +27,7 @@ std::unique_ptr<Parcel> Arrival::takePayload() {
 std::unique_ptr<Parcel> Arrival::holdPayload() {
   auto parcel = takePayload();
   parcel->held_ = !parcel->ended();
+  parcel->sync_ = sync;
   return parcel;
 }
 

@@ -31,11 +31,11 @@ void Parcel::keepLentBytes() { append(kept_, std::exchange(lent_, {})); }
 
 void Parcel::admit() {
   if (!std::exchange(held_, false)) return;
-  if (!awaitsFragments()) {
-    if (holdSent_) outlet_.sendNotice(wire::Kind::Admit, message_);
-  } else if (holdSent_) {
+  if (sync_ && awaitsFragments()) {
     // A sender that hears it is admitted may leave, and take the last fragments with it.
-    inbox_.deferred_[message_] = {.holdSent = true};
+    inbox_.deferred_[message_] = {.holdSent = holdSent_};
+  } else if (holdSent_) {
+    outlet_.sendNotice(wire::Kind::Admit, message_);
   }
 }
 

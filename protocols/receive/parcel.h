@@ -89,6 +89,7 @@ class Parcel final : Completion, Timer, Immovable {
 
   bool remote_ = false;    // The sender has it on offer, and awaits a Done.
   bool held_ = false;      // The message has had no verdict.
+  bool sync_ = false;      // It was held, and the sender waits for that verdict.
   bool holdSent_ = false;  // The sender knows that, and awaits an Admit.
   bool holdsCredit_ = true;
   bool pulling_ = false;

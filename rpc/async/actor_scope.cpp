@@ -1,6 +1,12 @@
 #include <errand/rpc/async/actor_scope.h>
 
 namespace errand::detail {
+namespace {
+
+// Enough for any chain of clean-up. A callback that sets itself again whatever the result would never end.
+constexpr uint8_t kMaxRoundsAfterCancel = 8;
+
+}  // namespace
 
 void ActorScope::cancel(const Error& why) {
   if (!cancellation_) return;
@@ -18,8 +24,20 @@ void ActorScope::cancel(Operation& operation) const {
 void ActorScope::add(Member& member, Operation& operation) {
   member.scope_ = this;
   member.operation_ = &operation;
+  member.round_ = round_;
   members_.pushBack(member);
   if (!cancellation_) cancel(operation);
+}
+
+bool ActorScope::beginCallback(Member& member) {
+  member.operation_ = nullptr;
+  if (cancellation_) return true;
+  if (member.round_ < kMaxRoundsAfterCancel) {
+    round_ = member.round_ + 1;
+    return true;
+  }
+  loop_.log(LogLevel::Warning, "dropped a callback that kept starting again after its actor had ended");
+  return false;
 }
 
 void ActorScope::remove(Member& member) {

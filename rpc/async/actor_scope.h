@@ -14,14 +14,14 @@ class ActorScope : Immovable {
     ~Member() { leave(); }
 
     ActorScope* scope() const { return scope_; }
-    /// Does nothing if `scope` is null. `operation` is what to cancel, and must last until `detach` or
+    /// Does nothing if `scope` is null. `operation` is what to cancel, and must last until `beginCallback` or
     /// `leave`.
     void join(ActorScope* scope, Operation& operation) {
       if (scope != nullptr) [[unlikely]]
         scope->add(*this, operation);
     }
-    /// It stays a member, with nothing to cancel.
-    void detach() { operation_ = nullptr; }
+    /// For a callback whose turn has come. False if it must be dropped unrun.
+    bool beginCallback() { return scope_ == nullptr || scope_->beginCallback(*this); }
     void leave() {
       if (scope_ != nullptr) [[unlikely]]
         scope_->remove(*this);
@@ -32,6 +32,7 @@ class ActorScope : Immovable {
 
     ActorScope* scope_ = nullptr;
     Operation* operation_ = nullptr;
+    uint8_t round_ = 0;
   };
 
   /// `owner` is posted when the last member leaves a scope that is cancelled.
@@ -40,17 +41,23 @@ class ActorScope : Immovable {
   bool empty() const { return members_.empty(); }
   /// Cancels the members, and those that join until `reopen`. Independent operations are left to end.
   void cancel(const Error& why);
-  void reopen() { cancellation_ = {}; }
+  void reopen() {
+    cancellation_ = {};
+    round_ = 0;
+  }
 
  private:
   void add(Member& member, Operation& operation);
   void remove(Member& member);
+  bool beginCallback(Member& member);
   void cancel(Operation& operation) const;
 
   Loop& loop_;
   Job& owner_;
   List<Member> members_;
   Status cancellation_;
+  /// How many callbacks in a row, since the cancellation, have led to the one that is running.
+  uint8_t round_ = 0;
 };
 
 }  // namespace errand::detail

@@ -33,7 +33,7 @@ class HealthService final : public builtin::HealthActor {
     if (!actor.empty()) {
       const ActorCell* cell = node_.directory().find(actor);
       if (cell == nullptr) return {State::NOT_SERVING, Binding(actor, 0, 0).noActor().message()};
-      if (cell->object() == nullptr) return {State::NOT_SERVING, "the actor is waiting to be restarted"};
+      if (cell->restarting()) return {State::NOT_SERVING, "the actor is waiting to be restarted"};
     }
     return {State::SERVING, host.healthReason};
   }

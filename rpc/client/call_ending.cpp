@@ -102,7 +102,7 @@ void OutgoingCall::onFinished(const Status& status) {
     return failAttempt(status.error());
   }
 
-  if (kind_ == CallKind::OneWay && status && failure_ && !answered_ && !mayBeSentBack()) succeeded_ = true;
+  if (kind_ == CallKind::OneWay && status && failure_ && !answered_) succeeded_ = true;
   settle();
 }
 

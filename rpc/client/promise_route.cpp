@@ -27,6 +27,8 @@ Status PromiseRoute::submit(OutgoingCall& call) {
   held_.take(call.sizeBytes());
   call.setSteward(this);
   calls_.push_back({Rc(&call)});
+  // Its ack must mean that it will run, which no node can say of a promise. Later calls keep their order.
+  if (call.kind() == CallKind::OneWay) mayFly_ = false;
   if (wire_ && mayFly_) {
     fly(calls_.back());
   } else {

@@ -108,8 +108,9 @@ capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
   if (!large_->reader) {
     const auto segments =
         large_->segments.empty() ? std::span(&large_->whole, 1) : std::span(large_->segments);
-    checkTraversal(segments, large_->loop->options().maxNestingDepth);
-    large_->reader.emplace(segments);
+    const uint64_t maxDepth = large_->loop->options().maxNestingDepth;
+    checkTraversal(segments, maxDepth);
+    large_->reader.emplace(segments, maxDepth);
   }
   using Helpers = capnp::_::PointerHelpers<capnp::AnyPointer>;
   return Helpers::get(

@@ -3,14 +3,16 @@
 namespace errand::detail {
 namespace {
 
-// Cap'n Proto charges every getter call against its limits, so they would fail a valid message that is read
-// often. `checkTraversal` stands in for them.
-constexpr capnp::ReaderOptions kUnlimited{.traversalLimitInWords = INT64_MAX, .nestingLimit = INT32_MAX};
+// Cap'n Proto charges every getter call against its traversal limit, which would fail a valid message that is
+// read often, so `checkTraversal` stands in for that. It counts a list of structs as two levels.
+capnp::ReaderOptions readerOptions(uint64_t maxDepth) {
+  return {.traversalLimitInWords = INT64_MAX, .nestingLimit = static_cast<int>(2 * maxDepth + 2)};
+}
 
 }  // namespace
 
-SegmentReader::SegmentReader(std::span<const Bytes> segments)
-    : MessageReader(kUnlimited), segments_(segments) {}
+SegmentReader::SegmentReader(std::span<const Bytes> segments, uint64_t maxDepth)
+    : MessageReader(readerOptions(maxDepth)), segments_(segments) {}
 
 kj::ArrayPtr<const capnp::word> SegmentReader::getSegment(capnp::uint id) {
   if (id >= segments_.size()) return nullptr;
@@ -26,7 +28,7 @@ SmallReader* SmallReader::create(Pool& pool, size_t sizeBytes) {
 SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
     : pool_(pool),
       segment_(memory(), sizeBytes),
-      reader_({&segment_, 1}),
+      reader_({&segment_, 1}, pool.maxDepth),
       root_(reader_.getRoot<capnp::AnyPointer>()) {}
 
 const capnp::_::StructReader& SmallReader::checkRoot() {

@@ -16,10 +16,10 @@ inline capnp::_::StructReader structAt(capnp::AnyPointer::Reader root) {
   return capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalReader(kj::mv(root)).getStruct(nullptr);
 }
 
-/// Reads segments that stay where they are, with no limit. They must have passed `checkTraversal`.
+/// Reads segments that stay where they are, any number of times. They must have passed `checkTraversal`.
 class SegmentReader final : public capnp::MessageReader {
  public:
-  explicit SegmentReader(std::span<const Bytes> segments);
+  SegmentReader(std::span<const Bytes> segments, uint64_t maxDepth);
   ~SegmentReader() noexcept override {}  // NOLINT(modernize-use-equals-default): the base's may throw.
 
  private:

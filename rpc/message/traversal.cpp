@@ -17,9 +17,10 @@ struct WirePointer {
   static constexpr unsigned kOfVoid = 0, kOfPointers = 6, kOfStructs = 7;
 
   Kind kind() const { return static_cast<Kind>(word & 3); }
-  /// From the word after the pointer. In the tag of a list of structs, it is their number.
+  /// From the word after the pointer.
   int64_t offset() const { return static_cast<int32_t>(word) >> 2; }
-  uint64_t taggedCount() const { return static_cast<uint32_t>(word) >> 2; }
+  /// In the tag of a list of structs. Cap'n Proto ignores the top bit of the field.
+  uint64_t taggedCount() const { return word >> 2 & 0x1fffffff; }
 
   uint64_t dataWords() const { return word >> 32 & 0xffff; }
   uint64_t pointers() const { return word >> 48; }

@@ -40,7 +40,7 @@ PeerStatistics statisticsOf(Session& session) {
 
 ActorStatistics statisticsOf(const std::string& name, const ActorCell& cell) {
   ActorStatistics actor{.name = name, .mailboxBytes = cell.load().sizeBytes()};
-  for ([[maybe_unused]] const Letter& letter : cell.waitingLetters()) ++actor.waitingCalls;
+  cell.waitingLetters().forEach([&](const Letter&) { ++actor.waitingCalls; });
   for ([[maybe_unused]] const Letter& letter : cell.runningLetters()) ++actor.runningCalls;
   return actor;
 }

@@ -86,12 +86,12 @@ void Survey::search() {
   search(node_.root());
   for (const ActorCell* cell : node_.directory().cells()) {
     if (cell == nullptr) continue;
-    for (const auto* letters : {&cell->runningLetters(), &cell->waitingLetters()}) {
-      for (const Letter& letter : *letters) {
-        if (const auto* call = dynamic_cast<const IncomingCall*>(&letter)) add(*call);
-        search(letter);
-      }
-    }
+    const auto visit = [this](const Letter& letter) {
+      if (const auto* call = dynamic_cast<const IncomingCall*>(&letter)) add(*call);
+      search(letter);
+    };
+    for (const Letter& letter : cell->runningLetters()) visit(letter);
+    cell->waitingLetters().forEach(visit);
   }
   for (Session& session : node_.sessions()) {
     session.calls().forEach([&](const OutgoingCall& call) { add(call); });
@@ -143,7 +143,7 @@ std::string Survey::whyInMailbox(const IncomingCall& call) {
   for (const Letter& letter : cell.runningLetters()) {
     if (cell.isHeldBy(letter)) return concat("behind ", letter.name(), ", which holds the actor");
   }
-  const Letter& first = *cell.waitingLetters().front();
+  const Letter& first = *cell.waitingLetters().any();
   return first.ready ? "next to run" : concat("behind ", first.name(), ", whose parameters are arriving");
 }
 

@@ -35,8 +35,14 @@ void ActorCell::wake() {
   if (due) node_->loop().post(*this);
 }
 
+void ActorCell::onLetterReady(const Letter& letter) {
+  mailbox_.onChanged(letter);
+  wake();
+}
+
 void ActorCell::onLetterEnded(Letter& letter) {
   letter.unlink();
+  mailbox_.onChanged(letter);
   load_.give(letter.sizeBytes);
   if (holder_ == &letter) holder_ = nullptr;
   wake();
@@ -57,14 +63,14 @@ void ActorCell::startLetter(Letter& letter) {
   if (phase_ != Phase::Running) [[unlikely]]
     return advanceLife();
   for (int letters = 0; letters < kLettersPerRun && phase_ == Phase::Running; ++letters) {
-    Letter* letter = holder_ == nullptr ? mailbox_.front() : nullptr;
-    if (letter == nullptr || !letter->ready) [[unlikely]] {
+    Letter* letter = holder_ == nullptr ? mailbox_.popReady() : nullptr;
+    if (letter == nullptr) [[unlikely]] {
       // Whatever changes this wakes it again.
       unlink();
       if (owned_ && holds_ == 0 && mailbox_.empty() && running_.empty()) stop();
       return;
     }
-    startLetter(*mailbox_.popFront());
+    startLetter(*letter);
   }
   wake();
 }

@@ -3,15 +3,15 @@
 #include <errand/rpc/actor.h>
 #include <errand/rpc/async/actor_scope.h>
 #include <errand/rpc/core/window.h>
-#include <errand/rpc/server/letter.h>
+#include <errand/rpc/server/mailbox.h>
 
 namespace errand::detail {
 
 class NodeCore;
 class ActorAlarm;
 
-/// An actor's identity and mailbox, which outlast restarts of its object. Letters start in the order that
-/// they were admitted. The mailbox is in actor_cell.cpp, and starting, stopping and restarting in
+/// An actor's identity and mailbox, which outlast restarts of its object. Running its letters is in
+/// actor_cell.cpp, and starting, stopping and restarting in
 /// actor_life.cpp.
 class ActorCell final : Job, public Counted {
  public:
@@ -22,6 +22,8 @@ class ActorCell final : Job, public Counted {
   uint64_t token() const { return token_; }
   bool owned() const { return owned_; }
   bool stopped() const { return stopped_; }
+  /// From a crash until there is a new object.
+  bool restarting() const { return phase_ > Phase::Running && !stopped_; }
   ActorScope& scope() { return scope_; }
   /// As its own class. Null while it waits for a restart, and once it is gone.
   void* object() const { return instance_.object; }
@@ -37,14 +39,15 @@ class ActorCell final : Job, public Counted {
   void admit(Letter& letter);
   /// The letter is interrupted when the actor ends: as Stale if it was stopped, and as Failed if it crashed.
   [[gnu::noinline]] void addMonitor(Letter& letter);
-  /// A letter in the mailbox has become ready.
-  void wake();
+  void onLetterReady(const Letter& letter);
   /// A letter has ended, whether or not it started.
   void onLetterEnded(Letter& letter);
   bool isHeldBy(const Letter& letter) const { return holder_ == &letter; }
-  const List<Letter, ActorCell>& waitingLetters() const { return mailbox_; }
+  const Mailbox& waitingLetters() const { return mailbox_; }
   const List<Letter, ActorCell>& runningLetters() const { return running_; }
   const Window& load() const { return load_; }
+  /// What has been fetched, or is being, for one-way calls that have not ended.
+  uint64_t& oneWayBulkBytes() { return oneWayBulkBytes_; }
 
   /// An owned actor stops once nothing holds it and it is idle.
   void countHolds(int change);
@@ -62,6 +65,7 @@ class ActorCell final : Job, public Counted {
   ~ActorCell() override;
   Extras& extras();
   void run() override;
+  void wake();
   void startLetter(Letter& letter);
   [[gnu::noinline]] void advanceLife();
   void runHook(std::string_view name, Task<> (Actor::*hook)());
@@ -74,10 +78,11 @@ class ActorCell final : Job, public Counted {
 
   const Rc<NodeCore> node_;
   ActorInstance instance_;
-  List<Letter, ActorCell> mailbox_;
+  Mailbox mailbox_;
   List<Letter, ActorCell> running_;
   Letter* holder_ = nullptr;  // The serial letter that is running.
   Window load_;
+  uint64_t oneWayBulkBytes_ = 0;
   ActorScope scope_;
   const uint64_t token_;
   const uint32_t id_;

@@ -66,7 +66,7 @@ void ActorCell::end(const Error& why) {
   node_->directory().remove(*this, crashed);
   const Error interruption(ErrorCode::Cancelled, why.message());
   if (phase_ <= Phase::Running) phase_ = Phase::Ending;
-  while (Letter* letter = mailbox_.front()) letter->interrupt(interruption);
+  while (Letter* letter = mailbox_.any()) letter->interrupt(interruption);
   // Its onStop is left to finish.
   if (phase_ == Phase::Ending) interrupt(interruption);
   wake();
@@ -158,7 +158,7 @@ void ActorCell::revive() {
     return crash(describeException().withContext("its constructor failed"));
   }
   instance_.actor->errand_cell = this;
-  for (Letter& letter : mailbox_) letter.rebind();
+  mailbox_.forEach([](Letter& letter) { letter.rebind(); });
   wake();
 }
 

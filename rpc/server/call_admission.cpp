@@ -84,15 +84,19 @@ Status IncomingCall::acceptParams(Arrival& arrival, const MessageShape& shape) {
   if (bulkBytes > limit)
     return tooLarge(bulkBytes, "the peer's maxMailboxBytes", limit)
         .withContext("the bulk fields of a one-way call");
-  if (bulkBytes > limit - session_->oneWayBulkBytes()) {
+  // Such calls outlive their connections, so the actor has a limit too.
+  if (bulkBytes > limit - std::max(session_->oneWayBulkBytes(), cell_->oneWayBulkBytes())) {
     return Error(ErrorCode::Overloaded,
-                 concat("the bulk fields of this connection's one-way calls would pass maxMailboxBytes (",
+                 concat("the bulk fields of the one-way calls that wait would pass maxMailboxBytes (",
                         formatBytes(limit), ")"));
   }
   Status status = params_.accept(node.loop(), node.readers(), arrival, shape, *this,
                                  ReceivedMessage::Fetching::BeforeAck);
-  if (status) session_->oneWayBulkBytes() += fetchedBytes_ = bulkBytes;
-  return status;
+  if (!status) return status;
+  fetchedBytes_ = bulkBytes;
+  session_->oneWayBulkBytes() += bulkBytes;
+  cell_->oneWayBulkBytes() += bulkBytes;
+  return {};
 }
 
 Status IncomingCall::checkWindow() const {
@@ -118,6 +122,7 @@ Status IncomingCall::findActor() {
   if (binding_->state() != Binding::State::Bound) [[unlikely]] {
     if (binding_->state() == Binding::State::Elsewhere)
       return Error(ErrorCode::Stale, "the promise leads elsewhere");
+    if (is(wire::kOneWay)) return Error(ErrorCode::Protocol, "a one-way call cannot wait for a promise");
     return checkMailboxRoom(session_->promisedCalls(), sizeBytes, scheduler().loop().options());
   }
   // First, since a binding that has been resolved is trusted from then on.
@@ -143,6 +148,8 @@ Status IncomingCall::findActor() {
 }
 
 Error IncomingCall::noSuchMethod() { return {ErrorCode::Unimplemented, "the actor has no such method"}; }
+
+uint64_t IncomingCall::source() const { return session_->number(); }
 
 void IncomingCall::rebind() {
   method_ = cell_->findMethod(header_.interfaceId, header_.method);
@@ -173,7 +180,7 @@ void IncomingCall::onParcelEnded(const Status& status) {
   if (!status) return interrupt(status.error());
   ready = true;
   params_.takeReferences(*session_);
-  if (cell_) cell_->wake();
+  if (cell_) cell_->onLetterReady(*this);
 }
 
 }  // namespace errand::detail

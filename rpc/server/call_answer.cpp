@@ -111,8 +111,7 @@ void IncomingCall::interrupt(const Error& why) {
 }
 
 void IncomingCall::onCallerGone(const Error& why) {
-  // One that waits for a promise would wait for ever, since the binding no longer lists it.
-  if (!is(wire::kOneWay) || !cell_)
+  if (!is(wire::kOneWay))
     interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
 }
 
@@ -123,7 +122,10 @@ void IncomingCall::end() {
   close();
   Listed<IncomingCall>::unlink();
   params_.declineBulks();
-  session_->oneWayBulkBytes() -= std::exchange(fetchedBytes_, 0);
+  if (fetchedBytes_ > 0) [[unlikely]] {
+    session_->oneWayBulkBytes() -= fetchedBytes_;
+    cell_->oneWayBulkBytes() -= fetchedBytes_;
+  }
   if (params_.arriving()) [[unlikely]] {
     // Its buffer must stay until the link has stopped writing there.
     retain();
@@ -167,7 +169,7 @@ void IncomingCall::encodeLongHeader() {
     if (!payload.isContiguous() || !attachments.empty()) fields.shape = results_->shape();
   } else {
     const Error& error = failure_.error();
-    if (is(wire::kOneWay) && reply_.flags == 0) session_->node().events().onOneWayFailed(name(), error);
+    if (is(wire::kOneWay)) session_->node().events().onOneWayFailed(name(), error);
     reply_.errorCode = static_cast<uint16_t>(error.code());
     fields.errorText = textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes));
     fields.applicationCode = error.applicationCode();

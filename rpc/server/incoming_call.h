@@ -32,6 +32,7 @@ class IncomingCall final : public Letter,
 
   std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
   void start() override;
+  uint64_t source() const override;
   [[gnu::noinline]] void interrupt(const Error& why) override;
   void rebind() override;
 

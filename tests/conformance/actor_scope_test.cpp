@@ -112,6 +112,14 @@ BOOST_AUTO_TEST_CASE(callbacks_of_callbacks_timers_and_on_stop_belong_to_the_act
   BOOST_TEST(story == (Story{"stop", "late Cancelled", "onStop", "last Cancelled", "destroyed"}));
 }
 
+BOOST_AUTO_TEST_CASE(a_callback_that_starts_again_whatever_the_result_does_not_keep_the_actor) {
+  int ticks = 0;
+  const std::function<void()> tick = [&] { sleep(1h).then([&](const Status&) { ++ticks, tick(); }); };
+  run([&](Teller&) { tick(); });
+  stop();
+  BOOST_TEST(ticks == 8);
+}
+
 BOOST_AUTO_TEST_CASE(a_task_that_the_actor_keeps_ends_before_it_is_destroyed) {
   run([](Teller& self) { self.background = self.node().start(napThenTell(self)); });
   stop();

@@ -1,5 +1,6 @@
 // An ack that lets its sender leave: of a one-way call, and of a `sync` message.
 #include "steps.h"
+#include "things.h"
 #include "worker_rig.h"
 
 namespace errand::test {
@@ -72,7 +73,7 @@ BOOST_AUTO_TEST_CASE(a_call_whose_sender_leaves_at_any_step_runs_if_it_was_repor
   BOOST_TEST(whole > 0U);
 }
 
-BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_the_connection_is_not_delivered_and_the_room_comes_back) {
+BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_is_not_delivered_and_the_room_comes_back) {
   serverOptions.maxMailboxBytes = kMiB;
   start();
   countWholeCalls();
@@ -82,13 +83,19 @@ BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_the_connection_is_not_delivered_and_
   BOOST_TEST(succeeded(finish(tell(probe, 0, 600 * kKiB))));
   BOOST_TEST(failed(finish(tell(probe, 0, 600 * kKiB)), ErrorCode::Overloaded, Delivery::NotDelivered,
                     "maxMailboxBytes"));
-  BOOST_TEST(succeeded(finish(tell(connect(addNode(), address), 0, 600 * kKiB))));
+  // Neither another connection to that actor, nor another actor on that connection, gets round it.
+  Node& other = addNode();
+  const auto [second, toSecond] = addActor("second");
+  BOOST_TEST(failed(finish(tell(connect(other, address), 0, 600 * kKiB)), ErrorCode::Overloaded));
+  BOOST_TEST(failed(finish(tell(toSecond, 0, 600 * kKiB)), ErrorCode::Overloaded));
+  second->onScript = actor->onScript;
+  BOOST_TEST(succeeded(finish(tell(connect(other, address, "second"), 0, 600 * kKiB))));
   actor->releaseAll();
   untilAtRest();
   BOOST_TEST(succeeded(finish(tell(probe, 0, kMiB))));
   untilAtRest();
   BOOST_TEST(whole == 3U);
-  BOOST_TEST(actor->started.size() == 4U);
+  BOOST_TEST(actor->started.size() == 3U);
 }
 
 BOOST_AUTO_TEST_CASE(bulk_for_which_there_is_no_memory_is_not_delivered) {
@@ -108,6 +115,42 @@ BOOST_AUTO_TEST_CASE(a_call_whose_actor_stops_while_it_arrives_is_not_delivered_
   BOOST_TEST(failed(finish(event), ErrorCode::Cancelled, Delivery::NotDelivered, "stopped"));
   server->publish("probe", actor = server->spawn<Prober>());
   BOOST_TEST(echoes(probe));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_is_arriving_holds_up_only_its_own_connection) {
+  constexpr size_t kBytes = 24 * kMiB;
+  start();
+  countWholeCalls();
+  Node& sender = addNode();
+  const Ref<Probe> target = connect(sender, address);
+  const DeliveryEvent large = tell(target, 0, kBytes);
+  PendingNote behind = noted(target.echoRequest(), 1).send();
+  takeSteps(sender, *server, SIZE_MAX, [&] { return server->gauges().incomingCalls == 2; });
+  PendingNote other = noted(probe.echoRequest(), 2).send();
+  takeSteps(*client, *server, SIZE_MAX, [&] { return other.ready(); });
+  BOOST_TEST(succeeded(finish(behind)));
+  BOOST_TEST(actor->started == (Tags{2, kBytes, 1}));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_call_on_a_promise_is_delivered_only_when_its_actor_has_it, ThingPair) {
+  Promise<void> opened(*server), released(*server);
+  const Local<PlainThing> target = server->spawn<PlainThing>(ledger, 2);
+  ledger->script = [&](ThingCall call) -> Task<> {
+    Pending<void> gate = call.params().getNumber() == 1 ? opened.pending() : released.pending();
+    (co_await gate).value();
+    call.results().setThing(target.ref());
+  };
+  const auto parent = numbered(thing.scriptRequest(), 1).send();
+  const Ref<Thing> promised = parent.pipeline().getThing();
+  BOOST_TEST(failed(finish(promised.noteRequest().timeout(50ms).sendOneWay()), ErrorCode::DeadlineExceeded,
+                    Delivery::NotDelivered));
+  DeliveryEvent event = numbered(promised.scriptRequest(), 2).sendOneWay();
+  auto behind = numbered(promised.noteRequest(), 3).send();
+  opened.fulfil();
+  BOOST_TEST(succeeded(finish(event)));
+  BOOST_TEST(ledger->noted.empty());
+  released.fulfil();
+  BOOST_TEST(succeeded(finish(behind)));
 }
 
 BOOST_AUTO_TEST_CASE(a_fetched_field_is_taken_once_in_any_of_the_three_ways) {
@@ -162,6 +205,20 @@ BOOST_FIXTURE_TEST_CASE(a_sync_message_in_fragments_succeeds_only_once_the_recei
     BOOST_TEST(isPattern(destination, kBytes, 1));
     BOOST_TEST(succeeded(finish(received)));
   }
+}
+
+BOOST_FIXTURE_TEST_CASE(so_does_one_that_its_handler_moves_and_receives, WorkerPair) {
+  constexpr size_t kBytes = 12 * kMiB;
+  const ByteList payload = pattern(kBytes, 1);
+  ByteList destination = canary(kBytes);
+  Future<> received;
+  receiver->onMessage(1,
+                      [&](Message& message) { received = Message(std::move(message)).receive(destination); });
+  Future<> sent = out.send(1, {}, payload, {.protocol = Protocol::Eager, .sync = true});
+  takeSteps(*sender, *receiver, SIZE_MAX, [&] { return sent.ready(); });
+  BOOST_TEST(succeeded(sent.result()));
+  BOOST_TEST(isPattern(destination, kBytes, 1));
+  BOOST_TEST(succeeded(finish(received)));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

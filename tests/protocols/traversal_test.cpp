@@ -1,0 +1,78 @@
+// The one pass over a received message, against Cap'n Proto's own reader.
+#include <capnp/any.h>
+#include <capnp/message.h>
+#include <errand/rpc/message/traversal.h>
+#include <support/checks.h>
+
+#include <random>
+
+namespace errand::test {
+namespace {
+
+using Segments = std::vector<std::vector<uint64_t>>;
+constexpr int kMaxDepth = 64;
+
+Status traverse(const Segments& segments) {
+  std::vector<Bytes> bytes;
+  for (const auto& segment : segments) bytes.push_back(std::as_bytes(std::span(segment)));
+  return thrownBy([&] { detail::checkTraversal(bytes, kMaxDepth); });
+}
+
+/// The words that a copy would take, or nothing if it is malformed. A message with a loop gives the maximum.
+std::optional<uint64_t> wordsReached(const Segments& segments) {
+  std::vector<kj::ArrayPtr<const capnp::word>> words;
+  for (const auto& segment : segments)
+    words.emplace_back(reinterpret_cast<const capnp::word*>(segment.data()), segment.size());
+  capnp::SegmentArrayMessageReader reader({words.data(), words.size()},
+                                          {.traversalLimitInWords = 1 << 16, .nestingLimit = kMaxDepth});
+  try {
+    return reader.getRoot<capnp::AnyPointer>().targetSize().wordCount;
+  } catch (const kj::Exception& exception) {
+    const std::string why = exception.getDescription().cStr();
+    return contains(why, "too deeply") || contains(why, "traversal limit") ? std::optional(UINT64_MAX)
+                                                                           : std::nullopt;
+  }
+}
+
+/// A pointer or a tag that is likely to land in a tiny message, now and then with any one bit flipped.
+uint64_t somePointer(std::mt19937_64& random) {
+  const auto below = [&](uint64_t bound) { return random() % bound; };
+  const uint64_t offset = static_cast<uint32_t>(below(5) - 2) << 2;
+  const uint64_t kinds[] = {0,
+                            offset | below(2) << 32 | below(3) << 48,
+                            below(3) << 2 | below(2) << 32 | 1ULL << 48,
+                            1 | offset | (1 + below(7)) << 32 | below(3) << 35,
+                            1 | offset | 7ULL << 32 | below(3) << 35,
+                            2 | below(2) << 2 | below(4) << 3 | below(2) << 32};
+  return kinds[below(std::size(kinds))] ^ (below(4) == 0 ? 1ULL << below(64) : 0);
+}
+
+BOOST_AUTO_TEST_SUITE(traversal)
+
+BOOST_AUTO_TEST_CASE(a_loop_is_refused_whatever_the_unused_bit_of_a_tag_says) {
+  for (const uint64_t topBit : {0ULL, 1ULL << 31}) {
+    constexpr uint64_t kListOfOneWord = 1 | 7ULL << 32 | 1ULL << 35, kBackTwo = 0xfffffff8;
+    const Segments looped{{kListOfOneWord, 1 << 2 | 1ULL << 48 | topBit, kListOfOneWord | kBackTwo}};
+    BOOST_TEST((wordsReached(looped) == UINT64_MAX));
+    BOOST_TEST(failed(traverse(looped), ErrorCode::Protocol, "amplify"));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(no_message_that_passes_leads_a_reader_to_more_than_it_holds) {
+  std::mt19937_64 random(1);
+  int amplifiers = 0, sound = 0;
+  for (int round = 0; round < 30'000; ++round) {
+    Segments segments{std::vector<uint64_t>(5), std::vector<uint64_t>(4)};
+    for (auto& segment : segments) std::ranges::generate(segment, [&] { return somePointer(random); });
+    const auto reached = wordsReached(segments);
+    if (!reached) continue;
+    ++(*reached > 9 ? amplifiers : sound);
+    if (*reached > 9) BOOST_TEST_REQUIRE(!traverse(segments), "round " << round);
+  }
+  BOOST_TEST((amplifiers > 500 && sound > 500));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace
+}  // namespace errand::test
