@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Errand VERSION 0.1.0 DESCRIPTION "Actor-style RPC for C++20" LANGUAGES CXX)
+project(Errand VERSION 0.2.0 DESCRIPTION "Actor-style RPC for C++20" LANGUAGES CXX)
 
 option(ERRAND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_IS_TOP_LEVEL})
@@ -54,6 +54,11 @@ add_subdirectory(transport)
 add_subdirectory(protocols)
 add_subdirectory(rpc)
 add_subdirectory(idl)
+# Cap'n Proto checks an index only under this definition, and a list's length is the peer's choice. The libraries have it
+# too, since the linker may take their copy of an inline function for a user's.
+foreach(library errand_rpc errand_schema)
+  target_compile_definitions(${library} PUBLIC KJ_DEBUG)
+endforeach()
 # Parsing the same headers is most of the cost of these many small files, and the hot path gains by inlining.
 set_target_properties(errand_transport errand_simulator errand_protocols errand_rpc capnpc-errand PROPERTIES
   UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 64)

@@ -42,7 +42,7 @@ foreach(library IN LISTS ERRAND_LIBRARIES)
     list(APPEND find_modules "${call}")
   endforeach()
 endforeach()
-errand_install_pc(errand "errand-rpc = ${PROJECT_VERSION}, errand-schema = ${PROJECT_VERSION}" "")
+errand_install_pc(errand "errand-rpc = ${PROJECT_VERSION}, errand-schema = ${PROJECT_VERSION}" "" "")
 
 list(REMOVE_DUPLICATES find_modules)
 list(JOIN find_modules "\n" find_modules)

@@ -41,6 +41,10 @@ function(errand_finish_library target)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} OUTPUT_NAME errand_${name}
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+  # So that the static libraries link into a plugin.
+  if(NOT DEFINED CMAKE_POSITION_INDEPENDENT_CODE)
+    set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  endif()
   # Without these, position-independent code neither inlines its own functions nor calls them directly.
   get_target_property(position_independent ${target} POSITION_INDEPENDENT_CODE)
   if(position_independent)

@@ -8,7 +8,7 @@ if(REPOSITORY)
   FetchContent_Declare(Errand GIT_REPOSITORY "${REPOSITORY}" GIT_TAG main)
   FetchContent_MakeAvailable(Errand)
 else()
-  find_package(Errand 0.1 REQUIRED)
+  find_package(Errand 0.2 REQUIRED)
 endif()
 
 errand_add_idl(counter_idl counter.capnp)
