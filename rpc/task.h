@@ -1,9 +1,11 @@
 #pragma once
 
 #include <errand/rpc/async/scheduler.h>
+#include <errand/rpc/async/task_frame.h>
 
 #include <coroutine>
 #include <exception>
+#include <memory>
 #include <optional>
 
 namespace errand {
@@ -13,7 +15,7 @@ class Task;
 
 namespace detail {
 
-class TaskPromiseBase : public Pooled {
+class TaskPromiseBase : public TaskFrame, public Pooled {
  public:
   Context* context = nullptr;
   /// The coroutine that awaits this one, from when this one first suspends.
@@ -33,7 +35,6 @@ class TaskPromiseBase : public Pooled {
     void await_resume() noexcept {}
   };
 
-  std::suspend_always initial_suspend() noexcept { return {}; }
   Ending final_suspend() noexcept { return {}; }
   void unhandled_exception() noexcept { exception = std::current_exception(); }
 };
@@ -42,14 +43,22 @@ template <class T>
 class TaskPromise : public TaskPromiseBase {
  public:
   Task<T> get_return_object();
-  void return_value(T value) { value_.emplace(std::move(value)); }
+  void return_value(T value) {
+    if constexpr (kInFrame) {
+      value_.emplace(std::move(value));
+    } else {
+      value_ = std::make_unique<T>(std::move(value));
+    }
+  }
   T take() {
     if (exception) std::rethrow_exception(exception);
     return std::move(*value_);
   }
 
  private:
-  std::optional<T> value_;
+  // TaskFrame needs a promise that has no padding before it.
+  static constexpr bool kInFrame = alignof(T) <= alignof(TaskFrame);
+  std::conditional_t<kInFrame, std::optional<T>, std::unique_ptr<T>> value_;
 };
 
 template <>

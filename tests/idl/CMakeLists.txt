@@ -18,6 +18,15 @@ target_compile_definitions(idl_test PRIVATE OLD_PEER="$<TARGET_FILE:idl_old_peer
 add_dependencies(idl_test idl_old_peer)
 add_test(NAME idl COMMAND idl_test)
 
+errand_add_idl(idl_test_decider schemas/decider.capnp SRC_PREFIX schemas)
+foreach(level O0 O1 O2)
+  add_executable(task_frames_${level} task_frames_test.cpp)
+  target_compile_options(task_frames_${level} PRIVATE -${level})
+  target_link_libraries(task_frames_${level} PRIVATE idl_test_decider Boost::unit_test_framework)
+  add_test(NAME task_frames_${level} COMMAND task_frames_${level})
+  set_tests_properties(task_frames_${level} PROPERTIES TIMEOUT 60)
+endforeach()
+
 set(plugin -DPLUGIN=$<TARGET_FILE:capnpc-errand> -DINCLUDE_DIR=${ERRAND_INCLUDE_DIR})
 add_test(NAME idl_errors
          COMMAND ${CMAKE_COMMAND} ${plugin} -DCAPNP=$<TARGET_FILE:Errand::capnp>
