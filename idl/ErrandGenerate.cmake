@@ -68,7 +68,7 @@ function(resolve importer path)
   endforeach()
 endfunction()
 
-# An #include is spelt as its import was, which can miss if another target generates that header.
+# An #include is spelt as its import was, which can miss: a header's path comes from its target's SRC_PREFIX.
 function(redirect_includes)
   file(READ "${capnp_header}" code)
   string(REGEX MATCHALL "#include [<\"][^>\"]+\\.capnp\\.h[>\"]" includes "${code}")
@@ -77,7 +77,12 @@ function(redirect_includes)
     string(REPLACE "<" "/" path "${path}")
     resolve("${schema}" "${path}")
     list(FIND KNOWN_SCHEMAS "${found}" index)
-    if(found AND index GREATER_EQUAL 0)
+    if(found AND found IN_LIST OWN_SCHEMAS)
+      # Relative, since another target may have a header of the same name.
+      cmake_path(GET schema PARENT_PATH folder)
+      file(RELATIVE_PATH name "${folder}" "${found}")
+      string(REPLACE "${include}" "#include \"${name}.h\"" code "${code}")
+    elseif(found AND index GREATER_EQUAL 0)
       list(GET KNOWN_NAMES ${index} name)
       string(REPLACE "${include}" "#include <${name}.h>" code "${code}")
     endif()

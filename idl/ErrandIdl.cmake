@@ -73,7 +73,7 @@ function(errand_add_idl target)
       COMMAND "${CMAKE_COMMAND}" "-DCAPNP=$<TARGET_FILE:Errand::capnp>" "-DCAPNPC_CXX=$<TARGET_FILE:Errand::capnpc_cxx>"
               "-DCAPNPC_ERRAND=$<TARGET_FILE:Errand::capnpc>" "-DPREFIX=${prefix}" "-DNAME=${name}" "-DOUT=${out}"
               "-DIMPORT_DIRS=${search_dirs}" "-DKNOWN_SCHEMAS=${known_schemas}" "-DKNOWN_NAMES=${known_names}"
-              -P "${script}"
+              "-DOWN_SCHEMAS=${schemas}" -P "${script}"
       DEPENDS "${schema}" "${script}" Errand::capnpc Errand::capnpc_cxx
       DEPFILE "${out}/${name}.d"
       COMMENT "Compiling schema ${name}"

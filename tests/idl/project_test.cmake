@@ -60,15 +60,21 @@ file(WRITE "${source}/api/common types/base.capnp" "${bom}@0xb3d1f0a6c2e47a21;\r
      "interface Base {\r\n  # A comment.\r\n  get @0 () $Errand.timeout(Limits.patience);\r\n}\r\n")
 file(WRITE "${source}/api/v 1/my service.capnp"
      [[@0xb3d1f0a6c2e47a22; interface Service extends(import "../common types/base.capnp".Base) {}]])
+# Two schemas of one target, one of which finds the other through IMPORT_DIRS.
+file(WRITE "${source}/shared/time/stamp.capnp" "@0xb3d1f0a6c2e47a23; struct Stamp {}")
+file(WRITE "${source}/api/clock.capnp"
+     [[@0xb3d1f0a6c2e47a24; struct Clock { now @0 :import "/time/stamp.capnp".Stamp; }]])
 file(WRITE "${source}/user.cpp" [[
+  #include "api/clock.errand.h"
   #include "v 1/my service.errand.h"
   auto get(errand::Ref<Service> service) { return service.getRequest(); }
 ]])
 write_project([[
   errand_add_idl(base "api/common types/base.capnp" SRC_PREFIX "api/common types/" IMPORT_DIRS "third party")
   errand_add_idl(service "api/v 1/my service.capnp" SRC_PREFIX api DEPENDS base)
+  errand_add_idl(clock api/clock.capnp shared/time/stamp.capnp IMPORT_DIRS shared)
   add_library(user OBJECT user.cpp)
-  target_link_libraries(user PRIVATE service)]])
+  target_link_libraries(user PRIVATE clock service)]])
 cmake(passes "" ${configure})
 cmake(passes "user.cpp" --build "${build}")
 cmake(passes "" --build "${build}")
