@@ -65,6 +65,7 @@ set_target_properties(errand_transport errand_simulator errand_protocols errand_
 # Pairing two fresh 8-byte fields in one load stalls until the stores before it, those to a ring too, have landed.
 set_property(TARGET errand_transport errand_protocols errand_rpc APPEND PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
 include(tools/packaging/ErrandDrivers.cmake)
+include(tools/packaging/ErrandAwaits.cmake)
 
 errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc idl)
 foreach(library IN LISTS ERRAND_LIBRARIES)

@@ -51,7 +51,10 @@ write_basic_package_version_file(ErrandConfigVersion.cmake COMPATIBILITY SameMaj
 file(GLOB idl_scripts "${PROJECT_SOURCE_DIR}/idl/*.cmake")
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/Errand")
 install(EXPORT Errand FILE ErrandTargets.cmake NAMESPACE Errand:: DESTINATION "${package_dir}")
-install(FILES ${idl_scripts} ErrandDrivers.cmake "${CMAKE_CURRENT_BINARY_DIR}/ErrandConfig.cmake"
+foreach(folder "${package_dir}" "${CMAKE_INSTALL_BINDIR}")
+  install(PROGRAMS errand-check-awaits DESTINATION "${folder}")
+endforeach()
+install(FILES ${idl_scripts} ErrandAwaits.cmake ErrandDrivers.cmake "${CMAKE_CURRENT_BINARY_DIR}/ErrandConfig.cmake"
               "${CMAKE_CURRENT_BINARY_DIR}/ErrandConfigVersion.cmake" DESTINATION "${package_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)
