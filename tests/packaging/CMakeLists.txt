@@ -1,10 +1,15 @@
 # Each way of adopting Errand (docs/installing.md), tried on the project in project/.
 
 # Never built: it is here for the linter.
-errand_add_idl(packaging_idl project/counter.capnp SRC_PREFIX project)
-add_library(packaging_project OBJECT project/call.cpp project/simulate.cpp)
+errand_add_idl(packaging_idl project/counter.capnp project/shelf.capnp SRC_PREFIX project)
+add_library(packaging_project OBJECT
+  awaits.cpp project/call.cpp project/indexes.cpp project/load.cpp project/plugin.cpp project/simulate.cpp)
 target_link_libraries(packaging_project PRIVATE packaging_idl Errand::libevent)
 set_target_properties(packaging_idl packaging_project PROPERTIES EXCLUDE_FROM_ALL ON)
+
+if(EXISTS /usr/bin/dpkg-deb)
+  add_test(NAME dev_refuses_services COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/services)
+endif()
 
 # A user's program would lack the sanitizers' libraries.
 if(ERRAND_SANITIZE OR NOT ERRAND_INSTALL OR NOT ERRAND_BUILD_TOOLS OR NOT PROJECT_IS_TOP_LEVEL)
@@ -29,6 +34,10 @@ endfunction()
 foreach(way headers find_package pkg_config deb)
   errand_add_packaging_test(${way} ${way} ${PROJECT_BINARY_DIR} "${BUILD_SHARED_LIBS}" ${ERRAND_RDMA} ${ERRAND_TLS})
 endforeach()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  errand_add_packaging_test(awaits awaits ${PROJECT_BINARY_DIR} "${BUILD_SHARED_LIBS}" ${ERRAND_RDMA} ${ERRAND_TLS})
+endif()
 
 # One more build of Errand serves every other choice: a subproject, shared, and without RDMA and TLS.
 set(fetched ${CMAKE_CURRENT_BINARY_DIR}/fetch_content/out)

@@ -2,8 +2,8 @@
 # What the development scripts share: where things are, messages, packages and builds.
 
 root=$(realpath "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/../..")
-# shellcheck disable=SC2034 # Read by the scripts that source this file.
 cache=${XDG_CACHE_HOME:-${HOME:-$root/build}/.cache}/errand
+export ERRAND_UNPACKED=$cache/unpacked
 cores=$(nproc)
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -30,7 +30,10 @@ quietly() {
 # shellcheck source=tools/scripts/packages.sh
 source "$root/tools/scripts/packages.sh"
 
-is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang)$ ]]; }
+is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang|newest)$ ]]; }
+
+# conda_forge create|update PREFIX ARGUMENT...
+conda_forge() { quietly micromamba "$1" --yes --prefix "$2" --override-channels --channel conda-forge "${@:3}"; }
 
 # The clang preset reads this: clang 19 cannot compile Debian's Cap'n Proto 0.9 as C++20.
 export ERRAND_CAPNP_ROOT=${ERRAND_CAPNP_ROOT:-$cache/capnproto-1}
@@ -41,7 +44,25 @@ require_capnp_1() {
   [[ $ERRAND_CAPNP_ROOT == "$cache"/* ]] || die "ERRAND_CAPNP_ROOT is $ERRAND_CAPNP_ROOT, which has no bin/capnp"
   command -v micromamba >/dev/null || die "install micromamba, or set ERRAND_CAPNP_ROOT to a prefix with Cap'n Proto 1.x"
   say "installing Cap'n Proto 1.x from conda-forge into $ERRAND_CAPNP_ROOT"
-  quietly micromamba create --yes --prefix "$ERRAND_CAPNP_ROOT" --override-channels --channel conda-forge capnproto=1
+  conda_forge create "$ERRAND_CAPNP_ROOT" capnproto=1
+}
+
+# The newest preset reads this.
+export ERRAND_NEWEST_ROOT=$cache/newest
+
+require_newest() {
+  local built_with=$root/build/newest/conda-packages packages
+  command -v micromamba >/dev/null || die "install micromamba, which fetches the newest g++ and OpenSSL"
+  if [[ -x $ERRAND_NEWEST_ROOT/bin/openssl ]]; then
+    conda_forge update "$ERRAND_NEWEST_ROOT" --all || say "could not update $ERRAND_NEWEST_ROOT; using it as it is"
+  else
+    say "installing the newest g++ and OpenSSL from conda-forge into $ERRAND_NEWEST_ROOT"
+    conda_forge create "$ERRAND_NEWEST_ROOT" gxx_impl_linux-64 openssl
+  fi
+  # A package's files keep their old times, so the build would not notice an update.
+  packages=$(ls "$ERRAND_NEWEST_ROOT/conda-meta")
+  [[ $packages == "$(cat "$built_with" 2>/dev/null)" ]] || rm -rf "$root/build/newest"
+  install -D -m 644 <(echo "$packages") "$built_with"
 }
 
 # configure PRESET
@@ -52,6 +73,7 @@ configure() {
     require_packages clang
     require_capnp_1
   fi
+  [[ $1 != newest ]] || require_newest
   quietly cmake -S "$root" --preset "$1"
 }
 

@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Finds and installs the packages of packages.txt. Sourced by common.sh.
 
+scripts=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+
 is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
 
 # apt_as_root ARGUMENT...: runs apt-get unattended, with its output on stderr.
@@ -36,7 +38,7 @@ missing_packages() {
     else
       probe_succeeds "$probe" || echo "$package"
     fi
-  done <"$(dirname "${BASH_SOURCE[0]}")/packages.txt" | sort -u
+  done <"$scripts/packages.txt" | sort -u
 }
 
 # require_packages GROUP...: installs what is missing on Debian; elsewhere names it and exits.
@@ -48,5 +50,35 @@ require_packages() {
   say "installing ${missing[*]}"
   # One unreachable repository fails the update, yet the others may have all that is needed.
   apt_as_root update || say "could not refresh every package index; trying with what there is"
-  apt_as_root install --no-install-recommends "${missing[@]}" || die "could not install ${missing[*]}"
+  apt_as_root install --no-install-recommends -o "DPkg::Pre-Install-Pkgs::=${scripts@Q}/refuse_services" \
+    "${missing[@]}" || die "could not install ${missing[*]}"
 }
+
+# download_packages PACKAGE...: into the current folder.
+download_packages() {
+  apt-get download "$@" &>/dev/null && return
+  say "refreshing the package index to find $*"
+  apt_as_root update || true
+  quietly apt-get download "$@"
+}
+
+# Makes the group "unpacked" usable without installing it, through PATH and $ERRAND_UNPACKED/PACKAGE.
+require_unpacked() {
+  local missing package
+  is_debian || { require_packages unpacked && return; }
+  mapfile -t missing < <(missing_packages unpacked)
+  mkdir -p "$ERRAND_UNPACKED"
+  for package in "${missing[@]}"; do
+    [[ -d $ERRAND_UNPACKED/$package ]] || unpack "$package" || die "could not unpack $package"
+    PATH=$PATH:$ERRAND_UNPACKED/$package/usr/bin
+  done
+}
+
+# unpack PACKAGE: its folder appears whole or not at all, even if another checkout does the same.
+unpack() (
+  say "unpacking $1 into $ERRAND_UNPACKED"
+  work=$(mktemp -d "$ERRAND_UNPACKED/$1.XXXXXX") || exit
+  trap 'rm -rf "$work"' EXIT
+  cd "$work" && download_packages "$1" && dpkg-deb --extract ./*.deb files || exit
+  mv --no-target-directory files "$ERRAND_UNPACKED/$1" || [[ -d $ERRAND_UNPACKED/$1 ]]
+)
