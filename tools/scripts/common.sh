@@ -32,7 +32,7 @@ source "$root/tools/scripts/packages.sh"
 
 is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang|newest)$ ]]; }
 
-# conda_forge create|update PREFIX ARGUMENT...
+# conda_forge create|install PREFIX ARGUMENT...
 conda_forge() { quietly micromamba "$1" --yes --prefix "$2" --override-channels --channel conda-forge "${@:3}"; }
 
 # The clang preset reads this: clang 19 cannot compile Debian's Cap'n Proto 0.9 as C++20.
@@ -47,18 +47,17 @@ require_capnp_1() {
   conda_forge create "$ERRAND_CAPNP_ROOT" capnproto=1
 }
 
-# The newest preset reads this.
-export ERRAND_NEWEST_ROOT=$cache/newest
+# The newest preset reads this. It is made afresh each time, from links into micromamba's own cache.
+export ERRAND_NEWEST_ROOT=$root/build/newest-tools
 
 require_newest() {
   local built_with=$root/build/newest/conda-packages packages
   command -v micromamba >/dev/null || die "install micromamba, which fetches the newest g++ and OpenSSL"
-  if [[ -x $ERRAND_NEWEST_ROOT/bin/openssl ]]; then
-    conda_forge update "$ERRAND_NEWEST_ROOT" --all || say "could not update $ERRAND_NEWEST_ROOT; using it as it is"
-  else
-    say "installing the newest g++ and OpenSSL from conda-forge into $ERRAND_NEWEST_ROOT"
-    conda_forge create "$ERRAND_NEWEST_ROOT" gxx_impl_linux-64 openssl
-  fi
+  say "installing the newest g++ and OpenSSL from conda-forge into $ERRAND_NEWEST_ROOT"
+  rm -rf "$ERRAND_NEWEST_ROOT"
+  conda_forge create "$ERRAND_NEWEST_ROOT" gxx_impl_linux-64 openssl
+  # That g++ cannot compile Cap'n Proto 0.9. The dependencies of 1.x would hold OpenSSL back, for a part that is not used.
+  conda_forge install "$ERRAND_NEWEST_ROOT" --no-deps capnproto=1
   # A package's files keep their old times, so the build would not notice an update.
   packages=$(ls "$ERRAND_NEWEST_ROOT/conda-meta")
   [[ $packages == "$(cat "$built_with" 2>/dev/null)" ]] || rm -rf "$root/build/newest"
