@@ -14,11 +14,13 @@ add_library(errand_transport
   loop.cpp
   memory/buffer_pool.cpp
   memory/mapping.cpp
+  memory/sparse_view.cpp
   memory/stable_memory.cpp
-  shm/feed.cpp
   shm/file_passing.cpp
   shm/large_copy.cpp
   shm/offers.cpp
+  shm/peer_memory.cpp
+  shm/peer_process.cpp
   shm/session.cpp
   shm/setup.cpp
   shm/shm_link.cpp
@@ -42,6 +44,16 @@ add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)
 errand_link_modules(errand_transport PRIVATE ERRAND_CARES libcares HINT "install libc-ares-dev")
+
+# AddressSanitizer may also come from CMAKE_CXX_FLAGS, or from a parent project's add_compile_options.
+get_directory_property(flags COMPILE_OPTIONS)
+list(FILTER flags INCLUDE REGEX "^-fsanitize=")
+string(TOUPPER "${CMAKE_BUILD_TYPE}" build_type)
+set(ERRAND_POISONS_POOLS OFF)
+if("${flags} ${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}" MATCHES "-fsanitize=([a-z-]+,)*address")
+  set(ERRAND_POISONS_POOLS ON)
+endif()
+configure_file(base/build_config.h.in ${ERRAND_INCLUDE_DIR}/errand/config/build.h)
 
 if(ERRAND_RDMA)
   errand_link_modules(errand_transport PRIVATE ERRAND_VERBS libibverbs>=1.11 libmlx5

@@ -23,7 +23,6 @@ add_executable(errand_conformance
   drivers_test.cpp
   extremes_test.cpp
   failures_test.cpp
-  feeding_test.cpp
   golden_shm_test.cpp
   guest_test.cpp
   isolation_test.cpp
@@ -32,7 +31,9 @@ add_executable(errand_conformance
   loops_test.cpp
   metadata_test.cpp
   observability_test.cpp
+  odd_hosts_test.cpp
   payloads_test.cpp
+  privacy_test.cpp
   remote_memory_test.cpp
   references_test.cpp
   shortage_test.cpp
@@ -52,7 +53,7 @@ errand_build_as_test(errand_conformance)
 set(copy_past_cache _ZN6errand6detail13copyPastCacheEPSt4byteSt4spanIKS1_Lm18446744073709551615EE)
 target_compile_definitions(errand_conformance PRIVATE COPY_PAST_CACHE="${copy_past_cache}")
 set(operator_new _Znwm)
-foreach(function epoll_wait memcpy memmove process_vm_readv read recv recvmsg send sendmsg
+foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg
     ${copy_past_cache} ${operator_new})
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()

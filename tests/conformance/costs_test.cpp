@@ -361,7 +361,7 @@ BOOST_AUTO_TEST_CASE(without_process_reads_it_goes_through_the_ring_and_the_conn
 BOOST_AUTO_TEST_CASE(large_messages_take_one_copy) {
   clientOptions.shmProcessRead = serverOptions.shmProcessRead = true;
   start();
-  checkLargeMessages(Mover::Copy);
+  checkLargeMessages(Mover::ProcessRead);
 }
 
 BOOST_AUTO_TEST_CASE(a_borrowed_buffer_takes_no_copy_and_is_not_reused_until_it_is_released) {

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -17,13 +19,12 @@ namespace {
 struct ForeignShm {
   static constexpr size_t kControlBytes = 64 * kKiB;
   static constexpr size_t kRingBytes = kMiB;  // So that neither ring wraps.
-  static constexpr size_t kOwnWords = 9344;
+  static constexpr size_t kOwnWords = 9088;
   static constexpr size_t kOffers = 896;
-  static constexpr size_t kFeed = 9088;
 
   /// A message on the Unix socket.
   struct Greeting {
-    uint64_t words[3] = {};
+    uint64_t words[5] = {};
     iovec piece{words, sizeof words};
     alignas(cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))] = {};
     msghdr header{nullptr, 0, &piece, 1, control, sizeof control, 0};
@@ -38,13 +39,14 @@ struct ForeignShm {
     listener.answer("");
 
     Greeting theirs;
-    listener.until([&] { return recvmsg(doorbell.get(), &theirs.header, MSG_DONTWAIT) == 24; });
+    listener.until([&] { return recvmsg(doorbell.get(), &theirs.header, MSG_DONTWAIT) == 40; });
     BOOST_TEST(theirs.words[0] == secret);
     BOOST_TEST(*reinterpret_cast<const uint64_t*>(theirs.words[1]) == theirs.words[2]);
-    BOOST_REQUIRE(CMSG_FIRSTHDR(&theirs.header) != nullptr);
-    int file = -1;
-    std::memcpy(&file, CMSG_DATA(CMSG_FIRSTHDR(&theirs.header)), sizeof file);
-    arena = detail::Fd(file);
+    BOOST_TEST(theirs.header.msg_controllen == 0U);
+    arena =
+        detail::Fd(open(("/proc/self/fd/" + std::to_string(theirs.words[3])).c_str(), O_RDONLY | O_CLOEXEC));
+    struct stat facts {};
+    BOOST_TEST((fstat(arena.get(), &facts) == 0 && facts.st_ino == theirs.words[4]));
 
     BOOST_TEST(matches(receive(), "06000000"));  // Probe.
     send(kProbe, "");
@@ -68,7 +70,16 @@ struct ForeignShm {
     *rights = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     const int number = file.get();
     std::memcpy(CMSG_DATA(rights), &number, sizeof number);
-    BOOST_REQUIRE(sendmsg(doorbell.get(), &own.header, MSG_NOSIGNAL) == 24);
+    own.header.msg_controllen = CMSG_SPACE(sizeof number);
+    const auto sendGreeting = [&] { return sendmsg(doorbell.get(), &own.header, MSG_NOSIGNAL) == 40; };
+    if (!greetsFromChild) {
+      BOOST_REQUIRE(sendGreeting());
+      return;
+    }
+    const pid_t child = fork();
+    if (child == 0) _exit(sendGreeting() ? 0 : 1);
+    int status = -1;
+    BOOST_REQUIRE(waitpid(child, &status, 0) == child && status == 0);
   }
 
   // The dialler takes its turns in this thread, so nothing needs a fence.
@@ -127,6 +138,7 @@ struct ForeignShm {
   size_t writeAt = kControlBytes;
   size_t readAt = kControlBytes + kRingBytes;
   uint64_t boxesRead = 0;
+  bool greetsFromChild = false;
 
   static Options options() {
     Options options = testOptions();
@@ -139,6 +151,10 @@ struct ForeignShm {
   Ref<Probe> probe = node.connect<Probe>(listener.address() + "/probe");
   Buffer buffer;
   PendingNote call;
+};
+
+struct GreetedByChild : ForeignShm {
+  GreetedByChild() { greetsFromChild = true; }
 };
 
 BOOST_AUTO_TEST_SUITE(only_shm)
@@ -177,35 +193,11 @@ BOOST_AUTO_TEST_CASE(other_memory_has_a_head_start_in_fragments_and_a_region_for
   finishOffer(numberAt(rest, 48, 8));
 }
 
-BOOST_AUTO_TEST_CASE(a_reader_that_asks_is_fed_pieces_from_the_end_through_two_pipes_in_turn) {
-  const std::vector<std::byte> large = pattern(2 * kMiB, 3);
-  const std::string rest = callWith(large);
-  const auto start = reinterpret_cast<uintptr_t>(large.data());
-  const size_t feed = kOwnWords + kFeed;
-  wordAt(feed + 8) = start;
-  wordAt(feed + 16) = large.size();
-  wordAt(feed) = 7;
-
-  Greeting message;
-  listener.until([&] { return recvmsg(doorbell.get(), &message.header, MSG_DONTWAIT) == 8; });
-  BOOST_TEST(message.words[0] == 7U);
-  int files[2];
-  BOOST_REQUIRE(message.header.msg_controllen == CMSG_SPACE(sizeof files));
-  std::memcpy(files, CMSG_DATA(CMSG_FIRSTHDR(&message.header)), sizeof files);
-  const detail::Fd pipes[] = {detail::Fd(files[0]), detail::Fd(files[1])};
-
-  size_t end = large.size();
-  for (uint64_t piece = 0; piece < 4; ++piece) {
-    listener.until([&] { return wordAt(feed + 128) == 7 * 65536 + piece + 2; });
-    const size_t from = detail::roundUp(start + large.size(), 64 * kKiB) - (piece + 1) * 256 * kKiB - start;
-    std::vector<std::byte> got(kMiB);
-    got.resize(std::max<ssize_t>(0, read(pipes[piece % 2].get(), got.data(), got.size())));
-    BOOST_TEST(std::ranges::equal(got, Bytes(large).subspan(from, end - from)));
-    end = from;
-    wordAt(feed + 24) = piece + 1;
-  }
-  wordAt(feed) = 0;
-  finishOffer(numberAt(rest, 48, 8));
+BOOST_FIXTURE_TEST_CASE(a_peer_is_not_read_unless_the_process_that_connected_is_the_one_that_greets,
+                        GreetedByChild) {
+  callWith(source);
+  BOOST_TEST(probe.connection().value().reason ==
+             "all memory is copied through the ring: the peer's process id names another process");
 }
 
 BOOST_AUTO_TEST_CASE(a_reject_on_the_stream_ends_a_connection_that_has_moved_to_the_rings) {

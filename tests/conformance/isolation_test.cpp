@@ -1,4 +1,5 @@
 // Peers that the system keeps apart, by refusing a system call, by their users or by namespaces.
+#include <errand/transport/system/socket_address.h>
 #include <support/lossy_network.h>
 #include <support/own_process.h>
 
@@ -151,6 +152,14 @@ struct Isolation : Rig {
     return {reply.getData().begin(), reply.getData().end()};
   }
 
+  /// Has a Buffer go there and back.
+  Verdict mirrors(size_t sizeBytes) {
+    NoteRequest request = probe.mirrorRequest();
+    request.setBulk(request.attach(patternBuffer(*client, sizeBytes, ++seed)));
+    const NoteReply reply = finish(request.send()).value();
+    return isPattern(finish(reply.bulk(reply.getBulk()).read()).value().bytes(), sizeBytes, seed);
+  }
+
   /// The file that holds a process's Buffers. It has its peer's open too, until it has read from that.
   static std::string arenaOf(pid_t process) {
     for (const auto& entry :
@@ -198,7 +207,7 @@ BOOST_FIXTURE_TEST_CASE(without_shared_memory_from_the_start_a_node_falls_back_a
 BOOST_FIXTURE_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is_touched_that_could_fault,
                         Isolation) {
   const ChildServer& child = connectTo(kReporter);
-  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(mirrors(kMiB));
   exchange(kNoPages);
   const auto blocks = [arena = arenaOf(child.pid())] {
     struct stat facts {};
@@ -206,7 +215,7 @@ BOOST_FIXTURE_TEST_CASE(when_shared_memory_runs_out_in_mid_connection_no_page_is
     return facts.st_blocks;
   };
   const auto before = blocks();
-  BOOST_TEST(echoes(probe, 3 * kMiB));
+  BOOST_TEST(mirrors(3 * kMiB));
   BOOST_TEST(blocks() == before);
   BOOST_TEST(contains(exchange(), "allocating shared memory: No space left"));
 }
@@ -222,16 +231,16 @@ BOOST_FIXTURE_TEST_CASE(buffers_are_shared_again_once_the_system_allows_it, Isol
   BOOST_TEST(succeeded(unshared));
 
   probe = connect(*client, address);
-  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(mirrors(2 * kMiB));
   BOOST_TEST(server->counters().bytesMapped >= kMiB);
   BOOST_TEST(probe.connection().value().reason == "");
 }
 
 BOOST_FIXTURE_TEST_CASE(a_peer_cannot_shrink_shared_memory_under_its_owner, Isolation) {
   const ChildServer& child = connectTo(kReporter);
-  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(mirrors(kMiB));
   BOOST_TEST((truncate(arenaOf(child.pid()).c_str(), 0) != 0 && errno == EPERM));
-  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(mirrors(kMiB));
 }
 
 BOOST_FIXTURE_TEST_CASE(different_users_share_no_memory_unless_both_allow_it, Isolation,
@@ -250,9 +259,11 @@ BOOST_FIXTURE_TEST_CASE(different_users_that_allow_it_share_rings_but_no_buffers
                         *boost::unit_test::precondition(isRoot)) {
   serverOptions.shmAcrossUsers = clientOptions.shmAcrossUsers = true;
   connectTo(kReporter, kAnotherUser);
-  BOOST_TEST(contains(exchange(), "staged, over shm: ordinary memory is copied through the ring"));
-  BOOST_TEST(echoes(probe, 3 * kMiB));
-  BOOST_TEST(client->counters().bytesMapped == 0U);
+  BOOST_TEST(exchange() ==
+             "staged, over shm: all memory is copied through the ring: the peer is another user");
+  BOOST_TEST(mirrors(3 * kMiB));
+  // The kernel would let root read.
+  BOOST_TEST(client->counters().bytesMapped + client->counters().bytesProcessRead == 0U);
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -262,7 +273,7 @@ BOOST_FIXTURE_TEST_SUITE(only_namespaces, Isolation)
 BOOST_AUTO_TEST_CASE(a_peer_in_another_pid_namespace_copies_through_the_ring_and_says_why) {
   connectTo(kHiddenReporter);
   BOOST_TEST(exchange() ==
-             "staged, over shm: ordinary memory is copied through the ring: "
+             "staged, over shm: all memory is copied through the ring: "
              "the peer is in another PID namespace");
   BOOST_TEST(client->counters().bytesProcessRead == kBulkBytes);
 }
@@ -282,6 +293,27 @@ BOOST_AUTO_TEST_CASE(nothing_is_accepted_from_a_process_that_has_taken_the_peers
     BOOST_TEST(failed(finish(reply.bulk(reply.getBulk()).read()), ErrorCode::DeadlineExceeded));
     BOOST_TEST(contains(probe.connection().value().reason, "the peer's process id names another process"));
   }
+}
+
+BOOST_AUTO_TEST_CASE(the_socket_that_asks_a_name_server_is_no_standard_descriptor) {
+  LossyNetwork network(2);
+  network.enter(1);
+  const HostsFile hosts("");
+  std::ofstream("/etc/resolv.conf") << "nameserver " << network.addressOf(1) << "\n";
+  const auto where = detail::SocketAddress::fromLiteral({network.addressOf(1), 53}).value();
+  const detail::Fd nameServer(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  requireCall(bind(nameServer.get(), where.get(), where.length()) == 0, "bind");
+  network.enter(0);
+
+  const detail::Fd input(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3));
+  close(STDIN_FILENO);
+  client = &addNode();
+  PendingNote call = client->connect<Probe>("slow.test:1/probe").echoRequest().send();
+  char query = 0;
+  until([&] { return recv(nameServer.get(), &query, 1, 0) > 0; });
+  BOOST_TEST(fcntl(STDIN_FILENO, F_GETFD) == -1);
+  destroy(*client);
+  dup2(input.get(), STDIN_FILENO);
 }
 
 BOOST_AUTO_TEST_CASE(a_name_is_reached_though_its_other_addresses_are_silent_or_refuse) {

@@ -79,14 +79,6 @@ size_t Spy::writtenOutside(Bytes region) const {
 // The linker's --wrap sends the program's calls of each function to __wrap_NAME.
 extern "C" {
 
-ssize_t __real_read(int, void*, size_t);
-ssize_t __wrap_read(int file, void* into, size_t sizeBytes) {
-  const iovec piece{into, sizeBytes};
-  const ssize_t got = __real_read(file, into, sizeBytes);
-  // Less comes from the loop's own timers and events.
-  return sizeBytes < kLeastCopyBytes ? got : noteRead(Mover::Pipe, &piece, got);
-}
-
 ssize_t __real_recv(int, void*, size_t, int);
 ssize_t __wrap_recv(int socket, void* into, size_t sizeBytes, int flags) {
   const iovec piece{into, sizeBytes};

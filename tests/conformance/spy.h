@@ -13,9 +13,9 @@ uint64_t heapAllocations();
 /// What the heap holds for the process.
 size_t heapBytes();
 
-enum class Mover { Socket, Pipe, ProcessRead, Copy };
+enum class Mover { Socket, ProcessRead, Copy };
 
-/// While it exists, records what this thread asks of sockets, pipes, `process_vm_readv`, `memcpy`,
+/// While it exists, records what this thread asks of sockets, `process_vm_readv`, `memcpy`,
 /// `memmove` and `copyPastCache`.
 class Spy : detail::Immovable {
  public:

@@ -110,6 +110,19 @@ BOOST_AUTO_TEST_CASE(buffers_and_registered_regions_are_pinned_once_and_other_me
   BOOST_TEST(pinsInThreeMoves(MutableBytes(own).first(from.size())) == 3U);
 }
 
+BOOST_AUTO_TEST_CASE(the_private_memory_that_large_messages_land_in_is_pinned_once) {
+  start();
+  const auto pinsForACall = [&] {
+    const uint64_t before = server->counters().rdmaRegistrations;
+    actor->onScript = [](NoteCall) -> Task<> { return {}; };
+    BOOST_TEST(succeeded(finish(noted(probe.scriptRequest(), 1, 512 * kKiB).send())));
+    untilAtRest();
+    return server->counters().rdmaRegistrations - before;
+  };
+  BOOST_TEST(pinsForACall() >= 1U);
+  BOOST_TEST(pinsForACall() == 0U);
+}
+
 BOOST_AUTO_TEST_CASE(memory_cannot_be_registered_twice_and_a_registration_may_outlive_its_node) {
   open();
   std::vector<std::byte> from(128 * kKiB);

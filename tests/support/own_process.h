@@ -30,5 +30,7 @@ class DescriptorShortage : detail::Immovable {
 
 /// From now on and for good, that system call fails with `errnoValue` in this thread.
 void refuseSystemCall(unsigned number, int errnoValue);
+/// The same for `madvise` with one kind of advice.
+void refuseAdvice(unsigned advice, int errnoValue);
 
 }  // namespace errand::test

@@ -6,14 +6,15 @@ add_executable(errand_unit
   main.cpp
   answer_time_test.cpp
   arbiter_test.cpp
+  descriptors_test.cpp
   duplex_test.cpp
-  feed_test.cpp
   framing_test.cpp
   hasty_reads_test.cpp
   large_copy_test.cpp
   lull_test.cpp
   names_test.cpp
   parsing_test.cpp
+  peer_process_test.cpp
   pools_test.cpp
   ring_test.cpp
   timers_test.cpp
@@ -26,3 +27,31 @@ add_executable(errand_unit
 target_link_libraries(errand_unit PRIVATE errand_unit_idl errand_test_support Errand::sim)
 errand_build_as_test(errand_unit)
 add_test(NAME unit COMMAND errand_unit)
+
+# The preset fuzz builds only errand_fuzz, and runs only the tests that have this prefix.
+set(prefix "")
+if(ERRAND_SANITIZE MATCHES fuzzer)
+  set(prefix fuzz_)
+endif()
+
+# errand_add_pool_user(NAME FLAG) builds use_blocks.cpp with FLAG, and checks that correct use draws no report.
+function(errand_add_pool_user name flag)
+  add_executable(errand_${name} use_blocks.cpp)
+  target_link_libraries(errand_${name} PRIVATE errand_transport)
+  # The sanitizer checks a call of memset even from code that it did not compile.
+  target_compile_options(errand_${name} PRIVATE -fno-builtin ${flag})
+  target_link_options(errand_${name} PRIVATE -fsanitize=address)
+  add_test(NAME ${prefix}${name} COMMAND errand_${name})
+  add_dependencies(errand_fuzz errand_${name})
+endfunction()
+
+if(ERRAND_SANITIZE MATCHES address)
+  errand_add_pool_user(poison_sanitized_user -fsanitize=address)
+  errand_add_pool_user(poison_unsanitized_user -fno-sanitize=address)
+  add_test(NAME ${prefix}poison_use_after_give COMMAND errand_poison_sanitized_user misuse)
+  set_tests_properties(${prefix}poison_use_after_give PROPERTIES
+    PASS_REGULAR_EXPRESSION "AddressSanitizer: use-after-poison")
+elseif(NOT ERRAND_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CROSSCOMPILING)
+  # Only g++ always comes with the sanitizer's library.
+  errand_add_pool_user(poison_sanitized_user -fsanitize=address)
+endif()

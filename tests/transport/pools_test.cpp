@@ -2,8 +2,16 @@
 #include <errand/transport/memory/buffer_pool.h>
 
 #include <support/checks.h>
+#include <support/own_process.h>
 #include <support/pattern.h>
 
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <functional>
 #include <random>
 #include <thread>
 
@@ -20,6 +28,20 @@ std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes) {
 }
 
 uintptr_t addressOf(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
+
+size_t residentBytesOf(const Buffer& buffer) {
+  std::vector<unsigned char> pages(buffer.size() / pageBytes());
+  requireCall(mincore(buffer.data(), buffer.size(), pages.data()) == 0, "mincore");
+  return pageBytes() * std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; });
+}
+
+/// Whether `check` holds in a forked child, which may do to itself what it likes.
+bool holdsInChild(const std::function<bool()>& check) {
+  const pid_t child = fork();
+  if (child == 0) _exit(check() ? 0 : 1);
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
 
 BOOST_AUTO_TEST_SUITE(block_pool)
 
@@ -141,6 +163,79 @@ BOOST_AUTO_TEST_CASE(only_large_buffers_lie_in_the_arena) {
   BOOST_TEST(pool->arenaOffset(large.bytes().subspan(100)).value() == 100U);
   BOOST_TEST(!pool->arenaOffset({large.data() + 1, kMiB}).has_value());
   BOOST_TEST(!pool->arenaOffset(pool->allocate(100)->bytes()).has_value());
+}
+
+BOOST_AUTO_TEST_CASE(private_and_shared_memory_are_never_given_out_as_each_other) {
+  const auto pool = makePool(kMiB, kMiB);
+  for (int round = 0; round < 2; ++round) {
+    BOOST_TEST(pool->arenaOffset(pool->allocate(64 * kKiB)->bytes()).has_value());
+    BOOST_TEST(!pool->arenaOffset(pool->allocatePrivate(64 * kKiB)->bytes()).has_value());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(private_and_shared_memory_have_one_limit) {
+  const auto pool = makePool(kMiB, kMiB);
+  Buffer held = *pool->allocatePrivate(768 * kKiB);
+  BOOST_TEST(pool->usedBytes() == 768 * kKiB);
+  BOOST_TEST(failed(pool->allocate(512 * kKiB), ErrorCode::Overloaded, "maxBufferBytes"));
+  BOOST_TEST(failed(pool->allocatePrivate(512 * kKiB), ErrorCode::Overloaded, "maxBufferBytes"));
+  BOOST_TEST(failed(pool->allocatePrivate(kMiB + 1), ErrorCode::TooLarge, "maxBufferBytes"));
+  held = {};
+  BOOST_TEST(succeeded(pool->allocate(kMiB)));
+  BOOST_TEST(succeeded(pool->allocatePrivate(kMiB)));
+  BOOST_TEST(pool->usedBytes() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(private_memory_is_reused_and_stays_fit_for_a_device_meanwhile) {
+  const auto pool = makePool(kMiB, kMiB);
+  const MutableBytes first = pool->allocatePrivate(64 * kKiB)->bytes();
+  fillCanary(first);
+  BOOST_TEST((pool->stableMemory().find(first) != nullptr));
+  const Buffer again = *pool->allocatePrivate(64 * kKiB);
+  BOOST_TEST((again.data() == first.data() && isCanary(again.bytes())));
+  BOOST_TEST(
+      holdsInChild([&] { return msync(first.data(), first.size(), MS_ASYNC) != 0 && errno == ENOMEM; }));
+}
+
+bool commitsOnlyWhatIsTouched() {
+  const Buffer buffer = *makePool(256 * kMiB, 0)->allocatePrivate(64 * kMiB);
+  const bool untouched = residentBytesOf(buffer) == 0;
+  buffer.data()[0] = std::byte{1};
+  return untouched && residentBytesOf(buffer) > 0 && residentBytesOf(buffer) < buffer.size() / 2;
+}
+
+BOOST_AUTO_TEST_CASE(private_memory_is_committed_as_it_is_touched_even_under_mlockall) {
+  BOOST_TEST(commitsOnlyWhatIsTouched());
+  BOOST_TEST(holdsInChild([] { return mlockall(MCL_FUTURE) == 0 && commitsOnlyWhatIsTouched(); }));
+}
+
+BOOST_AUTO_TEST_CASE(zeroing_touches_no_fresh_page) {
+  const auto pool = makePool(64 * kMiB, 0);
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return static_cast<size_t>(usage.ru_minflt);
+  };
+  // The second time, the pages have been given up and are fresh again.
+  for (int round = 0; round < 2; ++round) {
+    const size_t before = faults();
+    const Buffer buffer = *pool->allocateZeroed(8 * kMiB);
+    BOOST_TEST(faults() - before < buffer.size() / pageBytes() / 4);
+    BOOST_TEST(std::ranges::count(buffer.bytes(), std::byte{0}) == std::ssize(buffer));
+    fillCanary(buffer.bytes());
+  }
+}
+
+BOOST_AUTO_TEST_CASE(pages_that_cannot_be_given_up_are_cleared) {
+  BOOST_TEST(holdsInChild([] {
+    const auto pool = makePool(kMiB, 0);
+    Buffer buffer = *pool->allocate(64 * kKiB);
+    fillCanary(buffer.bytes());
+    refuseSystemCall(SYS_fallocate, EPERM);
+    buffer = {};
+    uint64_t word = 1;
+    return pread(pool->arenaFile().get(), &word, sizeof word, 0) == sizeof word && word == 0;
+  }));
 }
 
 BOOST_AUTO_TEST_CASE(a_buffer_outlives_its_pools_owner_and_may_go_on_another_thread) {

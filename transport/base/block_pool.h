@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/config/build.h>
 #include <errand/transport/base/shelf.h>
 #include <errand/transport/base/types.h>
 
@@ -7,17 +8,15 @@
 #include <new>
 #include <utility>
 
-#if defined(__SANITIZE_ADDRESS__)
-#include <sanitizer/asan_interface.h>
-#endif
-
 namespace errand::detail {
 
-/// Lets AddressSanitizer see the use of memory that a pool has taken back.
-inline void poison([[maybe_unused]] Bytes memory, [[maybe_unused]] bool on) {
-#if defined(__SANITIZE_ADDRESS__)
-  (on ? __asan_poison_memory_region : __asan_unpoison_memory_region)(memory.data(), memory.size());
-#endif
+/// Does nothing, unless the library was compiled with AddressSanitizer.
+void markForSanitizer(Bytes memory, bool poisoned);
+
+/// Lets AddressSanitizer see the use of memory that a pool has taken back. The library's build decides, not
+/// the caller's: what one side poisons, the other may have to make usable again.
+inline void poison(Bytes memory, bool on) {
+  if constexpr (ERRAND_POISONS_POOLS != 0) markForSanitizer(memory, on);
 }
 
 /// Keeps freed heap blocks, in powers of two, so that steady traffic allocates nothing. Blocks are

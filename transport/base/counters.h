@@ -21,7 +21,6 @@ struct Counters {
   uint64_t bytesBorrowed = 0;     ///< Used in the peer's own Buffer, with no copy.
   uint64_t bytesMapped = 0;       ///< One memcpy from the peer's Buffer.
   uint64_t bytesProcessRead = 0;  ///< One copy from the peer's ordinary memory.
-  uint64_t bytesFed = 0;          ///< Those of the above that the peer fed by vmsplice, and so faster.
   uint64_t bytesPlaced = 0;       ///< Read from a socket straight into their destination.
   uint64_t bytesStaged = 0;       ///< Copied out of a ring or a receive buffer.
   uint64_t bytesRdmaRead = 0;     ///< RDMA read straight into their destination. Gets count too.

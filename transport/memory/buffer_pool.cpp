@@ -6,6 +6,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 
 namespace errand::detail {
@@ -16,9 +17,10 @@ constexpr size_t kSmallestExtentBytes = 16 << 10;
 constexpr size_t kMaxCachedExtents = 256;
 constexpr std::align_val_t kSmallAlignment{64};
 
-Result<Buffer> allocateSmall(size_t sizeBytes) {
+Result<Buffer> allocateSmall(size_t sizeBytes, bool zeroed) {
   void* memory = ::operator new(sizeBytes, kSmallAlignment, std::nothrow);
   if (memory == nullptr) return Error(ErrorCode::Overloaded, "out of memory");
+  if (zeroed) std::memset(memory, 0, sizeBytes);
   return Buffer({static_cast<std::byte*>(memory), sizeBytes},
                 std::shared_ptr<void>(memory, [](void* at) { ::operator delete(at, kSmallAlignment); }));
 }
@@ -28,26 +30,26 @@ Result<Buffer> allocateSmall(size_t sizeBytes) {
 BufferPool::BufferPool(const Options& options)
     : maxBytes_(roundUp(options.maxBufferBytes, pageBytes())), maxCachedBytes_(options.bufferCacheBytes) {}
 
-Result<Buffer> BufferPool::allocate(size_t sizeBytes) {
+Result<Buffer> BufferPool::allocate(size_t sizeBytes) { return allocate(sizeBytes, Kind::Shared); }
+Result<Buffer> BufferPool::allocateZeroed(size_t sizeBytes) {
+  return allocate(sizeBytes, Kind::SharedZeroed);
+}
+Result<Buffer> BufferPool::allocatePrivate(size_t sizeBytes) { return allocate(sizeBytes, Kind::Private); }
+
+Result<Buffer> BufferPool::allocate(size_t sizeBytes, Kind kind) {
+  const bool zeroed = kind == Kind::SharedZeroed;
   if (sizeBytes == 0) return Buffer();
-  if (sizeBytes < kSmallestExtentBytes) return allocateSmall(sizeBytes);
+  if (sizeBytes < kSmallestExtentBytes) return allocateSmall(sizeBytes, zeroed);
   if (sizeBytes > maxBytes_) return tooLarge(sizeBytes, "maxBufferBytes", maxBytes_);
   if (mark_.inForkedChild())
     return Error(ErrorCode::InvalidArgument, "a forked child needs a node of its own");
-  auto extent = take(roundUp(sizeBytes, pageBytes()));
+  auto extent = take(roundUp(sizeBytes, pageBytes()), kind == Kind::Private);
   if (!extent) return extent.error().withContext(concat("allocating ", formatBytes(sizeBytes)));
+  if (!std::exchange((*extent)->fresh, false) && zeroed) std::memset((*extent)->bytes.data(), 0, sizeBytes);
   return Buffer(
       (*extent)->bytes.first(sizeBytes),
       std::shared_ptr<Extent>(*extent, [pool = shared_from_this()](Extent* e) { pool->giveBack(*e); }));
 }
-
-Result<Buffer> BufferPool::allocateZeroed(size_t sizeBytes) {
-  auto buffer = allocate(sizeBytes);
-  if (buffer) std::ranges::fill(buffer->bytes(), std::byte{0});
-  return buffer;
-}
-
-Result<Buffer> BufferPool::allocatePrivate(size_t sizeBytes) { return allocate(sizeBytes); }
 
 Result<SharedBuffer> BufferPool::copy(Bytes bytes) {
   auto buffer = allocate(bytes.size());
@@ -102,9 +104,9 @@ Result<Registration> BufferPool::registerRegion(Bytes bytes) {
 }
 
 Status BufferPool::openArena() {
-  auto file = createSealedFile("errand-buffers", maxBytes_);
+  auto file = createSealedFile(kArenaName, maxBytes_);
   if (!file) return file.error();
-  auto mapping = Mapping::shared(*file, maxBytes_, true);
+  auto mapping = SparseView::map(*file, maxBytes_, true);
   if (!mapping) return mapping.error();
   file_ = *std::move(file);
   arena_ = *std::move(mapping);
@@ -112,42 +114,53 @@ Status BufferPool::openArena() {
   return {};
 }
 
-Result<BufferPool::Extent*> BufferPool::take(size_t sizeBytes) {
+Result<BufferPool::Extent*> BufferPool::take(size_t sizeBytes, bool isPrivate) {
   const std::lock_guard lock(mutex_);
   // After a refusal, only a new peer is worth another try.
-  if (!file_ && sharing_) sharing_ = openArena();
+  if (!isPrivate && !file_ && sharing_) sharing_ = openArena();
   // Newest first: its pages are the likeliest to be in cache.
   const auto cached = std::find_if(cache_.rbegin(), cache_.rend(), [&](const Extent* extent) {
-    return extent->bytes.size() >= sizeBytes && extent->bytes.size() - sizeBytes <= sizeBytes / 4;
+    return extent->isPrivate == isPrivate && extent->bytes.size() >= sizeBytes &&
+           extent->bytes.size() - sizeBytes <= sizeBytes / 4;
   });
-  Result<Extent*> extent = cached != cache_.rend() ? Result<Extent*>(*cached) : create(sizeBytes);
+  Result<Extent*> extent = cached != cache_.rend() ? Result<Extent*>(*cached) : create(sizeBytes, isPrivate);
   if (cached != cache_.rend()) {
     cachedBytes_ -= (*extent)->bytes.size();
     cache_.erase(std::next(cached).base());
   } else if (!extent && !cache_.empty()) {
     trimCache(0, 0);
-    extent = create(sizeBytes);
+    extent = create(sizeBytes, isPrivate);
   }
   if (extent) usedBytes_ += (*extent)->bytes.size();
   return extent;
 }
 
-Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes) {
-  const auto gap =
-      std::find_if(gaps_.begin(), gaps_.end(), [&](const auto& g) { return g.second >= sizeBytes; });
-  if (usedBytes_ + cachedBytes_ + sizeBytes > maxBytes_ || (file_ && gap == gaps_.end())) {
-    return Error(ErrorCode::Overloaded, concat("no room within maxBufferBytes (", formatBytes(maxBytes_),
-                                               "): ", formatBytes(usedBytes_), " is in use"));
-  }
+Error BufferPool::noRoom() const {
+  return {ErrorCode::Overloaded, concat("no room within maxBufferBytes (", formatBytes(maxBytes_),
+                                        "): ", formatBytes(usedBytes_), " is in use")};
+}
+
+Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes, bool isPrivate) {
+  if (usedBytes_ + cachedBytes_ + sizeBytes > maxBytes_) return noRoom();
   Extent extent;
-  if (file_) sharing_ = reserveFileRange(file_, gap->first, sizeBytes);
-  if (sharing_) {
+  extent.isPrivate = isPrivate;
+  if (!isPrivate && file_) {
+    const auto gap =
+        std::find_if(gaps_.begin(), gaps_.end(), [&](const auto& g) { return g.second >= sizeBytes; });
+    if (gap == gaps_.end()) return noRoom();
     const auto [offset, gapBytes] = *gap;
-    gaps_.erase(gap);
-    if (gapBytes > sizeBytes) gaps_[offset + sizeBytes] = gapBytes - sizeBytes;
-    extent.bytes = {arena_.data() + offset, sizeBytes};
-  } else {
-    auto mapping = Mapping::anonymous(sizeBytes);
+    sharing_ = arena_.enable(offset, sizeBytes);
+    if (sharing_) sharing_ = reserveFileRange(file_, offset, sizeBytes);
+    if (sharing_) {
+      gaps_.erase(gap);
+      if (gapBytes > sizeBytes) gaps_[offset + sizeBytes] = gapBytes - sizeBytes;
+      extent.bytes = {arena_.data() + offset, sizeBytes};
+    } else {
+      arena_.disable(offset, gapBytes);
+    }
+  }
+  if (extent.bytes.empty()) {
+    auto mapping = Mapping::onDemand(sizeBytes);
     if (!mapping) return mapping.error();
     extent.own = *std::move(mapping);
     extent.bytes = {extent.own.data(), sizeBytes};
@@ -175,26 +188,27 @@ void BufferPool::trimCache(size_t keepBytes, size_t keepCount) {
     cache_.erase(cache_.begin());
     cachedBytes_ -= bytes.size();
     stable_.remove(bytes.data());
-    if (const auto offset = arenaOffset(bytes)) {
-      fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(*offset),
-                static_cast<off_t>(bytes.size()));
-      addGap(*offset, bytes.size());
-    }
+    if (const auto offset = arenaOffset(bytes)) vacate(*offset, bytes.size());
     extents_.erase(bytes.data());
   }
 }
 
-void BufferPool::addGap(size_t offset, size_t sizeBytes) {
+void BufferPool::vacate(size_t offset, size_t sizeBytes) {
+  if (fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+                static_cast<off_t>(sizeBytes)) != 0) {
+    std::memset(arena_.data() + offset, 0, sizeBytes);
+  }
   if (const auto next = gaps_.find(offset + sizeBytes); next != gaps_.end()) {
     sizeBytes += next->second;
     gaps_.erase(next);
   }
   const auto after = gaps_.lower_bound(offset);
   if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
-    std::prev(after)->second += sizeBytes;
-  } else {
-    gaps_[offset] = sizeBytes;
+    offset = std::prev(after)->first;
+    sizeBytes += std::prev(after)->second;
   }
+  gaps_[offset] = sizeBytes;
+  arena_.disable(offset, sizeBytes);
 }
 
 }  // namespace errand::detail

@@ -4,6 +4,7 @@
 #include <errand/transport/memory/buffer.h>
 #include <errand/transport/memory/mapping.h>
 #include <errand/transport/memory/registration.h>
+#include <errand/transport/memory/sparse_view.h>
 #include <errand/transport/memory/stable_memory.h>
 
 #include <map>
@@ -15,16 +16,19 @@
 namespace errand::detail {
 
 /// Where Buffers come from. The large ones lie in one sparse memfd, the arena, which a peer on this host maps
-/// once: no descriptor travels with a message, and there is no cache of mappings to go stale.
+/// once if the kernel lets it: no descriptor travels, and there is no cache of mappings to go stale.
 /// Buffers keep their pool alive and may be freed on any thread.
 class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
  public:
+  static constexpr const char* kArenaName = "errand-buffers";
+
   explicit BufferPool(const Options& options);
 
   /// The contents are unspecified. Page-aligned from 16 KiB up, and 64-byte aligned below.
   Result<Buffer> allocate(size_t sizeBytes);
   Result<Buffer> allocateZeroed(size_t sizeBytes);
-  /// For messages: memory that no other process maps. Its contents are unspecified.
+  /// For messages: memory that no other process maps, whose pages are committed as they are touched. Its
+  /// contents are unspecified.
   Result<Buffer> allocatePrivate(size_t sizeBytes);
   Result<SharedBuffer> copy(Bytes bytes);
 
@@ -47,18 +51,23 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   Result<Registration> registerRegion(Bytes bytes);
 
  private:
+  enum class Kind { Shared, SharedZeroed, Private };
   struct Extent {
     MutableBytes bytes;
     Mapping own;  // Only outside the arena.
+    bool isPrivate = false;
+    bool fresh = true;  // Still all zeros.
     bool retired = false;
   };
 
+  Result<Buffer> allocate(size_t sizeBytes, Kind kind);
   Status openArena();
-  Result<Extent*> take(size_t sizeBytes);
-  Result<Extent*> create(size_t sizeBytes);
+  Result<Extent*> take(size_t sizeBytes, bool isPrivate);
+  Result<Extent*> create(size_t sizeBytes, bool isPrivate);
+  Error noRoom() const;
   void giveBack(Extent& extent);
   void trimCache(size_t keepBytes, size_t keepCount);
-  void addGap(size_t offset, size_t sizeBytes);
+  void vacate(size_t offset, size_t sizeBytes);
 
   const size_t maxBytes_;
   const size_t maxCachedBytes_;
@@ -68,8 +77,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   std::mutex mutex_;
   Status sharing_;
   Fd file_;
-  Mapping arena_;
-  std::map<size_t, size_t> gaps_;  // Offset to size.
+  SparseView arena_;
+  std::map<size_t, size_t> gaps_;  // Offset to size. They read as zeros.
   std::map<const std::byte*, Extent> extents_;
   std::vector<Extent*> cache_;  // Oldest first.
   size_t cachedBytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -30,16 +31,60 @@ Result<Mapping> Mapping::anonymous(size_t sizeBytes) {
   return mapping;
 }
 
-Result<Mapping> Mapping::shared(const Fd& file, size_t sizeBytes, bool writable) {
-  void* at = mmap(nullptr, sizeBytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file.get(), 0);
-  if (at == MAP_FAILED) return systemError("mmap", errno);
+Result<Mapping> Mapping::reserve(const Fd& file, size_t sizeBytes) {
+  const auto map = [&](size_t length) {
+    return mmap(nullptr, length, PROT_NONE, file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, file.get(), 0);
+  };
   Mapping mapping;
+  void* at = map(sizeBytes);
+  if (at == MAP_FAILED && errno == EAGAIN) {
+    // Under mlockall(MCL_FUTURE), all of it counts against RLIMIT_MEMLOCK. An unlocked page grows unlocked.
+    void* page = map(pageBytes());
+    if (page == MAP_FAILED) return systemError("mmap", errno);
+    mapping.bytes_ = {static_cast<std::byte*>(page), pageBytes()};
+    munlock(page, pageBytes());
+    at = mremap(page, pageBytes(), sizeBytes, MREMAP_MAYMOVE);
+  }
+  if (at == MAP_FAILED) return systemError("mmap", errno);
   mapping.bytes_ = {static_cast<std::byte*>(at), sizeBytes};
-  if (madvise(at, sizeBytes, MADV_DONTFORK) != 0) return systemError("madvise", errno);
-  // A core dump would otherwise fill in every hole of a sparse file.
-  madvise(at, sizeBytes, MADV_DONTDUMP);
-  mapping.process_ = getpid();
   return mapping;
+}
+
+Result<Mapping> Mapping::onDemand(size_t sizeBytes) {
+  auto mapping = reserve(Fd(), sizeBytes);
+  if (!mapping) return mapping;
+  // Only locked pages refuse this advice. They stay locked, but from the time that each is touched.
+  if (madvise(mapping->data(), sizeBytes, MADV_DONTNEED) != 0 && errno == EINVAL &&
+      mlock2(mapping->data(), sizeBytes, MLOCK_ONFAULT) != 0) {
+    munlock(mapping->data(), sizeBytes);
+  }
+  if (mprotect(mapping->data(), sizeBytes, PROT_READ | PROT_WRITE) != 0) return systemError("mmap", errno);
+  // A fork would otherwise copy these pages or, on an old kernel, part them from an RDMA device. Where this
+  // is refused, there is no RDMA either.
+  (void)mapping->keepFromChildren();
+  return mapping;
+}
+
+Result<Mapping> Mapping::inaccessible(const Fd& file, size_t sizeBytes) {
+  auto mapping = reserve(file, sizeBytes);
+  if (!mapping) return mapping;
+  if (Status status = mapping->keepFromChildren(); !status) return status.error();
+  // A core dump would otherwise fill in every hole of a sparse file.
+  madvise(mapping->data(), sizeBytes, MADV_DONTDUMP);
+  return mapping;
+}
+
+Result<Mapping> Mapping::shared(const Fd& file, size_t sizeBytes, bool writable) {
+  auto mapping = inaccessible(file, sizeBytes);
+  if (mapping && mprotect(mapping->data(), sizeBytes, PROT_READ | (writable ? PROT_WRITE : 0)) != 0)
+    return systemError("mmap", errno);
+  return mapping;
+}
+
+Status Mapping::keepFromChildren() {
+  if (madvise(data(), size(), MADV_DONTFORK) != 0) return systemError("madvise", errno);
+  process_ = getpid();
+  return {};
 }
 
 Result<Fd> createSealedFile(const char* name, size_t sizeBytes) {
@@ -47,7 +92,7 @@ Result<Fd> createSealedFile(const char* name, size_t sizeBytes) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && sizeBytes > limit.rlim_cur) {
     return tooLarge(sizeBytes, "RLIMIT_FSIZE", limit.rlim_cur);
   }
-  Fd file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  Fd file = openDescriptor([&] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (!file) return systemError("memfd_create", errno);
   if (ftruncate(file.get(), static_cast<off_t>(sizeBytes)) != 0) return systemError("ftruncate", errno);
   if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
@@ -75,9 +120,27 @@ Status reserveFileRange(const Fd& file, size_t offset, size_t sizeBytes) {
   return {};
 }
 
-ProcessMark::ProcessMark(uint64_t value) : page_(Mapping::anonymous(pageBytes()).value()) {
-  if (madvise(page_.data(), page_.size(), MADV_WIPEONFORK) != 0) raise(systemError("madvise", errno));
+ProcessMark::ProcessMark(uint64_t value)
+    : page_(Mapping::anonymous(pageBytes()).value()), process_(getpid()) {
   std::memcpy(page_.data(), &value, sizeof value);
+  if (madvise(page_.data(), page_.size(), MADV_WIPEONFORK) == 0) {
+    wiped_ = &this->value();
+  } else {
+    // If this is refused too, so is shared memory, and no peer looks for the word.
+    (void)page_.keepFromChildren();
+  }
+}
+
+// A pthread_atfork handler would need global state, and getpid alone a system call for each check. The C
+// library derives a thread's clock from its id without one, and the thread of a forked child has a new id.
+bool ProcessMark::isAnotherProcess() const noexcept {
+  if (wiped_ != &zero_) return true;
+  clockid_t thread = 0;
+  const bool hasClock = pthread_getcpuclockid(pthread_self(), &thread) == 0;
+  if (hasClock && thread == knownThread_.load(std::memory_order_relaxed)) return false;
+  if (getpid() != process_) return true;
+  knownThread_.store(thread, std::memory_order_relaxed);
+  return false;
 }
 
 }  // namespace errand::detail

@@ -4,6 +4,9 @@
 #include <errand/transport/base/fd.h>
 #include <errand/transport/base/types.h>
 
+#include <sys/types.h>
+
+#include <atomic>
 #include <utility>
 
 namespace errand::detail {
@@ -24,13 +27,23 @@ class Mapping {
 
   /// Private, zeroed pages.
   static Result<Mapping> anonymous(size_t sizeBytes);
+  /// The same, but committed only as they are touched, even under mlockall, and kept from forked children.
+  static Result<Mapping> onDemand(size_t sizeBytes);
   /// A shared view of a file. A forked child does not inherit it, and so cannot scribble on it.
   static Result<Mapping> shared(const Fd& file, size_t sizeBytes, bool writable);
+  /// The same with no access, which mlockall does not commit.
+  static Result<Mapping> inaccessible(const Fd& file, size_t sizeBytes);
+
+  /// Leaves the range vacant in forked children.
+  Status keepFromChildren();
 
   std::byte* data() const { return bytes_.data(); }
   size_t size() const { return bytes_.size(); }
 
  private:
+  /// Anonymous, if `file` is not open.
+  static Result<Mapping> reserve(const Fd& file, size_t sizeBytes);
+
   MutableBytes bytes_;
   int process_ = 0;  // The only process that has the pages, or 0.
 };
@@ -42,17 +55,27 @@ Result<size_t> sealedFileSize(const Fd& file);
 /// Backs a range with memory now, so that a shortage is an error here and not a SIGBUS later.
 Status reserveFileRange(const Fd& file, size_t offset, size_t sizeBytes);
 
-/// A word that a forked child reads as 0.
-class ProcessMark {
+/// Tells the process that made it from that one's forked children.
+class ProcessMark : Immovable {
  public:
   /// `value` must not be 0. Throws if no page can be had.
   explicit ProcessMark(uint64_t value);
 
+  /// A word that no forked child inherits. Only for the process that made it.
   const uint64_t& value() const { return *reinterpret_cast<const uint64_t*>(page_.data()); }
-  bool inForkedChild() const { return value() == 0; }
+  /// One load, wherever the kernel has MADV_WIPEONFORK. Any thread may ask.
+  bool inForkedChild() const { return __builtin_expect(*wiped_ == 0, 0) && isAnotherProcess(); }
 
  private:
+  [[gnu::cold, gnu::noinline]] bool isAnotherProcess() const noexcept;
+
+  /// `value()` if a fork wipes that, or else `zero_`.
+  const uint64_t* wiped_ = &zero_;
+  const uint64_t zero_ = 0;
   Mapping page_;
+  const pid_t process_;
+  /// The CPU clock of the last thread that was found to be in `process_`.
+  mutable std::atomic<clockid_t> knownThread_ = 0;
 };
 
 }  // namespace errand::detail

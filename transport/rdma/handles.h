@@ -1,8 +1,11 @@
 // Ownership of libibverbs objects.
 #pragma once
 
+#include <errand/transport/base/fd.h>
+
 #include <infiniband/verbs.h>
 
+#include <cerrno>
 #include <memory>
 
 namespace errand::detail {
@@ -24,5 +27,26 @@ struct VerbsDeleter {
 
 template <class T>
 using Owned = std::unique_ptr<T, VerbsDeleter>;
+
+inline bool hasStandardDescriptor(const ibv_context& context) {
+  return isStandardDescriptor(context.cmd_fd) || isStandardDescriptor(context.async_fd);
+}
+inline bool hasStandardDescriptor(const ibv_comp_channel& channel) {
+  return isStandardDescriptor(channel.fd);
+}
+
+/// Makes an object whose descriptors libibverbs keeps, so that they cannot be moved afterwards. On failure
+/// it is null, with `errno` set.
+template <class T>
+Owned<T> createWithDescriptors(auto create) {
+  // A guard takes only what is vacant, so a number that another thread frees meanwhile can slip through.
+  constexpr int kAttempts = 8;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const StandardDescriptorGuard guard;
+    if (Owned<T> made(create()); !made || !hasStandardDescriptor(*made)) return made;
+  }
+  errno = EMFILE;
+  return nullptr;
+}
 
 }  // namespace errand::detail

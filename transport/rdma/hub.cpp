@@ -72,7 +72,7 @@ Hub::~Hub() { remnants_.clear(); }
 
 Status Hub::start(Poller& poller, const DataPathKind& kind) {
   ibv_context* context = device_->context.get();
-  channel_.reset(ibv_create_comp_channel(context));
+  channel_ = createWithDescriptors<ibv_comp_channel>([&] { return ibv_create_comp_channel(context); });
   if (!channel_) return systemError("ibv_create_comp_channel", errno);
   auto path = kind.create(*this);
   if (!path) return path.error();

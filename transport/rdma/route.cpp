@@ -168,7 +168,7 @@ Result<std::shared_ptr<Device>> Router::open(ibv_device* found) {
   if (found->transport_type != IBV_TRANSPORT_IB) {
     return Error(ErrorCode::Unimplemented, "it is neither InfiniBand nor RoCE");
   }
-  Owned<ibv_context> context(ibv_open_device(found));
+  auto context = createWithDescriptors<ibv_context>([&] { return ibv_open_device(found); });
   if (!context) return systemError("ibv_open_device", errno);
   auto device = std::make_shared<Device>(Device{name, std::move(context)});
   if (const int error = ibv_query_device(device->context.get(), &device->attributes)) {
@@ -178,6 +178,7 @@ Result<std::shared_ptr<Device>> Router::open(ibv_device* found) {
 }
 
 Result<std::vector<Route>> Router::routes(const Address& local) {
+  const StandardDescriptorGuard guard;
   // Short of descriptors, libibverbs reports no device or no GID instead of the cause.
   if (std::array<Fd, 4> spare; !std::all_of(spare.begin(), spare.end(),
                                             [](Fd& fd) { return bool(fd = Fd(eventfd(0, EFD_CLOEXEC))); })) {

@@ -5,16 +5,20 @@
 
 #include <sys/types.h>
 
-#include <array>
-
 namespace errand::detail {
 
-using PassedFiles = std::array<Fd, 2>;
+/// What comes with bytes on a Unix socket.
+struct Ancillary {
+  /// Lost, if the process has no descriptor for it.
+  Fd file;
+  /// Who sent them, if the socket has SO_PASSCRED and this PID namespace holds that process. Otherwise 0.
+  pid_t sender = 0;
+};
 
-/// Sends `bytes` on a Unix socket, with those of the two files that are open. Returns as `send` does.
-ssize_t sendWithFiles(const Fd& socket, Bytes bytes, const Fd& first, const Fd& second);
+/// Sends `bytes` on a Unix socket, with `file` if that is open. Returns as `send` does.
+ssize_t sendWithFile(const Fd& socket, Bytes bytes, const Fd& file);
 
-/// Returns as `recv` does. Files that the process has no descriptors for are lost.
-ssize_t receiveWithFiles(const Fd& socket, MutableBytes into, PassedFiles& files);
+/// Returns as `recv` does.
+ssize_t receiveWithFile(const Fd& socket, MutableBytes into, Ancillary& ancillary);
 
 }  // namespace errand::detail

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <errand/transport/memory/mapping.h>
+#include <errand/transport/memory/sparse_view.h>
 #include <errand/transport/shm/duplex.h>
+#include <errand/transport/shm/peer_process.h>
 
 #include <sys/types.h>
 
@@ -10,19 +11,6 @@
 namespace errand::detail {
 
 inline constexpr size_t kShmOfferSlots = 1024;
-
-/// A reader's request that the owner of some memory feed it through pipes (feed.h).
-struct ShmFeed {
-  /// Its number, or 0 between requests.
-  alignas(128) std::atomic<uint64_t> request;
-  std::atomic<uint64_t> address;
-  std::atomic<uint64_t> sizeBytes;
-  /// How many pieces the reader has taken.
-  std::atomic<uint64_t> emptied;
-  /// The owner's word: the request that it answers times 65,536, plus how many pieces it has fed.
-  alignas(128) std::atomic<uint64_t> filled;
-};
-static_assert(offsetof(ShmFeed, emptied) == 24 && offsetof(ShmFeed, filled) == 128 && sizeof(ShmFeed) == 256);
 
 /// The words that belong to one side of a link. The other side can write anything to them.
 struct ShmSide {
@@ -38,13 +26,10 @@ struct ShmSide {
   alignas(128) std::byte boxes[2 * Duplex::kBoxBytes];
   /// The state of each piece of memory that this side offers.
   alignas(128) std::atomic<uint64_t> offers[kShmOfferSlots];
-  /// For the reads that this side makes.
-  ShmFeed feed;
 };
 static_assert(offsetof(ShmSide, consumed) == 128 && offsetof(ShmSide, returns) == 256 &&
-              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896 &&
-              offsetof(ShmSide, feed) == 9088);
-static_assert(sizeof(ShmSide) == 9344 && std::atomic<uint64_t>::is_always_lock_free);
+              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896);
+static_assert(sizeof(ShmSide) == 9088 && std::atomic<uint64_t>::is_always_lock_free);
 
 /// What the two processes of a link share: a file of two ShmSides and two rings, and a socket for doorbells.
 /// Borrowed buffers keep it alive after the link, so the socket's end tells a lender that all are back.
@@ -54,18 +39,21 @@ struct ShmSession {
 
   Fd socket;
   Mapping memory;
+  dev_t memfdDevice = 0;
   bool dialler = false;
   bool sameUser = false;
   pid_t ownProcess = 0;
 
   /// 0 if the peer is in a PID namespace that this process cannot see into.
   pid_t peerProcess = 0;
+  /// The process that greeted, which must be the same for the id to mean anything.
+  pid_t greeter = 0;
   /// A word in the peer's private memory that no other process has.
   uint64_t peerMarkAddress = 0;
   uint64_t peerMark = 0;
-  /// The peer's Buffers: the file until the first use, and then the mapping.
-  Fd peerArenaFile;
-  Mapping peerArena;
+  ArenaLocation peerArenaLocation;
+  /// The peer's Buffers, from their first use.
+  SparseView peerArena;
 
   ShmSide& own() const { return side(dialler); }
   ShmSide& peer() const { return side(!dialler); }
@@ -83,7 +71,6 @@ struct ShmSession {
     own().wakeFor.store(reasons, std::memory_order_relaxed);
     std::atomic_thread_fence(std::memory_order_seq_cst);
   }
-  bool peerSleeps() const { return peer().wakeFor.load(std::memory_order_relaxed) != 0; }
   /// Empties the doorbell. False once the peer has closed its end.
   bool clearDoorbell() const;
 

@@ -6,6 +6,7 @@
 #include <errand/transport/shm/file_passing.h>
 #include <errand/transport/system/socket_address.h>
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
@@ -21,16 +22,23 @@ struct Invitation {
   uint64_t secret;
 };
 
-/// Comes with the rings' file, if from the acceptor, and then the sender's arena, if it shares one.
+/// Comes with the rings' file, if from the acceptor. Another user is told only the secret.
 struct Greeting {
   uint64_t secret;
   uint64_t markAddress;
   uint64_t mark;
+  ArenaLocation arena;
 };
-static_assert(sizeof(Invitation) == 16 && sizeof(Greeting) == 24);
+static_assert(sizeof(Invitation) == 16 && sizeof(Greeting) == 40);
 
 SocketAddress addressOf(const Invitation& invitation) {
   return *SocketAddress::fromLiteral({concat("@errand-shm-", formatHex(invitation.name)), 0, true});
+}
+
+/// Has the kernel say who sends on the socket, or on those that it accepts.
+bool passCredentials(const Fd& socket, bool wanted = true) {
+  const int on = wanted ? 1 : 0;
+  return setsockopt(socket.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) == 0;
 }
 
 Status mapRings(const Fd& file, ShmSession& session) {
@@ -45,6 +53,9 @@ Status mapRings(const Fd& file, ShmSession& session) {
   auto memory = Mapping::shared(file, *sizeBytes, true);
   if (!memory) return memory.error();
   session.memory = *std::move(memory);
+  struct stat facts {};
+  if (fstat(file.get(), &facts) != 0) return systemError("fstat", errno);
+  session.memfdDevice = facts.st_dev;
   return {};
 }
 
@@ -55,8 +66,8 @@ Result<ByteVector> ShmSetup::invite() {
   const Invitation invitation{loop_.environment().random(), secret_};
   const SocketAddress address = addressOf(invitation);
   listener_ = openSocket(AF_UNIX);
-  if (!listener_ || bind(listener_.get(), address.get(), address.length()) != 0 ||
-      listen(listener_.get(), kBacklog) != 0) {
+  if (!listener_ || !passCredentials(listener_) ||
+      bind(listener_.get(), address.get(), address.length()) != 0 || listen(listener_.get(), kBacklog) != 0) {
     return systemError("opening a Unix socket", errno);
   }
   const Bytes bytes = bytesOf(invitation);
@@ -74,6 +85,7 @@ Status ShmSetup::join(Bytes invitationBytes, ShmSession& session) {
     if (errno != ECONNREFUSED) return systemError("opening a Unix socket", errno);
     return Error(ErrorCode::Failed, "the two are on different hosts or in different network namespaces");
   }
+  if (!passCredentials(session.socket)) return systemError("opening a Unix socket", errno);
   if (Status status = identifyPeer(session); !status) return status;
   const auto rings = createSealedFile("errand-rings", ShmSession::fileBytes(loop_.options().shmRingBytes));
   if (!rings) return rings.error();
@@ -86,7 +98,8 @@ Status ShmSetup::admit(ShmSession& session) {
   session.dialler = true;
   // Anybody on the host can see the name and connect, but only the acceptor knows the secret.
   for (int i = 0; i <= kBacklog; ++i) {
-    session.socket = Fd(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    session.socket = openDescriptor(
+        [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!session.socket) return systemError("accepting the peer's Unix socket", errno);
     Fd rings;
     const auto greeted = receiveGreeting(session, &rings);
@@ -109,36 +122,45 @@ Status ShmSetup::identifyPeer(ShmSession& session) {
   }
   session.ownProcess = getpid();
   session.peerProcess = peer.pid;
-  session.sameUser = peer.uid == geteuid();
-  if (session.sameUser || loop_.options().shmAcrossUsers) return {};
-  return Error(ErrorCode::PermissionDenied, concat("the two run as different users (", geteuid(), " and ",
-                                                   peer.uid, "), and shmAcrossUsers is off"));
+  Status sameUser = checkSameUser(peer.uid);
+  session.sameUser = sameUser.ok();
+  if (sameUser || sameUser.error().code() != ErrorCode::PermissionDenied) return sameUser;
+  if (loop_.options().shmAcrossUsers) return {};
+  return Error(ErrorCode::PermissionDenied,
+               concat(sameUser.error().message(), ", and shmAcrossUsers is off"));
 }
 
 Status ShmSetup::greet(const ShmSession& session, const Fd& rings) {
-  const uint64_t& mark = loop_.processMark().value();
-  const Greeting greeting{secret_, reinterpret_cast<uintptr_t>(&mark), mark};
-  const Fd none;
-  const Fd& arena = session.sameUser ? loop_.buffers().arenaFile() : none;
-  if (sendWithFiles(session.socket, bytesOf(greeting), rings, arena) < 0)
+  Greeting greeting{secret_, 0, 0, {}};
+  if (session.sameUser) {
+    greeting.mark = loop_.processMark().value();
+    greeting.markAddress = reinterpret_cast<uintptr_t>(&loop_.processMark().value());
+    const Fd& arena = loop_.buffers().arenaFile();
+    if (struct stat facts{}; arena && fstat(arena.get(), &facts) == 0)
+      greeting.arena = {static_cast<uint64_t>(arena.get()), facts.st_ino};
+  }
+  if (sendWithFile(session.socket, bytesOf(greeting), rings) < 0)
     return systemError("passing descriptors", errno);
   return {};
 }
 
 Result<bool> ShmSetup::receiveGreeting(ShmSession& session, Fd* rings) const {
   Greeting greeting{};
-  PassedFiles files;
+  Ancillary ancillary;
   const ssize_t got =
-      receiveWithFiles(session.socket, std::as_writable_bytes(std::span(&greeting, 1)), files);
+      receiveWithFile(session.socket, std::as_writable_bytes(std::span(&greeting, 1)), ancillary);
   if (got < 0) return errno == EAGAIN ? Result<bool>(false) : systemError("receiving descriptors", errno);
   if (got != sizeof(Greeting) || greeting.secret != secret_) {
     return Error(ErrorCode::Protocol, "the peer's greeting is wrong or missing");
   }
   if (rings != nullptr) {
-    if (!files[0]) return systemError("receiving descriptors", EMFILE);
-    *rings = std::move(files[0]);
+    if (!ancillary.file) return systemError("receiving descriptors", EMFILE);
+    *rings = std::move(ancillary.file);
   }
-  session.peerArenaFile = std::move(files[rings != nullptr ? 1 : 0]);
+  // Doorbells need none.
+  passCredentials(session.socket, false);
+  session.greeter = ancillary.sender;
+  session.peerArenaLocation = greeting.arena;
   session.peerMarkAddress = greeting.markAddress;
   session.peerMark = greeting.mark;
   return true;

@@ -1,6 +1,6 @@
 // How two processes on one host come to share a session. The dialler listens on an abstract Unix socket with
 // a random name, and sends that name and a secret in the handshake. The acceptor connects, which works only
-// within one host and network namespace, and each greets the other with descriptors.
+// within one host and network namespace, and the two greet each other.
 #pragma once
 
 #include <errand/transport/base/codec.h>

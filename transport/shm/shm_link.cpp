@@ -33,13 +33,8 @@ bool takingLinesPays() {
 
 }  // namespace
 
-ShmLink::ShmLink(Loop& loop, Poller& poller, Feeder& feeder, Heir heir)
-    : loop_(loop),
-      takesLines_(takingLinesPays()),
-      poller_(poller),
-      feeder_(feeder),
-      heir_(std::move(heir)),
-      setup_(loop) {
+ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
+    : loop_(loop), takesLines_(takingLinesPays()), poller_(poller), heir_(std::move(heir)), setup_(loop) {
   limits_.maxShortBytes = 120;
   limits_.maxReadBytes = kLoneReadBytes;
   limits_.trailingBytes = kLargePieceBytes;
@@ -73,7 +68,7 @@ Status ShmLink::connect(Bytes peerAddress) {
 }
 
 void ShmLink::open() {
-  offers_ = std::make_unique<ShmOffers>(loop_, feeder_, session_);
+  offers_ = std::make_unique<ShmOffers>(loop_, session_);
   peerMemory_.emplace(loop_, session_);
   open_ = true;
   loop_.startPolling(*this);
@@ -162,9 +157,7 @@ void ShmLink::onCorruption() {
 
 [[gnu::hot]] bool ShmLink::poll() {
   const bool worked = receivedInRow_ < kFramesOfAStream ? pollRing() : pollStream();
-  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans() || offers_->mayFeed()) &&
-          doChores(worked)) ||
-         worked;
+  return (open_ && (blocked_ || !reads_.empty() || offers_->hasLoans()) && doChores(worked)) || worked;
 }
 
 [[gnu::always_inline]] inline bool ShmLink::lookAfterLull() {
@@ -223,7 +216,7 @@ bool ShmLink::doChores(bool tookFrames) {
     sink_->onRoom();
     worked = true;
   }
-  return worked || (open_ && !tookFrames && offers_->mayFeed() && loop_.idle() && offers_->feed());
+  return worked;
 }
 
 void ShmLink::readNext() {
@@ -244,7 +237,6 @@ bool ShmLink::arm() {
     session_->own().wakeFor.store(0, std::memory_order_relaxed);
     return false;
   }
-  offers_->stopFeeding();
   loop_.countLinksOnDescriptors(1);
   return armed_ = true;
 }
@@ -306,16 +298,13 @@ void ShmLink::close() {
   open_ = false;
   knownRoom_ = {};
   reads_.clear();
-  feeder_.leave(*session_);
   notifyJob_.unlink();
   Polled::unlink();
   unwatch();
 }
 
 std::string ShmLink::remark() const {
-  std::string remark;
-  if (peerMemory_ && !peerMemory_->remark().empty())
-    remark = concat("ordinary memory is copied through the ring: ", peerMemory_->remark());
+  std::string remark = peerMemory_ ? peerMemory_->remark() : "";
   if (const Status sharing = loop_.buffers().sharing(); !sharing)
     remark += concat(remark.empty() ? "" : "; ", "Buffers are not shared: ", sharing.error().message());
   return remark;

@@ -4,6 +4,7 @@
 #include <errand/transport/shm/large_copy.h>
 #include <errand/transport/shm/lull.h>
 #include <errand/transport/shm/offers.h>
+#include <errand/transport/shm/peer_memory.h>
 #include <errand/transport/shm/setup.h>
 #include <errand/transport/system/poller.h>
 
@@ -16,7 +17,7 @@ class ShmLink final : public Link, Polled, Watcher {
   /// Takes over the offers of a link that ends while the peer still has buffers on loan.
   using Heir = std::function<void(std::unique_ptr<ShmOffers>)>;
 
-  ShmLink(Loop& loop, Poller& poller, Feeder& feeder, Heir heir);
+  ShmLink(Loop& loop, Poller& poller, Heir heir);
   ~ShmLink() override;
 
   /// Makes this the dialler's side.
@@ -91,7 +92,6 @@ class ShmLink final : public Link, Polled, Watcher {
   std::optional<TimePoint> restEnd_;
 
   Poller& poller_;
-  Feeder& feeder_;
   Heir heir_;
   ShmSetup setup_;
   ByteVector invitation_;

@@ -26,8 +26,8 @@ class ShmTransport final : public Transport {
   }
 
   Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) override {
-    auto link = std::make_unique<ShmLink>(loop_, poller_, feeder_,
-                                          [this](auto offers) { inherit(std::move(offers)); });
+    auto link =
+        std::make_unique<ShmLink>(loop_, poller_, [this](auto offers) { inherit(std::move(offers)); });
     if (Status status = request.dialling ? link->invite() : Status(); !status) return status.error();
     return std::unique_ptr<Link>(std::move(link));
   }
@@ -64,7 +64,6 @@ class ShmTransport final : public Transport {
 
   Loop& loop_;
   Poller& poller_;
-  Feeder feeder_;
   std::list<Estate> estates_;
 };
 

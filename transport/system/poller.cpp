@@ -10,9 +10,10 @@
 namespace errand::detail {
 namespace {
 
-Fd opened(int descriptor, const char* call) {
-  if (descriptor < 0) raise(systemError(call, errno));
-  return Fd(descriptor);
+Fd opened(const char* name, int (*call)()) {
+  Fd file = openDescriptor(call);
+  if (!file) raise(systemError(name, errno));
+  return file;
 }
 
 void clear(const Fd& counter) {
@@ -23,9 +24,10 @@ void clear(const Fd& counter) {
 }  // namespace
 
 Poller::Poller()
-    : epoll_(opened(epoll_create1(EPOLL_CLOEXEC), "epoll_create1")),
-      timer_(opened(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "timerfd_create")),
-      wake_(opened(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {
+    : epoll_(opened("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); })),
+      timer_(opened("timerfd_create",
+                    [] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })),
+      wake_(opened("eventfd", [] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
   for (Fd* own : {&timer_, &wake_}) {
     epoll_event event{EPOLLIN, {own}};
     if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, own->get(), &event) != 0)

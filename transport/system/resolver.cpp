@@ -17,6 +17,7 @@ class AresResolution final : public Resolution, Job, Timer {
       finish(std::vector{*literal});
       return;
     }
+    const StandardDescriptorGuard guard;
     ares_options options{};
     options.sock_state_cb = [](void* self, ares_socket_t socket, int readable, int writable) {
       static_cast<AresResolution*>(self)->onSocketState(socket, readable != 0, writable != 0);
@@ -28,6 +29,10 @@ class AresResolution final : public Resolution, Job, Timer {
       onAnswer(status, nullptr);
       return;
     }
+    // Another thread's guard may have ended since this one began. c-ares then tries again.
+    ares_set_socket_configure_callback(
+        channel_, [](ares_socket_t socket, int, void*) { return isStandardDescriptor(socket) ? -1 : 0; },
+        nullptr);
     ares_addrinfo_hints hints{};
     hints.ai_socktype = SOCK_STREAM;
     hints.ai_flags = ARES_AI_NUMERICSERV;
@@ -80,6 +85,7 @@ class AresResolution final : public Resolution, Job, Timer {
   }
 
   void process(ares_socket_t readable, ares_socket_t writable) {
+    const StandardDescriptorGuard guard;
     ares_process_fd(channel_, readable, writable);
     setTimer();
   }

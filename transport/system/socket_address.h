@@ -9,7 +9,9 @@
 
 namespace errand::detail {
 
-inline Fd openSocket(int family) { return Fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)); }
+inline Fd openSocket(int family) {
+  return openDescriptor([&] { return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
 
 /// An address as the kernel takes it.
 class SocketAddress {

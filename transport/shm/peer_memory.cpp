@@ -1,0 +1,165 @@
+#include <errand/transport/shm/peer_memory.h>
+
+#include <errand/transport/base/text.h>
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace errand::detail {
+namespace {
+
+/// Returns as one process_vm_readv of both would. An id that has left the peer never returns to it, so a mark
+/// that is right vouches for the bytes that were read before it.
+ssize_t readThenMark(const ShmSession& session, uint64_t address, MutableBytes into, uint64_t& mark) {
+  // Linux fills a lone destination some 4% faster than the first of two. From here on, that pays for a call.
+  constexpr size_t kApartBytes = 1 << 20;
+  const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
+  const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
+                          {reinterpret_cast<void*>(session.peerMarkAddress), sizeof mark}};
+  const pid_t peer = session.peerProcess;
+  if (into.size() < kApartBytes) return process_vm_readv(peer, local, 2, remote, 2, 0);
+  const ssize_t got = process_vm_readv(peer, local, 1, remote, 1, 0);
+  if (got != std::ssize(into)) return got;
+  const ssize_t more = process_vm_readv(peer, &local[1], 1, &remote[1], 1, 0);
+  return more < 0 ? more : got + more;
+}
+
+/// Why this process must not look into the peer at all, if so.
+Status checkReachable(const ShmSession& session) {
+  const auto refuse = [](const char* why) { return Error(ErrorCode::PermissionDenied, why); };
+  if (!session.sameUser) return refuse("the peer is another user");
+  if (session.peerProcess == 0) return refuse("the peer is in another PID namespace");
+  // The socket's maker may since have run another program, such as this one, and left the socket to a child.
+  if (session.greeter != session.peerProcess) return refuse("the peer's process id names another process");
+  return {};
+}
+
+}  // namespace
+
+ShmPeerMemory::ShmPeerMemory(Loop& loop, std::shared_ptr<ShmSession> session)
+    : loop_(loop), session_(std::move(session)) {
+  arenaStatus_ = checkReachable(*session_);
+  if (!arenaStatus_) {
+    refusal_ = arenaStatus_.error().message();
+    return;
+  }
+  if (!loop.options().shmProcessRead) refusal_ = "shmProcessRead is off";
+  if (session_->peerArenaLocation.descriptor != 0) openArena();
+}
+
+std::string ShmPeerMemory::remark() const {
+  if (!arenaStatus_ && arenaStatus_.error().message() == refusal_)
+    return concat("all memory is copied through the ring: ", refusal_);
+  std::string remark =
+      refusal_.empty() ? "" : concat("ordinary memory is copied through the ring: ", refusal_);
+  if (!arenaStatus_) {
+    remark += concat(remark.empty() ? "" : "; ",
+                     "the peer's Buffers count as ordinary memory: ", arenaStatus_.error().message());
+  }
+  return remark;
+}
+
+void ShmPeerMemory::openArena() {
+  auto file = openPeerArena(session_->socket, session_->peerProcess, session_->peerArenaLocation,
+                            session_->memfdDevice);
+  arenaStatus_ = file.status();
+  if (file) arenaFile_ = *std::move(file);
+}
+
+bool ShmPeerMemory::mapArena() {
+  // Only a shortage can pass.
+  if (!arenaStatus_ && arenaStatus_.error().code() == ErrorCode::Overloaded) openArena();
+  const Fd file = std::move(arenaFile_);
+  if (!file) return false;
+  const auto fileBytes = sealedFileSize(file);
+  auto view = fileBytes ? SparseView::map(file, *fileBytes, false) : fileBytes.error();
+  arenaStatus_ = view.status();
+  if (view) session_->peerArena = *std::move(view);
+  return view.ok();
+}
+
+const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes) {
+  SparseView& arena = session_->peerArena;
+  if (key.detail == 0 || (arena.size() == 0 && !mapArena())) return nullptr;
+  const uint64_t start = key.detail - 1;
+  if (start >= arena.size() || offset > arena.size() - start || sizeBytes > arena.size() - start - offset)
+    return nullptr;
+  arenaStatus_ = arena.enable(start + offset, sizeBytes);
+  return arenaStatus_ ? arena.data() + start + offset : nullptr;
+}
+
+void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBytes into) {
+  // Anything smaller fits the cache, where its receiver will want it.
+  constexpr size_t kLargeBytes = 1 << 20;
+  constexpr uint64_t kTailOffsetBytes = 16 << 20;
+  if (into.size() >= kLargeBytes) {
+    (offset < kTailOffsetBytes ? copier_ : tailCopier_).copy(into.data(), {from, into.size()}, loop_);
+  } else {
+    std::memcpy(into.data(), from, into.size());
+  }
+  loop_.counters().bytesMapped += into.size();
+}
+
+Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
+  if (refusal_.empty() && !liveness_) {
+    if (auto liveness = PeerLiveness::of(session_->socket)) liveness_ = *std::move(liveness);
+  }
+  if (refusal_.empty() && liveness_) {
+    uint64_t mark = 0;
+    const ssize_t got = readThenMark(*session_, address, into, mark);
+    const bool whole = got == static_cast<ssize_t>(into.size() + sizeof mark);
+    // The peer chose the mark, and could have chosen a word that its successor has too.
+    if (whole && mark == session_->peerMark && !liveness_->hasExited()) {
+      loop_.counters().bytesProcessRead += into.size();
+      return {};
+    }
+    // A fault says something of this memory only.
+    if (whole || (got < 0 && errno != EFAULT && errno != ENOMEM)) {
+      refusal_ = whole ? "the peer's process id names another process"
+                       : systemError("process_vm_readv", errno).message();
+      loop_.log(LogLevel::Info, concat("copying large payloads through the ring: ", refusal_));
+    }
+  }
+  return Error(ErrorCode::Unimplemented, "the peer's memory cannot be read");
+}
+
+Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes into) {
+  const OfferToken token = OfferToken::unpack(key.token);
+  const auto stands = [&] {
+    return session_->peer().offers[token.slot].load() == token.word(OfferToken::kOffered);
+  };
+  if (stands()) {
+    Status status;
+    if (const std::byte* from = mapped(key, offset, into.size())) {
+      readMapped(from, offset, into);
+    } else {
+      status = readProcess(key.address + offset, into);
+    }
+    // A full fence, since a large memcpy is not ordered as plain loads are.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (stands()) return status;
+  }
+  return Error(ErrorCode::Cancelled, "the sender withdrew the data");
+}
+
+std::optional<SharedBuffer> ShmPeerMemory::borrow(const RemoteKey& key, size_t sizeBytes) {
+  const OfferToken token = OfferToken::unpack(key.token);
+  const std::byte* data = token.lendable ? mapped(key, 0, sizeBytes) : nullptr;
+  uint64_t word = token.word(OfferToken::kOffered);
+  if (data == nullptr ||
+      !session_->peer().offers[token.slot].compare_exchange_strong(word, token.word(OfferToken::kBorrowed))) {
+    return std::nullopt;
+  }
+  loop_.counters().bytesBorrowed += sizeBytes;
+  const auto giveBack = [session = session_, token](const void*) {
+    if (getpid() != session->ownProcess) return;
+    session->peer().offers[token.slot].store(token.word(OfferToken::kVacant));
+    session->peer().returns.fetch_add(1);
+    session->wakePeer(ShmSide::kWakeForReturns);
+  };
+  return SharedBuffer({data, sizeBytes}, std::shared_ptr<const void>(data, giveBack));
+}
+
+}  // namespace errand::detail
