@@ -117,8 +117,10 @@ struct ForeignShm {
     call = request.send();
     BOOST_TEST(matches(receive(), "10000400 *"));  // Bind.
     const std::string first = receive();
-    BOOST_TEST_REQUIRE(matches(first, "10030100 1800 *"));
-    return first.substr(2 * (4 + 8 + 24));
+    BOOST_TEST_REQUIRE(matches(first, "10030100 2400 *"));
+    // The header has one field, the message's id, and is padded to whole words.
+    BOOST_TEST(matches(first.substr(2 * (4 + 8 + 24)), "0900 0800 ................ 00000000 *"));
+    return first.substr(2 * (4 + 8 + 40));
   }
 
   /// Checks that the owner's slot reads "offered" until the part is done.

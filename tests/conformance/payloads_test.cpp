@@ -5,7 +5,7 @@ namespace errand::test {
 namespace {
 
 /// What a message takes besides its data: the root pointer and a Note.
-constexpr size_t kNoteBytes = 48;
+constexpr size_t kNoteBytes = 56;
 
 uint64_t eagerMessages(const Counters& counters) {
   return counters.shortMessages + counters.bcopyMessages + counters.zcopyMessages;
