@@ -77,7 +77,7 @@ bool ShmPeerMemory::mapArena() {
   auto view = fileBytes ? SparseView::map(file, *fileBytes, false) : fileBytes.error();
   arenaStatus_ = view.status();
   if (view) session_->peerArena = *std::move(view);
-  return view.ok();
+  return arenaStatus_.ok();
 }
 
 const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes) {
