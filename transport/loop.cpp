@@ -131,7 +131,7 @@ void Loop::trimPools() {
   if (seldom(descriptorsDue_)) worked |= pollDescriptors();
   worked |= runJobs();
   flush();
-  return lastTurnWorked_ = worked;
+  return worked;
 }
 
 bool Loop::checkClock() {

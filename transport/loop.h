@@ -115,8 +115,6 @@ class Loop : Immovable {
   bool spinsOnlyFor(const Polled& polled) const {
     return spinning_ && jobs_.empty() && polled_.front() == &polled && polled_.next(polled) == nullptr;
   }
-  /// Whether the last turn found nothing to do, and no job has come since.
-  bool idle() const { return !lastTurnWorked_ && jobs_.empty(); }
   bool hasJobs() const { return !jobs_.empty(); }
 
   /// Does a bounded amount of work without blocking, and says whether there was any.
@@ -184,7 +182,6 @@ class Loop : Immovable {
   const Waiting waiting_;
   bool inTurn_ = false;
   bool spinning_ = false;
-  bool lastTurnWorked_ = false;
   bool hasTurnTime_ = false;
   bool armed_ = false;
   bool hostCanWatch_ = false;

@@ -67,7 +67,7 @@ class Sending : public ValueFlight<void>, Send {
 
  private:
   Status copyPayload() {
-    Result<Buffer> buffer = home().loop().buffers().allocate(payload.size());
+    Result<Buffer> buffer = home().loop().buffers().allocatePrivate(payload.size());
     if (!buffer) return buffer.error();
     if (Status status = SourceCursor(payload).copy(buffer->bytes()); !status) return status;
     copy_ = *std::move(buffer);

@@ -120,8 +120,8 @@ struct Options {
   /// Lets shared memory join processes of different users. They share rings, but never map each other's
   /// Buffers.
   bool shmAcrossUsers = false;
-  /// Reads a peer's ordinary memory with process_vm_readv, and while idle helps a peer to read this node's
-  /// with vmsplice. When off, it is copied through the ring.
+  /// Reads the ordinary memory of a peer of the same user with process_vm_readv. When off, it is copied
+  /// through the ring.
   bool shmProcessRead = true;
 
   /// The RDMA ports that may be used, as a list of DEVICE, DEVICE:PORT or DEVICE:PORT:GID_INDEX; or "auto".

@@ -38,6 +38,7 @@ Result<std::vector<SocketAddress>> candidatesFor(const Address& address) {
                        *SocketAddress::fromLiteral({"0.0.0.0", address.port})};
   }
   if (auto literal = SocketAddress::fromLiteral(address)) return std::vector{*literal};
+  const StandardDescriptorGuard guard;
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
@@ -93,8 +94,9 @@ class SocketAcceptor final : public Acceptor, Watcher, Timer {
 
  private:
   void onEvents(uint32_t) override {
+    const auto next = [&] { return accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); };
     for (int i = 0; i < kAcceptsPerTurn; ++i) {
-      if (Fd socket{accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
+      if (Fd socket = openDescriptor(next)) {
         callback_(std::move(socket));
       } else if (errno == EAGAIN) {
         return;
