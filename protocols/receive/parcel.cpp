@@ -185,12 +185,13 @@ void Parcel::onWithdrawn() {
 }
 
 void Parcel::onConnectionLost(const Error& error) {
-  reading_ = false;
   if (!complete()) abort(error, Urgency::Now);
 }
 
 void Parcel::abort(const Error& error, Urgency urgency) {
   if (ended()) return;
+  // A link that has closed has abandoned its reads.
+  if (!outlet_.isOpen()) reading_ = false;
   const bool first = status_.ok();
   if (first) status_ = error;
   if (reading_ && urgency == Urgency::Agreed && !outlet_.link().limits().revokesFreely) {

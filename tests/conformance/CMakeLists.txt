@@ -11,7 +11,9 @@ add_executable(errand_conformance
   spy.cpp
   worker_rig.cpp
   active_messages_test.cpp
+  actor_scope_test.cpp
   actors_test.cpp
+  answers_test.cpp
   calls_test.cpp
   cancellation_test.cpp
   closing_test.cpp
@@ -21,6 +23,7 @@ add_executable(errand_conformance
   datatypes_test.cpp
   dialogues_test.cpp
   drivers_test.cpp
+  durations_test.cpp
   extremes_test.cpp
   failures_test.cpp
   golden_shm_test.cpp
@@ -31,9 +34,12 @@ add_executable(errand_conformance
   loops_test.cpp
   metadata_test.cpp
   observability_test.cpp
+  one_way_test.cpp
   odd_hosts_test.cpp
   payloads_test.cpp
   privacy_test.cpp
+  reach_test.cpp
+  reading_test.cpp
   remote_memory_test.cpp
   references_test.cpp
   shortage_test.cpp
@@ -48,7 +54,7 @@ add_executable(errand_conformance
   workers_test.cpp
 )
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
-  Errand::asio Errand::libuv)
+  Errand::asio Errand::libuv Errand::sim)
 errand_build_as_test(errand_conformance)
 set(copy_past_cache _ZN6errand6detail13copyPastCacheEPSt4byteSt4spanIKS1_Lm18446744073709551615EE)
 target_compile_definitions(errand_conformance PRIVATE COPY_PAST_CACHE="${copy_past_cache}")

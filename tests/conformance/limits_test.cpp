@@ -219,8 +219,8 @@ BOOST_AUTO_TEST_CASE(connect_timeout) {
                     ErrorCode::Disconnected, Delivery::NotDelivered, "connectTimeout (20ms)"));
 }
 
-BOOST_AUTO_TEST_CASE(a_stalled_message_holds_its_place_until_progress_timeout) {
-  serverOptions.progressTimeout = scaled(60ms);
+BOOST_AUTO_TEST_CASE(a_stalled_message_holds_up_no_other_caller_and_ends_at_progress_timeout) {
+  serverOptions.progressTimeout = scaled(200ms);
   serverOptions.creditBytes = 256 * kKiB;
   // No transport can fetch an eager message while its sender is stalled.
   clientOptions.rendezvousBytes = 1024 * kMiB;
@@ -233,6 +233,8 @@ BOOST_AUTO_TEST_CASE(a_stalled_message_holds_its_place_until_progress_timeout) {
   pause(*client);
   until([&] { return server->gauges().incomingCalls == 1; });
   BOOST_TEST(echoes(second));
+  BOOST_TEST(server->gauges().openTransfers == 1U);
+  until([&] { return server->gauges().openTransfers == 0; });
   BOOST_TEST((now() - began >= serverOptions.progressTimeout));
   resume(*client);
   BOOST_TEST(failed(finish(stalled), ErrorCode::DeadlineExceeded, "progressTimeout"));

@@ -187,10 +187,10 @@ BOOST_FIXTURE_TEST_CASE(a_borrowed_buffer_outlasts_its_owner, Rig) {
 }
 
 BOOST_AUTO_TEST_SUITE_END()
-BOOST_FIXTURE_TEST_SUITE(only_namespaces, Rig)
+BOOST_AUTO_TEST_SUITE(only_namespaces)
 
 // The server reads its own user and every other as the overflow user.
-BOOST_AUTO_TEST_CASE(an_unmapped_user_is_never_the_same_user) {
+BOOST_FIXTURE_TEST_CASE(an_unmapped_user_is_never_the_same_user, Rig) {
   expectedTransport = "tcp";
   client = &addNode();
   probe = connect(*client, startChild(kUnmappedServer).address);
@@ -198,7 +198,7 @@ BOOST_AUTO_TEST_CASE(an_unmapped_user_is_never_the_same_user) {
   BOOST_TEST(echoes(probe, kMiB));
 }
 
-BOOST_AUTO_TEST_CASE(an_unmapped_user_that_may_share_rings_is_offered_no_memory) {
+BOOST_FIXTURE_TEST_CASE(an_unmapped_user_that_may_share_rings_is_offered_no_memory, Rig) {
   serverOptions.shmAcrossUsers = true;
   client = &addNode();
   probe = connect(*client, startChild(kUnmappedServer, serverOptions).address);

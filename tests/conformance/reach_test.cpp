@@ -3,9 +3,6 @@
 #include <errand/transport/sim/simulation.h>
 #include <support/lossy_network.h>
 
-#include <net/if.h>
-#include <sys/ioctl.h>
-
 #include "things.h"
 
 namespace errand::test {
@@ -33,13 +30,6 @@ Verdict isRefused(const Result<Reply<Things>>& result) {
   return failed(result, ErrorCode::PermissionDenied, Delivery::NotDelivered, "came from another host");
 }
 
-void bringUpLoopback() {
-  const detail::Fd control(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  ifreq request{{"lo"}, {}};
-  request.ifr_flags = IFF_UP;
-  BOOST_REQUIRE(ioctl(control.get(), SIOCSIFFLAGS, &request) == 0);
-}
-
 /// A server with a private service beside it, and a peer on another host.
 struct TwoHosts : ThingRig {
   void setup() {
@@ -49,7 +39,6 @@ struct TwoHosts : ThingRig {
     options.allowPlaintext = true;
     options.reconnectDelay = 0s;
     network.enter(1);
-    bringUpLoopback();
     server = &addNode(options);
     server->publish("thing", server->spawn<PlainThing>(ledger, 1));
     address = server->listen(LossyNetwork::addressOf(1) + ":0");

@@ -102,15 +102,22 @@ BOOST_FIXTURE_TEST_CASE(a_server_reads_parameters_in_two_segments, Served) {
   BOOST_TEST(mock->receive().ends_with(hex(kParams)));
 }
 
-BOOST_FIXTURE_TEST_CASE(a_serial_handler_adds_a_token_to_the_chain_that_it_was_given, Mocked) {
+BOOST_AUTO_TEST_CASE(a_serial_handler_adds_a_token_to_the_chain_that_it_was_given) {
   struct Forwarder final : EchoActor {
     explicit Forwarder(Ref<Echo> to) : next(std::move(to)) {}
     Task<> echo(EchoCall) override { (void)co_await sendEcho(next, 1); }
     Ref<Echo> next;
   };
-  client.publish("echo", client.spawn<Forwarder>(ref));
-  mock.send(frame(kWelcome, greeting()) + hex(kGoldenBind) +
-            message(kCall, kSync, hex(kCallHeader) + field(2, word(77)), kParams));
+  Simulation simulation;
+  MockPeer mock(simulation), caller(simulation);
+  mock.listen();
+  Node server(pinnedOptions(), simulation.environment("server"));
+  server.publish("echo", server.spawn<Forwarder>(server.connect<Echo>("mock:7000/echo")));
+  server.listen("*:7000");
+  mock.send(frame(kWelcome, greeting()));
+  caller.dial();
+  caller.send(frame(kHello, greeting()) + hex(kGoldenSelect) + hex(kGoldenBind) +
+              message(kCall, kSync, hex(kCallHeader) + field(2, word(77)), kParams));
   simulation.runFor(1ms);
   const std::string said = hexOfText(mock.unreadText());
   BOOST_TEST(contains(said, hex("0000 0000 0200 1000") + word(77)));

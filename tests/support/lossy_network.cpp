@@ -47,6 +47,9 @@ Fd makeDevice(uint32_t address) {
   set(SIOCSIFNETMASK, 0xffffff00);
   request.ifr_flags = IFF_UP | IFF_RUNNING;
   requireCall(ioctl(control.get(), SIOCSIFFLAGS, &request) == 0, "SIOCSIFFLAGS");
+  ifreq loopback{{"lo"}, {}};
+  loopback.ifr_flags = IFF_UP;
+  requireCall(ioctl(control.get(), SIOCSIFFLAGS, &loopback) == 0, "bringing up loopback");
   return device;
 }
 

@@ -10,7 +10,7 @@
 
 namespace errand::test {
 
-/// Hosts, each a new network namespace whose only interface is a TUN device. A thread carries packets between
+/// Hosts, each a new network namespace with loopback and a TUN device. A thread carries packets between
 /// them, and nowhere else, and loses some. It needs CAP_SYS_ADMIN, as under `unshare --map-root-user --net`.
 class LossyNetwork : detail::Immovable {
  public:

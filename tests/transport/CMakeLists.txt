@@ -23,6 +23,7 @@ add_executable(errand_unit
   ${protocols}/mock_peer.cpp
   ${protocols}/reuse_test.cpp
   ${protocols}/simulation_test.cpp
+  ${protocols}/traversal_test.cpp
   ${protocols}/wire_test.cpp)
 target_link_libraries(errand_unit PRIVATE errand_unit_idl errand_test_support Errand::sim)
 errand_build_as_test(errand_unit)
