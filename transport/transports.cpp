@@ -11,7 +11,7 @@ namespace errand::detail {
 namespace {
 
 bool isWithheld(std::string_view name, const Options& options) {
-  return isRdmaTransport(name) && !options.tls.empty() && lowerCase(trim(options.transports)) == "auto";
+  return isRdmaTransport(name) && !options.tls.empty() && !options.allowPlaintextRdma;
 }
 
 }  // namespace

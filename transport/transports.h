@@ -26,11 +26,11 @@ class Transports : Immovable {
 
   /// The names that the options allow and this build has, best first.
   const std::vector<std::string>& enabled() const { return enabled_; }
-  /// The names that "auto" would have enabled but for TLS.
+  /// The names that the options would have enabled but for TLS.
   const std::vector<std::string>& withheld() const { return withheld_; }
   static constexpr std::string_view kWhyWithheld =
-      "left out because TLS is on and RDMA is not encrypted (name it in transports on both sides to allow "
-      "it)";
+      "left out because TLS is on and RDMA is not encrypted (set allowPlaintextRdma on both sides to "
+      "allow it)";
   /// An enabled transport other than the stream, or null.
   Transport* find(std::string_view name) const;
 

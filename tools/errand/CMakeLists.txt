@@ -20,6 +20,7 @@ add_library(errand_command_peer OBJECT
   json/results.cpp
   json/writer.cpp
   nearest.cpp
+  node_options.cpp
   peer/call.cpp
   peer/client.cpp
   peer/downloads.cpp

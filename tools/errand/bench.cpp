@@ -8,6 +8,7 @@
 #include "bench/scale.h"
 #include "bench/sweep.h"
 #include "commands.h"
+#include "node_options.h"
 
 namespace errand::cli {
 namespace {
@@ -27,7 +28,7 @@ void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration
   const double rate = callsPerSecond(echo, inFlight, time);
   echo.call(Coverage::Whole).value();
 
-  const Buffer source = node.allocate(sizeBytes).value();
+  const Buffer source = node.allocateUninitialized(sizeBytes).value();
   const double bandwidth =
       SinkClient(node.connect<Sink>(address + "/sink")).checkedGigabytesPerSecond(source.bytes(), time);
   printf("%10s %10.2f %10.2f %10.2f %10.0f %10.3f\n", formatBytes(sizeBytes).c_str(),
@@ -36,7 +37,7 @@ void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration
 }
 
 void printTable(const std::string& address, const BenchArguments& arguments) {
-  Node node;
+  Node node(nodeOptions());
   EchoClient first(node, address, kSmallBytes);
   first.call().value();
   printf("connected to %s\n", describeConnection(first.ref()).c_str());
@@ -61,7 +62,7 @@ void warnOfChangedOptions(Options options) {
 }  // namespace
 
 void bench(const BenchArguments& arguments) {
-  const Options options = Options().effective().value();
+  const Options options = nodeOptions();
   const auto timeOr = [&](Duration otherwise) { return arguments.time > 0s ? arguments.time : otherwise; };
   if (arguments.lines || arguments.sweep || arguments.load) warnOfChangedOptions(options);
   if (arguments.lines) return printLines(arguments.only, options, timeOr(1s));

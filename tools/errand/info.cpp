@@ -3,11 +3,15 @@
 #include <cstdio>
 
 #include "commands.h"
+#include "node_options.h"
 
 namespace errand::cli {
 
 void info() {
-  const Node node;
+  // First, since one may be why the node does not start.
+  for (const detail::UnknownVariable& variable : detail::unknownVariables())
+    printf("Unknown variable: %s\n", variable.describe().c_str());
+  const Node node(nodeOptions());
   puts("Transports:");
   for (const TransportInfo& transport : node.transports()) {
     printf("  %-6s %-9s %s\n", transport.name.c_str(), transport.usable ? "usable" : "unusable",

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "echo_service.h"
+#include "node_options.h"
 
 namespace errand::cli {
 namespace {
@@ -37,7 +38,7 @@ void logWarnings(LogLevel level, std::string_view message) {
 }  // namespace
 
 void serve(const ServeArguments& arguments) {
-  Options options;
+  Options options = nodeOptions();
   options.log = logWarnings;
   Node node(options);
   publishEchoService(node);

@@ -4,6 +4,8 @@
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -243,18 +245,53 @@ constexpr Option kOptions[] = {
     {"tlsClusterKeyFile", Credential{&Credentials::clusterKeyFile}},
 };
 
-/// `ERRAND_TLS_CLUSTER_KEY=$MISSPELT` must not start a node in the clear.
-Status checkNoCredentialIsBlank() {
+/// A misspelt setting must not start a node in the clear, or with other credentials than were meant.
+Status checkTlsVariablesAreKnown() {
+  for (const UnknownVariable& variable : unknownVariables()) {
+    if (lowerCase(variable.name).starts_with("errand_tls"))
+      return Error(ErrorCode::InvalidArgument, variable.describe());
+  }
+  return {};
+}
+
+/// For a node that has no credentials. `ERRAND_TLS_CLUSTER_KEY=$MISSPELT` must not start it in the clear, nor
+/// must a variable that `secure_getenv` hides.
+Status checkNoTlsVariableIsSet() {
   for (const Option& option : kOptions) {
-    if (!std::holds_alternative<Credential>(option.kind) || !secure_getenv(option.variable().c_str()))
-      continue;
+    const std::string name = option.variable();
+    if (!std::holds_alternative<Credential>(option.kind) || getenv(name.c_str()) == nullptr) continue;
     return Error(ErrorCode::InvalidArgument,
-                 concat(option.variable(), " is empty; give it a value, or unset it to run without TLS"));
+                 secure_getenv(name.c_str()) != nullptr
+                     ? concat(name, " is empty; give it a value, or unset it to run without TLS")
+                     : concat(name,
+                              " is ignored, since this program is setuid, setgid or has a file capability; "
+                              "give the credentials in Options::tls, or unset it to run without TLS"));
   }
   return {};
 }
 
 }  // namespace
+
+std::string detail::UnknownVariable::describe() const {
+  return concat(printable(name), " is not a setting",
+                nearest.empty() ? "" : concat("; did you mean ", nearest, "?"));
+}
+
+std::vector<UnknownVariable> detail::unknownVariables() {
+  constexpr std::string_view kPrefix = "errand_";
+  std::vector<std::string> known;
+  for (const Option& option : kOptions) known.push_back(option.variable());
+  std::vector<UnknownVariable> unknown;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (lowerCase(text.substr(0, kPrefix.size())) != kPrefix) continue;
+    const std::string name(text.substr(0, text.find('=')));
+    if (std::count(known.begin(), known.end(), name) != 0) continue;
+    const std::string* nearest = nearestName(name, known);
+    unknown.push_back({name, nearest != nullptr ? *nearest : ""});
+  }
+  return unknown;
+}
 
 Status Options::set(std::string_view name, std::string_view value) {
   const std::string wanted = lowerCase(trim(name));
@@ -277,9 +314,10 @@ Result<Options> Options::effective() const {
       return status.error().withContext(option.name);
     }
   }
-  if (readEnvironment && options.tls.empty()) {
-    if (Status status = checkNoCredentialIsBlank(); !status) return status.error();
-  }
+  if (!readEnvironment) return options;
+  if (Status status = checkTlsVariablesAreKnown(); !status) return status.error();
+  if (Status status = options.tls.empty() ? checkNoTlsVariableIsSet() : Status(); !status)
+    return status.error();
   return options;
 }
 

@@ -168,7 +168,8 @@ struct Options {
   bool remoteStatistics = true;
   /// Gives `log` a Debug line for every frame, decoded.
   bool traceFrames = false;
-  /// Whether ERRAND_* variables override the fields above.
+  /// Whether ERRAND_* variables override the fields above. If so, an unknown ERRAND_TLS_* variable is an
+  /// error, and so is an empty or ignored one that leaves the node without TLS.
   bool readEnvironment = true;
   /// Receives diagnostics, on the node's thread. Without it nothing is printed. It may run in the middle
   /// of a frame, and must not use the node.
@@ -185,5 +186,19 @@ struct Options {
   /// takes to mean the one that is there.
   std::vector<std::pair<std::string, std::string>> describe() const;
 };
+
+namespace detail {
+
+/// An ERRAND_* variable that stands for no option.
+struct UnknownVariable {
+  std::string name;
+  /// Empty if no variable is spelt much like it.
+  std::string nearest;
+
+  std::string describe() const;
+};
+std::vector<UnknownVariable> unknownVariables();
+
+}  // namespace detail
 
 }  // namespace errand

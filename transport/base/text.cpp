@@ -1,6 +1,7 @@
 #include <errand/transport/base/text.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace errand::detail {
 namespace {
@@ -20,6 +21,23 @@ size_t printableLength(std::string_view text) {
   const bool reordersText = (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
   const bool surrogate = point >= 0xd800 && point <= 0xdfff;
   return point >= kSmallest[length] && point <= 0x10ffff && !reordersText && !surrogate ? length : 0;
+}
+
+/// Insertions, deletions, replacements and swaps of neighbours.
+size_t editDistance(const std::string& a, const std::string& b) {
+  std::vector<size_t> older(b.size() + 1), last(b.size() + 1), row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    older.swap(last);
+    last.swap(row);
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      row[j] = std::min({last[j] + 1, row[j - 1] + 1, last[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], older[j - 2] + 1);
+    }
+  }
+  return row.back();
 }
 
 }  // namespace
@@ -72,6 +90,20 @@ std::vector<std::string> splitList(std::string_view text) {
     text.remove_prefix(std::min(length + 1, text.size()));
   }
   return items;
+}
+
+const std::string* nearestName(std::string_view wanted, const std::vector<std::string>& known) {
+  constexpr size_t kComparedBytes = 255;
+  const std::string typed = lowerCase(wanted.substr(0, kComparedBytes));
+  const std::string* nearest = nullptr;
+  size_t least = typed.size() / 3 + 2;
+  for (const std::string& name : known) {
+    const size_t distance = editDistance(typed, lowerCase(name.substr(0, kComparedBytes)));
+    if (distance >= least) continue;
+    least = distance;
+    nearest = &name;
+  }
+  return nearest;
 }
 
 Result<bool> parseSwitch(std::string_view text) {

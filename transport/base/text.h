@@ -40,6 +40,9 @@ std::string lowerCase(std::string_view text);
 /// Splits at commas and spaces, in lower case.
 std::vector<std::string> splitList(std::string_view text);
 
+/// The name in `known` that `wanted` is likeliest to be a misspelling of, or null if none is near.
+const std::string* nearestName(std::string_view wanted, const std::vector<std::string>& known);
+
 /// "on", "off", "true", "no", "1", in any letter case.
 Result<bool> parseSwitch(std::string_view text);
 

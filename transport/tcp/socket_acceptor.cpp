@@ -72,6 +72,15 @@ Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates) {
   return systemError("bind", problem);
 }
 
+Status checkMayListen(const Address& bound, const Options& options) {
+  if (bound.isLoopback() || !options.tls.empty() || options.allowPlaintext) return {};
+  return Error(ErrorCode::PermissionDenied,
+               concat("other hosts can reach ", bound.toString(),
+                      ", and there is no TLS; either give credentials in Options::tls (such as "
+                      "ERRAND_TLS_CLUSTER_KEY_FILE), or let anybody call in the clear with "
+                      "Options::allowPlaintext (ERRAND_ALLOW_PLAINTEXT=on)"));
+}
+
 class SocketAcceptor final : public Acceptor, Watcher, Timer {
  public:
   SocketAcceptor(Loop& loop, Poller& poller, Fd socket, SocketCallback callback)
@@ -143,6 +152,7 @@ Result<std::unique_ptr<Acceptor>> acceptSockets(Loop& loop, Poller& poller, cons
   auto socket = listenOnOneOf(*candidates);
   if (!socket) return socket.error();
   auto acceptor = std::make_unique<SocketAcceptor>(loop, poller, *std::move(socket), std::move(callback));
+  if (Status status = checkMayListen(acceptor->address(), loop.options()); !status) return status.error();
   if (Status status = acceptor->start(); !status) return status.error();
   return std::unique_ptr<Acceptor>(std::move(acceptor));
 }

@@ -53,7 +53,7 @@ inline constexpr BulkPath kBulkPaths[] = {{"shm", "shm", Waiting::Spin, true},
 class BulkSource {
  public:
   BulkSource(Node& node, bool fromBuffer, size_t sizeBytes)
-      : buffer_(fromBuffer ? node.allocate(sizeBytes).value() : Buffer()),
+      : buffer_(fromBuffer ? node.allocateUninitialized(sizeBytes).value() : Buffer()),
         pages_(fromBuffer ? Pages() : Pages(sizeBytes)),
         bytes_(fromBuffer ? buffer_.bytes() : pages_.bytes()) {}
 

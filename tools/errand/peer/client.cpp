@@ -2,6 +2,8 @@
 
 #include <errand/transport/base/text.h>
 
+#include "node_options.h"
+
 namespace errand::cli {
 namespace {
 
@@ -22,13 +24,12 @@ class AddMetadata final : public Interceptor {
 
 Options optionsFor(Duration timeout) {
   Options options;
-  if (timeout == Duration(0)) return options;
+  if (timeout == Duration(0)) return nodeOptions();
   options.connectTimeout = std::clamp<Duration>(timeout, options.connectTimeout, std::chrono::hours(24));
   options.peerTimeout = std::max<Duration>(timeout, options.peerTimeout);
   // The flag wins over ERRAND_CALL_TIMEOUT.
-  options = options.effective().value();
+  options = nodeOptions(options);
   options.callTimeout = timeout;
-  options.readEnvironment = false;
   return options;
 }
 

@@ -2,7 +2,7 @@
 
 #include <errand/transport/base/text.h>
 
-#include <cstdlib>
+#include "node_options.h"
 
 namespace errand::cli {
 
@@ -51,21 +51,22 @@ void addAssignments(CLI::App& app, const std::string& name, const std::string& t
   })->trigger_on_parse();
 }
 
-// Each stands for its variable, so that it wins over that and reaches a server that bench starts.
 void addTlsFlags(CLI::App& app) {
   struct Flag {
-    const char *name, *typeName, *variable, *help;
+    const char *name, *typeName;
+    std::string Credentials::*field;
+    const char* help;
   };
   for (const Flag& flag : {
-           Flag{"--tls-certificate", "FILE", "ERRAND_TLS_CERTIFICATE_FILE", "This side's certificate"},
-           {"--tls-key", "FILE", "ERRAND_TLS_KEY_FILE", "Its private key"},
-           {"--tls-authorities", "FILE", "ERRAND_TLS_AUTHORITIES_FILE", "The authorities to trust"},
-           {"--tls-peer-name", "NAME", "ERRAND_TLS_PEER_NAME", "The name to expect, if not the host's"},
-           {"--tls-cluster-key", "FILE", "ERRAND_TLS_CLUSTER_KEY_FILE", "A shared key, in place of those"},
+           Flag{"--tls-certificate", "FILE", &Credentials::certificateFile, "This side's certificate"},
+           {"--tls-key", "FILE", &Credentials::keyFile, "Its private key"},
+           {"--tls-authorities", "FILE", &Credentials::authoritiesFile, "The authorities to trust"},
+           {"--tls-peer-name", "NAME", &Credentials::peerName, "The name to expect, if not the host's"},
+           {"--tls-cluster-key", "FILE", &Credentials::clusterKeyFile, "A shared key, in place of those"},
        }) {
     addOption(app, flag.name, flag.typeName, flag.help, [flag](const std::string& text) {
       require(!text.empty(), flag.typeName, text);
-      setenv(flag.variable, text.c_str(), 1);
+      tlsFlags().*flag.field = text;
     })->group("TLS");
   }
 }

@@ -22,7 +22,7 @@ void addServe(CLI::App& parent) {
   addTlsFlags(app);
   app.footer(
       "Examples:\n"
-      "  errand serve --listen '*:7000'\n"
+      "  errand serve --listen '*:7000' --tls-cluster-key cluster.key\n"
       "  errand serve --listen 127.0.0.1:0 --listen unix:/run/errand.sock");
   app.callback([arguments] { serve(*arguments); });
 }
