@@ -8,6 +8,8 @@ add_library(errand_protocols
   connection/handshake.cpp
   connection/handshake_transport.cpp
   connection/peer_facts.cpp
+  connection/renewal.cpp
+  connection/stream_switch.cpp
   messaging/endpoint.cpp
   messaging/flight.cpp
   messaging/kept.cpp

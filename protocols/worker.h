@@ -67,9 +67,10 @@ class Worker : detail::Immovable {
   ~Worker();
 
   /// `host:port`, `[v6]:port`, `*:port` or `unix:PATH`. Returns the address, with the real port if that was
-  /// 0.
+  /// 0. Beyond loopback and Unix sockets it needs TLS, or `Options::allowPlaintext`.
   std::string listen(std::string_view address);
-  /// Replaces the TLS credentials for the connections to come. If it fails, nothing has changed.
+  /// Replaces the TLS credentials. Endpoints that this worker dialled go on over new streams, and those whose
+  /// credentials are withdrawn close. If it fails, nothing has changed.
   Status setCredentials(const Credentials& credentials);
   /// A new connection, usable at once: sends queue while it connects.
   Endpoint connect(std::string_view address);
@@ -129,7 +130,7 @@ class Worker : detail::Immovable {
   bool arm();
   bool progress();
 
-  /// With the environment applied.
+  /// With the environment applied, and the current credentials.
   const Options& options() const;
   const Counters& counters() const;
   WorkerGauges gauges() const;

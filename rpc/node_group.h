@@ -43,11 +43,16 @@ class NodeGroup : detail::Immovable {
   /// Not on the thread of a member.
   ~NodeGroup();
 
-  // These three are safe from any thread.
+  // These five are safe from any thread.
   size_t size() const;
   /// With the real port, if that was 0.
   const std::string& address() const;
   Poster poster(size_t index) const;
+  /// As `Node::setCredentials`, which on any member also sets them for all. Each member takes them in its
+  /// next turn, before anything that is posted to it later.
+  Status setCredentials(const Credentials& credentials);
+  /// The current ones. `setCredentials(credentials())` reads the same files again.
+  Credentials credentials() const;
 
   // These two block, and are for any thread but the members' own.
   /// As `Node::drain` on every member, and then `stop`. Members serve each other until all are done.

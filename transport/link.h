@@ -86,7 +86,7 @@ class Exposure : Immovable {
 };
 
 /// Hears the end of an operation that a link answered with Started, once for each, never within a call to the
-/// link, and in the order of the operations of one kind.
+/// link but `handOver`, and in the order of the operations of one kind.
 class Completion {
  public:
   virtual void onComplete(const Status& status) = 0;
@@ -205,6 +205,14 @@ class Link : Immovable {
   /// end before it can see them, so if they have reached its device an empty frame `notice` goes first.
   /// `lifeline` is null if the peer has gone.
   virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/, std::optional<FrameTag> /*notice*/) {}
+
+  /// These three let a connection go on over another stream, and are for stream links only. `sendLast` always
+  /// has room for its small frame, after which the link has none until `reopen`.
+  virtual void sendLast(FrameTag /*tag*/, Bytes /*frame*/) {}
+  virtual void reopen() {}
+  /// Reports the completions that are due, and has `next` expect what this link did. False if some of what
+  /// was sent has not left.
+  virtual bool handOver(Link& /*next*/) { return false; }
 
   /// Abandons every operation and calls the sink no more. Needs no help from the peer.
   virtual void close() = 0;

@@ -59,6 +59,8 @@ class Loop : Immovable {
   ~Loop();
 
   const Options& options() const { return options_; }
+  /// The one option that changes while the loop runs.
+  void showCredentials(const Credentials& credentials) { options_.tls = credentials; }
   Environment& environment() { return *environment_; }
   BlockPool& blocks() { return blocks_; }
   BufferPool& buffers() { return *buffers_; }
@@ -166,7 +168,7 @@ class Loop : Immovable {
   void step(Patience& patience);
   bool keepSpinning(Patience& patience);
 
-  const Options options_;
+  Options options_;
   const std::unique_ptr<Environment> environment_;
   const ProcessMark mark_;
   BlockPool blocks_;

@@ -9,14 +9,14 @@ namespace {
 using wire::Kind;
 
 std::string nameOf(Kind kind) {
-  constexpr const char* kHandshake[] = {"Hello",  "Welcome", "Reject", "Offer",
-                                        "Answer", "Probe",   "Select", "Parting"};
-  constexpr const char* kTraffic[] = {"Message", "Fragment", "Ack",  "Hold", "Admit",
-                                      "Refuse",  "Withdraw", "Pull", "Done", "Goodbye"};
+  constexpr const char* kHandshake[] = {"Hello", "Welcome", "Reject",  "Offer",  "Answer",
+                                        "Probe", "Select",  "Parting", "Switch", "Resume"};
+  constexpr const char* kTraffic[] = {"Message",  "Fragment", "Ack",  "Hold",    "Admit",  "Refuse",
+                                      "Withdraw", "Pull",     "Done", "Goodbye", "Redial", "Distrust"};
   const auto number = static_cast<size_t>(kind);
-  if (kind >= Kind::Hello && kind <= Kind::Parting)
+  if (kind >= Kind::Hello && kind <= Kind::Resume)
     return kHandshake[number - static_cast<size_t>(Kind::Hello)];
-  if (kind >= Kind::Message && kind <= Kind::Goodbye)
+  if (kind >= Kind::Message && kind <= Kind::Distrust)
     return kTraffic[number - static_cast<size_t>(Kind::Message)];
   return kind == Kind::Chunk ? "Chunk" : concat("kind 0x", formatHex(number, 2));
 }
@@ -75,6 +75,8 @@ std::string describeFields(FrameTag tag, ByteReader& reader, size_t sizeBytes) {
     case Kind::Withdraw:
     case Kind::Done:
     case Kind::Goodbye:
+    case Kind::Redial:
+    case Kind::Distrust:
       return describeNotice(reader);
     default:
       return {};

@@ -20,6 +20,8 @@ enum class Kind : uint8_t {
   Probe = 0x06,
   Select = 0x07,
   Parting = 0x08,
+  Switch = 0x09,
+  Resume = 0x0a,
 
   Message = 0x10,
   Fragment = 0x11,
@@ -31,6 +33,8 @@ enum class Kind : uint8_t {
   Pull = 0x17,
   Done = 0x18,
   Goodbye = 0x19,
+  Redial = 0x1a,
+  Distrust = 0x1b,
   Chunk = kChunkBit,
 };
 
@@ -47,6 +51,12 @@ constexpr FrameTag fragmentTag(uint32_t part) { return tagOf(Kind::Fragment) | p
 
 /// Handlers below this are Errand's own.
 inline constexpr uint16_t kFirstUserHandler = 256;
+/// Whether a message asks for new work: a call, a message of the messaging API, or a request for remote
+/// memory. The others answer such work, or keep the two sides in step.
+constexpr bool startsWork(uint16_t handler) {
+  return handler == 1 || (handler >= 32 && handler <= 34) || (handler >= 64 && handler <= 67) ||
+         handler >= kFirstUserHandler;
+}
 inline constexpr size_t kMaxHeaderBytes = 4096;
 inline constexpr size_t kMaxAttachments = 128;
 /// Of all the attachments that trail one message.
@@ -80,6 +90,7 @@ enum Field : uint16_t {
   kProof = 15,
   kRoute = 16,  ///< In a Reject: dial again, and start with a RoutingSlip that has this route.
   kConnections = 17,
+  kContinues = 18,  ///< In a Hello: the name of the stream that this one is to replace.
 };
 
 /// Starts a Message. The header follows, padded to 8 bytes.
@@ -118,7 +129,8 @@ struct Ack {
   uint32_t creditUnits;
 };
 
-/// Hold, Admit, Refuse, Withdraw, Done and Goodbye. The text of an error follows.
+/// Hold, Admit, Refuse, Withdraw, Done and Goodbye. The text of an error follows. In Redial and
+/// Distrust, `message` counts the times that the connection has changed streams.
 struct Notice {
   uint64_t message;  ///< Messages are numbered from 1 in each direction.
   uint32_t part;     ///< 0 is the payload, and attachments count from 1.

@@ -2,6 +2,7 @@
 #include <errand/protocols/connection/connection.h>
 
 #include <errand/protocols/connection/engine.h>
+#include <errand/protocols/connection/renewal.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -28,9 +29,16 @@ Connection::~Connection() = default;
 Handshake& Connection::startHandshake() {
   handshake_ = std::make_unique<Handshake>(*engine_, outlet_.trace(), [this](Result<Agreement> agreement) {
     if (!agreement) return fail(agreement.error());
+    if (!dialled_ && !agreement->peer.continues.empty()) return passOn(*std::move(agreement));
     open(*std::move(agreement));
   });
   return *handshake_;
+}
+
+void Connection::passOn(Agreement agreement) {
+  StreamSwitch& owner = *engine_->acceptedStreams_.at(agreement.peer.continues);
+  owner.offer(std::move(agreement));
+  fail(Error(ErrorCode::Disconnected, "its stream went to the connection that it continues"));
 }
 
 void Connection::open(Agreement agreement) {
@@ -49,6 +57,11 @@ void Connection::open(Agreement agreement) {
     loop_.log(LogLevel::Info, concat(dialled_ ? "connected to " : "accepted ", peerName_, " over ",
                                      transport(), why.empty() ? "" : "; ", why));
   }
+  if (agreement_.security.authentication) {
+    renewal_ = std::make_unique<Renewal>(*this, std::move(agreement_.security));
+    // They may have changed during the handshake.
+    renewal_->onCredentialsChanged();
+  }
   engine_->onOpened(*this);
   outbox_.open(peer().creditBytes, peer().maxBulkBytes);
   if (!outbox_.idle()) watchPeer();
@@ -64,14 +77,31 @@ std::string Connection::transportReason() const {
 
 void Connection::Lifeline::onFrame(FrameTag tag, Bytes frame) {
   if (wire::kindOf(tag) == wire::Kind::Parting) connection_.awaitGoodbye();
+  if (wire::kindOf(tag) == wire::Kind::Switch &&
+      !(connection_.renewal_ && connection_.renewal_->streams().onSwitch(frame)))
+    connection_.onViolation(tag);
   // The listener gave up before it read the dialler's choice of link.
   if (wire::kindOf(tag) == wire::Kind::Reject && connection_.dialled_)
     connection_.finish(Handshake::rejection(frame), true);
 }
 
 void Connection::Lifeline::onLinkFailed(const Error& error) {
-  connection_.outlet_.link().drain();
-  connection_.fail(error);
+  if (!connection_.renewal_ || !connection_.renewal_->streams().onOldStreamEnded())
+    connection_.onStreamLost(error);
+}
+
+void Connection::onLinkFailed(const Error& error) {
+  if (renewal_) {
+    if (!agreement_.upgrade && renewal_->streams().onOldStreamEnded()) return;
+    renewal_->onPeerGone();
+  }
+  fail(error);
+}
+
+void Connection::onStreamLost(const Error& error) {
+  if (agreement_.upgrade) agreement_.upgrade->drain();
+  if (renewal_) renewal_->onPeerGone();
+  fail(error);
 }
 
 void Connection::startHeartbeat() {
@@ -108,13 +138,14 @@ void Connection::onQuieter() {
 }
 
 void Connection::sayGoodbyeIfQuiet() {
-  if (outbox_.idle() && !inbox_.receiving() && !closeIsDelayed())
+  if (outbox_.idle() && !inbox_.receiving() && !closeIsDelayed() && !(renewal_ && renewal_->delaysClose()))
     sayGoodbye(Error(ErrorCode::Disconnected, "the peer closed the connection"));
 }
 
 // The peer answers by closing. Waiting for that keeps a reset from destroying what it has not yet read.
 void Connection::sayGoodbye(const Error& why) {
   if (std::exchange(saidGoodbye_, true)) return;
+  diverts_ = true;
   // A message that a handler has at this moment is neither known to be lost nor yet admitted.
   if (dispatching_) outlet_.sendNotice(wire::Kind::Hold, outlet_.receipts().decided() + 1);
   outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
@@ -142,6 +173,7 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
   heartbeat_.stop();
   grace_.stop();
   goodbyeJob_.unlink();
+  if (renewal_) renewal_->stop();
   if (handshake_) handshake_->abandon();
   engine_->bury(std::move(handshake_));
   const bool goodbyeLeft = saidGoodbye_ && !outlet_.blocked();

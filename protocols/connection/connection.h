@@ -7,6 +7,7 @@
 namespace errand::detail {
 
 class Engine;
+class Renewal;
 
 /// One peer, from dialling or accepting to its end. Messages can be sent at once, and wait until it is open.
 class Connection final : LinkSink, public Counted, public Listed<Connection>, ConnectionControl {
@@ -40,7 +41,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   const std::string& transport() const { return agreement_.transport; }
   const Address& localAddress() const { return agreement_.localAddress; }
   const Address& peerAddress() const { return agreement_.peerAddress; }
-  /// Fails once the peer's credentials have been withdrawn. No new work may then start in either direction.
+  /// Fails once either side has withdrawn the other's credentials, and no new ones have come in their place.
+  /// No new work may then start in either direction.
   const Status& trust() const { return trust_; }
   /// Why no better transport is in use, and any fallback within this one.
   std::string transportReason() const;
@@ -77,6 +79,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
 
  private:
   friend class Engine;
+  friend class Renewal;
+  friend class StreamSwitch;
 
   /// Watches the stream of a connection that another link carries: its end is the peer's.
   class Lifeline final : public LinkSink {
@@ -95,13 +99,20 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
 
   Handshake& startHandshake();
   void open(Agreement agreement);
+  void passOn(Agreement agreement);
   void finish(const Error& error, bool peerSaidGoodbye);
 
   void onFrame(FrameTag tag, Bytes frame) override;
   MutableBytes destinationOf(Bytes head, size_t offset) override;
   void onChunk(Bytes head, size_t offset, Bytes piece) override;
   void onRoom() override { outbox_.onRoom(); }
-  void onLinkFailed(const Error& error) override { fail(error); }
+  void onLinkFailed(const Error& error) override;
+  void onStreamLost(const Error& error);
+  [[gnu::always_inline]] inline void dispatch(FrameTag tag, size_t headerBytes, Bytes body);
+  [[gnu::cold, gnu::noinline]] void divert(FrameTag tag, Bytes frame);
+  void onDeferredFrame(FrameTag tag, Bytes frame);
+  bool deferBehindOthers(FrameTag tag, Bytes frame);
+  [[gnu::cold, gnu::noinline]] void onOutOfMemory();
   [[gnu::noinline]] bool onOtherFrame(FrameTag tag, Bytes frame);
   bool onNotice(wire::Kind kind, const wire::Notice& notice, const Status& status);
   [[gnu::cold, gnu::noinline]] void onViolation(FrameTag tag);
@@ -119,6 +130,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   State state_ = State::Opening;
   bool heard_ = false;
   bool saidGoodbye_ = false;
+  bool diverts_ = false;      // Messages are dropped after a goodbye, and may be deferred by a Renewal.
   bool dispatching_ = false;  // A handler has a message that is not yet counted as decided.
   const bool dialled_;
   Status trust_;
@@ -136,6 +148,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   Agreement agreement_;
   Lifeline lifeline_{*this};
   Status status_;
+  std::unique_ptr<Renewal> renewal_;  // If it opened with TLS.
 };
 
 }  // namespace errand::detail

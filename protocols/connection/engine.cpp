@@ -1,5 +1,6 @@
 #include <errand/protocols/connection/engine.h>
 
+#include <errand/protocols/connection/renewal.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/tls/tls.h>
 
@@ -18,15 +19,30 @@ Engine::Engine(const Options& options, std::unique_ptr<Environment> environment)
 Engine::~Engine() = default;
 
 Status Engine::setCredentials(const Credentials& credentials) {
-  if (!tls_ || credentials.empty()) {
-    return Error(ErrorCode::InvalidArgument, concat("TLS cannot be turned ", tls_ ? "off" : "on",
+  auto loaded = loadReplacement(tls_ != nullptr, credentials);
+  if (loaded) useCredentials(credentials, *loaded);
+  return loaded.status();
+}
+
+Result<std::shared_ptr<Tls>> Engine::loadReplacement(bool hasTls, const Credentials& credentials) {
+  if (!hasTls || credentials.empty()) {
+    return Error(ErrorCode::InvalidArgument, concat("TLS cannot be turned ", hasTls ? "off" : "on",
                                                     " in a running node; see Options::tls"));
   }
   auto loaded = Tls::load(credentials);
   if (!loaded) return loaded.error();
-  if (Status status = (*loaded)->checkDates(); !status) return status;
-  tls_ = *std::move(loaded);
-  return {};
+  if (Status status = (*loaded)->checkDates(); !status) return status.error();
+  return loaded;
+}
+
+void Engine::useCredentials(const Credentials& credentials, std::shared_ptr<Tls> loaded) {
+  loop_.showCredentials(credentials);
+  if (loaded->sameAs(*tls_)) return;
+  tls_ = std::move(loaded);
+  for (const Rc<Connection>& connection : connections()) {
+    if (connection->handshake_) connection->handshake_->onCredentialsChanged();
+    if (connection->renewal_ && connection->status()) connection->renewal_->onCredentialsChanged();
+  }
 }
 
 void Engine::setHandler(uint16_t id, MessageHandler* handler) {
@@ -88,6 +104,11 @@ Status Engine::checkRoomToAccept() const {
     for (const Connection& connection : greeting_) connections += connection.handshake_->welcomed() ? 1 : 0;
   }
   return checkRoom(connections, "the peer");
+}
+
+Status Engine::checkMayContinue(const ByteVector& streamName) const {
+  if (acceptedStreams_.contains(streamName)) return {};
+  return Error(ErrorCode::Stale, "the listener does not have the connection that this stream is to continue");
 }
 
 Result<Rc<Connection>> Engine::connect(const Address& address, uint64_t wantedIncarnation) {

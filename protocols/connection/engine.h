@@ -2,9 +2,11 @@
 
 #include <errand/protocols/connection/connection.h>
 
+#include <map>
+
 namespace errand::detail {
 
-class Tls;
+class StreamSwitch;
 
 /// The messaging stack of one thread: its loop, transports, listeners and connections. Connections keep it
 /// alive, so its owner must call `shutDown` before letting go.
@@ -19,8 +21,11 @@ class Engine final : public Counted {
 
   /// Null if there is no TLS.
   Tls* tls() const { return tls_.get(); }
-  /// For handshakes that start from now on. If it fails, nothing has changed.
+  /// Also has each open connection judged again, and renewed if need be. If it fails, nothing has changed.
   Status setCredentials(const Credentials& credentials);
+  /// The two halves of that, for engines that share their credentials. The first is safe from any thread.
+  static Result<std::shared_ptr<Tls>> loadReplacement(bool hasTls, const Credentials& credentials);
+  void useCredentials(const Credentials& credentials, std::shared_ptr<Tls> loaded);
 
   /// Null removes the handler.
   void setHandler(uint16_t id, MessageHandler* handler);
@@ -45,6 +50,9 @@ class Engine final : public Counted {
   Result<Rc<Connection>> adopt(Agreement agreement, std::string peerName, bool dialled);
   /// Gives the route to another node at the same address, for a dialler that wanted that one; or 0.
   void setRouter(std::function<uint64_t(uint64_t incarnation)> router) { router_ = std::move(router); }
+  /// Called when a dial is turned away, in case the group has new credentials that this member has yet to
+  /// take.
+  void setCredentialsUpdater(std::function<void()> update) { updateCredentials_ = std::move(update); }
 
   /// Those that are not closed, in no order.
   std::vector<Rc<Connection>> connections() const;
@@ -58,11 +66,14 @@ class Engine final : public Counted {
  private:
   friend class Connection;
   friend class Handshake;
+  friend class Renewal;
+  friend class StreamSwitch;
 
   ~Engine() override;
   Connection& add(std::string peerName, bool dialled);
   Status checkRoom(size_t connections, std::string_view whose) const;
   Status checkRoomToAccept() const;
+  Status checkMayContinue(const ByteVector& streamName) const;
   void onOpened(Connection& connection);
   void onClosed(Connection& connection);
 
@@ -80,7 +91,9 @@ class Engine final : public Counted {
   std::vector<std::unique_ptr<Acceptor>> acceptors_;
   std::function<void(Connection&)> onAccepted_;
   std::function<uint64_t(uint64_t)> router_;
+  std::function<void()> updateCredentials_;
   Status running_;
+  std::map<ByteVector, StreamSwitch*> acceptedStreams_;  // By name, of the open connections with TLS.
 
   // Each connection in these lists has been retained once.
   List<Connection> greeting_;  // Accepted, and in their handshake; oldest first.

@@ -1,10 +1,19 @@
 // What an open connection does with each kind of frame.
 #include <errand/protocols/connection/connection.h>
+#include <errand/protocols/connection/renewal.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
 using wire::Kind;
+
+inline void Connection::dispatch(FrameTag tag, size_t headerBytes, Bytes body) {
+  dispatching_ = true;
+  const bool sound = inbox_.onMessage(*this, tag, headerBytes, body);
+  dispatching_ = false;
+  if (!sound) [[unlikely]]
+    onViolation(tag);
+}
 
 // Flattened, as are the other ways in for a small message: calls would be a third of its cost.
 [[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) try {
@@ -19,15 +28,41 @@ using wire::Kind;
   const auto prefix = reader.read<wire::Prefix>();
   if (!reader.ok() || !outbox_.onReceipts(prefix.decided, prefix.creditUnits)) [[unlikely]]
     return onViolation(tag);
-  // The goodbye told the peer that no later message is delivered.
-  if (saidGoodbye_) [[unlikely]]
-    return;
-  dispatching_ = true;
-  const bool sound = inbox_.onMessage(*this, tag, prefix.headerBytes, reader.rest());
-  dispatching_ = false;
-  if (!sound) [[unlikely]]
-    onViolation(tag);
+  if (diverts_) [[unlikely]]
+    return divert(tag, frame);
+  dispatch(tag, prefix.headerBytes, reader.rest());
 } catch (const std::bad_alloc&) {
+  onOutOfMemory();
+}
+
+void Connection::divert(FrameTag tag, Bytes frame) {
+  // The goodbye told the peer that no later message is delivered.
+  if (!saidGoodbye_) renewal_->defer(tag, frame);
+}
+
+// A fragment or a withdrawal must not pass the message that it belongs to.
+bool Connection::deferBehindOthers(FrameTag tag, Bytes frame) {
+  if (mostly(!diverts_) || saidGoodbye_ || !renewal_->hasDeferred()) return false;
+  renewal_->defer(tag, frame);
+  return true;
+}
+
+// The receipts of a message were taken when it came.
+void Connection::onDeferredFrame(FrameTag tag, Bytes frame) try {
+  if (state_ == State::Closed) return;
+  if (wire::kindOf(tag) != Kind::Message) {
+    if (!onOtherFrame(tag, frame)) onViolation(tag);
+    return;
+  }
+  if (diverts_) return divert(tag, frame);
+  ByteReader reader(frame);
+  const auto prefix = reader.read<wire::Prefix>();
+  dispatch(tag, prefix.headerBytes, reader.rest());
+} catch (const std::bad_alloc&) {
+  onOutOfMemory();
+}
+
+void Connection::onOutOfMemory() {
   // The frame is lost, so the next ack would cover a message that was never admitted.
   const Error error = currentExceptionAsError();
   abort(error);
@@ -39,7 +74,7 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
   ByteReader reader(frame);
   switch (const Kind kind = wire::kindOf(tag)) {
     case Kind::Fragment:
-      return saidGoodbye_ || inbox_.onFragment(tag >> 16, reader.rest());
+      return saidGoodbye_ || deferBehindOthers(tag, frame) || inbox_.onFragment(tag >> 16, reader.rest());
     case Kind::Chunk: {
       const auto head = reader.read<wire::ChunkHead>();
       return reader.ok() && inbox_.onChunk(head, 0, reader.rest());
@@ -60,7 +95,13 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
       // A dialler that stays on the stream is open before the listener has finished its handshake.
       if (dialled_) finish(Handshake::rejection(reader.rest()), true);
       return dialled_;
+    case Kind::Switch:
+      return renewal_ && !agreement_.upgrade && renewal_->streams().onSwitch(frame);
+    case Kind::Resume:
+      // The end of the old stream has already said as much.
+      return renewal_ && !dialled_;
     default: {
+      if (kind == Kind::Withdraw && deferBehindOthers(tag, frame)) return true;
       const auto notice = reader.read<wire::Notice>();
       return reader.ok() && onNotice(kind, notice, statusOf(notice, reader.rest()));
     }
@@ -88,7 +129,16 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
       return true;
     case Kind::Goodbye:
       if (status || !outbox_.onReceipts(static_cast<uint32_t>(notice.message), 0)) return false;
+      if (renewal_) renewal_->onPeerGone();
       finish(status.error(), true);
+      return true;
+    case Kind::Redial:
+      if (!renewal_ || !dialled_) return false;
+      renewal_->onRedial(notice.message);
+      return true;
+    case Kind::Distrust:
+      if (!renewal_ || status) return false;
+      renewal_->onDistrust(notice.message, status.error());
       return true;
     default:
       return false;

@@ -43,6 +43,10 @@ void Handshake::Sink::onRoom() {
 
 void Handshake::Sink::onLinkFailed(const Error& error) {
   if (candidate_) return handshake_.onCandidateFailed(error);
+  if (handshake_.awaiting_ == Awaiting::Welcome && handshake_.engine_.updateCredentials_) {
+    handshake_.engine_.updateCredentials_();
+    if (handshake_.awaiting_ != Awaiting::Welcome) return;
+  }
   // Any answer in the clear shows a TLS dialler that there is no TLS here.
   if (handshake_.secure_ == nullptr && error.code() == ErrorCode::PermissionDenied)
     return handshake_.reject(error);
@@ -58,19 +62,31 @@ Handshake::Handshake(Engine& engine, const FrameTrace& trace, Callback callback)
 }
 
 void Handshake::dial(const Address& address, uint64_t wantedIncarnation) {
-  request_.dialling = true;
-  dialled_ = address;
+  agreement_.dialled = target_ = address;
   wantedIncarnation_ = wantedIncarnation;
-  dial_ = loop_.environment().dial(
-      address, [this, wantedIncarnation](Result<std::unique_ptr<ByteStream>> stream) {
-        if (!stream) return fail(stream.error());
-        if (Status status = route_ != 0 ? sendSlip(**stream, route_) : Status(); !status)
-          return fail(status.error());
-        if (!adopt(*std::move(stream))) return;
-        greet(Kind::Hello, wire::kOldestVersion, wire::kNewestVersion, wantedIncarnation);
-        awaiting_ = Awaiting::Welcome;
-        dial_.reset();
-      });
+  connect();
+}
+
+void Handshake::redial(const Agreement& open, const ByteVector& streamName) {
+  agreement_.dialled = open.dialled;
+  // A host name may lead to another node the next time.
+  target_ = open.dialled.isUnix ? open.dialled : open.peerAddress;
+  wantedIncarnation_ = open.peer.incarnation;
+  continues_ = streamName;
+  connect();
+}
+
+void Handshake::connect() {
+  request_.dialling = true;
+  dial_ = loop_.environment().dial(target_, [this](Result<std::unique_ptr<ByteStream>> stream) {
+    if (!stream) return fail(stream.error());
+    if (Status status = route_ != 0 ? sendSlip(**stream, route_) : Status(); !status)
+      return fail(status.error());
+    if (!adopt(*std::move(stream))) return;
+    greet(Kind::Hello, wire::kOldestVersion, wire::kNewestVersion, wantedIncarnation_);
+    awaiting_ = Awaiting::Welcome;
+    dial_.reset();
+  });
 }
 
 void Handshake::accept(std::unique_ptr<ByteStream> stream) {
@@ -100,7 +116,7 @@ Status Handshake::secure(std::unique_ptr<ByteStream>& stream) {
   if (tls == nullptr) return {};
   const Error refusal(ErrorCode::PermissionDenied,
                       "the peer requires TLS, and this node has no TLS credentials");
-  auto secured = request_.dialling ? tls->dial(loop_, std::move(stream), dialled_)
+  auto secured = request_.dialling ? tls->dial(loop_, std::move(stream), agreement_.dialled)
                                    : tls->accept(loop_, std::move(stream), wire::tagOf(Kind::Reject),
                                                  Fields::of(refusal).encode());
   if (!secured) return secured.error();
@@ -109,15 +125,25 @@ Status Handshake::secure(std::unique_ptr<ByteStream>& stream) {
   return {};
 }
 
+Status Handshake::recordSecurity() {
+  auto identity = secure_->identity();
+  if (!identity) return identity.error();
+  agreement_.identity = *std::move(identity);
+  auto authentication = secure_->authentication();
+  if (!authentication) return authentication.error();
+  auto name = secure_->deriveSecret("name");
+  if (!name) return name.error();
+  const bool replaces = !(request_.dialling ? continues_ : agreement_.peer.continues).empty();
+  if (Status status = replaces ? deriveProofs("switch") : Status(); !status) return status;
+  agreement_.security = {*std::move(authentication), *std::move(name), ownProof_, peerProof_};
+  return {};
+}
+
 Status Handshake::authorize() {
-  if (secure_ != nullptr) {
-    auto identity = secure_->identity();
-    if (!identity) return identity.error();
-    agreement_.identity = *std::move(identity);
-  }
+  if (Status status = secure_ != nullptr ? recordSecurity() : Status(); !status) return status;
   if (!loop_.options().authorize) return {};
   const Address& from = request_.peer.isUnix ? request_.local : request_.peer;
-  const std::string address = printable((request_.dialling ? dialled_ : from).toString());
+  const std::string address = printable((request_.dialling ? agreement_.dialled : from).toString());
   Status verdict;
   try {
     verdict = loop_.options().authorize({agreement_.identity, address, request_.dialling});
@@ -133,8 +159,8 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   if (kind == Kind::Reject) return onReject(frame);
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
   if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
-    const Status status = readGreeting(frame);
-    return status ? offerNext() : reject(status.error());
+    if (Status status = readGreeting(frame); !status) return reject(status.error());
+    return continues_.empty() ? offerNext() : succeed();
   }
   if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
   if (awaiting_ == Awaiting::Answer && kind == Kind::Answer) return onAnswer(Fields::decode(frame));
@@ -148,10 +174,19 @@ void Handshake::onReject(Bytes frame) {
   const uint64_t route = Fields::decode(frame).route;
   if (route == 0 || route_ != 0 || awaiting_ != Awaiting::Welcome) return fail(rejection(frame));
   route_ = route;
+  startAgain();
+}
+
+void Handshake::onCredentialsChanged() {
+  // Even before TLS: the listener answers a stream with the credentials that it had when it accepted it.
+  if (dial_ || awaiting_ == Awaiting::Welcome) startAgain();
+}
+
+void Handshake::startAgain() {
   awaiting_ = Awaiting::Stream;
   secure_ = nullptr;
   engine_.bury(std::move(agreement_.stream));
-  dial(dialled_, wantedIncarnation_);
+  connect();
 }
 
 void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation) {
@@ -159,6 +194,7 @@ void Handshake::greet(Kind kind, uint16_t oldest, uint16_t newest, uint64_t want
   append(frame, bytesOf(wire::Greeting{wire::kMagic, oldest, newest, 0}));
   PeerFacts facts = engine_.facts();
   facts.wantedIncarnation = wantedIncarnation;
+  facts.continues = continues_;
   facts.connections = engine_.connectionCount() - 1;
   facts.encode(frame);
   send(*agreement_.stream, kind, frame);
@@ -196,8 +232,12 @@ void Handshake::onHello(Bytes frame) {
     }
     return reject(Error(ErrorCode::Stale, "the node that was wanted is no longer at this address"));
   }
-  if (Status status = engine_.checkRoomToAccept(); !status) return reject(status.error());
+  const ByteVector& continues = agreement_.peer.continues;
+  if (Status status = continues.empty() ? engine_.checkRoomToAccept() : engine_.checkMayContinue(continues);
+      !status)
+    return reject(status.error());
   greet(Kind::Welcome, agreement_.version, agreement_.version, 0);
+  if (!continues.empty()) return succeed();
   awaiting_ = Awaiting::Offer;
 }
 

@@ -4,12 +4,23 @@
 #include <errand/protocols/base/wire.h>
 #include <errand/protocols/connection/peer_facts.h>
 #include <errand/transport/loop.h>
+#include <errand/transport/tls/tls.h>
 #include <errand/transport/transports.h>
 
 namespace errand::detail {
 
 class Engine;
-class SecureStream;
+
+/// What TLS settles about one stream, besides who the peer is.
+struct StreamSecurity {
+  /// Null if there is no TLS.
+  std::unique_ptr<Authentication> authentication;
+  /// These are derived from the stream, so only its two ends know them. A later stream that is to replace it
+  /// gives the name. The proofs are for a stream that replaces another, and are shown on that one.
+  ByteVector name;
+  ByteVector ownProof;
+  ByteVector peerProof;
+};
 
 /// What a handshake settles.
 struct Agreement {
@@ -18,9 +29,12 @@ struct Agreement {
   std::unique_ptr<Link> upgrade;
   PeerFacts peer;
   PeerIdentity identity;
+  StreamSecurity security;
   /// The two ends of the stream. Empty for a peer in this process.
   Address localAddress;
   Address peerAddress;
+  /// As the dialler gave it, before it was resolved.
+  Address dialled;
   uint16_t version = 0;
   std::string transport;
   /// Why better transports were passed over.
@@ -40,7 +54,11 @@ class Handshake final : Timer, Immovable {
   ~Handshake() { abandon(); }
 
   void dial(const Address& address, uint64_t wantedIncarnation);
+  /// Gets a new stream to the peer of `open`, to replace the one of that name. It chooses no transport.
+  void redial(const Agreement& open, const ByteVector& streamName);
   void accept(std::unique_ptr<ByteStream> stream);
+  /// A dialler starts again, since the listener may be about to withdraw those that it began with.
+  void onCredentialsChanged();
   /// Closes the links, with no callback.
   void abandon();
   /// Fails it, and tells the peer why.
@@ -69,9 +87,12 @@ class Handshake final : Timer, Immovable {
   };
 
   static Error outOfTurn();
+  void connect();
+  void startAgain();
   bool adopt(std::unique_ptr<ByteStream> stream);
   Status secure(std::unique_ptr<ByteStream>& stream);
   Status authorize();
+  Status recordSecurity();
   Status deriveProofs(const std::string& transport);
   void onStreamFrame(wire::Kind kind, Bytes frame);
   void onReject(Bytes frame);
@@ -89,6 +110,7 @@ class Handshake final : Timer, Immovable {
   void dropCandidate();
   void onCandidateFailed(const Error& error);
   void passOver(const std::string& transport, std::string_view reason);
+  void passOverWithheld();
   bool send(Link& link, wire::Kind kind, Bytes frame);
   void sendOnStream(wire::Kind kind, const Fields& fields);
   void sendOnCandidate(wire::Kind kind);
@@ -104,7 +126,8 @@ class Handshake final : Timer, Immovable {
   Awaiting awaiting_ = Awaiting::Stream;
   LinkRequest request_{};
   std::unique_ptr<Dial> dial_;
-  Address dialled_;
+  Address target_;
+  ByteVector continues_;
   uint64_t wantedIncarnation_ = 0;
   uint64_t route_ = 0;  // Once a member of a group has redirected this to another.
   Agreement agreement_;

@@ -45,14 +45,11 @@ void Handshake::offerNext() {
   const std::vector<std::string>& enabled = engine_.transports().enabled();
   while (transportsTried_ < enabled.size()) {
     const std::string& transport = enabled[transportsTried_++];
-    if (transport == kStreamTransportName) {
-      for (const std::string& name : engine_.transports().withheld())
-        passOver(name, Transports::kWhyWithheld);
-    }
+    if (transport == kStreamTransportName) passOverWithheld();
     if (!contains(agreement_.peer.transports, transport)) {
       const bool needsConsent = secure_ != nullptr && isRdmaTransport(transport);
       passOver(transport, concat("the peer does not have it enabled",
-                                 needsConsent ? " (with TLS, both sides must name it in transports)" : ""));
+                                 needsConsent ? " (with TLS, both sides must set allowPlaintextRdma)" : ""));
     } else if (transport == kStreamTransportName) {
       agreement_.transport = transport;
       sendOnStream(Kind::Select, {.reason = agreement_.fallbackReason});
@@ -63,6 +60,7 @@ void Handshake::offerNext() {
       return;
     }
   }
+  if (!contains(enabled, kStreamTransportName)) passOverWithheld();
   reject(Error(ErrorCode::Disconnected,
                concat("no transport works between the two (", agreement_.fallbackReason, ")")));
 }
@@ -132,6 +130,10 @@ void Handshake::onProbeTimeout() {
 void Handshake::passOver(const std::string& transport, std::string_view reason) {
   std::string& all = agreement_.fallbackReason;
   all += concat(all.empty() ? "" : "; ", transport, ": ", reason);
+}
+
+void Handshake::passOverWithheld() {
+  for (const std::string& name : engine_.transports().withheld()) passOver(name, Transports::kWhyWithheld);
 }
 
 void Handshake::sendOnCandidate(Kind kind) {

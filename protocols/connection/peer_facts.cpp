@@ -44,12 +44,14 @@ void PeerFacts::encode(ByteVector& to) const {
   std::string names;
   for (const std::string& name : transports) names += names.empty() ? name : "," + name;
   appendField(to, wire::kTransports, textBytes(names));
+  if (!continues.empty()) appendField(to, wire::kContinues, continues);
 }
 
 Result<PeerFacts> PeerFacts::decode(Bytes fields) {
   PeerFacts facts;
   bool sound = forEachField(fields, [&](uint16_t type, Bytes value) {
     if (type == wire::kTransports) facts.transports = splitList(printable(asText(value), 256));
+    if (type == wire::kContinues) facts.continues.assign(value.begin(), value.end());
     for (const Number& number : kNumbers) {
       if (number.field == type) facts.*number.member = ByteReader(value).read<uint64_t>();
     }

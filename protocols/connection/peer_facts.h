@@ -17,6 +17,8 @@ struct PeerFacts {
   uint64_t incarnation = 0;
   /// From a dialler that will take no other node; otherwise 0.
   uint64_t wantedIncarnation = 0;
+  /// From a dialler that brings a new stream for an open connection: the name of the old one.
+  ByteVector continues{};
   std::vector<std::string> transports;
   /// How many it has besides this one.
   uint64_t connections = 0;

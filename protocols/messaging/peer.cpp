@@ -43,6 +43,7 @@ Peer::~Peer() {
 
 Error Peer::whyNotSend() const {
   if (home_->inForkedChild()) return WorkerCore::forkedChildError();
+  if (connection_->status() && !connection_->trust()) return connection_->trust().error();
   if (connection_->status()) return {ErrorCode::Disconnected, "the endpoint is closing"};
   return connection_->status().error().withDelivery(Delivery::NotDelivered);
 }

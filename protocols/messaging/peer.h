@@ -32,7 +32,7 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   const std::string& name() const { return connection_->peerName(); }
 
   /// Whether new operations may send, and if not, why.
-  bool canSend() const { return canSend_ && !home_->inForkedChild(); }
+  bool canSend() const { return canSend_ && connection_->trust() && !home_->inForkedChild(); }
   Error whyNotSend() const;
   /// Has the flight cancelled, with Urgency::Now, when the connection closes. That must not have happened.
   void track(Flight& flight) {

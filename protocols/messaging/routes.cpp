@@ -7,6 +7,8 @@
 namespace errand::detail {
 
 static_assert(wire::kFirstUserHandler + kMaxHandlerId == UINT16_MAX);
+static_assert(wire::startsWork(wire::kTagged) && wire::startsWork(wire::kPushed) &&
+              wire::startsWork(wire::kNamed) && !wire::startsWork(wire::kBarrier));
 
 class Routes::Route final : public Counted, public MessageHandler {
  public:
@@ -21,14 +23,15 @@ class Routes::Route final : public Counted, public MessageHandler {
     const Rc<Route> self(this);
     const Rc<Peer> peer(&Peer::of(arrival.connection));
     peer->announce();
-    if (peer->core().ending() || !arrival.connection.status()) [[unlikely]]
-      return refuseForShutdown(arrival);
+    if (peer->core().ending() || !arrival.connection.status() || !arrival.connection.trust()) [[unlikely]]
+      return refuse(arrival);
     MessageAccess::lend(*peer, arrival, header, handler_);
   }
 
  private:
-  [[gnu::cold, gnu::noinline]] static void refuseForShutdown(Arrival& arrival) {
-    arrival.refuse(Error(ErrorCode::Disconnected, "the peer is shutting down"));
+  [[gnu::cold, gnu::noinline]] static void refuse(Arrival& arrival) {
+    const Status& trust = arrival.connection.trust();
+    arrival.refuse(trust ? Error(ErrorCode::Disconnected, "the peer is shutting down") : trust.error());
   }
 
   const Worker::Handler handler_;
@@ -75,6 +78,8 @@ void Routes::clear() {
 }
 
 void Routes::onMessage(Arrival& arrival) {
+  if (!arrival.connection.trust() && arrival.handler != wire::kBarrier) [[unlikely]]
+    return arrival.refuse(arrival.connection.trust().error());
   if (arrival.handler == wire::kPushed) Peer::of(arrival.connection).onPushed(arrival);
   if (arrival.handler == wire::kNamed) onNamed(arrival);
 }

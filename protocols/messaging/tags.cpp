@@ -45,6 +45,8 @@ Tags::~Tags() = default;
 void Tags::onMessage(Arrival& arrival) {
   if (arrival.header.size() != sizeof(uint64_t)) [[unlikely]]
     return arrival.refuse(Error(ErrorCode::Protocol, "the tag is malformed"));
+  if (!arrival.connection.trust()) [[unlikely]]
+    return arrival.refuse(arrival.connection.trust().error());
   Peer& from = Peer::of(arrival.connection);
   const QueueKey envelope{ByteReader(arrival.header).read<uint64_t>(), from.id()};
   if (offload_) [[unlikely]] {

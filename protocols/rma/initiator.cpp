@@ -84,7 +84,7 @@ Status Initiator::checkSize(const Operation& operation) const {
 }
 
 bool Initiator::tryStart(Operation& operation) {
-  if (Status status = checkSize(operation); !status) {
+  if (Status status = connection().trust() ? checkSize(operation) : connection().trust(); !status) {
     operation.fail(status.error());
     return true;
   }
@@ -101,8 +101,9 @@ bool Initiator::tryStart(Operation& operation) {
   }
   if (grant != nullptr && grant->state == HeldGrant::State::Asked) return false;
 
-  const bool native =
-      grant != nullptr && grant->state == HeldGrant::State::Held && operation.fits(grant->terms);
+  // As a message it waits with the others, while the peer's credentials are in doubt.
+  const bool native = !connection().outbox().paused() && grant != nullptr &&
+                      grant->state == HeldGrant::State::Held && operation.fits(grant->terms);
   if (!endedUpTo(operation.after_)) {
     // The link can keep the order among its own operations. Any other takes a wait.
     if (!native || (!requests_.empty() && requests_.begin()->first <= operation.after_)) return false;

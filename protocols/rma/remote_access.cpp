@@ -8,6 +8,10 @@
 namespace errand::detail::rma {
 namespace {
 
+static_assert(wire::startsWork(static_cast<uint16_t>(Kind::Put)) &&
+              wire::startsWork(static_cast<uint16_t>(Kind::Grant)) &&
+              !wire::startsWork(static_cast<uint16_t>(Kind::Reply)));
+
 template <class Role>
 Rc<Role> find(const std::map<uint64_t, Rc<Role>>& roles, const Peer& peer) {
   const auto found = roles.find(peer.id());
@@ -92,6 +96,7 @@ void RemoteAccess::onMessage(Arrival& arrival) {
 }
 
 Status RemoteAccess::onRequest(Peer& peer, Kind kind, Arrival& arrival) {
+  if (!peer.connection().trust()) return peer.connection().trust();
   ByteReader reader(arrival.header);
   const auto request = reader.read<Request>();
   if (kind == Kind::Atomic && request.operation > Atomic::CompareSwap)

@@ -14,6 +14,7 @@ constexpr size_t kTurnBytes = 256 << 10;
 void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
   thresholds_ = Thresholds(outlet_.link().limits(), outlet_.loop().options());
   thresholds_.plainBytes = std::min(thresholds_.plainBytes, maxPayloadBytes + 1);
+  plainBytes_ = paused_ ? 0 : thresholds_.plainBytes;
   credit_.open(creditBytes);
   maxPayloadBytes_ = maxPayloadBytes;
   enter(*this);
@@ -21,7 +22,7 @@ void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
 
 void Outbox::close(const Error& error, bool peerSaidGoodbye) {
   closed_ = error;
-  thresholds_.plainBytes = 0;
+  plainBytes_ = thresholds_.plainBytes = 0;
   Contender::unlink();
   const auto next = [&] {
     return !unacked_.empty() ? unacked_.front() : !index_.empty() ? index_.begin()->second : queue_.front();
@@ -48,7 +49,7 @@ void Outbox::send(Send& send) {
 }
 
 bool Outbox::isPlain(const Send& send) const {
-  return send.payload.size() < thresholds_.plainBytes && send.attachments.empty() &&
+  return send.payload.size() < plainBytes_ && send.attachments.empty() &&
          send.protocol != Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
          plainFrameBytes(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
 }
@@ -99,6 +100,7 @@ Contender::Turn Outbox::takeTurn() {
   for (size_t turnBytes = 0; !queue_.empty();) {
     if (turnBytes >= kTurnBytes) return Turn::Again;
     Send& send = *queue_.front();
+    if (paused_ && send.number_ == 0) break;
     turnBytes += 256 + std::min<uint64_t>(send.payload.size(), thresholds_.maxFrameBytes);
     const Emitted emitted = emit(send);
     if (emitted == Emitted::NoRoom) return Turn::Blocked;
@@ -178,6 +180,26 @@ void Outbox::withdraw(Send& send, Urgency urgency) {
   if (unfinished || !send.status_) return abort(send, Error(ErrorCode::Cancelled, "cancelled"), urgency);
   if (send.transfer_ != nullptr) send.transfer_->stop(urgency);
   settle(send);
+}
+
+void Outbox::setPaused(bool paused) {
+  if (std::exchange(paused_, paused) == paused) return;
+  plainBytes_ = paused ? 0 : thresholds_.plainBytes;
+  if (!paused && !queue_.empty() && closed_) enter(*this);
+}
+
+void Outbox::failNewWork(const Error& error) {
+  // They are set apart first, since the hooks of one may withdraw another.
+  List<Send, QueuedTag> failing;
+  for (Send *send = queue_.front(), *next = nullptr; send != nullptr; send = next) {
+    next = queue_.next(*send);
+    if (send->number_ != 0 || !wire::startsWork(send->handler)) continue;
+    send->Listed<QueuedTag>::unlink();
+    failing.pushBack(*send);
+  }
+  while (Send* send = failing.front()) abort(*send, error, Urgency::Now);
+  // The next may need less credit. There is none before `open`.
+  if (!queue_.empty() && closed_ && credit_.sizeUnits() > 0) enter(*this);
 }
 
 void Outbox::abort(Send& send, const Error& error, Urgency urgency) {

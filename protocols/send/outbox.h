@@ -49,6 +49,12 @@ class Outbox final : Contender, Immovable {
   /// Cancels what can still be cancelled. A message that has left goes on waiting for its verdict.
   void withdraw(Send& send, Urgency urgency);
 
+  /// While it is paused no message starts, and those that have started go on.
+  void setPaused(bool paused);
+  bool paused() const { return paused_; }
+  /// Fails the messages that ask for new work and have not started.
+  void failNewWork(const Error& error);
+
   // Frames from the peer. False means that it broke the protocol.
   [[nodiscard]] bool onReceipts(uint32_t decided, uint32_t creditUnits) {
     return onDecided(decided) && onCredit(creditUnits);
@@ -88,7 +94,7 @@ class Outbox final : Contender, Immovable {
   }
 
   [[gnu::always_inline]] bool trySendTagged(FrameTag tag, Bytes header, Bytes payload) {
-    return mostly(queue_.empty()) && mostly(payload.size() < thresholds_.plainBytes) &&
+    return mostly(queue_.empty()) && mostly(payload.size() < plainBytes_) &&
            header.size() <= wire::kMaxHeaderBytes &&
            writePlain(tag, header, payload.size(), [&](std::byte* to) {
              outlet_.fill(to, payload);
@@ -155,6 +161,7 @@ class Outbox final : Contender, Immovable {
   Outlet& outlet_;
   ConnectionControl& control_;
   Thresholds thresholds_;
+  uint64_t plainBytes_ = 0;  // The threshold of that name, or 0 while no message may start.
   CreditWindow credit_;
   uint64_t sent_ = 0;
   uint64_t decided_ = 0;
@@ -164,6 +171,7 @@ class Outbox final : Contender, Immovable {
   std::map<uint64_t, Send*> index_;  // Those that the peer may name: held, or with a Transfer.
   Arbiter arbiter_;                  // Shares the link between this queue and the streams of chunks.
   bool pumping_ = false;
+  bool paused_ = false;
   size_t queuedMessages_ = 0;
   uint64_t queuedBytes_ = 0;
   uint64_t unclaimedRefusals_ = 0;

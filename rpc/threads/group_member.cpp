@@ -6,10 +6,39 @@
 
 namespace errand::detail {
 
+GroupCredentials::Version GroupCredentials::current() const {
+  const std::lock_guard lock(mutex_);
+  return current_;
+}
+
+Status GroupCredentials::replace(const Credentials* credentials, std::span<const Seat> seats) {
+  const std::lock_guard replacing(replacing_);
+  Version next = current();
+  const bool hasTls = !next.credentials.empty();
+  if (credentials != nullptr) next.credentials = *credentials;
+  auto loaded = Engine::loadReplacement(hasTls, next.credentials);
+  if (!loaded) return loaded.error();
+  next.loaded = *std::move(loaded);
+  ++next.number;
+  {
+    const std::lock_guard lock(mutex_);
+    current_ = std::move(next);
+    number_.store(current_.number, std::memory_order_release);
+  }
+  for (const Seat& seat : seats) {
+    (void)seat.inlet->deliver([](Node& node) {
+      if (!coreOf(node).threads().closed()) coreOf(node).groupMember()->updateCredentials();
+    });
+  }
+  return {};
+}
+
 GroupMember::GroupMember(NodeCore& node, std::span<Seat> seats, size_t index)
     : node_(node), seats_(seats), index_(index) {
   seats_[index].facts = node.engine().facts();
   seats_[index].inlet = node.threads().inlet();
+  if (index == 0) seats_[index].credentials->start(node.loop().options().tls);
+  node.engine().setCredentialsUpdater([this] { updateCredentials(); });
   // A route is an index counted from 1.
   node.engine().setRouter([this](uint64_t incarnation) { return indexOf(incarnation).value_or(-1) + 1; });
 }
@@ -19,6 +48,22 @@ std::optional<size_t> GroupMember::indexOf(uint64_t incarnation) const {
     if (seats_[i].facts.incarnation == incarnation) return i;
   }
   return std::nullopt;
+}
+
+Status GroupMember::setCredentials(const Credentials& credentials) {
+  // To give what this member has is to reload, which must not undo a change that it has not yet heard of.
+  const bool reloads = credentials == node_.loop().options().tls;
+  Status status = seats_[index_].credentials->replace(reloads ? nullptr : &credentials, seats_);
+  updateCredentials();
+  return status;
+}
+
+void GroupMember::updateCredentials() {
+  const GroupCredentials& shared = *seats_[index_].credentials;
+  if (shared.number() == credentialsNumber_) return;
+  GroupCredentials::Version current = shared.current();
+  credentialsNumber_ = current.number;
+  node_.engine().useCredentials(current.credentials, std::move(current.loaded));
 }
 
 Result<Address> GroupMember::listen(std::string_view text) {
@@ -44,6 +89,7 @@ void GroupMember::deal(Fd socket, uint64_t route) {
     --seat.arriving;
     NodeCore& core = coreOf(node);
     if (core.draining() || core.threads().closed()) return;
+    core.groupMember()->updateCredentials();
     core.engine().accept(core.loop().environment().adopt(std::move(socket)));
   });
 }

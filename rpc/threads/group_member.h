@@ -6,14 +6,40 @@
 
 namespace errand::detail {
 
+class GroupCredentials;
 class NodeCore;
 
 /// What the members of a group know of one of their number. It is filled in before any of them runs.
 struct Seat {
   PeerFacts facts;
   std::shared_ptr<Inlet> inlet;
+  GroupCredentials* credentials = nullptr;  ///< The same for all.
   /// Sockets that have been dealt to it and that it has not yet taken.
   std::atomic<size_t> arriving{0};
+};
+
+/// The credentials that the members of a group share. All of it is safe from any thread.
+class GroupCredentials : Immovable {
+ public:
+  struct Version {
+    uint64_t number = 0;
+    Credentials credentials;
+    /// Null in the first, which each member loads for itself.
+    std::shared_ptr<Tls> loaded;
+  };
+
+  /// Before any member runs.
+  void start(const Credentials& first) { current_.credentials = first; }
+  Version current() const;
+  uint64_t number() const { return number_.load(std::memory_order_acquire); }
+  /// Loads them, and tells each of `seats`. Null loads the current ones again.
+  Status replace(const Credentials* credentials, std::span<const Seat> seats);
+
+ private:
+  std::mutex replacing_;  // Held while files are read, which a member that only looks must not wait for.
+  mutable std::mutex mutex_;
+  Version current_;
+  std::atomic<uint64_t> number_{0};
 };
 
 /// One node's side of a group: its links to the other members and, for the first, the listener.
@@ -33,6 +59,11 @@ class GroupMember : Immovable {
   /// A connection to another member, open at once.
   Result<Rc<Connection>> connect(size_t member);
 
+  /// For the whole group. This member has them when it returns.
+  Status setCredentials(const Credentials& credentials);
+  /// Takes the group's, if they are newer than this member's.
+  void updateCredentials();
+
  private:
   void deal(Fd socket, uint64_t route);
   Result<Rc<Connection>> open(std::unique_ptr<ThreadPort> port, size_t member, bool dialled);
@@ -42,6 +73,7 @@ class GroupMember : Immovable {
   const size_t index_;
   std::unique_ptr<Acceptor> acceptor_;
   size_t dealt_ = 0;
+  uint64_t credentialsNumber_ = 0;
 };
 
 }  // namespace errand::detail

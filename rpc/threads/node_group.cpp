@@ -21,12 +21,15 @@ class Group : Immovable {
  public:
   using SetUp = std::function<void(NodeGroup::Member)>;
 
-  explicit Group(size_t size) : seats_(size) {}
+  explicit Group(size_t size) : seats_(size) {
+    for (Seat& seat : seats_) seat.credentials = &credentials_;
+  }
   ~Group() { stop(); }
 
   void start(std::string_view address, const SetUp& setUp, const Options& options);
   std::span<const Seat> seats() const { return seats_; }
   const std::string& address() const { return addressText_; }
+  GroupCredentials& credentials() { return credentials_; }
   Status drain(Duration timeout);
   void stop();
 
@@ -49,6 +52,7 @@ class Group : Immovable {
     return !failure_;
   }
 
+  GroupCredentials credentials_;
   std::vector<Seat> seats_;
   std::optional<Address> address_;
   std::string addressText_;
@@ -205,6 +209,10 @@ NodeGroup::~NodeGroup() = default;
 size_t NodeGroup::size() const { return group_->seats().size(); }
 const std::string& NodeGroup::address() const { return group_->address(); }
 Poster NodeGroup::poster(size_t index) const { return Poster(seatAt(group_->seats(), index).inlet); }
+Credentials NodeGroup::credentials() const { return group_->credentials().current().credentials; }
+Status NodeGroup::setCredentials(const Credentials& credentials) {
+  return group_->credentials().replace(&credentials, group_->seats());
+}
 Status NodeGroup::drain(SaturatingDuration timeout) { return group_->drain(timeout); }
 void NodeGroup::stop() { group_->stop(); }
 

@@ -4,6 +4,7 @@ errand_add_idl(errand_threads_idl shard.capnp)
 add_executable(errand_threads_test
   main.cpp
   blocking_client_test.cpp
+  credentials_test.cpp
   group_test.cpp
   offload_test.cpp
   post_test.cpp)

@@ -14,9 +14,18 @@ target_sources(errand_conformance PRIVATE
   credentials_test.cpp
   foreign_peer_test.cpp
   links_test.cpp
-  simulated_test.cpp)
+  rotation_test.cpp
+  simulated_test.cpp
+  switch_frames_test.cpp
+  worker_rotation_test.cpp)
 target_link_libraries(errand_conformance PRIVATE Errand::sim PkgConfig::ERRAND_OPENSSL)
 errand_add_conformance(tls_security SUITES only_tls ARGS --run_test=only_tls ENV ERRAND_TRANSPORTS=tcp)
+errand_add_conformance(tls_rotation_shm SUITES only_tls ARGS --run_test=only_tls/*rotation
+  ENV ERRAND_TRANSPORTS=shm,tcp)
+if(ERRAND_RDMA)
+  errand_add_conformance(tls_rotation_verbs ALIKE SUITES only_tls ARGS --run_test=only_tls/*rotation LABELS nic
+    WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run ENV ERRAND_TRANSPORTS=verbs,tcp ERRAND_ALLOW_PLAINTEXT_RDMA=on)
+endif()
 
 set(with_credentials ${CMAKE_CURRENT_SOURCE_DIR}/with_credentials)
 # A dialler that is turned away before TLS is up cannot be told why, and OpenSSL allocates for each record.

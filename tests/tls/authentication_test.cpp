@@ -109,6 +109,21 @@ BOOST_AUTO_TEST_CASE(the_name_checked_is_the_one_dialled_unless_another_is_given
   BOOST_TEST(succeeded(callWith(credentials)));
 }
 
+BOOST_AUTO_TEST_CASE(a_uri_can_be_the_name_of_a_listener) {
+  serverOptions.tls = authority.issue({.names = "URI:spiffe://example.test/db"});
+  clientOptions.tls.peerName = "spiffe://example.test/other";
+  expectRefusal("is not for spiffe://example.test/other", "not for the name dialled");
+  for (const char* name : {"spiffe://example.test/d", "spiffe://example.test/db/", "example.test", ""}) {
+    clientOptions.tls.peerName = name;
+    BOOST_TEST(failed(callWith(clientOptions.tls), ErrorCode::PermissionDenied, "is not for"));
+  }
+  clientOptions.tls.peerName = "spiffe://example.test/db";
+  BOOST_TEST(succeeded(callWith(clientOptions.tls)));
+  // The name alone proves nothing.
+  clientOptions.tls.authorities = Authority("stranger").rootPem();
+  BOOST_TEST(failed(callWith(clientOptions.tls), ErrorCode::PermissionDenied, "unknown authority"));
+}
+
 BOOST_AUTO_TEST_CASE(a_dialler_from_an_unknown_authority_is_refused) {
   clientOptions.tls = Authority("stranger").issue();
   clientOptions.tls.authorities = authority.rootPem();
@@ -190,7 +205,7 @@ BOOST_FIXTURE_TEST_CASE(workers_have_identities_and_replace_their_credentials, W
   BOOST_TEST(in.identity().commonName == "sender");
   BOOST_TEST(succeeded(receiver->setCredentials(authority.issue({.commonName = "renewed"}))));
   BOOST_TEST(connect(*sender).first.identity().commonName == "renewed");
-  BOOST_TEST(out.identity().commonName == "receiver");
+  until([&] { return out.identity().commonName == "renewed"; });
   settle();
 }
 

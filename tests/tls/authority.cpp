@@ -38,9 +38,10 @@ struct Authority::Signed {
     X509_set_version(certificate.get(), X509_VERSION_3);
     X509_gmtime_adj(X509_getm_notBefore(certificate.get()), terms.validFromDay * kDaySeconds);
     X509_gmtime_adj(X509_getm_notAfter(certificate.get()), terms.validToDay * kDaySeconds);
-    X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate.get()), "CN", MBSTRING_UTF8,
-                               unsignedText(terms.commonName), static_cast<int>(terms.commonName.size()), -1,
-                               0);
+    const SslOwned<X509_NAME, X509_NAME_free> subject(X509_NAME_new());
+    X509_NAME_add_entry_by_txt(subject.get(), "CN", MBSTRING_UTF8, unsignedText(terms.commonName),
+                               static_cast<int>(terms.commonName.size()), -1, 0);
+    X509_set_subject_name(certificate.get(), subject.get());
     X509_set_issuer_name(certificate.get(), X509_get_subject_name(issuer->certificate.get()));
     X509_set_pubkey(certificate.get(), key.get());
     extend(NID_basic_constraints, isAuthority ? "critical,CA:TRUE" : "CA:FALSE");

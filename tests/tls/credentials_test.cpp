@@ -119,7 +119,7 @@ BOOST_AUTO_TEST_CASE(a_variable_gives_a_credential_but_may_not_be_blank) {
   BOOST_TEST(failed(Options().effective(), ErrorCode::InvalidArgument, "ERRAND_TLS_CLUSTER_KEY is empty"));
 }
 
-BOOST_AUTO_TEST_CASE(files_are_read_again_and_open_connections_stay) {
+BOOST_AUTO_TEST_CASE(files_are_read_again) {
   const Folder folder;
   const auto store = [&](const Credentials& text) {
     return Credentials{.certificateFile = folder.write("node.pem", text.certificate),
@@ -138,10 +138,10 @@ BOOST_AUTO_TEST_CASE(files_are_read_again_and_open_connections_stay) {
   BOOST_TEST(failed(callWith(clientOptions.tls), ErrorCode::PermissionDenied, "unknown authority"));
   actor->release();
   BOOST_TEST(succeeded(finish(held)));
-  BOOST_TEST(echoes(probe, kMiB));
+  BOOST_TEST(failed(finish(probe.echoRequest().send()), ErrorCode::PermissionDenied, Delivery::NotDelivered));
 }
 
-BOOST_AUTO_TEST_CASE(a_handshake_under_way_ends_with_the_credentials_it_began_with) {
+BOOST_AUTO_TEST_CASE(a_handshake_under_way_does_not_escape_a_withdrawal) {
   serverOptions.tls = clientOptions.tls = {.clusterKey = freshClusterKey()};
   startApart();
   pause(*client);
@@ -149,7 +149,9 @@ BOOST_AUTO_TEST_CASE(a_handshake_under_way_ends_with_the_credentials_it_began_wi
   until([&] { return client->progress(), server->gauges().connections == 1; });
   BOOST_TEST(succeeded(server->setCredentials({.clusterKey = freshClusterKey()})));
   resume(*client);
-  BOOST_TEST(echoes(probe));
+  BOOST_TEST(failed(finish(probe.echoRequest().send()), ErrorCode::PermissionDenied, Delivery::NotDelivered,
+                    "withdrawn"));
+  BOOST_TEST(actor->started.empty());
 }
 
 BOOST_AUTO_TEST_CASE(a_cluster_key_is_rotated_one_node_at_a_time_without_an_outage) {

@@ -21,8 +21,8 @@ struct Credentials {
   /// PEM: a peer's certificate must be one of these or descend from one. The system's are not used.
   std::string authorities{};
   std::string authoritiesFile{};
-  /// The name or IP address that a listener's certificate must carry. Empty is the host that was dialled, or
-  /// "localhost" for a Unix socket.
+  /// The DNS name, IP address or URI that a listener's certificate must carry. Empty is the host that was
+  /// dialled, or "localhost" for a Unix socket.
   std::string peerName{};
 
   /// Random keys of at least 32 characters, separated by white space. The node dials with the first, and

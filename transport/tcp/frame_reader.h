@@ -34,6 +34,7 @@ class FrameReader {
 
   /// While chunks are expected, no read goes past the head of one, so that its body is never staged.
   void expectChunks(bool expected) { expectChunks_ = expected; }
+  bool expectsChunks() const { return expectChunks_; }
   /// Hands over nothing more, from within the sink too.
   void stop() { stopped_ = true; }
 

@@ -60,7 +60,7 @@ std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
 }
 
 bool StreamLink::hasRoom(size_t limitBytes) {
-  if (writer_.queuedBytes() < limitBytes && stream_ && writeStatus_) return true;
+  if (writer_.queuedBytes() < limitBytes && stream_ && writeStatus_ && !sentLast_) return true;
   sinkWantsRoom_ = true;
   return false;
 }
@@ -182,6 +182,30 @@ bool StreamLink::receive(bool idleAfter) {
 void StreamLink::failAfterReading() {
   drain();
   if (stream_) sink_->onLinkFailed(writeStatus_.error());
+}
+
+void StreamLink::sendLast(FrameTag tag, Bytes frame) {
+  sentLast_ = true;
+  lonelyFrames_ = 0;  // A lone frame does not ask for room.
+  if (!stream_ || !writeStatus_) return;
+  try {
+    copyBytes(writer_.claim(frame.size()), frame);
+    commitToQueue(tag, frame.size());
+  } catch (const std::bad_alloc&) {
+    failSoon(currentExceptionAsError());
+  }
+}
+
+void StreamLink::reopen() {
+  sentLast_ = false;
+  if (stream_) loop_.atTurnEnd(flushJob_);
+}
+
+bool StreamLink::handOver(Link& next) {
+  if (writer_.queuedBytes() > 0) return false;
+  while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
+  next.expectChunks(reader_.expectsChunks());
+  return true;
 }
 
 void StreamLink::close() {

@@ -20,6 +20,9 @@ class StreamLink final : public Link, ByteStream::Handler {
   void abandon(Completion& completion) override { writer_.abandon(completion); }
   void expectChunks(bool expected) override { reader_.expectChunks(expected); }
   void drain() override { receiveMany(SIZE_MAX); }
+  void sendLast(FrameTag tag, Bytes frame) override;
+  void reopen() override;
+  bool handOver(Link& next) override;
   void close() override;
 
  private:
@@ -48,6 +51,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   FrameWriter writer_;
   Status writeStatus_;
   bool active_ = false;
+  bool sentLast_ = false;
   bool claimedLone_ = false;
   uint32_t framesInTurn_ = 0;
   uint32_t lonelyFrames_ = 0;

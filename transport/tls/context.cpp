@@ -1,6 +1,7 @@
 #include <errand/transport/tls/context.h>
 
 #include <errand/transport/tcp/stream_frame.h>
+#include <errand/transport/tls/peer.h>
 #include <errand/transport/tls/tls_stream.h>
 
 #include <openssl/x509v3.h>
@@ -51,7 +52,11 @@ std::string_view firstKeyNameIn(Bytes extension) {
   return asText(reader.take(__builtin_bswap16(reader.read<uint16_t>())));
 }
 
+bool isUri(std::string_view name) { return name.find("://") != name.npos; }
+
 Status expectName(SSL& ssl, std::string name) {
+  // OpenSSL checks no URI, so `verifyCertificate` does.
+  if (isUri(name)) return {};
   X509_VERIFY_PARAM* wanted = SSL_get0_param(&ssl);
   const std::string withoutZone = name.substr(0, name.find('%'));
   if (X509_VERIFY_PARAM_set1_ip_asc(wanted, withoutZone.c_str()) == 1) return {};
@@ -97,15 +102,17 @@ Status TlsContext::configure(const Credentials& credentials) {
   SSL_CTX_set_client_hello_cb(context, onClientHello, nullptr);
   // With a cluster key there are no authorities, so every certificate fails.
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_cert_verify_callback(context, verifyCertificate, nullptr);
   X509_VERIFY_PARAM* checks = SSL_CTX_get0_param(context);
   X509_VERIFY_PARAM_set_flags(checks, X509_V_FLAG_PARTIAL_CHAIN);
   X509_VERIFY_PARAM_set_hostflags(checks,
                                   X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
 
-  auto keys = loadCredentials(credentials, *context);
-  if (!keys) return keys.error();
-  clusterKeys_ = *std::move(keys);
+  auto loaded = loadCredentials(credentials, *context);
+  if (!loaded) return loaded.error();
+  loaded_ = *std::move(loaded);
   peerName_ = credentials.peerName;
+  if (isUri(peerName_)) uriMismatch_ = notForName(printable(peerName_));
   if (usesClusterKey()) {
     SSL_CTX_set_psk_use_session_callback(context, offerClusterKey);
     SSL_CTX_set_psk_find_session_callback(context, findClusterKey);
@@ -121,11 +128,30 @@ Status TlsContext::checkDates() const {
   const ErrorQueueScope scope;
   const X509* own = SSL_CTX_get0_certificate(context_.get());
   if (own == nullptr) return {};
-  if (X509_cmp_current_time(X509_get0_notAfter(own)) <= 0)
+  const time_t now = time(nullptr);
+  if (ASN1_TIME_cmp_time_t(X509_get0_notAfter(own), now) <= 0)
     return Error(ErrorCode::InvalidArgument, "tlsCertificate: the certificate has expired");
-  if (X509_cmp_current_time(X509_get0_notBefore(own)) >= 0)
+  if (ASN1_TIME_cmp_time_t(X509_get0_notBefore(own), now) > 0)
     return Error(ErrorCode::InvalidArgument, "tlsCertificate: the certificate is not valid yet");
   return {};
+}
+
+bool TlsContext::sameAs(const Tls& other) const {
+  const auto& that = static_cast<const TlsContext&>(other);
+  return loaded_.clusterKeys == that.loaded_.clusterKeys &&
+         loaded_.chainDigests == that.loaded_.chainDigests &&
+         loaded_.authorityDigests == that.loaded_.authorityDigests && peerName_ == that.peerName_;
+}
+
+int TlsContext::verifyCertificate(X509_STORE_CTX* chain, void*) {
+  if (X509_verify_cert(chain) != 1) return 0;
+  auto* ssl = static_cast<SSL*>(X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  TlsSession& session = sessionOf(ssl);
+  const std::string& wanted = session.context->peerName_;
+  if (SSL_is_server(ssl) == 1 || !isUri(wanted) || hasUri(*X509_STORE_CTX_get0_cert(chain), wanted)) return 1;
+  session.objection = session.context->uriMismatch_;
+  X509_STORE_CTX_set_error(chain, X509_V_ERR_HOSTNAME_MISMATCH);
+  return 0;
 }
 
 // Left to itself, OpenSSL would answer each of these with an alert that tells the dialler nothing.
@@ -141,7 +167,7 @@ int TlsContext::onClientHello(SSL* ssl, int* alert, void*) {
     return SSL_CLIENT_HELLO_ERROR;
   }
   const std::string_view name = firstKeyNameIn(std::as_bytes(std::span(extension, sizeBytes)));
-  for (const ClusterKey& key : session.context->clusterKeys_) {
+  for (const ClusterKey& key : session.context->loaded_.clusterKeys) {
     if (key.fingerprint != name) continue;
     session.clusterKey = &key;
     return SSL_CLIENT_HELLO_SUCCESS;
@@ -171,7 +197,7 @@ Tls::Stream TlsContext::dial(Loop& loop, std::unique_ptr<ByteStream> stream, con
   SSL& ssl = *(*session)->ssl;
   SSL_set_connect_state(&ssl);
   if (usesClusterKey()) {
-    (*session)->clusterKey = &clusterKeys_.front();
+    (*session)->clusterKey = &loaded_.clusterKeys.front();
   } else {
     const std::string host = dialled.isUnix ? "localhost" : dialled.host;
     if (Status status = expectName(ssl, peerName_.empty() ? host : peerName_); !status) return status.error();
@@ -193,9 +219,9 @@ Tls::Stream TlsContext::accept(Loop& loop, std::unique_ptr<ByteStream> stream, F
 
 // OpenSSL has seen to all this already. It is asked again because the price of a mistake is so high.
 Status TlsSession::checkProof() const {
-  EVP_PKEY* exchanged = nullptr;
-  const bool forwardSecret = SSL_get_peer_tmp_key(ssl.get(), &exchanged) == 1;
-  EVP_PKEY_free(exchanged);
+  // There is a group only if this handshake exchanged keys, since a session made from a cluster key has none
+  // to inherit. The peer's public key is no test: a KEM such as X25519MLKEM768 gives the dialler none.
+  const bool forwardSecret = SSL_get_negotiated_group(ssl.get()) != NID_undef;
   const bool proved = context->usesClusterKey() ? clusterKey != nullptr && SSL_session_reused(ssl.get()) == 1
                                                 : SSL_get0_peer_certificate(ssl.get()) != nullptr &&
                                                       SSL_get_verify_result(ssl.get()) == X509_V_OK;

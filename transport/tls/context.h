@@ -23,20 +23,25 @@ struct TlsSession : Immovable {
 class TlsContext final : public Tls, public std::enable_shared_from_this<TlsContext> {
  public:
   Status configure(const Credentials& credentials);
-  bool usesClusterKey() const { return !clusterKeys_.empty(); }
+  bool usesClusterKey() const { return !loaded_.clusterKeys.empty(); }
+  const LoadedCredentials& loaded() const { return loaded_; }
+  X509_STORE* authorities() const { return SSL_CTX_get_cert_store(context_.get()); }
 
   Status checkDates() const override;
+  bool sameAs(const Tls& other) const override;
   Stream dial(Loop& loop, std::unique_ptr<ByteStream> stream, const Address& dialled) override;
   Stream accept(Loop& loop, std::unique_ptr<ByteStream> stream, FrameTag tag, Bytes refusal) override;
 
  private:
   Result<std::unique_ptr<TlsSession>> newSession() const;
   static int onClientHello(SSL* ssl, int* alert, void*);
+  static int verifyCertificate(X509_STORE_CTX* chain, void*);
 
   SslOwned<BIO_METHOD, BIO_meth_free> transportMethod_;
   SslOwned<SSL_CTX, SSL_CTX_free> context_;
-  std::vector<ClusterKey> clusterKeys_;
+  LoadedCredentials loaded_;
   std::string peerName_;
+  std::string uriMismatch_;  // Made in advance, since no exception may pass through OpenSSL.
 };
 
 }  // namespace errand::detail

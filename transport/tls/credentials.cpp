@@ -81,7 +81,7 @@ int noPassphrase(char*, int, int, void* asked) {
   return -1;
 }
 
-Result<std::vector<Certificate>> readCertificates(Material& material) {
+Result<std::vector<Certificate>> readCertificates(Material& material, std::string& digests) {
   const auto source = material.readPem();
   if (!source) return source.error();
   std::vector<Certificate> all;
@@ -90,11 +90,16 @@ Result<std::vector<Certificate>> readCertificates(Material& material) {
   if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
     return material.bad(concat("certificate ", all.size() + 1, " is damaged (", openSslReason(), ")"));
   if (all.empty()) return material.bad("expected PEM text with a certificate, and found none");
+  for (const Certificate& each : all) {
+    unsigned char digest[32];
+    if (X509_digest(each.get(), EVP_sha256(), digest, nullptr) != 1) return material.bad(openSslReason());
+    digests += hexOf(digest);
+  }
   return all;
 }
 
-Status useCertificate(Material& certificate, Material& key, SSL_CTX& context) {
-  const auto chain = readCertificates(certificate);
+Status useCertificate(Material& certificate, Material& key, SSL_CTX& context, std::string& digests) {
+  const auto chain = readCertificates(certificate, digests);
   if (!chain) return chain.error();
   for (const Certificate& each : *chain) {
     const long used = each == chain->front() ? SSL_CTX_use_certificate(&context, each.get())
@@ -115,8 +120,8 @@ Status useCertificate(Material& certificate, Material& key, SSL_CTX& context) {
   return {};
 }
 
-Status trust(Material& authorities, SSL_CTX& context) {
-  const auto all = readCertificates(authorities);
+Status trust(Material& authorities, SSL_CTX& context, std::string& digests) {
+  const auto all = readCertificates(authorities, digests);
   if (!all) return all.error();
   for (const Certificate& each : *all) {
     if (X509_STORE_add_cert(SSL_CTX_get_cert_store(&context), each.get()) != 1)
@@ -157,20 +162,25 @@ Result<std::vector<ClusterKey>> readClusterKeys(Material& material) {
 
 }  // namespace
 
-Result<std::vector<ClusterKey>> loadCredentials(const Credentials& credentials, SSL_CTX& context) {
+Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context) {
   Material certificate("tlsCertificate", credentials.certificate, credentials.certificateFile, false);
   Material key("tlsKey", credentials.key, credentials.keyFile, true);
   Material authorities("tlsAuthorities", credentials.authorities, credentials.authoritiesFile, false);
   Material clusterKey("tlsClusterKey", credentials.clusterKey, credentials.clusterKeyFile, true);
+  LoadedCredentials loaded;
   if (clusterKey.given()) {
     if (certificate.given() || key.given() || authorities.given() || !credentials.peerName.empty())
       return Error(ErrorCode::InvalidArgument,
                    "TLS takes a cluster key or the certificate options, not both");
-    return readClusterKeys(clusterKey);
+    auto keys = readClusterKeys(clusterKey);
+    if (!keys) return keys.error();
+    loaded.clusterKeys = *std::move(keys);
+    return loaded;
   }
-  if (Status status = useCertificate(certificate, key, context); !status) return status.error();
-  if (Status status = trust(authorities, context); !status) return status.error();
-  return std::vector<ClusterKey>();
+  if (Status status = useCertificate(certificate, key, context, loaded.chainDigests); !status)
+    return status.error();
+  if (Status status = trust(authorities, context, loaded.authorityDigests); !status) return status.error();
+  return loaded;
 }
 
 }  // namespace errand::detail

@@ -10,13 +10,21 @@ namespace errand::detail {
 
 struct ClusterKey {
   ~ClusterKey() { OPENSSL_cleanse(secret.data(), secret.size()); }
+  bool operator==(const ClusterKey&) const = default;
 
   /// Travels in the clear, to say which key the dialler holds.
   std::string fingerprint;
   std::array<unsigned char, 32> secret;
 };
 
-/// Returns the cluster keys; or else none, having given `context` its certificate, key and authorities.
-Result<std::vector<ClusterKey>> loadCredentials(const Credentials& credentials, SSL_CTX& context);
+/// Cluster keys; or else the SHA-256 of each certificate, by which two sets of credentials are compared.
+struct LoadedCredentials {
+  std::vector<ClusterKey> clusterKeys;
+  std::string chainDigests;
+  std::string authorityDigests;
+};
+
+/// Unless there are cluster keys, it gives `context` its certificate, key and authorities.
+Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context);
 
 }  // namespace errand::detail

@@ -36,6 +36,11 @@ std::string commonNameIn(const X509_NAME* name) {
   return text;
 }
 
+SslOwned<GENERAL_NAMES, GENERAL_NAMES_free> alternativeNamesIn(const X509& certificate) {
+  return SslOwned<GENERAL_NAMES, GENERAL_NAMES_free>(
+      static_cast<GENERAL_NAMES*>(X509_get_ext_d2i(&certificate, NID_subject_alt_name, nullptr, nullptr)));
+}
+
 void addAlternativeName(const GENERAL_NAME& name, PeerIdentity& identity) {
   if (name.type == GEN_DNS) identity.dnsNames.push_back(textOf(name.d.dNSName));
   if (name.type == GEN_URI) identity.uris.push_back(textOf(name.d.uniformResourceIdentifier));
@@ -61,8 +66,7 @@ std::string faultInCertificate(SSL& session, long verdict) {
   switch (verdict) {
     case X509_V_ERR_HOSTNAME_MISMATCH:
     case X509_V_ERR_IP_ADDRESS_MISMATCH:
-      return concat("the peer's certificate is not for ", wantedName(session),
-                    ", which must be one of its subject alternative names");
+      return notForName(wantedName(session));
     case X509_V_ERR_CERT_HAS_EXPIRED:
       return "the peer's certificate, or an authority's, has expired";
     case X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT:
@@ -108,11 +112,27 @@ Result<PeerIdentity> identityIn(const X509& certificate) {
                         .subject = textOf(X509_get_subject_name(&certificate)),
                         .issuer = textOf(X509_get_issuer_name(&certificate)),
                         .commonName = commonNameIn(X509_get_subject_name(&certificate))};
-  const SslOwned<GENERAL_NAMES, GENERAL_NAMES_free> names(
-      static_cast<GENERAL_NAMES*>(X509_get_ext_d2i(&certificate, NID_subject_alt_name, nullptr, nullptr)));
+  const auto names = alternativeNamesIn(certificate);
   for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i)
     addAlternativeName(*sk_GENERAL_NAME_value(names.get(), i), identity);
   return identity;
+}
+
+bool hasUri(const X509& certificate, std::string_view uri) {
+  const auto names = alternativeNamesIn(certificate);
+  for (int i = 0; i < sk_GENERAL_NAME_num(names.get()); ++i) {
+    const GENERAL_NAME& name = *sk_GENERAL_NAME_value(names.get(), i);
+    if (name.type != GEN_URI) continue;
+    const ASN1_STRING* text = name.d.uniformResourceIdentifier;
+    const auto* start = reinterpret_cast<const char*>(ASN1_STRING_get0_data(text));
+    if (uri == std::string_view(start, ASN1_STRING_length(text))) return true;
+  }
+  return false;
+}
+
+std::string notForName(std::string_view name) {
+  return concat("the peer's certificate is not for ", name,
+                ", which must be one of its subject alternative names");
 }
 
 Error explainFailure(SSL& session, bool usesClusterKey) {

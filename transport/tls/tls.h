@@ -7,17 +7,33 @@
 
 namespace errand::detail {
 
+class Tls;
+
+/// What the two ends of a stream showed each other, kept so that it can be judged by later credentials.
+class Authentication : Immovable {
+ public:
+  virtual ~Authentication() = default;
+
+  /// Whether this side had the same credentials then, and whether it showed the same certificate, if any.
+  virtual bool usedCredentialsOf(const Tls& current) const = 0;
+  virtual bool showedCertificateOf(const Tls& current) const = 0;
+  /// Fails if the peer's cluster key is no longer listed, or its certificate chains to no authority.
+  virtual Status checkAgainst(const Tls& current) const = 0;
+};
+
 /// Until each end has proved itself to the other, it gives and takes no bytes. Reading drives the handshake,
 /// and reports its failure.
 class SecureStream : public ByteStream {
  public:
-  // These two are for a stream from which bytes have been read.
+  // These three are for a stream from which bytes have been read.
   virtual Result<PeerIdentity> identity() const = 0;
+  virtual Result<std::unique_ptr<Authentication>> authentication() const = 0;
   /// A secret that only the two ends of this stream can derive, and another for each purpose.
   virtual Result<ByteVector> deriveSecret(std::string_view purpose) const = 0;
 };
 
-/// Credentials that have been loaded and checked. Its streams keep it alive, and belong to its thread.
+/// Credentials that have been loaded and checked. It never changes, so threads may share it. Its streams keep
+/// it alive.
 class Tls : Immovable {
  public:
   using Stream = Result<std::unique_ptr<SecureStream>>;
@@ -28,6 +44,8 @@ class Tls : Immovable {
 
   /// Fails if the node's own certificate has expired or is not valid yet.
   virtual Status checkDates() const = 0;
+  /// By content, wherever that was read from.
+  virtual bool sameAs(const Tls& other) const = 0;
 
   virtual Stream dial(Loop& loop, std::unique_ptr<ByteStream> stream, const Address& dialled) = 0;
   /// A peer that does not speak TLS is sent one frame in the clear: `refusal`, with that tag.

@@ -1,6 +1,7 @@
 #include <errand/transport/tls/tls_stream.h>
 
 #include <errand/transport/loop.h>
+#include <errand/transport/tls/authentication.h>
 #include <errand/transport/tls/peer.h>
 
 #include <algorithm>
@@ -115,6 +116,10 @@ class TlsStream final : public SecureStream, ByteStream::Handler {
     if (const ClusterKey* key = session_->clusterKey)
       return PeerIdentity{.proof = PeerIdentity::Proof::ClusterKey, .fingerprint = key->fingerprint};
     return identityIn(*SSL_get0_peer_certificate(ssl_));
+  }
+
+  Result<std::unique_ptr<Authentication>> authentication() const override {
+    return authenticationOf(*session_);
   }
 
   Result<ByteVector> deriveSecret(std::string_view purpose) const override {
