@@ -1,10 +1,8 @@
 #pragma once
 
-#include <errand/rpc/node.h>
+#include <errand/rpc/node_group.h>
 
 namespace errand {
-
-class NodeGroup;
 
 namespace detail {
 
@@ -92,6 +90,8 @@ class BlockingCore : Immovable {
   ~BlockingCore();
 
   Status run(const Begin& begin) const;
+  /// Throws unless the client has a node of its own.
+  NodeGroup& ownNode() const;
 
  private:
   const std::shared_ptr<const std::string> reference_;
@@ -125,6 +125,13 @@ class BlockingClient {
         core_.run([&](const AnyRef& ref) { return perform<T>(make, ref.as<Interface>(), result); });
     return status ? *std::move(result) : Result<T>(status.error());
   }
+
+  /// As `NodeGroup::setCredentials` and `credentials`, for a client with a node of its own. For any other
+  /// they throw: its credentials are its node's.
+  Status setCredentials(const Credentials& credentials) {
+    return core_.ownNode().setCredentials(credentials);
+  }
+  Credentials credentials() const { return core_.ownNode().credentials(); }
 
  private:
   template <class T, class Make>

@@ -62,7 +62,7 @@ class Node : detail::Immovable {
   void unpublish(std::string_view name);
 
   /// `host:port`, `[v6]:port`, `*:port` or `unix:PATH`. Returns the address, with the real port if that was
-  /// 0.
+  /// 0. Beyond loopback and Unix sockets it needs TLS, or `Options::allowPlaintext`.
   std::string listen(std::string_view address);
 
   /// Sets the answer of `ADDRESS/errand.health`, and changes nothing else. It is Serving at first.
@@ -70,8 +70,9 @@ class Node : detail::Immovable {
   /// crashes for good until its name is published again or unpublished.
   void setHealth(Health health, std::string_view reason = {});
 
-  /// Replaces the TLS credentials for the connections to come, and leaves those that are open. If it fails,
-  /// nothing has changed. `setCredentials(options().tls)` reads the same files again.
+  /// Replaces the TLS credentials, in a group for every member. Connections that this node dialled go on over
+  /// new streams. One whose credentials are withdrawn refuses new calls, and closes within `graceTime`. If
+  /// this fails, nothing has changed. `setCredentials(options().tls)` reads the current files again.
   Status setCredentials(const Credentials& credentials);
 
   /// The addresses that references to this node carry, in place of those that it listens on.
@@ -141,7 +142,7 @@ class Node : detail::Immovable {
   bool arm();
   bool progress();
 
-  /// With the environment applied.
+  /// With the environment applied, and the current credentials.
   const Options& options() const;
   const Counters& counters() const;
   Gauges gauges() const;

@@ -1,7 +1,7 @@
 // Calls as active messages. docs/wire-format.md is their specification.
 #pragma once
 
-#include <errand/transport/base/types.h>
+#include <errand/protocols/base/wire.h>
 
 #include <algorithm>
 #include <array>
@@ -22,6 +22,7 @@ enum RpcHandler : uint16_t {
   kEndStream = 10,
   kLastRpcHandler = kEndStream,
 };
+static_assert(startsWork(kCall) && !startsWork(kReply));
 
 /// The fields that may follow a CallHeader or a ReplyHeader.
 enum RpcField : uint16_t {

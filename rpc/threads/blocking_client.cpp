@@ -1,7 +1,6 @@
 #include <errand/rpc/blocking_client.h>
 
 #include <errand/rpc/client/outgoing_call.h>
-#include <errand/rpc/node_group.h>
 #include <errand/rpc/threads/thread_hub.h>
 
 #include <condition_variable>
@@ -113,6 +112,11 @@ BlockingCore::~BlockingCore() {
     hubOf(node).clientRefs().erase(reference.get());
   };
   if (poster_.inlet_) (void)poster_.inlet_->deliver(forget);
+}
+
+NodeGroup& BlockingCore::ownNode() const {
+  if (!ownNode_) raiseMisuse("this client uses another's node, whose credentials are set there");
+  return *ownNode_;
 }
 
 Status BlockingCore::run(const Begin& begin) const {

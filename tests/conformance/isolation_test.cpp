@@ -322,7 +322,8 @@ BOOST_AUTO_TEST_CASE(a_name_is_reached_though_its_other_addresses_are_silent_or_
   LossyNetwork network(3);
   network.cutOff(2);
   network.enter(1);
-  const std::string at = startChild(kServer, testOptions(), network.addressOf(1) + ":0").address;
+  serverOptions.allowPlaintext = true;
+  const std::string at = startChild(kServer, serverOptions, network.addressOf(1) + ":0").address;
   network.enter(0);
   const HostsFile hosts(network.addressOf(2) + " many.test\n" + network.addressOf(0) + " many.test\n" +
                         network.addressOf(1) + " many.test\n");
@@ -337,6 +338,7 @@ BOOST_AUTO_TEST_CASE(three_hosts_with_loss_and_a_partition_that_heals) {
   Options options = testOptions();
   options.peerTimeout = options.connectTimeout = scaled(600ms);
   options.maxReconnectDelay = scaled(50ms);
+  options.allowPlaintext = true;
   expectedTransport = "tcp";
   LossyNetwork network(3);
   client = &addNode(options);

@@ -105,6 +105,20 @@ BOOST_AUTO_TEST_CASE(callers_stay_with_their_members_through_rotations_under_loa
   over = true;
   BOOST_TEST(succeeded(load.get()));
 }
+
+BOOST_AUTO_TEST_CASE(a_blocking_client_with_its_own_node_follows_a_rotation) {
+  Shards shards(1, nullptr, withKeys(kOldKey));
+  BlockingClient<Shard> client(shards.name(), withKeys(kOldKey));
+  const auto where = [](const Ref<Shard>& shard) { return shard.whereRequest().send(); };
+  BOOST_TEST(succeeded(client.call(where)));
+  BOOST_TEST(succeeded(shards.group.setCredentials({.clusterKey = kNewKey})));
+  shards.on(0, [](Member) {});
+  BOOST_TEST(succeeded(client.setCredentials({.clusterKey = kNewKey})));
+  BOOST_TEST(client.credentials().clusterKey == kNewKey);
+  BOOST_TEST(succeeded(client.call(where)));
+  BlockingClient<Shard> guest(shards.name(), shards.group.poster(0));
+  BOOST_TEST(failed(thrownBy([&] { guest.credentials(); }), ErrorCode::InvalidArgument, "another's node"));
+}
 #endif
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -71,13 +71,14 @@ class Screen {
 
   std::string text(const std::string& address, size_t maxLines) const {
     const auto gauges = now_.getGauges();
-    std::string text =
-        concat(detail::printable(address), " up ", formatSeconds(std::floor(now_.getUptimeSeconds())), ": ",
-               gauges.getConnections(), " connections, ", gauges.getActors(), " actors, ",
-               formatBytes(gauges.getBufferBytes()), " in buffers\ncalls: ", gauges.getIncomingCalls(),
-               " incoming, ", gauges.getOutgoingCalls(), " outgoing, ", gauges.getQueuedCalls(), " queued; ",
-               totalOf(now_.getRefusals()), " refused, ", now_.getHandlerExceptions(), " exceptions, ",
-               now_.getActorRestarts(), " restarts\n");
+    std::string text = concat(
+        detail::printable(address), " up ", formatSeconds(std::floor(now_.getUptimeSeconds())), ": ",
+        gauges.getConnections(), " connections, ", gauges.getActors(), " actors, ",
+        formatBytes(gauges.getBufferBytes()), " in buffers\ncalls: ", gauges.getIncomingCalls(),
+        " incoming, ", gauges.getOutgoingCalls(), " outgoing, ", gauges.getQueuedCalls(), " queued; ",
+        totalOf(now_.getRefusals()), " refused, ", now_.getHandlerExceptions(), " exceptions, ",
+        now_.getActorRestarts(), " restarts",
+        gauges.getFailedActors() > 0 ? concat(", ", gauges.getFailedActors(), " actors failed") : "", "\n");
     const Table tables[] = {methods(), actors(), peers()};
     // Each takes up to three lines besides its rows, and the screen's own are three.
     size_t rows = std::max<size_t>(maxLines, 15) - 12;
