@@ -90,7 +90,7 @@ class Endpoint {
   const std::string& peerName() const;
   /// Empty until it is open.
   const std::string& transport() const;
-  /// What the peer proved. Empty until it is open.
+  /// What the peer proved. Empty until it is open. New credentials replace it, so copy what you keep.
   const PeerIdentity& identity() const;
   /// Why no better transport is in use.
   std::string transportReason() const;

@@ -30,7 +30,7 @@ class AnyCall {
   bool cancelled() const;
   /// The address of the node that called.
   const std::string& peer() const;
-  /// What that node proved when it connected.
+  /// What that node has proved. It stays as it is for as long as this call.
   const PeerIdentity& identity() const;
 
   const Metadata& metadata() const;

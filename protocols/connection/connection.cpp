@@ -69,6 +69,11 @@ void Connection::open(Agreement agreement) {
   onQuieter();
 }
 
+const std::shared_ptr<const PeerIdentity>& Connection::lastingIdentity() {
+  if (!lastingIdentity_) lastingIdentity_ = std::make_shared<const PeerIdentity>(agreement_.identity);
+  return lastingIdentity_;
+}
+
 std::string Connection::transportReason() const {
   const std::string remark = agreement_.upgrade ? agreement_.upgrade->remark() : "";
   return concat(agreement_.fallbackReason, remark.empty() || agreement_.fallbackReason.empty() ? "" : "; ",

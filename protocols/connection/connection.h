@@ -22,6 +22,9 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
     virtual void onClosed(const Error& error) = 0;
     /// The peer refused a message whose Send had already finished.
     virtual void onRefused(const Error& /*error*/) {}
+    /// It cannot be renewed, since its address now leads to another node, as behind a load balancer. This
+    /// comes after each attempt.
+    virtual void onSuperseded() {}
     /// Whether the observer expects something of the peer. It calls `watchPeer` when that starts.
     virtual bool awaitsPeer() const { return false; }
     /// Whether `close` should wait for work of the observer's. It calls `onQuieter` when that ends.
@@ -38,6 +41,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   /// These are empty until it is open.
   const PeerFacts& peer() const { return agreement_.peer; }
   const PeerIdentity& identity() const { return agreement_.identity; }
+  /// A copy of that, which a renewal leaves as it is.
+  const std::shared_ptr<const PeerIdentity>& lastingIdentity();
   const std::string& transport() const { return agreement_.transport; }
   const Address& localAddress() const { return agreement_.localAddress; }
   const Address& peerAddress() const { return agreement_.peerAddress; }
@@ -146,6 +151,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
 
   std::unique_ptr<Handshake> handshake_;
   Agreement agreement_;
+  std::shared_ptr<const PeerIdentity> lastingIdentity_;
   Lifeline lifeline_{*this};
   Status status_;
   std::unique_ptr<Renewal> renewal_;  // If it opened with TLS.

@@ -108,7 +108,8 @@ Status Engine::checkRoomToAccept() const {
 
 Status Engine::checkMayContinue(const ByteVector& streamName) const {
   if (acceptedStreams_.contains(streamName)) return {};
-  return Error(ErrorCode::Stale, "the listener does not have the connection that this stream is to continue");
+  return Error(ErrorCode::NotFound,
+               "the listener does not have the connection that this stream is to continue");
 }
 
 Result<Rc<Connection>> Engine::connect(const Address& address, uint64_t wantedIncarnation) {

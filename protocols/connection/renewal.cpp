@@ -33,14 +33,19 @@ void Renewal::onCredentialsChanged() {
   update();
 }
 
+// A later one would go on asking for new streams, however many were made.
+uint64_t Renewal::plausible(uint64_t generation) const {
+  return std::min(generation, streams_.generation() + 1);
+}
+
 void Renewal::onRedial(uint64_t generation) {
-  peerAsked_.of = generation;
+  peerAsked_.of = plausible(generation);
   update();
 }
 
 void Renewal::onDistrust(uint64_t generation, const Error& why) {
   if (generation < streams_.generation()) return;
-  peerDistrusts_.of = generation;
+  peerDistrusts_.of = plausible(generation);
   peerVerdict_ = Error(ErrorCode::PermissionDenied, why.message());
   if (connection_.dialled_) return update();
   // A dialler says so once it has failed to renew, so there is nothing to wait for.
@@ -105,7 +110,10 @@ void Renewal::update() {
     if (!dialled || !wantsNewStream()) pause_.stop();
   } else if (!grace_.running()) {
     loop_.startTimer(grace_, loop_.options().graceTime);
+    // Time is short from now on, so the attempts start afresh.
+    dropHandshake();
     backoff_.stop();
+    failedRedials_ = 0;
     pause_.stop();
     startPause();
   }
@@ -167,6 +175,8 @@ void Renewal::onRedialFailed(const Error& error) {
   // Messages go on waiting only if they would otherwise fail, and the next try may do better.
   if (verdict() || error.code() == ErrorCode::PermissionDenied) pause_.stop();
   update();
+  if (error.code() == ErrorCode::Stale && connection_.observer_ != nullptr)
+    connection_.observer_->onSuperseded();
 }
 
 void Renewal::defer(FrameTag tag, Bytes frame) {

@@ -44,6 +44,7 @@ class Renewal final : StreamSwitch::Owner, Immovable {
   void onSwitched() override;
   void onDeclined() override;
 
+  uint64_t plausible(uint64_t generation) const;
   void judge();
   void update();
   /// Fails while either side has withdrawn the credentials of the present stream.

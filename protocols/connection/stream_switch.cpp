@@ -5,11 +5,6 @@
 #include <algorithm>
 
 namespace errand::detail {
-namespace {
-
-constexpr size_t kFormerIdentities = 16;
-
-}  // namespace
 
 StreamSwitch::StreamSwitch(Connection& connection, Owner& owner, StreamSecurity security)
     : connection_(connection), owner_(owner), security_(std::move(security)) {
@@ -130,8 +125,8 @@ void StreamSwitch::adoptSecurity() {
   ++generation_;
   PeerIdentity& identity = connection_.agreement_.identity;
   if (identity.fingerprint == next_->identity.fingerprint) return;
-  if (formerIdentities_.size() == kFormerIdentities) formerIdentities_.erase(formerIdentities_.begin());
-  formerIdentities_.push_back(std::exchange(identity, std::move(next_->identity)));
+  identity = std::move(next_->identity);
+  connection_.lastingIdentity_.reset();
 }
 
 void StreamSwitch::moveOver() {

@@ -65,8 +65,6 @@ class StreamSwitch final : LinkSink, Timer, Immovable {
   uint64_t generation_ = 0;
   uint64_t unansweredOffers_ = 0;
   bool underWay_ = false;
-  // The latest few, since a handler may hold a view of one across a `co_await`.
-  std::vector<PeerIdentity> formerIdentities_;
 };
 
 }  // namespace errand::detail

@@ -37,6 +37,26 @@ void Channel::useSession(Session& session) {
   if (session.connection().state() == Connection::State::Open) down_ = false;
 }
 
+void Channel::leaveSession() {
+  if (leaving_.running()) return;
+  shutGate();
+  Loop& loop = node().loop();
+  loop.startTimer(leaving_, inFlight_.empty() ? Duration(0) : loop.options().graceTime / 2);
+}
+
+void Channel::leaveIfDrained() {
+  if (leaving_.running() && inFlight_.empty()) node().loop().startTimer(leaving_, Duration(0));
+}
+
+void Channel::finishLeaving() {
+  leaving_.stop();
+  if (id_ && inFlight_.empty()) session_->unbind(*id_);
+  Listed<Channel>::unlink();
+  session_ = nullptr;
+  id_.reset();
+  openGate({});
+}
+
 void Channel::forgetOldFailure() {
   if (!down_ || session_ != nullptr || running()) return;
   Loop& loop = node().loop();
@@ -99,6 +119,7 @@ Status Channel::enqueue(OutgoingCall& call) {
   if (Status status = checkQueueRoom(queued_, call.sizeBytes(), node().loop().options()); !status)
     return status;
   pushBack(call);
+  leaveIfDrained();
   pump();
   return {};
 }
@@ -131,8 +152,10 @@ void Channel::pushBack(OutgoingCall& call) {
 void Channel::onAnswered(const OutgoingCall& call) {
   if (!call.isMonitor()) inFlight_.give(call.sizeBytes());
   // One run serves all the answers of a turn, and comes before their callers hear of them.
-  if (!queue_.empty()) [[unlikely]]
-    node().loop().post(pumpJob_);
+  if (queue_.empty()) [[likely]]
+    return;
+  node().loop().post(pumpJob_);
+  leaveIfDrained();
 }
 
 void Channel::remove(OutgoingCall& call) {
@@ -202,6 +225,7 @@ void Channel::onSessionClosed(const Error& error, bool wasOpen) {
   const Rc<Channel> self(this);
   session_ = nullptr;
   id_.reset();
+  if (leaving_.running()) return finishLeaving();
   down_ = true;
   failedAt_ = node().loop().now();
   const bool anotherAddress = !wasOpen && address_ + 1 < target_.addresses.size();

@@ -35,6 +35,8 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   Status connect();
   /// Does nothing if it has a session, or if this one has closed.
   void useSession(Session& session);
+  /// New calls wait until those in flight are answered, or for half of `graceTime`, and then dial again.
+  void leaveSession();
 
   Status submit(OutgoingCall& call) override;
   Result<Channel*> channel() override { return this; }
@@ -67,6 +69,8 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   void run() override;
   [[gnu::noinline]] Status enqueue(OutgoingCall& call);
   void remove(OutgoingCall& call);
+  void leaveIfDrained();
+  void finishLeaving();
   bool isOpen() const;
   bool windowHasRoom(uint64_t sizeBytes) const;
   bool canLaunch(const OutgoingCall& call) const;
@@ -86,6 +90,7 @@ class Channel final : public CallRoute, public Listed<Channel>, Timer {
   const bool promised_ = false;
   Lookahead lookahead_;
   Calling<Job, Channel, &Channel::pump> pumpJob_{*this};
+  Calling<Timer, Channel, &Channel::finishLeaving> leaving_{*this};
   const Target target_;
 };
 

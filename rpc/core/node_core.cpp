@@ -134,9 +134,14 @@ void NodeCore::closeAnUnusedSession() {
   }
 }
 
+void NodeCore::stopReusing(const Session& session) {
+  const auto found = dialled_.find(session.key());
+  if (found != dialled_.end() && found->second == &session) dialled_.erase(found);
+}
+
 void NodeCore::forget(Session& session) {
   session.unlink();
-  if (session.connection().dialled()) dialled_.erase(session.key());
+  stopReusing(session);
   drain_.check();
 }
 

@@ -81,6 +81,8 @@ class NodeCore final : EngineHolder, public Scheduler, MessageHandler {
   Result<Session*> sessionToSelf();
   void forget(Channel& channel);
   void forget(Session& session);
+  /// Later calls to its address make another connection.
+  void stopReusing(const Session& session);
   const List<Session>& sessions() const { return sessions_; }
 
   // These are in threads/.

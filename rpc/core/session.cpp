@@ -89,6 +89,15 @@ void Session::onOpen() {
   for (const auto& channel : channels) channel->onSessionOpen();
 }
 
+// References by name go to whichever node has the address. Those by identity have no other way to this one.
+void Session::onSuperseded() {
+  node_->stopReusing(*this);
+  for (Channel& channel : channels_) {
+    if (!channel.isPromised() && !channel.target().name.empty()) channel.leaveSession();
+  }
+  if (unused() && calls_.empty()) connection_->close();
+}
+
 void Session::onClosed(const Error& error) {
   node_->forget(*this);
   if (!wasOpen_) node_->backoff().onFailed(key_);

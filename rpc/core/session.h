@@ -77,6 +77,7 @@ class Session final : public Counted, public Listed<Session>, Connection::Observ
   ~Session() override;
   void onOpen() override;
   void onClosed(const Error& error) override;
+  void onSuperseded() override;
   bool awaitsPeer() const override { return !calls_.empty(); }
 
   [[gnu::noinline]] void onCall(Arrival& arrival);

@@ -26,6 +26,11 @@ CallNotes& IncomingCall::notes() {
   return *notes_;
 }
 
+const PeerIdentity& IncomingCall::identity() {
+  if (!identity_) identity_ = session_->connection().lastingIdentity();
+  return *identity_;
+}
+
 Duration IncomingCall::remaining() {
   const bool expired = !cancellation() && cancellation().error().code() == ErrorCode::DeadlineExceeded;
   return expired ? Duration(0) : scheduler().loop().remaining(*this);

@@ -44,7 +44,7 @@ const Metadata& AnyCall::metadata() const { return call().notes().info.metadata;
 Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetadata; }
 bool AnyCall::cancelled() const { return !call().cancellation(); }
 const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
-const PeerIdentity& AnyCall::identity() const { return call().session().connection().identity(); }
+const PeerIdentity& AnyCall::identity() const { return call().identity(); }
 [[gnu::hot, gnu::flatten]] capnp::_::StructReader AnyCall::anyParams() const {
   return call().params().rootStruct();
 }

@@ -50,6 +50,7 @@ class IncomingCall final : public Letter,
   [[gnu::cold, gnu::noinline]] CallNotes& notes();
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
+  const PeerIdentity& identity();
   Duration remaining() override;
   const TraceContext* trace() const override;
 
@@ -112,6 +113,7 @@ class IncomingCall final : public Letter,
   CallMeter meter_;
   Task<> task_;
   Rc<CallNotes> notes_;
+  std::shared_ptr<const PeerIdentity> identity_;  // Once it has been asked for.
   Block chain_;
   Block longHeader_;
   ReceivedMessage params_;

@@ -77,6 +77,7 @@ bool IncomingCall::tryKeepAsSpare(NodeCore& node) {
     return false;
   results_.reset();
   params_.clearSmall();
+  identity_.reset();
   cell_.reset();
   binding_.reset();
   session_.reset();

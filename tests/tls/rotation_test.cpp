@@ -1,5 +1,6 @@
 // Open connections of nodes, while their credentials are replaced or withdrawn.
 #include <conformance/things.h>
+#include <errand/rpc/core/node_core.h>
 
 #include "rotation.h"
 #include "tls_rig.h"
@@ -252,6 +253,52 @@ BOOST_AUTO_TEST_CASE(a_dialler_that_sleeps_through_its_redial_starts_again) {
   BOOST_TEST(succeeded(finish(call)));
   untilRenewed(probe, before);
   BOOST_TEST(contains(clientLog, "no longer had the new stream"));
+}
+
+BOOST_AUTO_TEST_CASE(a_connection_whose_address_now_leads_to_another_node_is_drained_and_dialled_again) {
+  const Rotation rotation = keyRotation();
+  prepare(rotation);
+  serverOptions.tls = rotation.listener[1];
+  clientOptions.graceTime = scaled(100ms);
+  start();
+  // As behind a load balancer, the first node goes on serving while new connections reach the second.
+  Node& second = addNode(serverOptions);
+  const Local<Prober> successor = second.spawn<Prober>();
+  second.publish("probe", successor);
+  detail::coreOf(*server).engine().stopListening();
+  second.listen(address);
+
+  PendingNote slow = noted(probe.holdAsideRequest(), 1).send();
+  client->setCredentials(rotation.dialler[2]).value();
+  until([&] { return !echoes(probe) || !successor->started.empty(); });
+  BOOST_TEST(successor->started.size() == 1U);
+  actor->releaseAll();
+  BOOST_TEST(succeeded(finish(slow)));
+  until([&] { return server->gauges().connections == 0; });
+  second.setCredentials(rotation.listener[3]).value();
+  BOOST_TEST(echoes(probe));
+}
+
+BOOST_AUTO_TEST_CASE(a_handler_keeps_the_identity_that_it_was_shown) {
+  const Rotation rotation = authorityRotation();
+  prepare(rotation);
+  start();
+  Promise<void> renewed(*server);
+  std::vector<std::string> names;
+  actor->onScript = [&](NoteCall call) -> Task<> {
+    const std::string_view name = call.identity().commonName;
+    if (call.params().getTag() == 1) (co_await renewed.pending()).value();
+    names.emplace_back(name);
+  };
+  const std::string before = fingerprintAt(probe);
+  PendingNote call = noted(probe.scriptRequest(), 1).send();
+  until([&] { return !actor->started.empty(); });
+  rotate(rotation, *server, *client, true, [] {});
+  untilRenewed(probe, before);
+  renewed.fulfil();
+  finish(call).value();
+  finish(probe.scriptRequest().send()).value();
+  BOOST_TEST(names == (std::vector<std::string>{"old dialler", "new dialler"}));
 }
 
 BOOST_AUTO_TEST_CASE(a_full_listener_still_takes_a_new_stream) {

@@ -95,7 +95,7 @@ BOOST_AUTO_TEST_CASE(knowing_the_name_of_a_stream_is_not_enough) {
 
 BOOST_AUTO_TEST_CASE(a_stream_that_continues_nothing_is_rejected) {
   hello(next, "new", ByteVector(32));
-  BOOST_TEST(failed(Status(Handshake::rejection(expect(next, wire::Kind::Reject))), ErrorCode::Stale));
+  BOOST_TEST(failed(Status(Handshake::rejection(expect(next, wire::Kind::Reject))), ErrorCode::NotFound));
   BOOST_TEST(nameAtServer() == "old");
 }
 
