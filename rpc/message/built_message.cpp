@@ -28,6 +28,8 @@ void* BuiltMessage::operator new(size_t sizeBytes) {
   return std::memset(::operator new(sizeBytes), 0, sizeBytes);
 }
 
+void BuiltMessage::operator delete(void* block) { ::operator delete(block); }
+
 BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
     : loop_(loop),
       pool_(pool),

@@ -78,7 +78,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   /// Zeroed, since `Rewind` compares every byte of the builder.
   [[gnu::noinline]] static void* operator new(size_t sizeBytes);
-  static void operator delete(void* block) { ::operator delete(block); }
+  [[gnu::noinline]] static void operator delete(void* block);
 
   // For the pool.
   static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
