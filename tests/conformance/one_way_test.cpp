@@ -109,27 +109,19 @@ BOOST_AUTO_TEST_CASE(bulk_for_which_there_is_no_memory_is_not_delivered) {
 BOOST_AUTO_TEST_CASE(a_call_whose_actor_stops_while_it_arrives_is_not_delivered_and_frees_its_window) {
   serverOptions.windowCalls = 1;
   start();
-  DeliveryEvent event = tell(probe, 0, 24 * kMiB);
-  takeSteps(*client, *server, SIZE_MAX, [&] { return server->gauges().incomingCalls == 1; });
-  actor.stop();
-  BOOST_TEST(failed(finish(event), ErrorCode::Cancelled, Delivery::NotDelivered, "stopped"));
-  server->publish("probe", actor = server->spawn<Prober>());
+  Status status;
+  // A NIC can fetch it all between two turns.
+  for (int attempt = 0; attempt < 5 && status; ++attempt) {
+    countWholeCalls();
+    DeliveryEvent event = tell(probe, 0, 24 * kMiB);
+    takeSteps(*client, *server, SIZE_MAX,
+              [&] { return server->gauges().incomingCalls == 1 || event.ready(); });
+    actor.stop();
+    status = finish(event);
+    server->publish("probe", actor = server->spawn<Prober>());
+  }
+  BOOST_TEST(failed(status, ErrorCode::Cancelled, Delivery::NotDelivered, "stopped"));
   BOOST_TEST(echoes(probe));
-}
-
-BOOST_AUTO_TEST_CASE(a_call_that_is_arriving_holds_up_only_its_own_connection) {
-  constexpr size_t kBytes = 24 * kMiB;
-  start();
-  countWholeCalls();
-  Node& sender = addNode();
-  const Ref<Probe> target = connect(sender, address);
-  const DeliveryEvent large = tell(target, 0, kBytes);
-  PendingNote behind = noted(target.echoRequest(), 1).send();
-  takeSteps(sender, *server, SIZE_MAX, [&] { return server->gauges().incomingCalls == 2; });
-  PendingNote other = noted(probe.echoRequest(), 2).send();
-  takeSteps(*client, *server, SIZE_MAX, [&] { return other.ready(); });
-  BOOST_TEST(succeeded(finish(behind)));
-  BOOST_TEST(actor->started == (Tags{2, kBytes, 1}));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_call_on_a_promise_is_delivered_only_when_its_actor_has_it, ThingPair) {
@@ -219,6 +211,26 @@ BOOST_FIXTURE_TEST_CASE(so_does_one_that_its_handler_moves_and_receives, WorkerP
   BOOST_TEST(succeeded(sent.result()));
   BOOST_TEST(isPattern(destination, kBytes, 1));
   BOOST_TEST(succeeded(finish(received)));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(only_tcp)
+
+// Only here do the bytes wait for their sender.
+BOOST_FIXTURE_TEST_CASE(a_one_way_call_that_is_arriving_holds_up_only_its_own_connection, OneWay) {
+  constexpr size_t kBytes = 24 * kMiB;
+  start();
+  countWholeCalls();
+  Node& sender = addNode();
+  const Ref<Probe> target = connect(sender, address);
+  const DeliveryEvent large = tell(target, 0, kBytes);
+  PendingNote behind = noted(target.echoRequest(), 1).send();
+  takeSteps(sender, *server, SIZE_MAX, [&] { return server->gauges().incomingCalls == 2; });
+  PendingNote other = noted(probe.echoRequest(), 2).send();
+  takeSteps(*client, *server, SIZE_MAX, [&] { return other.ready(); });
+  BOOST_TEST(succeeded(finish(behind)));
+  BOOST_TEST(actor->started == (Tags{2, kBytes, 1}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
