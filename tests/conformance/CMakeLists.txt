@@ -85,6 +85,13 @@ errand_add_conformance(unix ALIKE SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp ERRA
 errand_add_conformance(shm SUITES only_shm ENV ERRAND_TRANSPORTS=shm,tcp)
 errand_add_conformance(shm_ring_copy ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
 
+# Users run their own programs under Valgrind, so a call must give it nothing to report.
+if(NOT ERRAND_SANITIZE)
+  set(memcheck WRAPPER valgrind -q --error-exitcode=1 ARGS --run_test=answers/a_bulk*)
+  errand_add_conformance(valgrind_tcp ${memcheck} ENV ERRAND_TRANSPORTS=tcp)
+  errand_add_conformance(valgrind_shm ${memcheck} ENV ERRAND_TRANSPORTS=shm,tcp)
+endif()
+
 # The namespaces end with the test, and so does every process in them.
 set(in_namespaces SUITES only_namespaces ARGS --run_test=only_namespaces
   WRAPPER unshare --map-root-user --net --pid --fork --kill-child --mount-proc)
