@@ -1,5 +1,6 @@
 #include <errand/protocols/connection/renewal.h>
 
+#include <errand/protocols/base/backoff.h>
 #include <errand/protocols/connection/engine.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
@@ -167,11 +168,10 @@ void Renewal::onRedialFailed(const Error& error) {
   loop_.log(failedRedials_ == 0 ? LogLevel::Warning : LogLevel::Debug,
             concat("cannot renew the connection with ", connection_.peerName_, " yet: ", error.message()));
   const Options& options = loop_.options();
-  const Duration most = std::max<Duration>(options.maxReconnectDelay, std::chrono::milliseconds(1));
-  Duration wait = std::clamp<Duration>(options.reconnectDelay, std::chrono::milliseconds(1), most);
-  for (uint32_t i = 0; i < failedRedials_ && wait < most; ++i) wait = wait > most / 2 ? most : 2 * wait;
-  ++failedRedials_;
-  loop_.startTimer(backoff_, wait - Duration(loop_.environment().random() % (wait.count() / 2)));
+  constexpr Duration kLeast = std::chrono::milliseconds(1);
+  const Duration first = std::max<Duration>(options.reconnectDelay, kLeast);
+  const Duration most = std::max<Duration>(options.maxReconnectDelay, kLeast);
+  loop_.startTimer(backoff_, backoffAfter(++failedRedials_, first, most, loop_.environment()));
   // Messages go on waiting only if they would otherwise fail, and the next try may do better.
   if (verdict() || error.code() == ErrorCode::PermissionDenied) pause_.stop();
   update();

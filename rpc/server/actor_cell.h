@@ -11,8 +11,7 @@ class NodeCore;
 class ActorAlarm;
 
 /// An actor's identity and mailbox, which outlast restarts of its object. Running its letters is in
-/// actor_cell.cpp, and starting, stopping and restarting in
-/// actor_life.cpp.
+/// actor_cell.cpp, and starting, stopping and restarting in actor_life.cpp.
 class ActorCell final : Job, public Counted {
  public:
   ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token);
