@@ -1,6 +1,6 @@
 add_library(errand_protocols
   base/cursor.cpp
-  base/outlet.cpp
+  base/link_writer.cpp
   base/trace.cpp
   connection/connection.cpp
   connection/engine.cpp
@@ -25,7 +25,7 @@ add_library(errand_protocols
   messaging/worker.cpp
   messaging/worker_core.cpp
   receive/inbox.cpp
-  receive/parcel.cpp
+  receive/payload_receive.cpp
   rma/initiator.cpp
   rma/memory_key.cpp
   rma/operation.cpp

@@ -57,7 +57,7 @@ add_library(errand_rpc
   server/plain_call.cpp
   threads/blocking_client.cpp
   threads/group_member.cpp
-  threads/inlet.cpp
+  threads/cross_thread_queue.cpp
   threads/node_group.cpp
   threads/offload.cpp
   threads/thread_hub.cpp)

@@ -86,7 +86,7 @@ class [[nodiscard]] Pending {
 
   [[gnu::always_inline]] Result<T> take() {
     detail::Rc<detail::Operation> operation = std::move(operation_);
-    if (detail::seldom(!operation->status())) return operation->status().error();
+    if (detail::isUnlikely(!operation->status())) return operation->status().error();
     return detail::ResultOf<T>::take(std::move(operation));
   }
 

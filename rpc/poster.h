@@ -12,7 +12,7 @@ class Node;
 namespace detail {
 
 class BlockingCore;
-class Inlet;
+class CrossThreadQueue;
 
 /// Work on its way to a node's thread.
 class Posted : Immovable {
@@ -39,7 +39,7 @@ class Poster {
  public:
   /// One whose posts all fail.
   Poster() = default;
-  explicit Poster(std::shared_ptr<detail::Inlet> inlet) : inlet_(std::move(inlet)) {}
+  explicit Poster(std::shared_ptr<detail::CrossThreadQueue> queue) : crossThreadQueue_(std::move(queue)) {}
 
   /// Has the node call `work(node)` from its run queue, and destroy it there. Work that is accepted runs
   /// exactly once, in the order accepted, even if the node is destroyed first. This never waits: it fails as
@@ -53,7 +53,7 @@ class Poster {
   friend class detail::BlockingCore;
   Status submit(std::unique_ptr<detail::Posted> work) const;
 
-  std::shared_ptr<detail::Inlet> inlet_;
+  std::shared_ptr<detail::CrossThreadQueue> crossThreadQueue_;
 };
 
 }  // namespace errand

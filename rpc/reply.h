@@ -66,7 +66,7 @@ class [[nodiscard]] PendingCall : public Pending<Reply<Results>> {
 template <class Results>
 struct detail::ResultOf<Reply<Results>> {
   [[gnu::always_inline]] static Result<Reply<Results>> take(Rc<Operation> call) {
-    if (seldom(!call->isCall())) return passedOn(*call);
+    if (isUnlikely(!call->isCall())) return passedOn(*call);
     try {
       return Result<Reply<Results>>(std::in_place, std::move(call));
     } catch (...) {

@@ -7,7 +7,7 @@ add_library(errand_transport
   base/text.cpp
   base/timers.cpp
   base/units.cpp
-  local/doorway.cpp
+  local/waker.cpp
   local/in_process_link.cpp
   local/local_link.cpp
   local/thread_link.cpp

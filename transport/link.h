@@ -57,7 +57,7 @@ struct LinkLimits {
   uint16_t atomics = 0;
   /// Equal for the links of a worker that are on one device.
   const void* device = nullptr;
-  /// Whether destroying an Exposure and `abandon` are harmless while the peer is at work. If not, they may
+  /// Whether destroying a MemoryGrant and `abandon` are harmless while the peer is at work. If not, they may
   /// fail the link, so protocols first try to agree with the peer.
   bool revokesFreely = true;
 
@@ -79,9 +79,9 @@ struct RemoteKey {
 };
 
 /// The peer's right to some memory, which ends when this is destroyed. That happens before the link goes.
-class Exposure : Immovable {
+class MemoryGrant : Immovable {
  public:
-  virtual ~Exposure() = default;
+  virtual ~MemoryGrant() = default;
   RemoteKey key{};
 };
 
@@ -165,7 +165,9 @@ class Link : Immovable {
 
   /// Lets the peer `read` exactly `bytes`, or returns null if it cannot just now. Given `owner`, which holds
   /// the bytes, the peer may also `borrow` them.
-  virtual std::unique_ptr<Exposure> expose(Bytes /*bytes*/, const SharedBuffer* /*owner*/) { return nullptr; }
+  virtual std::unique_ptr<MemoryGrant> expose(Bytes /*bytes*/, const SharedBuffer* /*owner*/) {
+    return nullptr;
+  }
 
   /// Starts to fill `into` from `offset` within what the peer exposed. It waits for room by itself. It ends
   /// as Unimplemented if the bytes should be asked for as messages instead.
@@ -173,8 +175,8 @@ class Link : Immovable {
 
   /// Lets the peer work on exactly `bytes`, or returns null if it cannot just now. A `read` of such a region
   /// never ends as Unimplemented. An operation outside its range or rights ends with an error and does no
-  /// harm, but one that comes after the Exposure has gone fails the link.
-  virtual std::unique_ptr<Exposure> exposeRegion(MutableBytes /*bytes*/, Rights) { return nullptr; }
+  /// harm, but one that comes after the MemoryGrant has gone fails the link.
+  virtual std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes /*bytes*/, Rights) { return nullptr; }
 
   /// These wait for room by themselves, and complete once they have taken effect at the peer: to flush is to
   /// wait for the completions. Until then `from` and `previous` are in use. They are not ordered with frames.
@@ -203,8 +205,9 @@ class Link : Immovable {
   /// Comes just before `close`, with the stream whose end tells the peer that nothing more will arrive. A
   /// link whose last frames are still on their way takes it, and closes it after them. The peer may see that
   /// end before it can see them, so if they have reached its device an empty frame `notice` goes first.
-  /// `lifeline` is null if the peer has gone.
-  virtual void holdLifeline(std::unique_ptr<Link>& /*lifeline*/, std::optional<FrameTag> /*notice*/) {}
+  /// `controlSocket` is null if the peer has gone.
+  virtual void takeControlSocket(std::unique_ptr<Link>& /*controlSocket*/,
+                                 std::optional<FrameTag> /*notice*/) {}
 
   /// These three let a connection go on over another stream, and are for stream links only. `sendLast` always
   /// has room for its small frame, after which the link has none until `reopen`.

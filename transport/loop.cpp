@@ -85,9 +85,9 @@ void Loop::trimPools() {
   descriptorsPolledAt_ = now();
   turnsSinceClock_ = 0;
   bool worked = environment_->poll();
-  if (doorway_ != nullptr) {
-    startPolling(*doorway_);
-    worked |= doorway_->poll();
+  if (waker_ != nullptr) {
+    startPolling(*waker_);
+    worked |= waker_->poll();
   }
   if (timers_.maybeDue(descriptorsPolledAt_)) {
     worked |= pollEach(polled_);
@@ -126,9 +126,9 @@ void Loop::trimPools() {
   flush();
   bool worked = false;
   // The hints are for the way out with work, since that is what somebody waits for.
-  while (seldom(!(worked = pollEach(polled_))) && --polls > 0 && !descriptorsDue_ && jobs_.empty())
+  while (isUnlikely(!(worked = pollEach(polled_))) && --polls > 0 && !descriptorsDue_ && jobs_.empty())
     pauseInSpin(polls >= kPollsPerSpin - kQuickPollsPerSpin);
-  if (seldom(descriptorsDue_)) worked |= pollDescriptors();
+  if (isUnlikely(descriptorsDue_)) worked |= pollDescriptors();
   worked |= runJobs();
   flush();
   return worked;

@@ -36,7 +36,7 @@ class Polled : public Listed<Polled> {
     Polled* next = list.next(*polled);
     worked |= polled->poll();
     // A callback can close another link. The rest then wait for the next turn.
-    if (mostly(next == nullptr) || !next->linked()) break;
+    if (isLikely(next == nullptr) || !next->linked()) break;
     polled = next;
   }
   return worked;
@@ -100,7 +100,7 @@ class Loop : Immovable {
   void atTurnEnd(Job& job) { enqueue(turnEnd_, job); }
   void startPolling(Polled& polled) { enqueue(polled_, polled); }
   /// Polled whenever the descriptors are, since `Environment::wake` tells nobody in particular. May be null.
-  void setDoorway(Polled* doorway) { doorway_ = doorway; }
+  void setWaker(Polled* waker) { waker_ = waker; }
   /// Names what is likely to end the sleep that is starting. The host's next `progress` tries it before the
   /// descriptors, which takes a system call out of the way of the answer. May be null.
   void expectWakeFrom(Polled* likely) { likelyWaker_ = likely; }
@@ -155,7 +155,7 @@ class Loop : Immovable {
   void enqueue(List<T>& list, T& item) {
     if (item.linked()) return;
     list.pushBack(item);
-    if (seldom(armed_)) rouse();
+    if (isUnlikely(armed_)) rouse();
   }
 
   [[gnu::noinline]] void rouse();
@@ -191,7 +191,7 @@ class Loop : Immovable {
   int linksOnDescriptors_ = 0;
   uint32_t turnsSinceClock_ = 0;
   uint32_t fruitlessSpins_ = 0;
-  Polled* doorway_ = nullptr;
+  Polled* waker_ = nullptr;
   DriverHooks driver_;
   Polled* watchedByHost_ = nullptr;
   Polled* likelyWaker_ = nullptr;

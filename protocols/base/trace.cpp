@@ -1,6 +1,6 @@
 #include <errand/protocols/base/trace.h>
 
-#include <errand/protocols/base/outlet.h>
+#include <errand/protocols/base/link_writer.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -11,8 +11,8 @@ using wire::Kind;
 std::string nameOf(Kind kind) {
   constexpr const char* kHandshake[] = {"Hello", "Welcome", "Reject",  "Offer",  "Answer",
                                         "Probe", "Select",  "Parting", "Switch", "Resume"};
-  constexpr const char* kTraffic[] = {"Message",  "Fragment", "Ack",  "Hold",    "Admit",  "Refuse",
-                                      "Withdraw", "Pull",     "Done", "Goodbye", "Redial", "Distrust"};
+  constexpr const char* kTraffic[] = {"Message",  "Fragment", "Ack", "Hold",    "Admit",  "Refuse",
+                                      "Withdraw", "CTS",      "FIN", "Goodbye", "Redial", "Distrust"};
   const auto number = static_cast<size_t>(kind);
   if (kind >= Kind::Hello && kind <= Kind::Resume)
     return kHandshake[number - static_cast<size_t>(Kind::Hello)];
@@ -32,10 +32,10 @@ std::string describeMessage(FrameTag tag, ByteReader& reader, size_t sizeBytes) 
     text += concat(sizeBytes - sizeof prefix - roundUp(prefix.headerBytes, 8));
   } else {
     const auto extent = reader.read<wire::Extent>();
-    text += concat(extent.payloadBytes, extent.payloadHasTicket != 0 ? " rendezvous" : "");
+    text += concat(extent.payloadBytes, extent.payloadHasRts != 0 ? " rendezvous" : "");
     if (extent.attachments > 0) text += concat(" attachments=", extent.attachments);
   }
-  return concat(text, " decided=", prefix.decided, " credit=", prefix.creditUnits);
+  return concat(text, " acked=", prefix.acked, " credit=", prefix.creditUnits);
 }
 
 std::string describeNotice(ByteReader& reader) {
@@ -58,11 +58,11 @@ std::string describeFields(FrameTag tag, ByteReader& reader, size_t sizeBytes) {
       return tag >> 16 != 0 ? concat(" part=", tag >> 16) : "";
     case Kind::Ack: {
       const auto ack = reader.read<wire::Ack>();
-      return concat((tag & wire::kPing) != 0 ? " ping" : "", " decided=", ack.decided,
+      return concat((tag & wire::kPing) != 0 ? " ping" : "", " acked=", ack.acked,
                     " credit=", ack.creditUnits);
     }
-    case Kind::Pull: {
-      const auto pull = reader.read<wire::Pull>();
+    case Kind::Cts: {
+      const auto pull = reader.read<wire::Cts>();
       return concat(" message=", pull.message, " part=", pull.part, " from=", pull.from, " upTo=", pull.upTo);
     }
     case Kind::Chunk: {
@@ -73,7 +73,7 @@ std::string describeFields(FrameTag tag, ByteReader& reader, size_t sizeBytes) {
     case Kind::Admit:
     case Kind::Refuse:
     case Kind::Withdraw:
-    case Kind::Done:
+    case Kind::Fin:
     case Kind::Goodbye:
     case Kind::Redial:
     case Kind::Distrust:

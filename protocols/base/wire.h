@@ -30,8 +30,8 @@ enum class Kind : uint8_t {
   Admit = 0x14,
   Refuse = 0x15,
   Withdraw = 0x16,
-  Pull = 0x17,
-  Done = 0x18,
+  Cts = 0x17,
+  Fin = 0x18,
   Goodbye = 0x19,
   Redial = 0x1a,
   Distrust = 0x1b,
@@ -39,7 +39,7 @@ enum class Kind : uint8_t {
 };
 
 // Flags in a Message's tag. Its high 16 bits are the handler.
-inline constexpr FrameTag kSync = 0x100;      ///< The sender awaits a verdict.
+inline constexpr FrameTag kSync = 0x100;      ///< The sender awaits an ack.
 inline constexpr FrameTag kExtended = 0x200;  ///< An Extent follows the header.
 // Flag in an Ack's tag.
 inline constexpr FrameTag kPing = 0x100;  ///< Answer with an Ack.
@@ -97,26 +97,26 @@ enum Field : uint16_t {
 struct Prefix {
   uint16_t headerBytes;
   uint16_t creditUnits;  ///< Returned to the peer.
-  uint32_t decided;      ///< The low bits of the number of the peer's messages that have had their verdict.
+  uint32_t acked;        ///< The low bits of the number of the peer's messages that have had their ack.
 };
 
-/// Followed by a Ticket for the payload, if that goes by rendezvous, then one for each attachment.
+/// Followed by an RTS for the payload, if that goes by rendezvous, then one for each attachment.
 struct Extent {
   uint64_t payloadBytes;
   uint32_t attachments;
-  uint32_t payloadHasTicket;
+  uint32_t payloadHasRts;
 };
 
-enum class Carriage : uint32_t {
+enum class TransferMode : uint32_t {
   Offered,   ///< Its Regions come next. With none, it is pulled.
   Inline,    ///< Its bytes come next, padded to 8.
   Trailing,  ///< Its bytes come in Fragments, unasked, but for the last if Regions for those come next.
 };
 
-struct Ticket {
+struct Rts {
   uint64_t sizeBytes;
   uint32_t regions;
-  Carriage carriage;
+  TransferMode mode;
 };
 
 struct Region {
@@ -125,11 +125,11 @@ struct Region {
 };
 
 struct Ack {
-  uint32_t decided;
+  uint32_t acked;
   uint32_t creditUnits;
 };
 
-/// Hold, Admit, Refuse, Withdraw, Done and Goodbye. The text of an error follows. In Redial and
+/// Hold, Admit, Refuse, Withdraw, FIN and Goodbye. The text of an error follows. In Redial and
 /// Distrust, `message` counts the times that the connection has changed streams.
 struct Notice {
   uint64_t message;  ///< Messages are numbered from 1 in each direction.
@@ -138,7 +138,7 @@ struct Notice {
 };
 
 /// Asks for a part as Chunks, and later for more of it.
-struct Pull {
+struct Cts {
   uint64_t message;
   uint64_t part;
   uint64_t from;
@@ -156,16 +156,16 @@ struct ChunkHead {
   uint64_t offset() const { return offsetAndPart >> 8; }
 };
 
-static_assert(sizeof(Greeting) == 16 && sizeof(Prefix) == 8 && sizeof(Extent) == 16 && sizeof(Ticket) == 16);
-static_assert(sizeof(Region) == 32 && sizeof(Ack) == 8 && sizeof(Notice) == 16 && sizeof(Pull) == 32);
+static_assert(sizeof(Greeting) == 16 && sizeof(Prefix) == 8 && sizeof(Extent) == 16 && sizeof(Rts) == 16);
+static_assert(sizeof(Region) == 32 && sizeof(Ack) == 8 && sizeof(Notice) == 16 && sizeof(Cts) == 32);
 static_assert(sizeof(ChunkHead) == kChunkHeadBytes);
-static_assert(sizeof(Prefix) + kMaxHeaderBytes + sizeof(Extent) + (kMaxAttachments + 1) * sizeof(Ticket) <
+static_assert(sizeof(Prefix) + kMaxHeaderBytes + sizeof(Extent) + (kMaxAttachments + 1) * sizeof(Rts) <
               kMinFrameLimitBytes);
 
 /// Credit is counted in units of this many bytes. A frame also pays for what the receiver keeps about it.
 inline constexpr size_t kCreditUnitBytes = 64;
-constexpr uint32_t creditCost(size_t frameBytes, size_t tickets = 0) {
-  return static_cast<uint32_t>((frameBytes + kCreditUnitBytes - 1) / kCreditUnitBytes + 4 + 4 * tickets);
+constexpr uint32_t creditCost(size_t frameBytes, size_t rtsCount = 0) {
+  return static_cast<uint32_t>((frameBytes + kCreditUnitBytes - 1) / kCreditUnitBytes + 4 + 4 * rtsCount);
 }
 
 }  // namespace errand::detail::wire

@@ -20,14 +20,14 @@ Connection::Connection(Engine& engine, std::string peerName, bool dialled)
       loop_(engine.loop()),
       dialled_(dialled),
       peerName_(std::move(peerName)),
-      outlet_(loop_, peerName_),
-      outbox_(outlet_, *this),
-      inbox_(outlet_, *this, *this, engine.handlers()) {}
+      writer_(loop_, peerName_),
+      outbox_(writer_, *this),
+      inbox_(writer_, *this, *this, engine.handlers()) {}
 
 Connection::~Connection() = default;
 
 Handshake& Connection::startHandshake() {
-  handshake_ = std::make_unique<Handshake>(*engine_, outlet_.trace(), [this](Result<Agreement> agreement) {
+  handshake_ = std::make_unique<Handshake>(*engine_, writer_.trace(), [this](Result<Agreement> agreement) {
     if (!agreement) return fail(agreement.error());
     if (!dialled_ && !agreement->peer.continues.empty()) return passOn(*std::move(agreement));
     open(*std::move(agreement));
@@ -45,13 +45,13 @@ void Connection::open(Agreement agreement) {
   agreement_ = std::move(agreement);
   engine_->bury(std::move(handshake_));
   Link& link = agreement_.upgrade ? *agreement_.upgrade : *agreement_.stream;
-  if (agreement_.stream) agreement_.stream->setSink(lifeline_);
+  if (agreement_.stream) agreement_.stream->setSink(controlSocket_);
   link.setSink(*this);
   link.activate();
   const bool closing = grace_.running();
   state_ = closing ? State::Closing : State::Open;
   if (agreement_.peerParts) awaitGoodbye();
-  outlet_.open(link);
+  writer_.open(link);
   if (loop_.options().log) {
     const std::string why = transportReason();
     loop_.log(LogLevel::Info, concat(dialled_ ? "connected to " : "accepted ", peerName_, " over ",
@@ -80,7 +80,7 @@ std::string Connection::transportReason() const {
                 remark);
 }
 
-void Connection::Lifeline::onFrame(FrameTag tag, Bytes frame) {
+void Connection::ControlSocket::onFrame(FrameTag tag, Bytes frame) {
   if (wire::kindOf(tag) == wire::Kind::Parting) connection_.awaitGoodbye();
   if (wire::kindOf(tag) == wire::Kind::Switch &&
       !(connection_.renewal_ && connection_.renewal_->streams().onSwitch(frame)))
@@ -90,7 +90,7 @@ void Connection::Lifeline::onFrame(FrameTag tag, Bytes frame) {
     connection_.finish(Handshake::rejection(frame), true);
 }
 
-void Connection::Lifeline::onLinkFailed(const Error& error) {
+void Connection::ControlSocket::onLinkFailed(const Error& error) {
   if (!connection_.renewal_ || !connection_.renewal_->streams().onOldStreamEnded())
     connection_.onStreamLost(error);
 }
@@ -111,7 +111,7 @@ void Connection::onStreamLost(const Error& error) {
 
 void Connection::startHeartbeat() {
   const Duration timeout = loop_.options().peerTimeout;
-  if (timeout == kForever || !outlet_.isOpen()) return;
+  if (timeout == kForever || !writer_.isOpen()) return;
   heard_ = false;
   silentBeats_ = 0;
   loop_.startTimer(heartbeat_, timeout / kBeatsPerTimeout);
@@ -126,7 +126,7 @@ void Connection::onHeartbeat() {
                       concat("the peer was silent for peerTimeout (", formatDuration(timeout), ")")));
   }
   // While a long transfer comes in, the sender's own pings are stuck behind it.
-  if (silentBeats_ > 0 || inbox_.receiving()) outlet_.ping();
+  if (silentBeats_ > 0 || inbox_.receiving()) writer_.ping();
   loop_.startTimer(heartbeat_, timeout / kBeatsPerTimeout);
 }
 
@@ -139,7 +139,7 @@ void Connection::close() {
 }
 
 void Connection::onQuieter() {
-  if (seldom(state_ == State::Closing)) loop_.atTurnEnd(goodbyeJob_);
+  if (isUnlikely(state_ == State::Closing)) loop_.atTurnEnd(goodbyeJob_);
 }
 
 void Connection::sayGoodbyeIfQuiet() {
@@ -152,8 +152,8 @@ void Connection::sayGoodbye(const Error& why) {
   if (std::exchange(saidGoodbye_, true)) return;
   diverts_ = true;
   // A message that a handler has at this moment is neither known to be lost nor yet admitted.
-  if (dispatching_) outlet_.sendNotice(wire::Kind::Hold, outlet_.receipts().decided() + 1);
-  outlet_.sendNotice(wire::Kind::Goodbye, outlet_.receipts().decided() + (dispatching_ ? 1 : 0), 0, why);
+  if (dispatching_) writer_.sendNotice(wire::Kind::Hold, writer_.receipts().acked() + 1);
+  writer_.sendNotice(wire::Kind::Goodbye, writer_.receipts().acked() + (dispatching_ ? 1 : 0), 0, why);
 }
 
 // The peer has gone, but its last frames may not show yet, so the stream's end must not count.
@@ -181,10 +181,10 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
   if (renewal_) renewal_->stop();
   if (handshake_) handshake_->abandon();
   engine_->bury(std::move(handshake_));
-  const bool goodbyeLeft = saidGoodbye_ && !outlet_.blocked();
-  outlet_.close();
+  const bool goodbyeLeft = saidGoodbye_ && !writer_.blocked();
+  writer_.close();
   if (agreement_.upgrade) {
-    agreement_.upgrade->holdLifeline(
+    agreement_.upgrade->takeControlSocket(
         agreement_.stream, goodbyeLeft ? std::optional(wire::tagOf(wire::Kind::Parting)) : std::nullopt);
   }
   engine_->bury(std::move(agreement_.upgrade));

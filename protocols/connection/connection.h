@@ -18,7 +18,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   class Observer {
    public:
     virtual void onOpen() {}
-    /// Once, after every Send has finished and every Parcel that needed the peer has ended.
+    /// Once, after every Send has finished and every PayloadReceive that needed the peer has ended.
     virtual void onClosed(const Error& error) = 0;
     /// The peer refused a message whose Send had already finished.
     virtual void onRefused(const Error& /*error*/) {}
@@ -55,16 +55,16 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   const Status& status() const { return status_; }
 
   /// Only from when it opens until it closes.
-  Link& link() { return outlet_.link(); }
+  Link& link() { return writer_.link(); }
   /// See Link::expectFrame.
-  void expectToSend() const { outlet_.expectFrame(); }
+  void expectToSend() const { writer_.expectFrame(); }
   Outbox& outbox() { return outbox_; }
   const Inbox& inbox() const { return inbox_; }
-  const Receipts& receipts() const { return outlet_.receipts(); }
-  /// Tells the sender of a message that was admitted, and that awaited no verdict, that it is refused after
+  const Receipts& receipts() const { return writer_.receipts(); }
+  /// Tells the sender of a message that was admitted, and that awaited no ack, that it is refused after
   /// all.
   void refuseAdmitted(uint64_t message, const Error& why) {
-    outlet_.sendNotice(wire::Kind::Refuse, message, 0, why);
+    writer_.sendNotice(wire::Kind::Refuse, message, 0, why);
   }
   Observer* observer() const { return observer_; }
   void setObserver(Observer* observer) { observer_ = observer; }
@@ -88,9 +88,9 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   friend class StreamSwitch;
 
   /// Watches the stream of a connection that another link carries: its end is the peer's.
-  class Lifeline final : public LinkSink {
+  class ControlSocket final : public LinkSink {
    public:
-    explicit Lifeline(Connection& connection) : connection_(connection) {}
+    explicit ControlSocket(Connection& connection) : connection_(connection) {}
     void onFrame(FrameTag tag, Bytes) override;
     void onRoom() override {}
     void onLinkFailed(const Error& error) override;
@@ -136,13 +136,13 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   bool heard_ = false;
   bool saidGoodbye_ = false;
   bool diverts_ = false;      // Messages are dropped after a goodbye, and may be deferred by a Renewal.
-  bool dispatching_ = false;  // A handler has a message that is not yet counted as decided.
+  bool dispatching_ = false;  // A handler has a message that is not yet counted as acked.
   const bool dialled_;
   Status trust_;
   int silentBeats_ = 0;
   Observer* observer_ = nullptr;
   const std::string peerName_;
-  Outlet outlet_;
+  LinkWriter writer_;
   Outbox outbox_;
   Inbox inbox_;
   Calling<Timer, Connection, &Connection::onHeartbeat> heartbeat_{*this};
@@ -152,7 +152,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   std::unique_ptr<Handshake> handshake_;
   Agreement agreement_;
   std::shared_ptr<const PeerIdentity> lastingIdentity_;
-  Lifeline lifeline_{*this};
+  ControlSocket controlSocket_{*this};
   Status status_;
   std::unique_ptr<Renewal> renewal_;  // If it opened with TLS.
 };

@@ -19,14 +19,14 @@ inline void Connection::dispatch(FrameTag tag, size_t headerBytes, Bytes body) {
 [[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) try {
   heard_ = true;
   ++loop_.counters().framesReceived;
-  outlet_.trace().received(tag, frame, frame.size());
+  writer_.trace().received(tag, frame, frame.size());
   if (wire::kindOf(tag) != Kind::Message) [[unlikely]] {
     if (!onOtherFrame(tag, frame)) onViolation(tag);
     return;
   }
   ByteReader reader(frame);
   const auto prefix = reader.read<wire::Prefix>();
-  if (!reader.ok() || !outbox_.onReceipts(prefix.decided, prefix.creditUnits)) [[unlikely]]
+  if (!reader.ok() || !outbox_.onReceipts(prefix.acked, prefix.creditUnits)) [[unlikely]]
     return onViolation(tag);
   if (diverts_) [[unlikely]]
     return divert(tag, frame);
@@ -42,7 +42,7 @@ void Connection::divert(FrameTag tag, Bytes frame) {
 
 // A fragment or a withdrawal must not pass the message that it belongs to.
 bool Connection::deferBehindOthers(FrameTag tag, Bytes frame) {
-  if (mostly(!diverts_) || saidGoodbye_ || !renewal_->hasDeferred()) return false;
+  if (isLikely(!diverts_) || saidGoodbye_ || !renewal_->hasDeferred()) return false;
   renewal_->defer(tag, frame);
   return true;
 }
@@ -82,14 +82,14 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
     case Kind::Ack: {
       const auto ack = reader.read<wire::Ack>();
       if ((tag & wire::kPing) != 0) {
-        outlet_.receipts().oweAck();
-        outlet_.sendReceiptsIfUrgent();
+        writer_.receipts().oweAck();
+        writer_.sendReceiptsIfUrgent();
       }
-      return reader.ok() && outbox_.onReceipts(ack.decided, ack.creditUnits);
+      return reader.ok() && outbox_.onReceipts(ack.acked, ack.creditUnits);
     }
-    case Kind::Pull: {
-      const auto pull = reader.read<wire::Pull>();
-      return reader.ok() && outbox_.onPull(pull);
+    case Kind::Cts: {
+      const auto pull = reader.read<wire::Cts>();
+      return reader.ok() && outbox_.onCts(pull);
     }
     case Kind::Reject:
       // A dialler that stays on the stream is open before the listener has finished its handshake.
@@ -124,8 +124,8 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
     case Kind::Withdraw:
       inbox_.onWithdraw(notice.message);
       return true;
-    case Kind::Done:
-      outbox_.onDone(notice.message, notice.part, status);
+    case Kind::Fin:
+      outbox_.onFin(notice.message, notice.part, status);
       return true;
     case Kind::Goodbye:
       if (status || !outbox_.onReceipts(static_cast<uint32_t>(notice.message), 0)) return false;
@@ -153,7 +153,7 @@ void Connection::onChunk(Bytes head, size_t offset, Bytes piece) {
   heard_ = true;
   if (offset == 0) {
     ++loop_.counters().framesReceived;
-    outlet_.trace().received(kChunkBit, head, head.size() + piece.size());
+    writer_.trace().received(kChunkBit, head, head.size() + piece.size());
   }
   if (!inbox_.onChunk(ByteReader(head).read<wire::ChunkHead>(), offset, piece)) onViolation(kChunkBit);
 }

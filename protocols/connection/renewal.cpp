@@ -143,7 +143,7 @@ void Renewal::update() {
 void Renewal::tell(Said& said, wire::Kind kind, const Status& why) {
   if (said.holdsIn(streams_.generation())) return;
   said.of = streams_.generation();
-  connection_.outlet_.sendNotice(kind, *said.of, 0, why);
+  connection_.writer_.sendNotice(kind, *said.of, 0, why);
 }
 
 void Renewal::redial() {
@@ -151,7 +151,7 @@ void Renewal::redial() {
   if (!connection_.agreement_.stream || connection_.saidGoodbye_) return;
   Engine& engine = *connection_.engine_;
   handshake_ =
-      std::make_unique<Handshake>(engine, connection_.outlet_.trace(), [this](Result<Agreement> next) {
+      std::make_unique<Handshake>(engine, connection_.writer_.trace(), [this](Result<Agreement> next) {
         dropHandshake();
         if (!next) return onRedialFailed(next.error());
         streams_.begin(*std::move(next));

@@ -46,7 +46,7 @@ void StreamSwitch::offer(Agreement next) {
 
 void StreamSwitch::sendSwitch(Bytes proof) {
   const FrameTag tag = wire::tagOf(wire::Kind::Switch);
-  connection_.outlet_.trace().sent(tag, proof, proof.size());
+  connection_.writer_.trace().sent(tag, proof, proof.size());
   connection_.agreement_.stream->sendLast(tag, proof);
 }
 
@@ -90,14 +90,14 @@ bool StreamSwitch::onAnswer(Bytes proof) {
   adoptSecurity();
   // A new stream has room, unless it has failed, which it reports.
   const FrameTag resume = wire::tagOf(wire::Kind::Resume);
-  if (next_->stream->send(resume, {})) connection_.outlet_.trace().sent(resume, {}, 0);
+  if (next_->stream->send(resume, {})) connection_.writer_.trace().sent(resume, {}, 0);
   moveOver();
   if (connection_.status()) owner_.onSwitched();
   return true;
 }
 
 void StreamSwitch::onFrame(FrameTag tag, Bytes frame) {
-  connection_.outlet_.trace().received(tag, frame, frame.size());
+  connection_.writer_.trace().received(tag, frame, frame.size());
   if (underWay_ && !connection_.dialled_ && wire::kindOf(tag) == wire::Kind::Resume) return moveOver();
   onLinkFailed(Error(ErrorCode::Protocol, "the peer did not resume on the new stream"));
 }
@@ -137,11 +137,11 @@ void StreamSwitch::moveOver() {
   connection_.engine_->bury(std::exchange(agreement.stream, std::move(next_->stream)));
   next_.reset();
   if (agreement.upgrade) {
-    agreement.stream->setSink(connection_.lifeline_);
+    agreement.stream->setSink(connection_.controlSocket_);
   } else {
     agreement.stream->setSink(connection_);
     agreement.stream->activate();
-    connection_.outlet_.open(*agreement.stream);
+    connection_.writer_.open(*agreement.stream);
     connection_.outbox_.onRoom();
   }
   connection_.onQuieter();

@@ -52,9 +52,9 @@ Bytes Kept::hold(Arrival& arrival) {
   }
   // A whole message whose sender does not wait needs nothing more of the connection.
   if (chargedBytes_ > 0 && arrival.isWhole() && !arrival.sync) return arrival.payload();
-  parcel_ = arrival.holdPayload();
-  parcel_->setListener(this);
-  if (chargedBytes_ > 0) parcel_->holdNoCredit();
+  incoming_ = arrival.holdPayload();
+  incoming_->setListener(this);
+  if (chargedBytes_ > 0) incoming_->holdNoCredit();
   return {};
 }
 
@@ -69,7 +69,7 @@ Kept::~Kept() {
 
 void Kept::settle() {
   settled_ = true;
-  if (parcel_) parcel_->setListener(nullptr);
+  if (incoming_) incoming_->setListener(nullptr);
   KeptTotals& totals = peer_.core().keptTotals();
   totals.bytes -= chargedBytes_;
   if (chargedBytes_ == 0) peer_.countKeptOnCredit(-1);
@@ -78,16 +78,16 @@ void Kept::settle() {
 
 Payload Kept::take() {
   settle();
-  return {Bytes(bytes_.bytes()).subspan(headerBytes_), std::move(parcel_)};
+  return {Bytes(bytes_.bytes()).subspan(headerBytes_), std::move(incoming_)};
 }
 
 void Kept::refuse(const Error& why) {
   settle();
-  if (!parcel_) return peer_.connection().refuseAdmitted(number_, why);
-  parcel_->abort(why, Urgency::Now);
+  if (!incoming_) return peer_.connection().refuseAdmitted(number_, why);
+  incoming_->abort(why, Urgency::Now);
 }
 
-void Kept::onParcelEnded(const Status&) {
+void Kept::onReceiveEnded(const Status&) {
   if (queue_ != nullptr) queue_->discard(*this);
 }
 

@@ -15,7 +15,7 @@ struct KeptTotals {
 /// A message that outlasts its frame with no decision. Within `maxKeptBytes` it gives its link credit back,
 /// so that other messages flow past it. Beyond that it holds the credit, which slows the sender and loses
 /// nothing.
-class Kept final : public UnexpectedTag, public Listed<Kept>, Parcel::Listener {
+class Kept final : public UnexpectedTag, public Listed<Kept>, PayloadReceive::Listener {
  public:
   /// Where it waits for somebody to ask for it.
   class Queue {
@@ -47,7 +47,7 @@ class Kept final : public UnexpectedTag, public Listed<Kept>, Parcel::Listener {
   void refuse(const Error& why);
 
  private:
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
   Bytes hold(Arrival& arrival);
   void settle();
 
@@ -58,8 +58,8 @@ class Kept final : public UnexpectedTag, public Listed<Kept>, Parcel::Listener {
   uint64_t chargedBytes_ = 0;
   bool settled_ = true;
   Queue* queue_ = nullptr;
-  Block bytes_;  // The header, and the payload if there is no parcel.
-  std::unique_ptr<Parcel> parcel_;
+  Block bytes_;  // The header, and the payload if there is no payload receive.
+  std::unique_ptr<PayloadReceive> incoming_;
 };
 
 }  // namespace errand::detail

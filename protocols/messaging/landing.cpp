@@ -11,7 +11,7 @@ struct Landing::Extras {
   explicit Extras(Landing& landing) : job(landing) {}
 
   std::optional<KindUnpacker> unpacker;
-  // A parcel may not run user code, so its pieces and its ending wait here for the job.
+  // A payload receive may not run user code, so its pieces and its ending wait here for the job.
   std::function<void(uint64_t, uint64_t)> onFragment;
   std::vector<std::pair<uint64_t, uint64_t>> fragments;
   std::optional<Status> ending;
@@ -34,7 +34,7 @@ Landing::~Landing() = default;
 void Landing::start(Peer& from, Payload payload) {
   from_ = Rc(&from);
   sizeBytes_ = payload.size();
-  if (!payload.parcel) [[likely]] {
+  if (!payload.incoming) [[likely]] {
     const Bytes bytes = payload.whole.first(std::min(sizeBytes_, into_.size()));
     Status status;
     if (into_.isContiguous()) {
@@ -42,23 +42,23 @@ void Landing::start(Peer& from, Payload payload) {
     } else {
       status = DestinationCursor(into_).copy(bytes);
     }
-    if (extras_ && status && !bytes.empty()) onParcelProgress(0, bytes.size());
-    return onParcelEnded(status);
+    if (extras_ && status && !bytes.empty()) onReceiveProgress(0, bytes.size());
+    return onReceiveEnded(status);
   }
-  parcel_ = std::move(payload.parcel);
-  if (parcel_->ended()) return onParcelEnded(Status(parcel_->status()));
+  incoming_ = std::move(payload.incoming);
+  if (incoming_->ended()) return onReceiveEnded(Status(incoming_->status()));
   from.track(flight_);
-  parcel_->setListener(this);
-  parcel_->receive(into_);
+  incoming_->setListener(this);
+  incoming_->receive(into_);
 }
 
 void Landing::cancel(const Error& why, Urgency urgency) {
-  if (parcel_) parcel_->abort(Error(why.code(), concat("the receive ended: ", why.message())), urgency);
+  if (incoming_) incoming_->abort(Error(why.code(), concat("the receive ended: ", why.message())), urgency);
   // Fragments that are still to be reported never will be.
   if (urgency == Urgency::Now && !flight_.done()) finish(*extras_->ending);
 }
 
-void Landing::onParcelProgress(uint64_t offset, uint64_t sizeBytes) {
+void Landing::onReceiveProgress(uint64_t offset, uint64_t sizeBytes) {
   if (!extras_ || !extras_->onFragment) return;
   // A worker that has gone has no loop to wait for, and no connection that user code could disturb.
   if (flight_.home().finished())
@@ -67,14 +67,14 @@ void Landing::onParcelProgress(uint64_t offset, uint64_t sizeBytes) {
   flight_.home().loop().post(extras_->job);
 }
 
-void Landing::onParcelEnded(const Status& status) {
+void Landing::onReceiveEnded(const Status& status) {
   if (extras_ && extras_->job.linked()) [[unlikely]] {
     extras_->ending = status;
     from_->core().track(flight_);
   } else {
     finish(status);
   }
-  parcel_.reset();
+  incoming_.reset();
 }
 
 void Landing::reportFragments() {

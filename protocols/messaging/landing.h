@@ -7,30 +7,30 @@ namespace errand::detail {
 
 class Peer;
 
-/// A payload that has been accepted: all its bytes, on loan, or else a parcel.
+/// A payload that has been accepted: all its bytes, on loan, or else a payload receive.
 struct Payload {
   Bytes whole;
-  std::unique_ptr<Parcel> parcel;
+  std::unique_ptr<PayloadReceive> incoming;
 
   static Payload of(Arrival& arrival) {
     if (arrival.isWhole()) return {arrival.payload(), nullptr};
-    if (arrival.sync && arrival.isFragmented()) arrival.deferVerdict(false);
+    if (arrival.sync && arrival.isFragmented()) arrival.deferAck(false);
     return {{}, arrival.takePayload()};
   }
-  uint64_t size() const { return parcel ? parcel->size() : whole.size(); }
+  uint64_t size() const { return incoming ? incoming->size() : whole.size(); }
   /// Whether a plain copy is all that it takes to receive it.
   bool landsAtOnce(const Destination& into, const ReceiveOptions& options) const {
-    return !parcel && into.isContiguous() && whole.size() <= into.size() && options.memory == nullptr &&
+    return !incoming && into.isContiguous() && whole.size() <= into.size() && options.memory == nullptr &&
            !options.onFragment;
   }
   /// Accepts the message, and has the sender keep the bytes.
   void discard() const {
-    if (parcel && parcel->waiting()) parcel->receive({});
+    if (incoming && incoming->waiting()) incoming->receive({});
   }
 };
 
 /// Moves a payload to its destination, and then finishes a flight.
-class Landing final : Parcel::Listener, Immovable {
+class Landing final : PayloadReceive::Listener, Immovable {
  public:
   Landing(Flight& flight, const Destination& into, const ReceiveOptions& options);
   ~Landing();
@@ -45,8 +45,8 @@ class Landing final : Parcel::Listener, Immovable {
     void operator()(Extras* extras) const;
   };
 
-  void onParcelEnded(const Status& status) override;
-  void onParcelProgress(uint64_t offset, uint64_t sizeBytes) override;
+  void onReceiveEnded(const Status& status) override;
+  void onReceiveProgress(uint64_t offset, uint64_t sizeBytes) override;
   void reportFragments();
   void finish(const Status& status);
 
@@ -55,7 +55,7 @@ class Landing final : Parcel::Listener, Immovable {
   uint64_t sizeBytes_ = 0;
   Rc<Peer> from_;
   std::unique_ptr<Extras, DeleteExtras> extras_;
-  std::unique_ptr<Parcel> parcel_;
+  std::unique_ptr<PayloadReceive> incoming_;
 };
 
 /// A flight that is one landing.

@@ -78,7 +78,7 @@ Message::Message(Message&& other) noexcept { adopt(other); }
 
 Message& Message::operator=(Message&& other) noexcept {
   if (this == &other) return *this;
-  // A handler's own message must have its verdict before another takes its place.
+  // A handler's own message must have its ack before another takes its place.
   if (arrival_ != nullptr && state_ == State::Undecided) take().discard();
   if (kept_ != nullptr) drop();
   arrival_ = nullptr;

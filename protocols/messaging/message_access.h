@@ -6,7 +6,7 @@ namespace errand::detail {
 
 /// Makes Messages.
 struct MessageAccess {
-  /// Lends `arrival` to a handler, and gives the verdict that follows from what that does.
+  /// Lends `arrival` to a handler, and gives the ack that follows from what that does.
   static void lend(Peer& peer, Arrival& arrival, Bytes header, const std::function<void(Message&)>& handler);
   static Message of(Kept::Owner kept);
 

@@ -22,9 +22,9 @@ std::optional<TaggedFrame> MessageFraming::describe(FrameTag tag, Bytes frame) {
   TaggedFrame tagged{TaggedFrame::Form::Announced, reader.read<uint64_t>()};
   if ((tag & wire::kExtended) == 0) {
     tagged.form = TaggedFrame::Form::Eager;
-    tagged.word = prefix.decided | uint64_t{prefix.creditUnits} << kCreditShift |
+    tagged.word = prefix.acked | uint64_t{prefix.creditUnits} << kCreditShift |
                   ((tag & wire::kSync) != 0 ? kSyncBit : 0);
-  } else if (reader.read<wire::Extent>().payloadHasTicket != 0 && reader.read<wire::Ticket>().regions == 1) {
+  } else if (reader.read<wire::Extent>().payloadHasRts != 0 && reader.read<wire::Rts>().regions == 1) {
     tagged.form = TaggedFrame::Form::Rendezvous;
     tagged.word = messages_;
     tagged.key = reader.read<wire::Region>().key;
@@ -44,7 +44,7 @@ FrameTag MessageFraming::restore(uint64_t tag, uint64_t word, std::byte* head) c
 void MessageFraming::onFetched(uint64_t word, LinkSink& sink) const {
   const wire::Notice notice{word, 0, 0};
   sink.onFrame(wire::tagOf(wire::Kind::Admit), bytesOf(notice));
-  sink.onFrame(wire::tagOf(wire::Kind::Done), bytesOf(notice));
+  sink.onFrame(wire::tagOf(wire::Kind::Fin), bytesOf(notice));
 }
 
 }  // namespace errand::detail

@@ -9,7 +9,7 @@ namespace errand::detail::wire {
 inline constexpr uint16_t kTagged = 32;  ///< The header is the 64-bit tag.
 inline constexpr uint16_t kPushed = 33;  ///< The header is the user's.
 inline constexpr uint16_t kNamed = 34;   ///< The header is a NameHead, the owner padded to 8, and the user's.
-inline constexpr uint16_t kBarrier = 35;  ///< Empty, and sent for the sake of its verdict.
+inline constexpr uint16_t kBarrier = 35;  ///< Empty, and sent for the sake of its ack.
 
 struct NameHead {
   uint64_t id;

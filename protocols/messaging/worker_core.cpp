@@ -41,7 +41,7 @@ WorkerGauges WorkerCore::gauges() const {
     gauges.queuedSends += connection.outbox().queuedMessages();
     gauges.waitingReceives += peer.waitingPulls();
     gauges.heldCreditBytes += connection.receipts().heldUnits() * wire::kCreditUnitBytes;
-    gauges.openTransfers += connection.inbox().openParcels();
+    gauges.openTransfers += connection.inbox().openReceives();
   }
   return gauges;
 }

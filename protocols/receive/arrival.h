@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/protocols/receive/parcel.h>
+#include <errand/protocols/receive/payload_receive.h>
 
 namespace errand::detail {
 
@@ -10,14 +10,14 @@ class Connection;
 /// message is admitted when the handler returns. Parts that it did not take are then declined.
 class Arrival : Immovable {
  public:
-  using Parcels = std::vector<std::unique_ptr<Parcel>>;
+  using Receives = std::vector<std::unique_ptr<PayloadReceive>>;
 
   /// The header and an in-place payload may be in memory that the peer can still write.
   Connection& connection;
   Bytes header;
   uint64_t payloadBytes = 0;
   uint16_t handler;
-  /// Whether the sender waits for the verdict.
+  /// Whether the sender waits for the ack.
   bool sync;
 
   /// Whether the whole payload is here, to be used in place.
@@ -34,33 +34,34 @@ class Arrival : Immovable {
   /// Counts the connection's incoming messages from 1.
   uint64_t number() const;
 
-  /// The payload, to be received now or later. One of these may be called, once. `hold` puts off the verdict,
-  /// and keeps the link's credit, until the parcel is received, which admits it, or ended, which refuses it.
-  std::unique_ptr<Parcel> takePayload();
-  std::unique_ptr<Parcel> holdPayload();
+  /// The payload, to be received now or later. One of these may be called, once. `hold` puts off the ack,
+  /// and keeps the link's credit, until the payload receive is received, which admits it, or ended, which
+  /// refuses it.
+  std::unique_ptr<PayloadReceive> takePayload();
+  std::unique_ptr<PayloadReceive> holdPayload();
   /// Only for a message that is admitted at once.
-  Parcels takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Parcels(); }
-  bool hasAttachments() const { return seldom(parts_ != nullptr) && !parts_->attachments.empty(); }
+  Receives takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Receives(); }
+  bool hasAttachments() const { return isUnlikely(parts_ != nullptr) && !parts_->attachments.empty(); }
 
   /// Their sizes, before they are taken.
-  std::span<const std::unique_ptr<Parcel>> attachments() const {
-    return parts_ != nullptr ? parts_->attachments : std::span<const std::unique_ptr<Parcel>>();
+  std::span<const std::unique_ptr<PayloadReceive>> attachments() const {
+    return parts_ != nullptr ? parts_->attachments : std::span<const std::unique_ptr<PayloadReceive>>();
   }
 
-  /// The sender hears no verdict until every part that is taken has ended, so an ack means that the bytes are
+  /// The sender hears no ack until every part that is taken has ended, so an ack means that the bytes are
   /// here. With `allOrNothing`, the failure of any part refuses the message. Call it before taking one.
-  void deferVerdict(bool allOrNothing);
+  void deferAck(bool allOrNothing);
 
   /// Only if no part has been taken.
-  void refuse(Error error) { verdict_ = std::move(error); }
+  void refuse(Error error) { nack_ = std::move(error); }
 
  private:
   friend class Inbox;
 
-  /// What the tickets of an extended message stand for.
+  /// What the RTSs of an extended message stand for.
   struct Parts {
-    std::unique_ptr<Parcel> payload;
-    Parcels attachments;
+    std::unique_ptr<PayloadReceive> payload;
+    Receives attachments;
   };
 
   Arrival(Inbox& inbox, Connection& from, FrameTag tag, Bytes headerBytes)
@@ -72,9 +73,9 @@ class Arrival : Immovable {
 
   Inbox& inbox_;
   Bytes eager_;
-  Status verdict_;
+  Status nack_;
   Parts* parts_ = nullptr;
-  bool madeParcels_ = false;
+  bool madeReceives_ = false;
 };
 
 /// Runs while the link is reading, so it must be quick. It may send, and may close the connection.

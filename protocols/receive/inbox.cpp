@@ -19,30 +19,30 @@ namespace {
 
 uint64_t Arrival::number() const { return inbox_.arriving(); }
 
-std::unique_ptr<Parcel> Arrival::takePayload() {
-  madeParcels_ = true;
+std::unique_ptr<PayloadReceive> Arrival::takePayload() {
+  madeReceives_ = true;
   return parts_ != nullptr && parts_->payload ? std::move(parts_->payload) : inbox_.makeEagerPayload(*this);
 }
 
-std::unique_ptr<Parcel> Arrival::holdPayload() {
-  auto parcel = takePayload();
-  parcel->held_ = !parcel->ended();
-  parcel->sync_ = sync;
-  return parcel;
+std::unique_ptr<PayloadReceive> Arrival::holdPayload() {
+  auto incoming = takePayload();
+  incoming->held_ = !incoming->ended();
+  incoming->sync_ = sync;
+  return incoming;
 }
 
-void Arrival::deferVerdict(bool allOrNothing) {
-  madeParcels_ = true;
+void Arrival::deferAck(bool allOrNothing) {
+  madeReceives_ = true;
   inbox_.deferred_[number()] = {.allOrNothing = allOrNothing};
 }
 
-// Parcels may end, and be destroyed, as they are visited.
+// Payload receives may end, and be destroyed, as they are visited.
 template <class Visit>
-void Inbox::forEachParcel(uint64_t first, uint64_t last, Visit visit) {
-  for (auto at = parcels_.lower_bound({first, 0}); at != parcels_.end() && at->first.first <= last;) {
+void Inbox::forEachReceive(uint64_t first, uint64_t last, Visit visit) {
+  for (auto at = receives_.lower_bound({first, 0}); at != receives_.end() && at->first.first <= last;) {
     const Key key = at->first;
     visit(*at->second);
-    at = parcels_.upper_bound(key);
+    at = receives_.upper_bound(key);
   }
 }
 
@@ -65,20 +65,20 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
   Arrival::Parts parts;
   Arrival arrival(*this, connection, tag, body.first(headerBytes));
   arrival.parts_ = &parts;
-  size_t tickets = 0;
-  if (!readExtent(arrival, body.subspan(roundUp(headerBytes, 8)), tickets)) return false;
+  size_t rtsCount = 0;
+  if (!readExtent(arrival, body.subspan(roundUp(headerBytes, 8)), rtsCount)) return false;
   uint64_t largestBytes = arrival.payloadBytes;
   for (const auto& attachment : parts.attachments) largestBytes = std::max(largestBytes, attachment->size());
-  return deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size(), tickets), largestBytes);
+  return deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size(), rtsCount), largestBytes);
 }
 
 [[gnu::always_inline]] inline bool Inbox::deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes) {
-  Receipts& receipts = outlet_.receipts();
+  Receipts& receipts = writer_.receipts();
   if (!receipts.charge(credit)) [[unlikely]]
     return false;
   eagerBytes_ += arrival.eager_.size();
 
-  const uint64_t limit = outlet_.loop().options().maxBulkBytes;
+  const uint64_t limit = writer_.loop().options().maxBulkBytes;
   if (largestBytes > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
       [[unlikely]] {
     turnAway(arrival, handlers_, largestBytes, limit);
@@ -86,11 +86,11 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
     handlers_[arrival.handler]->onMessage(arrival);
   }
 
-  if (!arrival.verdict_) [[unlikely]]
-    outlet_.sendNotice(wire::Kind::Refuse, arriving(), 0, arrival.verdict_);
-  if (arrival.madeParcels_) [[unlikely]]
-    credit = finishParcels(arrival, credit);
-  receipts.decide(arrival.sync);
+  if (!arrival.nack_) [[unlikely]]
+    writer_.sendNotice(wire::Kind::Refuse, arriving(), 0, arrival.nack_);
+  if (arrival.madeReceives_) [[unlikely]]
+    credit = finishReceives(arrival, credit);
+  receipts.countAcked(arrival.sync);
   repay(credit);
   return true;
 }
@@ -98,59 +98,59 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
 // The sender has given up whatever the last message still lacks.
 void Inbox::abandonAssembly() {
   assembling_ = false;
-  forEachParcel(arriving() - 1, arriving() - 1, [](Parcel& parcel) {
-    if (parcel.awaitsFragments()) parcel.onWithdrawn();
+  forEachReceive(arriving() - 1, arriving() - 1, [](PayloadReceive& incoming) {
+    if (incoming.awaitsFragments()) incoming.onWithdrawn();
   });
 }
 
 // Returns the credit that can go back now.
-uint32_t Inbox::finishParcels(Arrival& arrival, uint32_t credit) {
+uint32_t Inbox::finishReceives(Arrival& arrival, uint32_t credit) {
   // A refusal covers every part.
-  if (!arrival.verdict_)
-    forEachParcel(arriving(), arriving(), [](Parcel& parcel) { parcel.remote_ = false; });
+  if (!arrival.nack_)
+    forEachReceive(arriving(), arriving(), [](PayloadReceive& incoming) { incoming.remote_ = false; });
   if (arrival.parts_ != nullptr) {
     arrival.parts_->payload.reset();
     arrival.parts_->attachments.clear();
   }
-  forEachParcel(arriving(), arriving(), [this](Parcel& parcel) {
-    parcel.keepLentBytes();
-    assembling_ |= parcel.awaitsFragments();
+  forEachReceive(arriving(), arriving(), [this](PayloadReceive& incoming) {
+    incoming.keepLentBytes();
+    assembling_ |= incoming.awaitsFragments();
   });
   // Whoever gets the message may then name a destination, which saves the fragments a copy.
-  if (assembling_ && outlet_.isOpen()) outlet_.link().pauseInput();
+  if (assembling_ && writer_.isOpen()) writer_.link().pauseInput();
 
   if (const auto deferred = deferred_.find(arriving()); deferred != deferred_.end()) {
-    if (arrival.verdict_ && hasParcels(arriving())) {
+    if (arrival.nack_ && hasReceives(arriving())) {
       deferred->second.holdSent = true;
-      outlet_.sendNotice(wire::Kind::Hold, arriving());
+      writer_.sendNotice(wire::Kind::Hold, arriving());
     } else {
       deferred_.erase(deferred);
     }
   }
-  Parcel* payload = find(arriving(), 0);
+  PayloadReceive* payload = find(arriving(), 0);
   if (payload == nullptr || !payload->held_) return credit;
   if (payload->holdsCredit_) payload->heldCredit_ += std::exchange(credit, 0);
   payload->holdSent_ = arrival.sync;
-  if (arrival.sync) outlet_.sendNotice(wire::Kind::Hold, arriving());
+  if (arrival.sync) writer_.sendNotice(wire::Kind::Hold, arriving());
   return credit;
 }
 
-bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
+bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
   auto& [payload, attachments] = *arrival.parts_;
   ByteReader reader(rest);
   const auto extent = reader.read<wire::Extent>();
   if (extent.attachments > wire::kMaxAttachments) return false;
   arrival.payloadBytes = extent.payloadBytes;
-  tickets = extent.attachments + (extent.payloadHasTicket != 0 ? 1 : 0);
-  arrival.madeParcels_ = tickets > 0;
-  if (extent.payloadHasTicket != 0) {
-    payload = readTicket(reader, 0);
+  rtsCount = extent.attachments + (extent.payloadHasRts != 0 ? 1 : 0);
+  arrival.madeReceives_ = rtsCount > 0;
+  if (extent.payloadHasRts != 0) {
+    payload = readRts(reader, 0);
     if (!payload || !payload->remote_ || payload->unaskedBytes_ > 0 || payload->size() != extent.payloadBytes)
       return false;
   }
   uint64_t trailingBytes = 0;
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
-    auto attachment = readTicket(reader, part);
+    auto attachment = readRts(reader, part);
     if (!attachment) return false;
     if (attachment->awaitsFragments() &&
         (trailingBytes += attachment->unaskedBytes_) > wire::kMaxTrailingBytes)
@@ -163,115 +163,115 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& tickets) {
   return reader.ok() && arrival.eager_.size() <= (payload ? 0 : extent.payloadBytes);
 }
 
-std::unique_ptr<Parcel> Inbox::readTicket(ByteReader& reader, uint32_t part) {
-  const auto ticket = reader.read<wire::Ticket>();
-  if (!reader.ok() || ticket.sizeBytes >= 1ULL << 56 || ticket.carriage > wire::Carriage::Trailing)
-    return nullptr;
-  auto parcel = makeParcel(part, ticket.sizeBytes);
-  const bool trails = ticket.carriage == wire::Carriage::Trailing;
-  if (trails && ticket.regions == 0) return parcel;
-  if (ticket.carriage == wire::Carriage::Inline) {
-    parcel->lent_ = reader.takePadded(ticket.sizeBytes);
-    parcel->arrivedBytes_ = ticket.sizeBytes;
-    eagerBytes_ += parcel->lent_.size();
-    return reader.ok() ? std::move(parcel) : nullptr;
+std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part) {
+  const auto rts = reader.read<wire::Rts>();
+  if (!reader.ok() || rts.sizeBytes >= 1ULL << 56 || rts.mode > wire::TransferMode::Trailing) return nullptr;
+  auto incoming = makeReceive(part, rts.sizeBytes);
+  const bool trails = rts.mode == wire::TransferMode::Trailing;
+  if (trails && rts.regions == 0) return incoming;
+  if (rts.mode == wire::TransferMode::Inline) {
+    incoming->lent_ = reader.takePadded(rts.sizeBytes);
+    incoming->arrivedBytes_ = rts.sizeBytes;
+    eagerBytes_ += incoming->lent_.size();
+    return reader.ok() ? std::move(incoming) : nullptr;
   }
-  uint64_t uncovered = ticket.sizeBytes;
-  for (uint32_t i = 0; i < ticket.regions; ++i) {
+  uint64_t uncovered = rts.sizeBytes;
+  for (uint32_t i = 0; i < rts.regions; ++i) {
     const auto region = reader.read<wire::Region>();
     if (region.sizeBytes == 0 || region.sizeBytes > uncovered) return nullptr;
     uncovered -= region.sizeBytes;
-    parcel->regions_.push_back(region);
+    incoming->regions_.push_back(region);
   }
-  if (ticket.regions > 0 && ((uncovered != 0) != trails || outlet_.link().limits().maxReadBytes == 0))
+  if (rts.regions > 0 && ((uncovered != 0) != trails || writer_.link().limits().maxReadBytes == 0))
     return nullptr;
-  parcel->unaskedBytes_ = parcel->regionStart_ = trails ? uncovered : 0;
-  parcel->remote_ = true;
-  return parcel;
+  incoming->unaskedBytes_ = incoming->regionStart_ = trails ? uncovered : 0;
+  incoming->remote_ = true;
+  return incoming;
 }
 
-std::unique_ptr<Parcel> Inbox::makeParcel(uint32_t part, uint64_t sizeBytes) {
-  std::unique_ptr<Parcel> parcel(new Parcel(*this, arriving(), part, sizeBytes));
-  parcels_.emplace_hint(parcels_.end(), Key(arriving(), part), parcel.get());
-  return parcel;
+std::unique_ptr<PayloadReceive> Inbox::makeReceive(uint32_t part, uint64_t sizeBytes) {
+  std::unique_ptr<PayloadReceive> incoming(new PayloadReceive(*this, arriving(), part, sizeBytes));
+  receives_.emplace_hint(receives_.end(), Key(arriving(), part), incoming.get());
+  return incoming;
 }
 
-std::unique_ptr<Parcel> Inbox::makeEagerPayload(const Arrival& arrival) {
-  auto parcel = makeParcel(0, arrival.payloadBytes);
-  parcel->lent_ = arrival.eager_;
-  parcel->arrivedBytes_ = arrival.eager_.size();
-  if (!outlet_.isOpen()) parcel->onConnectionLost(Error(ErrorCode::Disconnected, "the connection is closed"));
-  return parcel;
+std::unique_ptr<PayloadReceive> Inbox::makeEagerPayload(const Arrival& arrival) {
+  auto incoming = makeReceive(0, arrival.payloadBytes);
+  incoming->lent_ = arrival.eager_;
+  incoming->arrivedBytes_ = arrival.eager_.size();
+  if (!writer_.isOpen())
+    incoming->onConnectionLost(Error(ErrorCode::Disconnected, "the connection is closed"));
+  return incoming;
 }
 
 bool Inbox::onFragment(uint32_t part, Bytes frame) {
   const uint32_t credit = wire::creditCost(frame.size());
-  if (!outlet_.receipts().charge(credit)) return false;
+  if (!writer_.receipts().charge(credit)) return false;
   eagerBytes_ += frame.size();
-  Parcel* parcel = assembling_ ? find(arriving() - 1, part) : nullptr;
-  if (parcel == nullptr) {
+  PayloadReceive* incoming = assembling_ ? find(arriving() - 1, part) : nullptr;
+  if (incoming == nullptr) {
     repay(credit);
     return true;
   }
-  if (!parcel->awaitsFragments() || frame.size() > parcel->unaskedBytes_ - parcel->arrivedBytes_)
+  if (!incoming->awaitsFragments() || frame.size() > incoming->unaskedBytes_ - incoming->arrivedBytes_)
     return false;
-  parcel->onEagerBytes(frame, credit);
+  incoming->onEagerBytes(frame, credit);
   return true;
 }
 
-Parcel* Inbox::find(uint64_t message, uint32_t part) const {
-  const auto found = parcels_.find({message, part});
-  return found == parcels_.end() ? nullptr : found->second;
+PayloadReceive* Inbox::find(uint64_t message, uint32_t part) const {
+  const auto found = receives_.find({message, part});
+  return found == receives_.end() ? nullptr : found->second;
 }
 
 MutableBytes Inbox::destinationOf(const wire::ChunkHead& head, size_t offset) const {
-  const Parcel* parcel = find(head.message, head.part());
-  return parcel == nullptr ? MutableBytes() : parcel->destinationOf(head.offset() + offset);
+  const PayloadReceive* incoming = find(head.message, head.part());
+  return incoming == nullptr ? MutableBytes() : incoming->destinationOf(head.offset() + offset);
 }
 
 bool Inbox::onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece) {
-  // Chunks of a parcel that has ended may still be on their way.
-  Parcel* parcel = find(head.message, head.part());
-  return parcel == nullptr || parcel->onChunk(head.offset() + offset, piece);
+  // Chunks of a payload receive that has ended may still be on their way.
+  PayloadReceive* incoming = find(head.message, head.part());
+  return incoming == nullptr || incoming->onChunk(head.offset() + offset, piece);
 }
 
 void Inbox::onWithdraw(uint64_t message) {
-  forEachParcel(message, message, [](Parcel& parcel) { parcel.onWithdrawn(); });
+  forEachReceive(message, message, [](PayloadReceive& incoming) { incoming.onWithdrawn(); });
 }
 
 void Inbox::close(const Error& error) {
-  forEachParcel(0, UINT64_MAX, [&](Parcel& parcel) { parcel.onConnectionLost(error); });
+  forEachReceive(0, UINT64_MAX, [&](PayloadReceive& incoming) { incoming.onConnectionLost(error); });
 }
 
 void Inbox::abortArriving(const Error& error) {
-  forEachParcel(arriving(), arriving(), [&](Parcel& parcel) { parcel.abort(error, Urgency::Now); });
+  forEachReceive(arriving(), arriving(),
+                 [&](PayloadReceive& incoming) { incoming.abort(error, Urgency::Now); });
 }
 
 void Inbox::repay(uint64_t units) {
-  outlet_.receipts().repay(units);
-  if (outlet_.isOpen()) outlet_.sendReceiptsIfUrgent();
+  writer_.receipts().repay(units);
+  if (writer_.isOpen()) writer_.sendReceiptsIfUrgent();
 }
 
 void Inbox::countPulls(int change) {
   pulls_ += change;
-  if (outlet_.isOpen()) outlet_.link().expectChunks(pulls_ > 0);
+  if (writer_.isOpen()) writer_.link().expectChunks(pulls_ > 0);
 }
 
-bool Inbox::hasParcels(uint64_t message) const {
-  const auto first = parcels_.lower_bound({message, 0});
-  return first != parcels_.end() && first->first.first == message;
+bool Inbox::hasReceives(uint64_t message) const {
+  const auto first = receives_.lower_bound({message, 0});
+  return first != receives_.end() && first->first.first == message;
 }
 
-void Inbox::forget(Parcel& parcel) {
-  parcels_.erase({parcel.message_, parcel.part_});
-  const auto found = deferred_.find(parcel.message_);
+void Inbox::forget(PayloadReceive& incoming) {
+  receives_.erase({incoming.message_, incoming.part_});
+  const auto found = deferred_.find(incoming.message_);
   if (found == deferred_.end() || !found->second.holdSent) return;
-  DeferredVerdict& verdict = found->second;
-  if (verdict.allOrNothing && verdict.outcome) verdict.outcome = parcel.status();
+  DeferredAck& ack = found->second;
+  if (ack.allOrNothing && ack.outcome) ack.outcome = incoming.status();
   // A refusal lets the sender revoke its memory, so it too must wait for the last read.
-  if (hasParcels(parcel.message_)) return;
-  outlet_.sendNotice(verdict.outcome ? wire::Kind::Admit : wire::Kind::Refuse, parcel.message_, 0,
-                     verdict.outcome);
+  if (hasReceives(incoming.message_)) return;
+  writer_.sendNotice(ack.outcome ? wire::Kind::Admit : wire::Kind::Refuse, incoming.message_, 0, ack.outcome);
   deferred_.erase(found);
 }
 

@@ -6,15 +6,16 @@
 
 namespace errand::detail {
 
-/// A connection's incoming messages: it gives each to its handler, sends the verdict, and feeds the parcels.
+/// A connection's incoming messages: it gives each to its handler, sends the ack, and feeds the payload
+/// receives.
 class Inbox : Immovable {
  public:
   /// Indexed by handler. Null, or past the end, is none.
   using Handlers = std::vector<MessageHandler*>;
 
-  /// Parcels keep `owner` alive.
-  Inbox(Outlet& outlet, ConnectionControl& control, Counted& owner, const Handlers& handlers)
-      : outlet_(outlet), control_(control), owner_(owner), handlers_(handlers) {}
+  /// Payload receives keep `owner` alive.
+  Inbox(LinkWriter& writer, ConnectionControl& control, Counted& owner, const Handlers& handlers)
+      : writer_(writer), control_(control), owner_(owner), handlers_(handlers) {}
 
   // Frames from the peer. False means that it broke the protocol.
   /// `body` is all that follows the prefix.
@@ -24,24 +25,24 @@ class Inbox : Immovable {
   [[nodiscard]] bool onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece);
   void onWithdraw(uint64_t message);
 
-  /// Ends the parcels that depend on the peer.
+  /// Ends the payload receives that depend on the peer.
   void close(const Error& error);
   /// Ends those of a message whose delivery threw, since they may point into its frame.
   [[gnu::cold, gnu::noinline]] void abortArriving(const Error& error);
 
-  /// Whether any parcel is on its way to a destination.
+  /// Whether any payload receive is on its way to a destination.
   bool receiving() const { return receiving_ > 0; }
-  size_t openParcels() const { return parcels_.size(); }
+  size_t openReceives() const { return receives_.size(); }
   /// Of payloads and attachments: those that came unasked, and those that were fetched or borrowed.
   uint64_t eagerBytes() const { return eagerBytes_; }
   uint64_t rendezvousBytes() const { return rendezvousBytes_; }
 
  private:
   friend class Arrival;
-  friend class Parcel;
+  friend class PayloadReceive;
   using Key = std::pair<uint64_t, uint32_t>;
-  /// A verdict that waits for the parcels of its message.
-  struct DeferredVerdict {
+  /// An ack that waits for the payload receives of its message.
+  struct DeferredAck {
     bool allOrNothing = false;
     bool holdSent = false;
     Status outcome{};
@@ -49,28 +50,28 @@ class Inbox : Immovable {
 
   [[gnu::noinline]] void abandonAssembly();
   [[gnu::noinline]] bool onExtended(Connection& connection, FrameTag tag, size_t headerBytes, Bytes body);
-  bool readExtent(Arrival& arrival, Bytes rest, size_t& tickets);
-  std::unique_ptr<Parcel> readTicket(ByteReader& reader, uint32_t part);
-  std::unique_ptr<Parcel> makeParcel(uint32_t part, uint64_t sizeBytes);
-  std::unique_ptr<Parcel> makeEagerPayload(const Arrival& arrival);
+  bool readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount);
+  std::unique_ptr<PayloadReceive> readRts(ByteReader& reader, uint32_t part);
+  std::unique_ptr<PayloadReceive> makeReceive(uint32_t part, uint64_t sizeBytes);
+  std::unique_ptr<PayloadReceive> makeEagerPayload(const Arrival& arrival);
   inline bool deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes);
-  [[gnu::noinline]] uint32_t finishParcels(Arrival& arrival, uint32_t credit);
+  [[gnu::noinline]] uint32_t finishReceives(Arrival& arrival, uint32_t credit);
   template <class Visit>
-  void forEachParcel(uint64_t first, uint64_t last, Visit visit);
-  Parcel* find(uint64_t message, uint32_t part) const;
+  void forEachReceive(uint64_t first, uint64_t last, Visit visit);
+  PayloadReceive* find(uint64_t message, uint32_t part) const;
 
-  uint64_t arriving() const { return outlet_.receipts().decided() + 1; }
+  uint64_t arriving() const { return writer_.receipts().acked() + 1; }
   void repay(uint64_t units);
   void countPulls(int change);
-  void forget(Parcel& parcel);
-  bool hasParcels(uint64_t message) const;
+  void forget(PayloadReceive& incoming);
+  bool hasReceives(uint64_t message) const;
 
-  Outlet& outlet_;
+  LinkWriter& writer_;
   ConnectionControl& control_;
   Counted& owner_;
   const Handlers& handlers_;
-  std::map<Key, Parcel*> parcels_;  // Those that have not ended.
-  std::map<uint64_t, DeferredVerdict> deferred_;
+  std::map<Key, PayloadReceive*> receives_;  // Those that have not ended.
+  std::map<uint64_t, DeferredAck> deferred_;
   bool assembling_ = false;  // Fragments of the last message may be due.
   size_t receiving_ = 0;
   int pulls_ = 0;

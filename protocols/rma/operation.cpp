@@ -70,7 +70,7 @@ void Operation::startMessage() {
 }
 
 void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
-  if (replied_ || parcel_) return;
+  if (replied_ || incoming_) return;
   known_ = Delivery::Delivered;
   previous_ = reply.previous;
   if (reply.errorCode != 0) {
@@ -83,29 +83,29 @@ void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
     } else if (arrival.isWhole()) {
       note(DestinationCursor(order_.into).copy(arrival.payload()));
     } else {
-      parcel_ = arrival.takePayload();
-      if (parcel_->ended()) return onParcelEnded(Status(parcel_->status()));
-      parcel_->setListener(this);
-      return parcel_->receive(order_.into);
+      incoming_ = arrival.takePayload();
+      if (incoming_->ended()) return onReceiveEnded(Status(incoming_->status()));
+      incoming_->setListener(this);
+      return incoming_->receive(order_.into);
     }
   }
   replied_ = true;
   if (!active()) end();
 }
 
-void Operation::onParcelEnded(const Status& status) {
+void Operation::onReceiveEnded(const Status& status) {
   // An owner withdraws a reply for one reason.
   const bool withdrawn = !status && status.error().code() == ErrorCode::Cancelled;
   note(withdrawn ? Error(ErrorCode::Stale, "the region was revoked") : status);
   replied_ = true;
-  parcel_.reset();
+  incoming_.reset();
   if (!active()) return end();
   if (cancelled_) finishFlight();
 }
 
 void Operation::onReleased() {
   // Not now, since the outbox is about to say whether the request ever left.
-  if (cancelled_ && !parcel_) flight_.expireAfter(Duration(0));
+  if (cancelled_ && !incoming_) flight_.expireAfter(Duration(0));
 }
 
 void Operation::onFinished(const Status& status) {
@@ -124,9 +124,9 @@ void Operation::cancel(const Error& why, Urgency urgency) {
   if (state_ == State::Queued) return end();
   if (state_ == State::Native) return cancelNative(why, urgency);
   cancelled_ = true;
-  if (parcel_) parcel_->abort(why, urgency);
+  if (incoming_) incoming_->abort(why, urgency);
   initiator_->connection().outbox().withdraw(*this, urgency);
-  if (!parcel_ && !usesMemory()) finishFlight();
+  if (!incoming_ && !usesMemory()) finishFlight();
 }
 
 void Operation::cancelNative(const Error& why, Urgency urgency) {

@@ -18,7 +18,7 @@ Error describeFlush(const Peer& peer, const Error& error);
 
 /// A put, a get, an atomic, or a request for a grant. It keeps its flight alive until it has ended at the
 /// peer, which for one that is cancelled can be after the flight is done.
-class Operation final : public Listed<Operation>, Send, Completion, Parcel::Listener {
+class Operation final : public Listed<Operation>, Send, Completion, PayloadReceive::Listener {
  public:
   /// An atomic leaves the word's old value in `fetched`, unless that is null.
   Operation(Flight& flight, Initiator& initiator, const Order& order, uint64_t* fetched);
@@ -45,7 +45,7 @@ class Operation final : public Listed<Operation>, Send, Completion, Parcel::List
   void cancelNative(const Error& why, Urgency urgency);
   void note(const Status& status);
   void onComplete(const Status& status) override;
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
   void onReleased() override;
   void onFinished(const Status& status) override;
   void finishFlight();
@@ -62,7 +62,7 @@ class Operation final : public Listed<Operation>, Send, Completion, Parcel::List
   bool replied_ = false;
   size_t pieces_ = 0;
   uint64_t previous_ = 0;
-  std::unique_ptr<Parcel> parcel_;
+  std::unique_ptr<PayloadReceive> incoming_;
 
   // The initiator's.
   uint64_t after_ = 0;  // It takes effect after the operations up to this id.

@@ -23,7 +23,7 @@ class Grant final : public Listed<Grant>, Timer {
 
   Guest& guest_;
   Region& region_;
-  std::unique_ptr<Exposure> exposure_;
+  std::unique_ptr<MemoryGrant> exposure_;
   Terms terms_;
   const void* device_;
   bool recalled_ = false;

@@ -53,14 +53,14 @@ void Service::put(Arrival& arrival) {
     copyBytes(range().data(), arrival.payload());
     return reply({});
   }
-  parcel_ = arrival.takePayload();
-  if (parcel_->ended()) return reply(parcel_->status());
+  incoming_ = arrival.takePayload();
+  if (incoming_->ended()) return reply(incoming_->status());
   region_->addUser(*this);
-  parcel_->setListener(this);
-  parcel_->receive(range());
+  incoming_->setListener(this);
+  incoming_->receive(range());
 }
 
-void Service::onParcelEnded(const Status& status) {
+void Service::onReceiveEnded(const Status& status) {
   leaveRegion();
   reply(status);
 }
@@ -90,7 +90,7 @@ void Service::voidGrant(const Name& region) {
 
 void Service::stop() {
   failure_ = revoked();
-  if (parcel_) return parcel_->abort(revoked(), Urgency::Now);
+  if (incoming_) return incoming_->abort(revoked(), Urgency::Now);
   if (active()) return guest_->connection().outbox().withdraw(*this, Urgency::Now);
   reply(failure_);
 }

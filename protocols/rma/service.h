@@ -10,7 +10,7 @@ struct UserTag;
 
 /// One request, from its admission until its reply has left. It then destroys itself, which any of these
 /// functions may bring about.
-class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parcel::Listener, Job {
+class Service final : public Listed<Service>, public Listed<UserTag>, Send, PayloadReceive::Listener, Job {
  public:
   Service(Guest& guest, Region& region, const Request& request);
   ~Service();
@@ -29,7 +29,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parc
   MutableBytes range() const;
   void reply(const Status& status, Bytes extra = {});
   void leaveRegion();
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
   void onReleased() override { leaveRegion(); }
   void onFinished(const Status& status) override;
   void run() override;
@@ -39,7 +39,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Parc
   const Request request_;
   Reply reply_;
   Block header_;
-  std::unique_ptr<Parcel> parcel_;
+  std::unique_ptr<PayloadReceive> incoming_;
   Status failure_;
   bool grants_ = false;
 };

@@ -12,7 +12,7 @@ constexpr size_t kTurnBytes = 256 << 10;
 }  // namespace
 
 void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
-  thresholds_ = Thresholds(outlet_.link().limits(), outlet_.loop().options());
+  thresholds_ = Thresholds(writer_.link().limits(), writer_.loop().options());
   thresholds_.plainBytes = std::min(thresholds_.plainBytes, maxPayloadBytes + 1);
   plainBytes_ = paused_ ? 0 : thresholds_.plainBytes;
   credit_.open(creditBytes);
@@ -28,8 +28,8 @@ void Outbox::close(const Error& error, bool peerSaidGoodbye) {
     return !unacked_.empty() ? unacked_.front() : !index_.empty() ? index_.begin()->second : queue_.front();
   };
   while (Send* send = next()) {
-    if (peerSaidGoodbye && send->number_ > decided_) send->delivery_ = Delivery::NotDelivered;
-    send->awaitsVerdict_ = false;
+    if (peerSaidGoodbye && send->number_ > acked_) send->delivery_ = Delivery::NotDelivered;
+    send->awaitsAck_ = false;
     abort(*send, error, Urgency::Now);
   }
 }
@@ -69,7 +69,7 @@ Status Outbox::check(const Send& send) const {
 }
 
 bool Outbox::mayOffer(const Send& send) const {
-  // Any link's first frame has this much left for attachments, whatever the header and tickets take.
+  // Any link's first frame has this much left for attachments, whatever the header and RTSs take.
   constexpr size_t kSurelyInlineBytes = 1024;
   uint64_t attachedBytes = 0;
   for (const Attachment& attachment : send.attachments) attachedBytes += roundUp(attachment.data.size(), 8);
@@ -84,7 +84,7 @@ void Outbox::enter(Contender& contender) {
 }
 
 void Outbox::pump() {
-  if (pumping_ || outlet_.blocked()) return;
+  if (pumping_ || writer_.blocked()) return;
   struct Scope {
     bool& pumping;
     ~Scope() { pumping = false; }
@@ -93,7 +93,7 @@ void Outbox::pump() {
 }
 
 void Outbox::onRoom() {
-  if (outlet_.resume()) pump();
+  if (writer_.resume()) pump();
 }
 
 Contender::Turn Outbox::takeTurn() {
@@ -125,7 +125,7 @@ Outbox::Emitted Outbox::emit(Send& send) {
       send.transfer_ = new Transfer(*this, send);
     } catch (const std::bad_alloc&) {
       // It may be a reply, for which the peer would wait in vain if it alone failed.
-      outlet_.loop().atTurnEnd(shortageJob_);
+      writer_.loop().atTurnEnd(shortageJob_);
       return Emitted::NoCredit;
     }
   }
@@ -139,18 +139,18 @@ Outbox::Emitted Outbox::emitPlain(Send& send) {
   const bool written = writePlain(tag, send.header, send.payload.size(), [&](std::byte* to) {
     if (!send.payload.isContiguous()) [[unlikely]] {
       SourceCursor cursor(send.payload);
-      return (send.status_ = outlet_.fill({to, send.payload.size()}, cursor)).ok();
+      return (send.status_ = writer_.fill({to, send.payload.size()}, cursor)).ok();
     }
-    outlet_.fill(to, send.payload.bytes());
+    writer_.fill(to, send.payload.bytes());
     return true;
   });
   if (written) markStarted(send, send.sync);
   if (written || !send.status_) return Emitted::All;
-  return outlet_.blocked() ? Emitted::NoRoom : Emitted::NoCredit;
+  return writer_.blocked() ? Emitted::NoRoom : Emitted::NoCredit;
 }
 
-void Outbox::markStarted(Send& send, bool awaitsVerdict) {
-  markLeft(send, awaitsVerdict);
+void Outbox::markStarted(Send& send, bool awaitsAck) {
+  markLeft(send, awaitsAck);
   send.onStarted();
 }
 
@@ -174,8 +174,8 @@ void Outbox::withdraw(Send& send, Urgency urgency) {
   if (!send.active_) return;
   // A small message that has left is past recall, unless the receiver turns out to hold it.
   const bool unfinished = send.queued() || (send.transfer_ != nullptr && send.transfer_->hasOpenOffers());
-  if (send.number_ != 0 && (unfinished || send.awaitsVerdict_ || !send.status_)) {
-    outlet_.sendNotice(wire::Kind::Withdraw, send.number_);
+  if (send.number_ != 0 && (unfinished || send.awaitsAck_ || !send.status_)) {
+    writer_.sendNotice(wire::Kind::Withdraw, send.number_);
   }
   if (unfinished || !send.status_) return abort(send, Error(ErrorCode::Cancelled, "cancelled"), urgency);
   if (send.transfer_ != nullptr) send.transfer_->stop(urgency);
@@ -220,7 +220,7 @@ void Outbox::settle(Send& send) {
     send.usesMemory_ = false;
     send.onReleased();
   }
-  if (send.awaitsVerdict_) return;
+  if (send.awaitsAck_) return;
   send.Listed<UnackedTag>::unlink();
   if (std::exchange(send.indexed_, false)) index_.erase(send.number_);
   if (send.status_) [[likely]]
@@ -234,25 +234,26 @@ void Outbox::finish(Send& send, const Status& status) {
   if (idle()) control_.onQuieter();
 }
 
-bool Outbox::onDecided(uint32_t decided) {
-  const uint32_t advance = decided - static_cast<uint32_t>(decided_);
-  if (advance > sent_ - decided_) [[unlikely]]
+bool Outbox::onAcked(uint32_t acked) {
+  const uint32_t advance = acked - static_cast<uint32_t>(acked_);
+  if (advance > sent_ - acked_) [[unlikely]]
     return false;
-  decided_ += advance;
-  while (!unacked_.empty() && unacked_.front()->number_ <= decided_) admit(*unacked_.popFront());
+  acked_ += advance;
+  while (!unacked_.empty() && unacked_.front()->number_ <= acked_) admit(*unacked_.popFront());
   return true;
 }
 
 bool Outbox::onCredit(uint32_t units) {
-  if (seldom(!credit_.restore(units))) return false;
-  if (seldom(!queue_.empty()) && units > 0) enter(*this);
+  if (isUnlikely(!credit_.restore(units))) return false;
+  if (isUnlikely(!queue_.empty()) && units > 0) enter(*this);
   return true;
 }
 
 void Outbox::admit(Send& send) {
-  send.awaitsVerdict_ = false;
+  send.awaitsAck_ = false;
   send.delivery_ = Delivery::Delivered;
-  if (seldom(!send.unattended) || seldom(send.usesMemory_) || seldom(send.indexed_) || seldom(!send.status_))
+  if (isUnlikely(!send.unattended) || isUnlikely(send.usesMemory_) || isUnlikely(send.indexed_) ||
+      isUnlikely(!send.status_))
     return reportAdmission(send);
   send.active_ = false;
   if (idle()) control_.onQuieter();
@@ -264,45 +265,45 @@ void Outbox::reportAdmission(Send& send) {
   finish(send, {});
 }
 
-// A notice about a message also says that those before it have had their verdicts.
-Send* Outbox::takeVerdictOf(uint64_t message) {
-  if (message > decided_) (void)onDecided(static_cast<uint32_t>(message - 1));
+// A notice about a message also says that those before it have had their acks.
+Send* Outbox::takeUnacked(uint64_t message) {
+  if (message > acked_) (void)onAcked(static_cast<uint32_t>(message - 1));
   return !unacked_.empty() && unacked_.front()->number_ == message ? unacked_.popFront() : find(message);
 }
 
 bool Outbox::onHold(uint64_t message) {
   if (message > sent_) return false;
-  if (Send* send = takeVerdictOf(message)) index(*send);
+  if (Send* send = takeUnacked(message)) index(*send);
   return true;
 }
 
 void Outbox::onAdmit(uint64_t message) {
   Send* send = find(message);
-  if (send == nullptr || !send->awaitsVerdict_) return;
+  if (send == nullptr || !send->awaitsAck_) return;
   send->Listed<UnackedTag>::unlink();
   admit(*send);
 }
 
 bool Outbox::onRefuse(uint64_t message, const Error& error, bool& unclaimed) {
   if (message > sent_) return false;
-  Send* send = takeVerdictOf(message);
+  Send* send = takeUnacked(message);
   unclaimed = send == nullptr;
   // These cost the peer no credit, so it may have one for each message at most.
   if (unclaimed) return ++unclaimedRefusals_ <= sent_;
   if (send->delivery_ == Delivery::Delivered) return false;
-  send->awaitsVerdict_ = false;
+  send->awaitsAck_ = false;
   send->delivery_ = Delivery::NotDelivered;
   if (send->transfer_ != nullptr) send->transfer_->closeOffers();
   abort(*send, error, Urgency::Agreed);
   return true;
 }
 
-bool Outbox::onPull(const wire::Pull& pull) {
+bool Outbox::onCts(const wire::Cts& pull) {
   const Send* send = find(pull.message);
-  return send == nullptr || send->transfer_ == nullptr || send->transfer_->onPull(pull);
+  return send == nullptr || send->transfer_ == nullptr || send->transfer_->onCts(pull);
 }
 
-void Outbox::onDone(uint64_t message, uint32_t part, const Status& status) {
+void Outbox::onFin(uint64_t message, uint32_t part, const Status& status) {
   Send* send = find(message);
   if (send == nullptr || send->transfer_ == nullptr) return;
   if (part == 0 && send->status_) send->status_ = status;

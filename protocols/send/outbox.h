@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/protocols/base/connection_control.h>
-#include <errand/protocols/base/outlet.h>
+#include <errand/protocols/base/link_writer.h>
 #include <errand/protocols/base/thresholds.h>
 #include <errand/protocols/send/send.h>
 #include <errand/transport/base/arbiter.h>
@@ -21,18 +21,18 @@ struct SentBytes {
 /// A connection's outgoing messages. They start in the order sent, and each is tracked to its one ending.
 class Outbox final : Contender, Immovable {
  public:
-  Outbox(Outlet& outlet, ConnectionControl& control) : outlet_(outlet), control_(control) {}
+  Outbox(LinkWriter& writer, ConnectionControl& control) : writer_(writer), control_(control) {}
 
   /// Messages sent before this wait for it.
   void open(uint64_t creditBytes, uint64_t maxPayloadBytes);
-  /// Finishes everything. With `peerSaidGoodbye`, messages that have had no verdict are known to be lost.
+  /// Finishes everything. With `peerSaidGoodbye`, messages that have had no ack are known to be lost.
   void close(const Error& error, bool peerSaidGoodbye);
 
-  /// Sends a small message, with no verdict, if that can be done at once.
+  /// Sends a small message, with no ack, if that can be done at once.
   [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload) {
     return trySendTagged(wire::messageTag(handler), header, payload);
   }
-  /// As `trySend`, for one whose verdict `send` awaits. The memory is then the owner's again, with no call to
+  /// As `trySend`, for one whose ack `send` awaits. The memory is then the owner's again, with no call to
   /// `onStarted` or `onReleased`.
   [[gnu::always_inline]] bool trySendSync(Send& send, uint16_t handler, Bytes header, Bytes payload) {
     if (!trySendTagged(wire::messageTag(handler) | wire::kSync, header, payload)) return false;
@@ -46,7 +46,7 @@ class Outbox final : Contender, Immovable {
   bool mayOffer(const Send& send) const;
   /// The hooks may run before this returns.
   void send(Send& send);
-  /// Cancels what can still be cancelled. A message that has left goes on waiting for its verdict.
+  /// Cancels what can still be cancelled. A message that has left goes on waiting for its ack.
   void withdraw(Send& send, Urgency urgency);
 
   /// While it is paused no message starts, and those that have started go on.
@@ -56,26 +56,26 @@ class Outbox final : Contender, Immovable {
   void failNewWork(const Error& error);
 
   // Frames from the peer. False means that it broke the protocol.
-  [[nodiscard]] bool onReceipts(uint32_t decided, uint32_t creditUnits) {
-    return onDecided(decided) && onCredit(creditUnits);
+  [[nodiscard]] bool onReceipts(uint32_t acked, uint32_t creditUnits) {
+    return onAcked(acked) && onCredit(creditUnits);
   }
   [[nodiscard]] bool onHold(uint64_t message);
   void onAdmit(uint64_t message);
   /// Sets `unclaimed` if no Send is left to hear of it.
   [[nodiscard]] bool onRefuse(uint64_t message, const Error& error, bool& unclaimed);
-  [[nodiscard]] bool onPull(const wire::Pull& pull);
-  void onDone(uint64_t message, uint32_t part, const Status& status);
+  [[nodiscard]] bool onCts(const wire::Cts& pull);
+  void onFin(uint64_t message, uint32_t part, const Status& status);
   void onRoom();
 
   bool idle() const { return queue_.empty() && unacked_.empty() && index_.empty(); }
   /// Messages that have left, and that the peer is not yet known to have seen.
-  uint64_t unconfirmedMessages() const { return sent_ - decided_; }
+  uint64_t unconfirmedMessages() const { return sent_ - acked_; }
   size_t queuedMessages() const { return queuedMessages_; }
   uint64_t queuedBytes() const { return queuedBytes_; }
   const CreditWindow& credit() const { return credit_; }
   const Thresholds& thresholds() const { return thresholds_; }
   /// Whether the queue waits for the link, and not for credit.
-  bool blocked() const { return outlet_.blocked(); }
+  bool blocked() const { return writer_.blocked(); }
   uint64_t sentMessages() const { return sent_; }
   const SentBytes& sentBytes() const { return sentBytes_; }
   /// Those that are queued or that the peer may name. One may come twice.
@@ -94,19 +94,19 @@ class Outbox final : Contender, Immovable {
   }
 
   [[gnu::always_inline]] bool trySendTagged(FrameTag tag, Bytes header, Bytes payload) {
-    return mostly(queue_.empty()) && mostly(payload.size() < plainBytes_) &&
+    return isLikely(queue_.empty()) && isLikely(payload.size() < plainBytes_) &&
            header.size() <= wire::kMaxHeaderBytes &&
            writePlain(tag, header, payload.size(), [&](std::byte* to) {
-             outlet_.fill(to, payload);
+             writer_.fill(to, payload);
              return true;
            });
   }
 
-  void markLeft(Send& send, bool awaitsVerdict) {
+  void markLeft(Send& send, bool awaitsAck) {
     send.number_ = sent_;
     send.delivery_ = Delivery::Unknown;
-    send.awaitsVerdict_ = awaitsVerdict;
-    if (!awaitsVerdict) return;
+    send.awaitsAck_ = awaitsAck;
+    if (!awaitsAck) return;
     if (unacked_.empty()) control_.watchPeer();
     unacked_.pushBack(send);
   }
@@ -115,19 +115,19 @@ class Outbox final : Contender, Immovable {
   [[gnu::always_inline]] bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
     const size_t frameBytes = plainFrameBytes(header, payloadBytes);
     const uint32_t cost = wire::creditCost(frameBytes);
-    if (seldom(frameBytes > thresholds_.maxFrameBytes) || seldom(!credit_.covers(cost))) return false;
-    std::byte* room = outlet_.claim(frameBytes);
-    if (seldom(room == nullptr)) return false;
+    if (isUnlikely(frameBytes > thresholds_.maxFrameBytes) || isUnlikely(!credit_.covers(cost))) return false;
+    std::byte* room = writer_.claim(frameBytes);
+    if (isUnlikely(room == nullptr)) return false;
     // From the end, so that the line which the peer polls is written in one go, before it can take it back.
     if (!fill(room + frameBytes - payloadBytes)) return false;
     ByteWriter(room + sizeof(wire::Prefix)).putPadded(header);
-    const wire::Prefix prefix = outlet_.receipts().prefix(header.size());
+    const wire::Prefix prefix = writer_.receipts().prefix(header.size());
     ByteWriter(room).write(prefix);
-    outlet_.commit(tag, {room, frameBytes});
-    outlet_.receipts().sent(prefix.creditUnits);
+    writer_.commit(tag, {room, frameBytes});
+    writer_.receipts().sent(prefix.creditUnits);
     credit_.take(cost);
     ++sent_;
-    Counters& counters = outlet_.loop().counters();
+    Counters& counters = writer_.loop().counters();
     if (frameBytes <= thresholds_.maxShortBytes) {
       ++counters.shortMessages;
       sentBytes_.shortEager += payloadBytes;
@@ -143,28 +143,28 @@ class Outbox final : Contender, Immovable {
   Emitted emit(Send& send);
   Emitted emitPlain(Send& send);
   void failForShortage();
-  void markStarted(Send& send, bool awaitsVerdict);
+  void markStarted(Send& send, bool awaitsAck);
   void pump();
   [[gnu::noinline]] void enter(Contender& contender);
   void dequeue(Send& send);
   void index(Send& send);
   Send* find(uint64_t message) const;
-  bool onDecided(uint32_t decided);
+  bool onAcked(uint32_t acked);
   bool onCredit(uint32_t units);
-  Send* takeVerdictOf(uint64_t message);
+  Send* takeUnacked(uint64_t message);
   void admit(Send& send);
   [[gnu::noinline]] void reportAdmission(Send& send);
   void abort(Send& send, const Error& error, Urgency urgency);
   [[gnu::noinline]] void settle(Send& send);
   void finish(Send& send, const Status& status);
 
-  Outlet& outlet_;
+  LinkWriter& writer_;
   ConnectionControl& control_;
   Thresholds thresholds_;
   uint64_t plainBytes_ = 0;  // The threshold of that name, or 0 while no message may start.
   CreditWindow credit_;
   uint64_t sent_ = 0;
-  uint64_t decided_ = 0;
+  uint64_t acked_ = 0;
   SentBytes sentBytes_;
   List<Send, QueuedTag> queue_;
   List<Send, UnackedTag> unacked_;

@@ -31,7 +31,7 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   std::span<const Attachment> attachments;
   uint16_t handler = 0;
   Protocol protocol = Protocol::Auto;
-  /// Waits for the receiver's verdict. So does any message with a part that the receiver fetches.
+  /// Waits for the receiver's ack. So does any message with a part that the receiver fetches.
   bool sync = false;
   /// While this is set, an admission that finishes the message calls no hook. It may change at any time.
   bool unattended = false;
@@ -56,7 +56,7 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
 
   /// Its first frame has gone to the link.
   virtual void onStarted() {}
-  /// The receiver has admitted the message. Only if a verdict is awaited.
+  /// The receiver has admitted the message. Only if an ack is awaited.
   virtual void onAdmitted() {}
   /// Once: the memory is the owner's again.
   virtual void onReleased() {}
@@ -69,7 +69,7 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
 
   bool active_ = false;
   bool usesMemory_ = false;
-  bool awaitsVerdict_ = false;
+  bool awaitsAck_ = false;
   bool indexed_ = false;
   Delivery delivery_ = Delivery::NotDelivered;
   uint64_t number_ = 0;  // 0 until its first frame has gone.

@@ -5,10 +5,10 @@
 
 namespace errand::detail {
 
-Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox.outlet_), send_(send) {
+Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox.writer_), send_(send) {
   const bool rendezvous = send.protocol == Protocol::Rendezvous ||
                           (send.protocol == Protocol::Auto && wantsRendezvous(send.payload));
-  tickets_ = send.attachments.size() + (rendezvous ? 1 : 0);
+  rtsCount_ = send.attachments.size() + (rendezvous ? 1 : 0);
   head_.resize(sizeof(wire::Prefix));
   append(head_, send.header);
   head_.resize(roundUp(head_.size(), 8));
@@ -17,9 +17,9 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), outlet_(outbox
 
   // Keys and inline bytes take what the frame has left. A part for which nothing is left trails, or is
   // pulled.
-  size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - tickets_ * sizeof(wire::Ticket);
+  size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - rtsCount_ * sizeof(wire::Rts);
   if (rendezvous) {
-    addTicket(0, send.payload, nullptr, spareBytes);
+    addRts(0, send.payload, nullptr, spareBytes);
   } else {
     eager_ = SourceCursor(send.payload);
   }
@@ -36,14 +36,13 @@ void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t
       mayTrail(unaskedBytes);
   // Inline bytes save a frame, and cost two more copies.
   if (small && data.size() <= spareBytes &&
-      (data.size() < outlet_.link().limits().trailingBytes || !trails)) {
-    addInlineTicket(data, spareBytes);
+      (data.size() < writer_.link().limits().trailingBytes || !trails)) {
+    addInlineRts(data, spareBytes);
   } else if (trails && unaskedBytes == data.size()) {
-    append(head_, bytesOf(wire::Ticket{data.size(), 0, wire::Carriage::Trailing}));
+    append(head_, bytesOf(wire::Rts{data.size(), 0, wire::TransferMode::Trailing}));
     trail(part, data.size());
   } else {
-    addTicket(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes,
-              trails ? unaskedBytes : 0);
+    addRts(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes, trails ? unaskedBytes : 0);
   }
 }
 
@@ -56,7 +55,7 @@ bool Transfer::wantsRendezvous(const Source& source) const {
 
 bool Transfer::touchesBuffer(const Source& source) const {
   for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
-    if (outlet_.loop().buffers().arenaOffset(at.here())) return true;
+    if (writer_.loop().buffers().arenaOffset(at.here())) return true;
   }
   return false;
 }
@@ -81,18 +80,18 @@ void Transfer::startNextTrailer() {
   eager_ = SourceCursor(data.first(std::min(data.size(), wire::kMaxTrailingBytes)));
 }
 
-void Transfer::addInlineTicket(Bytes bytes, size_t& spareBytes) {
-  append(head_, bytesOf(wire::Ticket{bytes.size(), 0, wire::Carriage::Inline}));
+void Transfer::addInlineRts(Bytes bytes, size_t& spareBytes) {
+  append(head_, bytesOf(wire::Rts{bytes.size(), 0, wire::TransferMode::Inline}));
   append(head_, bytes);
   head_.resize(roundUp(head_.size(), 8));
   spareBytes -= roundUp(bytes.size(), 8);
 }
 
-void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
-                         uint64_t unaskedBytes) {
+void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
+                      uint64_t unaskedBytes) {
   Offer& offer = offers_.emplace_back(*this, part, source);
   ByteVector regions;
-  Link& link = outlet_.link();
+  Link& link = writer_.link();
   if (link.limits().maxReadBytes > 0 && SourceCursor::suitsRemoteAccess(source)) {
     SourceCursor at(source);
     for (at.skip(unaskedBytes); at.left() > 0; at.skip(at.here().size())) {
@@ -112,8 +111,8 @@ void Transfer::addTicket(uint32_t part, const Source& source, const SharedBuffer
     trail(part, unaskedBytes);
     offer.cursor.skip(offer.granted = unaskedBytes);
   }
-  append(head_, bytesOf(wire::Ticket{source.size(), static_cast<uint32_t>(offer.exposures.size()),
-                                     trails ? wire::Carriage::Trailing : wire::Carriage::Offered}));
+  append(head_, bytesOf(wire::Rts{source.size(), static_cast<uint32_t>(offer.exposures.size()),
+                                  trails ? wire::TransferMode::Trailing : wire::TransferMode::Offered}));
   append(head_, regions);
   spareBytes -= regions.size();
 }
@@ -135,20 +134,20 @@ size_t Transfer::bytesToCopy(SourceCursor ahead, size_t mostBytes) const {
 Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
                                        bool lend) {
   if (lend) {
-    const Link::Outcome outcome = outlet_.sendZcopy(tag, head, cursor.here().first(sizeBytes), *this);
+    const Link::Outcome outcome = writer_.sendZcopy(tag, head, cursor.here().first(sizeBytes), *this);
     if (outcome == Link::Outcome::NoRoom) return Written::NoRoom;
     if (outcome == Link::Outcome::Started) ++lentFrames_;
     cursor.skip(sizeBytes);
     return Written::Yes;
   }
-  std::byte* room = outlet_.claim(head.size() + sizeBytes);
+  std::byte* room = writer_.claim(head.size() + sizeBytes);
   if (room == nullptr) return Written::NoRoom;
-  outlet_.fill(room, head);
-  if (Status status = outlet_.fill({room + head.size(), sizeBytes}, cursor); !status) {
+  writer_.fill(room, head);
+  if (Status status = writer_.fill({room + head.size(), sizeBytes}, cursor); !status) {
     send_.status_ = std::move(status);
     return Written::PackingFailed;
   }
-  outlet_.commit(tag, {room, head.size() + sizeBytes});
+  writer_.commit(tag, {room, head.size() + sizeBytes});
   return Written::Yes;
 }
 
@@ -158,11 +157,11 @@ Outbox::Emitted Transfer::emitFrame() {
   const size_t roomBytes = outbox_.thresholds_.maxFrameBytes - head.size();
   const bool lend = roomBytes > 0 && lends(eager_);
   const size_t sizeBytes = std::min<uint64_t>(roomBytes, lend ? eager_.here().size() : eager_.left());
-  const uint32_t cost = wire::creditCost(head.size() + sizeBytes, first ? tickets_ : 0);
+  const uint32_t cost = wire::creditCost(head.size() + sizeBytes, first ? rtsCount_ : 0);
   if (!outbox_.credit_.covers(cost)) return Outbox::Emitted::NoCredit;
 
   const bool sync = send_.sync || hasOpenOffers();
-  const wire::Prefix prefix = outlet_.receipts().prefix(send_.header.size());
+  const wire::Prefix prefix = writer_.receipts().prefix(send_.header.size());
   ByteWriter(head_.data()).write(prefix);
   const FrameTag tag = first ? wire::messageTag(send_.handler) | wire::kExtended | (sync ? wire::kSync : 0)
                              : wire::fragmentTag(eagerPart_);
@@ -173,7 +172,7 @@ Outbox::Emitted Transfer::emitFrame() {
   outbox_.credit_.take(cost);
   if (eager_.left() == 0 && trailers_.any()) startNextTrailer();
   if (first) {
-    outlet_.receipts().sent(prefix.creditUnits);
+    writer_.receipts().sent(prefix.creditUnits);
     ++outbox_.sent_;
     outbox_.markStarted(send_, sync);
     outbox_.index(send_);
@@ -183,7 +182,7 @@ Outbox::Emitted Transfer::emitFrame() {
 }
 
 void Transfer::countMessage(size_t frameBytes, bool lent) const {
-  Counters& counters = outlet_.loop().counters();
+  Counters& counters = writer_.loop().counters();
   const bool isShort = frameBytes <= outbox_.thresholds_.maxShortBytes;
   ++(hasOpenOffers() ? counters.rendezvousMessages
      : lent          ? counters.zcopyMessages
@@ -200,7 +199,7 @@ void Transfer::countMessage(size_t frameBytes, bool lent) const {
   (lent ? sent.zcopy : isShort ? sent.shortEager : sent.bcopy) += allBytes - offeredBytes;
 }
 
-bool Transfer::onPull(const wire::Pull& pull) {
+bool Transfer::onCts(const wire::Cts& pull) {
   const auto offer =
       std::find_if(offers_.begin(), offers_.end(), [&](const Offer& o) { return o.part == pull.part; });
   if (offer == offers_.end() || stopped_) return true;
@@ -218,13 +217,13 @@ Contender::Turn Transfer::sendChunk(Offer& offer) {
   SourceCursor& cursor = offer.cursor;
   if (cursor.offset() == offer.granted) return Contender::Turn::Done;
   const bool lend = lends(cursor);
-  const size_t mostBytes = lend ? std::min(outlet_.link().limits().maxChunkBytes, cursor.here().size())
+  const size_t mostBytes = lend ? std::min(writer_.link().limits().maxChunkBytes, cursor.here().size())
                                 : bytesToCopy(cursor, outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes);
   const auto head = wire::ChunkHead::of(send_.number_, offer.part, cursor.offset());
   const size_t sizeBytes = std::min<uint64_t>(mostBytes, offer.granted - cursor.offset());
   const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor, sizeBytes, lend);
   if (written == Written::Yes) {
-    outlet_.loop().counters().bytesStreamed += sizeBytes;
+    writer_.loop().counters().bytesStreamed += sizeBytes;
     return Contender::Turn::Again;
   }
   if (written == Written::NoRoom) return Contender::Turn::Blocked;
@@ -241,13 +240,13 @@ void Transfer::closeOffers() { offers_.clear(); }
 void Transfer::stop(Urgency urgency) {
   stopped_ = true;
   for (Offer& offer : offers_) offer.unlink();
-  if (!outlet_.isOpen() || outlet_.link().limits().revokesFreely || urgency == Urgency::Now ||
+  if (!writer_.isOpen() || writer_.link().limits().revokesFreely || urgency == Urgency::Now ||
       send_.number_ == 0) {
-    if (outlet_.isOpen() && lentFrames_ > 0) outlet_.link().abandon(*this);
+    if (writer_.isOpen() && lentFrames_ > 0) writer_.link().abandon(*this);
     lentFrames_ = 0;
     closeOffers();
   } else if (!running()) {
-    outlet_.loop().startTimer(*this, outlet_.loop().options().graceTime);
+    writer_.loop().startTimer(*this, writer_.loop().options().graceTime);
   }
 }
 
@@ -260,7 +259,7 @@ void Transfer::onComplete(const Status& status) {
 void Transfer::run() {
   outbox_.control_.fail(Error(ErrorCode::Disconnected,
                               concat("the peer did not let go of a cancelled transfer within graceTime (",
-                                     formatDuration(outlet_.loop().options().graceTime), ")")));
+                                     formatDuration(writer_.loop().options().graceTime), ")")));
 }
 
 }  // namespace errand::detail

@@ -19,7 +19,7 @@ class Transfer final : Completion, Timer, Immovable {
   Outbox::Emitted emitFrame();
 
   /// False if the peer broke the protocol.
-  bool onPull(const wire::Pull& pull);
+  bool onCts(const wire::Cts& pull);
   /// The receiver has finished with one part, or with all.
   void closeOffer(uint32_t part);
   void closeOffers();
@@ -39,7 +39,7 @@ class Transfer final : Completion, Timer, Immovable {
     const uint32_t part;
     SourceCursor cursor;
     uint64_t granted = 0;
-    std::vector<std::unique_ptr<Exposure>> exposures;
+    std::vector<std::unique_ptr<MemoryGrant>> exposures;
   };
   enum class Written { Yes, NoRoom, PackingFailed };
 
@@ -47,9 +47,9 @@ class Transfer final : Completion, Timer, Immovable {
   bool touchesBuffer(const Source& source) const;
   void addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes);
   /// Offers `source`, of which the first `unaskedBytes` trail the message.
-  void addTicket(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
-                 uint64_t unaskedBytes = 0);
-  void addInlineTicket(Bytes bytes, size_t& spareBytes);
+  void addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
+              uint64_t unaskedBytes = 0);
+  void addInlineRts(Bytes bytes, size_t& spareBytes);
   bool mayTrail(uint64_t sizeBytes) const;
   void trail(uint32_t part, uint64_t sizeBytes);
   void startNextTrailer();
@@ -62,14 +62,14 @@ class Transfer final : Completion, Timer, Immovable {
   void run() override;
 
   Outbox& outbox_;
-  Outlet& outlet_;
+  LinkWriter& writer_;
   Send& send_;
   ByteVector head_;
   SourceCursor eager_;
   uint32_t eagerPart_ = 0;
   std::bitset<wire::kMaxAttachments + 1> trailers_;  // By part; those that have not been started.
   uint64_t trailingBytes_ = 0;
-  size_t tickets_ = 0;
+  size_t rtsCount_ = 0;
   std::list<Offer> offers_;
   size_t lentFrames_ = 0;
   bool stopped_ = false;

@@ -50,7 +50,7 @@ class Operation : public Counted, public Listed<Operation> {
 
   /// Does nothing if it is done.
   void finish(Status status = {}) {
-    if (seldom(std::exchange(done_, true))) return;
+    if (isUnlikely(std::exchange(done_, true))) return;
     status_ = std::move(status);
     unlink();
     if (Waiter* waiter = std::exchange(waiter_, nullptr)) waiter->scheduler->loop().post(*waiter);

@@ -158,7 +158,7 @@ void OutgoingCall::onResultsHere() {
   succeed();
 }
 
-void OutgoingCall::onParcelEnded(const Status& status) {
+void OutgoingCall::onReceiveEnded(const Status& status) {
   if (stopping_) return;
   const Rc<Operation> self(this);
   if (!status || !failure_) return fail(status ? failure_.error() : status.error());
@@ -177,8 +177,8 @@ void OutgoingCall::succeed() {
 // Tells the user once no memory of theirs is in use, and lets go once nothing else refers to the call.
 void OutgoingCall::settle() {
   if (stopping_) return;
-  const bool decided = succeeded_ || !failure_;
-  if (!done() && decided && !(borrows_ && usesMemory()) && !landing()) conclude();
+  const bool acked = succeeded_ || !failure_;
+  if (!done() && acked && !(borrows_ && usesMemory()) && !landing()) conclude();
   if (results_.arriving()) [[unlikely]]
     return;
   if (session_ != nullptr && answered_) [[unlikely]] {
@@ -187,7 +187,7 @@ void OutgoingCall::settle() {
   }
   if (session_ != nullptr || active()) return;
   if (!done()) [[unlikely]] {
-    if (!decided && extras_ && !extras_->attemptFailure) returnToSteward();
+    if (!acked && extras_ && !extras_->attemptFailure) returnToSteward();
   } else if (std::exchange(underWay_, false)) {
     // A reply that is kept must not keep the actor.
     params_.reset();

@@ -16,7 +16,7 @@ Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& meth
   CallRoute& route = reference.route();
   NodeCore& node = route.node();
   node.loop().requireOwnProcess();
-  if (const Session* session = mostly(route.isChannel()) ? static_cast<Channel&>(route).session() : nullptr)
+  if (const Session* session = isLikely(route.isChannel()) ? static_cast<Channel&>(route).session() : nullptr)
     session->connection().expectToSend();
   OutgoingCall* spare = node.spareOutgoing().take();
   if (spare == nullptr) [[unlikely]]
@@ -47,7 +47,7 @@ CallNotes& OutgoingCall::notes() {
 
 void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination) {
   if (landings() == nullptr)
-    extras().landings.emplace(node(), results_, static_cast<Parcel::Listener&>(*this));
+    extras().landings.emplace(node(), results_, static_cast<PayloadReceive::Listener&>(*this));
   landings()->add(std::move(selector), destination);
 }
 

@@ -90,8 +90,8 @@ Result<Session*> Channel::dial() {
 }
 
 bool Channel::isOpen() const {
-  return mostly(session_ != nullptr) && mostly(shutGates_ == 0) &&
-         mostly(session_->connection().state() == Connection::State::Open);
+  return isLikely(session_ != nullptr) && isLikely(shutGates_ == 0) &&
+         isLikely(session_->connection().state() == Connection::State::Open);
 }
 
 bool Channel::windowHasRoom(uint64_t sizeBytes) const {
@@ -104,7 +104,7 @@ bool Channel::canLaunch(const OutgoingCall& call) const {
 }
 
 bool Channel::isClearFor(uint64_t sizeBytes) const {
-  return mostly(id_.has_value()) && mostly(queue_.empty()) && isOpen() && windowHasRoom(sizeBytes);
+  return isLikely(id_.has_value()) && isLikely(queue_.empty()) && isOpen() && windowHasRoom(sizeBytes);
 }
 
 Status Channel::submit(OutgoingCall& call) {

@@ -15,7 +15,7 @@ void Landings::run() {
     if (Status status = status_ ? begin(landing) : Status(); !status) status_ = std::move(status);
   }
   iterating_ = false;
-  if (!status_ || !busy()) owner_.onParcelEnded(Status(status_));
+  if (!status_ || !busy()) owner_.onReceiveEnded(Status(status_));
 }
 
 Status Landings::begin(Landing& landing) {
@@ -26,18 +26,18 @@ Status Landings::begin(Landing& landing) {
     return describeException();
   }
   if (slot == 0) return {};
-  Parcel* parcel = results_.bulk(slot);
-  if (parcel != nullptr && !parcel->status()) return parcel->status();
-  if (parcel == nullptr || !parcel->waiting()) {
+  PayloadReceive* incoming = results_.bulk(slot);
+  if (incoming != nullptr && !incoming->status()) return incoming->status();
+  if (incoming == nullptr || !incoming->waiting()) {
     return Error(ErrorCode::InvalidArgument, "a bulk field of the results has two destinations");
   }
-  if (parcel->size() > landing.destination.size()) {
-    return tooLarge(parcel->size(), "the destination", landing.destination.size());
+  if (incoming->size() > landing.destination.size()) {
+    return tooLarge(incoming->size(), "the destination", landing.destination.size());
   }
   ++busy_;
   landing.slot = slot;
-  parcel->setListener(this);
-  parcel->receive(landing.destination);
+  incoming->setListener(this);
+  incoming->receive(landing.destination);
   return {};
 }
 
@@ -45,15 +45,15 @@ void Landings::abort(const Error& why, Urgency urgency) {
   unlink();
   iterating_ = true;
   for (const Landing& landing : landings_) {
-    if (Parcel* parcel = results_.bulk(landing.slot)) parcel->abort(why, urgency);
+    if (PayloadReceive* incoming = results_.bulk(landing.slot)) incoming->abort(why, urgency);
   }
   iterating_ = false;
 }
 
-void Landings::onParcelEnded(const Status& status) {
+void Landings::onReceiveEnded(const Status& status) {
   --busy_;
   if (status_) status_ = status;
-  if (!iterating_ && (!status || !busy())) owner_.onParcelEnded(Status(status_));
+  if (!iterating_ && (!status || !busy())) owner_.onReceiveEnded(Status(status_));
 }
 
 }  // namespace errand::detail

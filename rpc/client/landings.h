@@ -6,10 +6,10 @@
 namespace errand::detail {
 
 /// The destinations that a caller named in advance for bulk fields of its results.
-class Landings final : Job, Parcel::Listener {
+class Landings final : Job, PayloadReceive::Listener {
  public:
   /// `owner` hears of each failure, and when none is `busy` any more. It may destroy this then.
-  Landings(Scheduler& scheduler, ReceivedMessage& results, Parcel::Listener& owner)
+  Landings(Scheduler& scheduler, ReceivedMessage& results, PayloadReceive::Listener& owner)
       : scheduler_(scheduler), results_(results), owner_(owner) {}
 
   void add(Draft::Selector selector, MutableBytes destination) {
@@ -34,11 +34,11 @@ class Landings final : Job, Parcel::Listener {
 
   void run() override;
   Status begin(Landing& landing);
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
 
   Scheduler& scheduler_;
   ReceivedMessage& results_;
-  Parcel::Listener& owner_;
+  PayloadReceive::Listener& owner_;
   std::vector<Landing> landings_;
   bool started_ = false;
   bool iterating_ = false;

@@ -18,7 +18,7 @@ class OutgoingCall final : public Operation,
                            public Listed<Channel>,
                            Send,
                            Timer,
-                           Parcel::Listener,
+                           PayloadReceive::Listener,
                            public SpareLink {
  public:
   static Rc<OutgoingCall> make(Reference& reference, const MethodInfo& method);
@@ -146,7 +146,7 @@ class OutgoingCall final : public Operation,
   void onReleased() override;
   void onFinished(const Status& status) override;
   /// Of the results themselves, and then of all the landings together.
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
 
   Rc<Reference> reference_;
   const MethodInfo* method_;

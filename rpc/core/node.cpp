@@ -115,7 +115,7 @@ Gauges Node::gauges() const {
   gauges.incomingCalls = core_.incomingCalls();
   for (Session& session : core_.sessions()) {
     gauges.outgoingCalls += session.calls().size();
-    gauges.openTransfers += session.connection().inbox().openParcels();
+    gauges.openTransfers += session.connection().inbox().openReceives();
     for (const Channel& channel : session.channels()) gauges.queuedCalls += channel.queuedCalls();
   }
   for (const auto& [key, channel] : core_.channels())

@@ -77,7 +77,7 @@ Status Session::checkMayCall(const Binding& binding) const {
 
 bool Session::unused() const {
   const auto bound = [](const Rc<Binding>& binding) { return static_cast<bool>(binding); };
-  return channels_.empty() && holds_.empty() && connection_->inbox().openParcels() == 0 &&
+  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 &&
          std::none_of(bindings_.begin(), bindings_.end(), bound);
 }
 

@@ -7,7 +7,7 @@
 namespace errand::detail {
 
 struct SpareLink {
-  SpareLink* nextSpare = nullptr;
+  SpareLink* nextFree = nullptr;
 };
 
 /// Plain calls that have ended, kept as objects: destroying one and making another is a tenth of a call's
@@ -23,19 +23,19 @@ class SpareCalls : Immovable {
 
   /// Null if there is none.
   Call* take() {
-    SpareLink* link = shelf_.take();
+    SpareLink* link = freeList_.take();
     return link != nullptr ? &revive(*link) : nullptr;
   }
   bool hasRoom() const { return count_ < kMostCalls; }
   /// It must have no owner, and must not keep its node alive.
   void give(Call& call) {
     ++count_;
-    shelf_.give(&call);
+    freeList_.give(&call);
     Call::guard(call, true);
   }
   /// Frees those that have not been needed since the last call.
   void trim() {
-    shelf_.trim([this](SpareLink* link) { discard(revive(*link)); });
+    freeList_.trim([this](SpareLink* link) { discard(revive(*link)); });
   }
 
  private:
@@ -52,7 +52,7 @@ class SpareCalls : Immovable {
     BlockPool::deallocate(&call);
   }
 
-  Shelf<SpareLink> shelf_;
+  FreeList<SpareLink> freeList_;
   size_t count_ = 0;
 };
 

@@ -11,7 +11,7 @@ class Window {
   uint64_t calls() const { return calls_; }
   uint64_t sizeBytes() const { return bytes_; }
   bool hasRoom(uint64_t sizeBytes, uint64_t maxCalls, uint64_t maxBytes) const {
-    return (mostly(calls_ < maxCalls) && mostly(bytes_ + sizeBytes <= maxBytes)) || calls_ == 0;
+    return (isLikely(calls_ < maxCalls) && isLikely(bytes_ + sizeBytes <= maxBytes)) || calls_ == 0;
   }
   void take(uint64_t sizeBytes) {
     ++calls_;

@@ -28,7 +28,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   static Handle make(Loop& loop, Pool& pool, const SizeHint& hint) {
     BuiltMessage* spare = pool.take(hint.kind());
-    return Handle(mostly(spare != nullptr) ? spare : new BuiltMessage(loop, pool, hint.kind()));
+    return Handle(isLikely(spare != nullptr) ? spare : new BuiltMessage(loop, pool, hint.kind()));
   }
 
   capnp::AnyPointer::Builder root() {
@@ -82,7 +82,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   // For the pool.
   static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
-  BuiltMessage* nextSpare = nullptr;
+  BuiltMessage* nextFree = nullptr;
 
  private:
   class Builder final : public capnp::MessageBuilder {

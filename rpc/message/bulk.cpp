@@ -1,6 +1,6 @@
 #include <errand/rpc/bulk.h>
 
-#include <errand/protocols/receive/parcel.h>
+#include <errand/protocols/receive/payload_receive.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -9,24 +9,26 @@ namespace {
 
 using namespace detail;
 
-/// Brings a parcel into the caller's memory, if T is void, and otherwise into a buffer that becomes the T.
+/// Brings a payload receive into the caller's memory, if T is void, and otherwise into a buffer that becomes
+/// the T.
 template <class T>
-class Fetch : public ValueOperation<T>, Parcel::Listener {
+class Fetch : public ValueOperation<T>, PayloadReceive::Listener {
  public:
   using ValueOperation<T>::ValueOperation;
 
-  /// Takes the parcel or the buffer, unless it fails before it starts.
-  void start(std::unique_ptr<Parcel>& parcel, Buffer& fetched, uint64_t sizeBytes, MutableBytes destination) {
+  /// Takes the payload receive or the buffer, unless it fails before it starts.
+  void start(std::unique_ptr<PayloadReceive>& incoming, Buffer& fetched, uint64_t sizeBytes,
+             MutableBytes destination) {
     if (sizeBytes == 0) return deliver();
     if (fetched.size() > 0) return handOver(fetched, destination);
-    if (!parcel || !parcel->waiting()) {
-      const bool failed = parcel && !parcel->status();
+    if (!incoming || !incoming->waiting()) {
+      const bool failed = incoming && !incoming->status();
       return this->finish(
-          failed ? parcel->status()
+          failed ? incoming->status()
                  : Error(ErrorCode::InvalidArgument, "the bulk field has been fetched or declined"));
     }
     if constexpr (std::is_same_v<T, SharedBuffer>) {
-      if (auto borrowed = parcel->borrow()) return this->succeed(*std::move(borrowed));
+      if (auto borrowed = incoming->borrow()) return this->succeed(*std::move(borrowed));
     }
     if constexpr (!std::is_void_v<T>) {
       auto buffer = this->scheduler()->loop().buffers().allocate(sizeBytes);
@@ -39,15 +41,15 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
     this->scheduler()->current().adopt(*this);
     if (this->done()) return;
     this->retain();
-    parcel_ = std::move(parcel);
-    parcel_->setListener(this);
-    parcel_->receive(destination);
+    incoming_ = std::move(incoming);
+    incoming_->setListener(this);
+    incoming_->receive(destination);
   }
 
   void cancel(const Error& why, Urgency urgency) override {
     // Memory of its own can take its time to come free.
-    if (!std::is_void_v<T> || !parcel_) this->finish(why);
-    if (parcel_) parcel_->abort(why, std::is_void_v<T> ? urgency : Urgency::Agreed);
+    if (!std::is_void_v<T> || !incoming_) this->finish(why);
+    if (incoming_) incoming_->abort(why, std::is_void_v<T> ? urgency : Urgency::Agreed);
   }
 
  private:
@@ -70,7 +72,7 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
     }
   }
 
-  void onParcelEnded(const Status& status) override {
+  void onReceiveEnded(const Status& status) override {
     if (status) {
       deliver();
     } else {
@@ -80,7 +82,7 @@ class Fetch : public ValueOperation<T>, Parcel::Listener {
   }
 
   Buffer buffer_;
-  std::unique_ptr<Parcel> parcel_;
+  std::unique_ptr<PayloadReceive> incoming_;
 };
 
 }  // namespace
@@ -93,10 +95,10 @@ void BulkName::requireIn(uint64_t owner, size_t attachments) const {
                   : "the bulk field names no data in this message; a field must be set from attach()");
 }
 
-IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<Parcel> parcel, Buffer fetched,
+IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<PayloadReceive> incoming, Buffer fetched,
                            uint64_t sizeBytes)
     : scheduler_(&scheduler),
-      parcel_(std::move(parcel)),
+      incoming_(std::move(incoming)),
       fetched_(std::move(fetched)),
       sizeBytes_(sizeBytes) {}
 
@@ -104,7 +106,7 @@ IncomingBulk::IncomingBulk(IncomingBulk&&) noexcept = default;
 
 IncomingBulk& IncomingBulk::operator=(IncomingBulk other) noexcept {
   std::swap(scheduler_, other.scheduler_);
-  std::swap(parcel_, other.parcel_);
+  std::swap(incoming_, other.incoming_);
   std::swap(fetched_, other.fetched_);
   sizeBytes_ = other.sizeBytes_;
   return *this;
@@ -114,9 +116,9 @@ IncomingBulk::~IncomingBulk() { decline(); }
 
 void IncomingBulk::decline() {
   // A child must leave the parent's connections alone.
-  [[maybe_unused]] const Parcel* leaked =
-      parcel_ && scheduler_->inForkedChild() ? parcel_.release() : nullptr;
-  parcel_.reset();
+  [[maybe_unused]] const PayloadReceive* leaked =
+      incoming_ && scheduler_->inForkedChild() ? incoming_.release() : nullptr;
+  incoming_.reset();
   fetched_ = {};
 }
 
@@ -124,7 +126,7 @@ template <class T>
 Pending<T> IncomingBulk::fetch(MutableBytes destination) {
   if (!scheduler_) raiseMisuse("the bulk field has been moved from");
   const auto operation = makeOperation<Fetch<T>>(scheduler_.get());
-  operation->start(parcel_, fetched_, sizeBytes_, destination);
+  operation->start(incoming_, fetched_, sizeBytes_, destination);
   return Pending<T>(*operation);
 }
 

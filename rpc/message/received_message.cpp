@@ -16,7 +16,7 @@ Error malformed() { return {ErrorCode::Protocol, "the message's segments do not 
 void ReceivedMessage::Destroy::operator()(Large* large) const { large->loop->blocks().destroy(large); }
 
 Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                    Parcel::Listener& listener, Fetching fetching) {
+                                    PayloadReceive::Listener& listener, Fetching fetching) {
   if (arrival.payloadBytes > loop.options().maxMessageBytes) {
     return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
   }
@@ -57,12 +57,12 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
   }
 
   large_ = std::move(large);
-  if (fetching == Fetching::BeforeAck) arrival.deferVerdict(true);
+  if (fetching == Fetching::BeforeAck) arrival.deferAck(true);
   if (!arrival.isWhole()) large_->receive(arrival.takePayload(), large_->buffer.bytes());
   auto field = large_->bulks.begin();
   for (auto& attachment : arrival.takeAttachments()) {
     if (fetching == Fetching::OnDemand) {
-      field->parcel = std::move(attachment);
+      field->incoming = std::move(attachment);
     } else {
       large_->receive(std::move(attachment), field->fetched.bytes());
     }
@@ -71,25 +71,25 @@ Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageS
   return {};
 }
 
-void ReceivedMessage::Large::receive(std::unique_ptr<Parcel> part, MutableBytes destination) {
+void ReceivedMessage::Large::receive(std::unique_ptr<PayloadReceive> part, MutableBytes destination) {
   part->receive(destination);
   if (part->ended()) return;
   parts.emplace_back(std::move(part))->setListener(this);
   ++partsDue;
 }
 
-void ReceivedMessage::Large::onParcelEnded(const Status& status) {
+void ReceivedMessage::Large::onReceiveEnded(const Status& status) {
   if (!status && outcome) {
     outcome = status;
     for (const auto& part : parts) part->abort(outcome.error());
   }
   // Last, and from a copy, since the listener may destroy this.
-  if (--partsDue == 0) listener->onParcelEnded(Status(outcome));
+  if (--partsDue == 0) listener->onReceiveEnded(Status(outcome));
 }
 
 void ReceivedMessage::Large::declineBulks() {
   for (BulkField& field : bulks) {
-    field.parcel.reset();
+    field.incoming.reset();
     if (partsDue == 0) field.fetched = {};
   }
 }
@@ -99,7 +99,7 @@ void ReceivedMessage::abort(const Error& why) {
   if (!arriving()) return;
   // As one more part, which fails.
   ++large_->partsDue;
-  large_->onParcelEnded(why);
+  large_->onReceiveEnded(why);
 }
 
 capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
@@ -121,8 +121,9 @@ kj::Maybe<kj::Own<capnp::ClientHook>> ReceivedMessage::Large::extractCap(capnp::
   return hookOf(index < references.size() ? references[index].get() : nullptr);
 }
 
-Parcel* ReceivedMessage::bulk(uint32_t slot) const {
-  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].parcel.get() : nullptr;
+PayloadReceive* ReceivedMessage::bulk(uint32_t slot) const {
+  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].incoming.get()
+                                                             : nullptr;
 }
 
 uint32_t ReceivedMessage::slotOf(BulkName name) const {
@@ -134,7 +135,7 @@ IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name) {
   const uint32_t slot = slotOf(name);
   if (slot == 0) return {scheduler, nullptr, {}, 0};
   BulkField& field = large_->bulks[slot - 1];
-  return {scheduler, std::move(field.parcel), std::move(field.fetched), field.sizeBytes};
+  return {scheduler, std::move(field.incoming), std::move(field.fetched), field.sizeBytes};
 }
 
 }  // namespace errand::detail

@@ -17,15 +17,16 @@ class ReceivedMessage : Immovable {
   /// Takes the payload and attachments. If the message is still `arriving()` afterwards, the listener hears
   /// once how that ends. Nothing is taken if this fails.
   Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
-                Parcel::Listener& listener, Fetching fetching = Fetching::OnDemand) {
+                PayloadReceive::Listener& listener, Fetching fetching = Fetching::OnDemand) {
     if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener, fetching);
     clearSmall();
     acceptSmall(pool, arrival);
     return {};
   }
   static bool isSmall(const Arrival& arrival) {
-    return mostly(arrival.payloadBytes <= SmallReader::kMaxBytes) && mostly(arrival.payloadBytes % 8 == 0) &&
-           mostly(arrival.isWhole()) && !arrival.hasAttachments();
+    return isLikely(arrival.payloadBytes <= SmallReader::kMaxBytes) &&
+           isLikely(arrival.payloadBytes % 8 == 0) && isLikely(arrival.isWhole()) &&
+           !arrival.hasAttachments();
   }
   /// For a small one of plain shape, while this is empty.
   void acceptSmall(SmallReader::Pool& pool, const Arrival& arrival) {
@@ -63,24 +64,24 @@ class ReceivedMessage : Immovable {
   /// Moves a bulk field out. Throws likewise.
   IncomingBulk takeBulk(Scheduler& scheduler, BulkName name);
   /// Null if it has been taken, or if there is no such slot.
-  Parcel* bulk(uint32_t slot) const;
+  PayloadReceive* bulk(uint32_t slot) const;
 
  private:
   struct BulkField {
     uint64_t sizeBytes = 0;
-    std::unique_ptr<Parcel> parcel{};
+    std::unique_ptr<PayloadReceive> incoming{};
     Buffer fetched{};
   };
 
   /// It comes from the loop's pool, so that a message of a few kilobytes allocates nothing either.
-  struct Large final : capnp::_::CapTableReader, Parcel::Listener {
+  struct Large final : capnp::_::CapTableReader, PayloadReceive::Listener {
     kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
     [[gnu::noinline]] void takeReferences(Session& from) {
       references = decodeReferences(from, encodedReferences);
     }
     [[gnu::noinline]] void declineBulks();
-    void receive(std::unique_ptr<Parcel> part, MutableBytes destination);
-    void onParcelEnded(const Status& status) override;
+    void receive(std::unique_ptr<PayloadReceive> part, MutableBytes destination);
+    void onReceiveEnded(const Status& status) override;
 
     Loop* loop = nullptr;
     Block block;
@@ -94,17 +95,17 @@ class ReceivedMessage : Immovable {
     std::vector<BulkField> bulks;
 
     // The parts that the message cannot do without. They come after their destinations, and so go first.
-    std::vector<std::unique_ptr<Parcel>> parts;
+    std::vector<std::unique_ptr<PayloadReceive>> parts;
     size_t partsDue = 0;
     Status outcome;
-    Parcel::Listener* listener = nullptr;
+    PayloadReceive::Listener* listener = nullptr;
   };
   struct Destroy {
     [[gnu::noinline]] void operator()(Large* large) const;
   };
 
   [[gnu::noinline]] Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                       Parcel::Listener& listener, Fetching fetching);
+                                       PayloadReceive::Listener& listener, Fetching fetching);
   [[gnu::noinline]] capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;

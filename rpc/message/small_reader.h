@@ -66,7 +66,7 @@ class SmallReader final : Immovable {
 
   // For the pool.
   static constexpr size_t footprintOf(size_t words) { return sizeof(SmallReader) + 8 * words; }
-  SmallReader* nextSpare = nullptr;
+  SmallReader* nextFree = nullptr;
 
  private:
   [[gnu::noinline]] static SmallReader* create(Pool& pool, size_t sizeBytes);

@@ -28,7 +28,7 @@ void ActorCell::admit(Letter& letter) {
 }
 
 void ActorCell::wake() {
-  const bool due = mostly(phase_ == Phase::Running) && !mailbox_.empty()
+  const bool due = isLikely(phase_ == Phase::Running) && !mailbox_.empty()
                        ? holder_ == nullptr
                        : (phase_ != Phase::Running || (owned_ && holds_ == 0)) && running_.empty() &&
                              phase_ != Phase::Gone;
@@ -55,7 +55,7 @@ void ActorCell::countHolds(int change) {
 
 void ActorCell::startLetter(Letter& letter) {
   running_.pushBack(letter);
-  if (mostly(!reentrant_ && !letter.reentrant) || letter.alwaysSerial) holder_ = &letter;
+  if (isLikely(!reentrant_ && !letter.reentrant) || letter.alwaysSerial) holder_ = &letter;
   letter.start();
 }
 

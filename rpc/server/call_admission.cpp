@@ -175,7 +175,7 @@ void IncomingCall::sendBack() {
   interrupt(Error(ErrorCode::Stale, "the promise leads elsewhere"));
 }
 
-void IncomingCall::onParcelEnded(const Status& status) {
+void IncomingCall::onReceiveEnded(const Status& status) {
   if (state_ == State::Ended) return release();
   if (!status) return interrupt(status.error());
   ready = true;

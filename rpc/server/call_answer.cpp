@@ -14,7 +14,7 @@ namespace errand::detail {
 BuiltMessage& IncomingCall::results() {
   if (state_ == State::Ended) [[unlikely]]
     raiseMisuse("the call has ended, so its results cannot change");
-  if (mostly(!results_)) {
+  if (isLikely(!results_)) {
     session_->connection().expectToSend();
     std::construct_at(&results_, session_->node().newMessage(binding_->sizeHint));
   }

@@ -20,7 +20,7 @@ class IncomingCall final : public Letter,
                            public Listed<IncomingCall>,
                            Send,
                            Timer,
-                           Parcel::Listener,
+                           PayloadReceive::Listener,
                            public SpareLink {
  public:
   /// Puts the call in its actor's mailbox, or says why not.
@@ -94,7 +94,7 @@ class IncomingCall final : public Letter,
   void run() override;
   void onStarted() override { leaveWindow(); }
   void onFinished(const Status& status) override;
-  void onParcelEnded(const Status& status) override;
+  void onReceiveEnded(const Status& status) override;
 
   Rc<Session> session_;
   Rc<Binding> binding_;

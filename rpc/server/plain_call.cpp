@@ -50,9 +50,10 @@ bool IncomingCall::tryAnswerPlain() {
   if (header_.flags != 0 || !failure_ || !cancellation() || notes_ || promises_ || params_.isLarge())
       [[unlikely]]
     return false;
-  const Bytes message = mostly(results_ != nullptr) ? results_->sealIfSmall() : Bytes();
+  const Bytes message = isLikely(results_ != nullptr) ? results_->sealIfSmall() : Bytes();
   Connection& connection = session_->connection();
-  if (seldom(message.empty() && results_) || seldom(message.size() > connection.peer().maxMessageBytes) ||
+  if (isUnlikely(message.empty() && results_) ||
+      isUnlikely(message.size() > connection.peer().maxMessageBytes) ||
       !connection.outbox().trySend(wire::kReply, bytesOf(reply_), message)) [[unlikely]]
     return false;
 

@@ -75,7 +75,7 @@ std::shared_ptr<const std::string> checked(std::string_view reference) {
 
 /// Each call has a Reference of its own to the shared channel, so one's failed stream harms no other.
 AnyRef refFor(Node& node, const std::string& reference) {
-  if (hubOf(node).closed()) raise(Inlet::gone());
+  if (hubOf(node).closed()) raise(CrossThreadQueue::gone());
   AnyRef& kept = hubOf(node).clientRefs()[&reference];
   if (!kept) kept = RefAccess::make(coreOf(node).referenceTo(*Target::parse(reference)));
   return RefAccess::make(Rc(new Reference(RefAccess::reference(kept).route())));
@@ -86,9 +86,9 @@ AnyRef refFor(Node& node, const std::string& reference) {
 Task<std::shared_ptr<DetachedResults>> DetachedResults::of(Rc<Operation> call) {
   ReceivedMessage& results = static_cast<OutgoingCall&>(*call).results();
   auto copy = std::make_shared<ResultsCopy>(results.root(), results.id());
-  for (uint32_t slot = 1; const Parcel* parcel = results.bulk(slot); ++slot) {
-    copy->fields.emplace_back().sizeBytes = parcel->size();
-    if (parcel->ended() && parcel->status()) continue;
+  for (uint32_t slot = 1; const PayloadReceive* incoming = results.bulk(slot); ++slot) {
+    copy->fields.emplace_back().sizeBytes = incoming->size();
+    if (incoming->ended() && incoming->status()) continue;
     IncomingBulk field = results.takeBulk(*call->scheduler(), {slot, results.id()});
     Result<Buffer> data = co_await field.read();
     if (!data) raise(data.error().withContext("fetching a bulk field").withDelivery(Delivery::Delivered));
@@ -111,7 +111,7 @@ BlockingCore::~BlockingCore() {
   const auto forget = [reference = reference_](Node& node) {
     hubOf(node).clientRefs().erase(reference.get());
   };
-  if (poster_.inlet_) (void)poster_.inlet_->deliver(forget);
+  if (poster_.crossThreadQueue_) (void)poster_.crossThreadQueue_->deliver(forget);
 }
 
 NodeGroup& BlockingCore::ownNode() const {

@@ -26,7 +26,7 @@ Status GroupCredentials::replace(const Credentials* credentials, std::span<const
     number_.store(current_.number, std::memory_order_release);
   }
   for (const Seat& seat : seats) {
-    (void)seat.inlet->deliver([](Node& node) {
+    (void)seat.queue->deliver([](Node& node) {
       if (!coreOf(node).threads().closed()) coreOf(node).groupMember()->updateCredentials();
     });
   }
@@ -36,7 +36,7 @@ Status GroupCredentials::replace(const Credentials* credentials, std::span<const
 GroupMember::GroupMember(NodeCore& node, std::span<Seat> seats, size_t index)
     : node_(node), seats_(seats), index_(index) {
   seats_[index].facts = node.engine().facts();
-  seats_[index].inlet = node.threads().inlet();
+  seats_[index].queue = node.threads().queue();
   if (index == 0) seats_[index].credentials->start(node.loop().options().tls);
   node.engine().setCredentialsUpdater([this] { updateCredentials(); });
   // A route is an index counted from 1.
@@ -85,7 +85,7 @@ void GroupMember::deal(Fd socket, uint64_t route) {
                                                       ") are waiting for member ", &seat - seats_.data()));
   }
   ++seat.arriving;
-  (void)seat.inlet->deliver([&seat, socket = std::move(socket)](Node& node) mutable {
+  (void)seat.queue->deliver([&seat, socket = std::move(socket)](Node& node) mutable {
     --seat.arriving;
     NodeCore& core = coreOf(node);
     if (core.draining() || core.threads().closed()) return;
@@ -95,9 +95,9 @@ void GroupMember::deal(Fd socket, uint64_t route) {
 }
 
 Result<Rc<Connection>> GroupMember::connect(size_t member) {
-  Inlet& theirs = *seats_[member].inlet;
+  CrossThreadQueue& theirs = *seats_[member].queue;
   auto ports =
-      ThreadPort::makePair(node_.loop().options().shmRingBytes, seats_[index_].inlet->bell(), theirs.bell());
+      ThreadPort::makePair(node_.loop().options().shmRingBytes, seats_[index_].queue->bell(), theirs.bell());
   if (!ports) return ports.error();
   const Status sent = theirs.deliver([port = std::move(ports->second), from = index_](Node& node) mutable {
     // A refusal closes the port, which the dialler sees.
@@ -109,7 +109,7 @@ Result<Rc<Connection>> GroupMember::connect(size_t member) {
 
 Result<Rc<Connection>> GroupMember::open(std::unique_ptr<ThreadPort> port, size_t member, bool dialled) {
   Agreement agreement;
-  agreement.upgrade = ThreadPort::open(std::move(port), node_.threads().doorway());
+  agreement.upgrade = ThreadPort::open(std::move(port), node_.threads().waker());
   agreement.peer = seats_[member].facts;
   agreement.identity.proof = PeerIdentity::Proof::SameGroup;
   agreement.version = wire::kNewestVersion;

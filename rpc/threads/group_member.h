@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/protocols/connection/connection.h>
-#include <errand/rpc/threads/inlet.h>
+#include <errand/rpc/threads/cross_thread_queue.h>
 #include <errand/transport/local/thread_link.h>
 
 namespace errand::detail {
@@ -12,7 +12,7 @@ class NodeCore;
 /// What the members of a group know of one of their number. It is filled in before any of them runs.
 struct Seat {
   PeerFacts facts;
-  std::shared_ptr<Inlet> inlet;
+  std::shared_ptr<CrossThreadQueue> queue;
   GroupCredentials* credentials = nullptr;  ///< The same for all.
   /// Sockets that have been dealt to it and that it has not yet taken.
   std::atomic<size_t> arriving{0};

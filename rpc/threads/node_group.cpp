@@ -130,7 +130,7 @@ Status Group::drain(Duration timeout) {
   requireOutsider();
   if (!std::exchange(draining_, true)) {
     for (const Seat& seat : seats_) {
-      if (!seat.inlet->deliver([this, timeout](Node& node) { drainMember(coreOf(node), timeout); }))
+      if (!seat.queue->deliver([this, timeout](Node& node) { drainMember(coreOf(node), timeout); }))
         ++drained_;
     }
   }
@@ -152,7 +152,7 @@ void Group::drainMember(NodeCore& node, Duration timeout) {
   node.drain().setGate([this, quiet] {
     if (!std::exchange(*quiet, true) && ++quiet_ == seats_.size()) {
       for (const Seat& seat : seats_)
-        (void)seat.inlet->deliver([](Node& other) { coreOf(other).drain().check(); });
+        (void)seat.queue->deliver([](Node& other) { coreOf(other).drain().check(); });
     }
     return quiet_ == seats_.size();
   });
@@ -172,7 +172,7 @@ void Group::stop() {
     requireOutsider();
     stopping_ = true;
     for (const Seat& seat : seats_) {
-      if (seat.inlet) (void)seat.inlet->deliver([](Node& node) { node.stop(); });
+      if (seat.queue) (void)seat.queue->deliver([](Node& node) { node.stop(); });
     }
   }
   const std::lock_guard lock(joining_);
@@ -208,7 +208,7 @@ NodeGroup::~NodeGroup() = default;
 
 size_t NodeGroup::size() const { return group_->seats().size(); }
 const std::string& NodeGroup::address() const { return group_->address(); }
-Poster NodeGroup::poster(size_t index) const { return Poster(seatAt(group_->seats(), index).inlet); }
+Poster NodeGroup::poster(size_t index) const { return Poster(seatAt(group_->seats(), index).queue); }
 Credentials NodeGroup::credentials() const { return group_->credentials().current().credentials; }
 Status NodeGroup::setCredentials(const Credentials& credentials) {
   return group_->credentials().replace(&credentials, group_->seats());

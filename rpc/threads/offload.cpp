@@ -11,7 +11,7 @@ namespace errand::detail {
 struct Offloaded::Handoff {
   enum class Phase : uint8_t { Queued, Running, Over };
 
-  Handoff(Offloaded& owner, std::shared_ptr<Inlet> home) : work(&owner), inlet(std::move(home)) {}
+  Handoff(Offloaded& owner, std::shared_ptr<CrossThreadQueue> home) : work(&owner), queue(std::move(home)) {}
 
   /// Whoever takes it out of the queue, to run it or not, decides how it ends.
   bool claim(Phase next) {
@@ -22,7 +22,7 @@ struct Offloaded::Handoff {
   }
 
   Offloaded* work;  // Null once it has concluded, which is never while it is Running.
-  const std::shared_ptr<Inlet> inlet;
+  const std::shared_ptr<CrossThreadQueue> queue;
   std::mutex mutex;
   std::condition_variable over;
   Phase phase = Phase::Queued;
@@ -56,7 +56,7 @@ class Offloaded::Ticket : Immovable {
  private:
   void report(Status outcome) {
     // A node that is going concludes the work itself.
-    (void)handoff_->inlet->deliver([handoff = handoff_, outcome = std::move(outcome)](Node&) {
+    (void)handoff_->queue->deliver([handoff = handoff_, outcome = std::move(outcome)](Node&) {
       if (handoff->work != nullptr) handoff->work->conclude(outcome);
     });
   }
@@ -68,7 +68,7 @@ void Offloaded::start(const Executor& executor) {
   auto& node = static_cast<NodeCore&>(*operation_.scheduler());
   ThreadHub& hub = node.threads();
   if (hub.closed()) return end(node.root().cancellation());
-  handoff_ = std::make_shared<Handoff>(*this, hub.inlet());
+  handoff_ = std::make_shared<Handoff>(*this, hub.queue());
   operation_.retain();
   hub.add(*this);
   node.current().adopt(operation_);

@@ -12,14 +12,14 @@ constexpr int kPostsPerTurn = 128;
 
 ThreadHub::ThreadHub(NodeCore& node)
     : node_(node),
-      doorway_(node.loop()),
-      inlet_(std::make_shared<Inlet>(doorway_.bell(), node.loop().options().maxPosts)) {
-  doorway_.add(*this);
+      waker_(node.loop()),
+      crossThreadQueue_(std::make_shared<CrossThreadQueue>(waker_.bell(), node.loop().options().maxPosts)) {
+  waker_.add(*this);
   if (!node.root().cancellation()) close();
 }
 
 bool ThreadHub::poll() {
-  if (inlet_->empty()) return false;
+  if (crossThreadQueue_->empty()) return false;
   node_.loop().post(*this);
   return true;
 }
@@ -27,7 +27,7 @@ bool ThreadHub::poll() {
 void ThreadHub::run() {
   const RunningScope scope(&node_, nullptr);
   for (int i = 0; i < kPostsPerTurn; ++i) {
-    const std::unique_ptr<Posted> work = inlet_->take();
+    const std::unique_ptr<Posted> work = crossThreadQueue_->take();
     if (!work) return;
     try {
       work->run(node_.facade());
@@ -41,7 +41,7 @@ void ThreadHub::run() {
 
 void ThreadHub::close() {
   closed_ = true;
-  inlet_->close();
+  crossThreadQueue_->close();
   clientRefs_.clear();
   poll();
 }
@@ -61,6 +61,6 @@ ThreadHub& NodeCore::threads() {
 
 }  // namespace detail
 
-Poster Node::poster() { return Poster(core_.threads().inlet()); }
+Poster Node::poster() { return Poster(core_.threads().queue()); }
 
 }  // namespace errand

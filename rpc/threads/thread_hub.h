@@ -2,7 +2,7 @@
 
 #include <errand/rpc/offload.h>
 #include <errand/rpc/ref.h>
-#include <errand/rpc/threads/inlet.h>
+#include <errand/rpc/threads/cross_thread_queue.h>
 
 #include <unordered_map>
 
@@ -15,8 +15,8 @@ class ThreadHub final : Polled, Job {
  public:
   explicit ThreadHub(NodeCore& node);
 
-  Doorway& doorway() { return doorway_; }
-  const std::shared_ptr<Inlet>& inlet() const { return inlet_; }
+  Waker& waker() { return waker_; }
+  const std::shared_ptr<CrossThreadQueue>& queue() const { return crossThreadQueue_; }
   bool closed() const { return closed_; }
 
   /// The references of blocking clients, which must be made and dropped on this thread.
@@ -30,12 +30,12 @@ class ThreadHub final : Polled, Job {
 
  private:
   bool poll() override;
-  bool arm() override { return inlet_->empty(); }
+  bool arm() override { return crossThreadQueue_->empty(); }
   void run() override;
 
   NodeCore& node_;
-  Doorway doorway_;
-  const std::shared_ptr<Inlet> inlet_;
+  Waker waker_;
+  const std::shared_ptr<CrossThreadQueue> crossThreadQueue_;
   std::unordered_map<const void*, AnyRef> clientRefs_;
   List<Offloaded> offloaded_;
   bool closed_ = false;

@@ -391,8 +391,8 @@ BOOST_FIXTURE_TEST_CASE(the_trace_shows_every_frame_and_only_when_asked, WorkerR
   BOOST_TEST(succeeded(finish(out.sendTag(0, pieces, {.protocol = Protocol::Rendezvous}))));
   for (const char* words :
        {"Message id=7 sync header=5 payload=300 ", "Refuse message=1 Unimplemented: the peer has no",
-        "Message handler=32 sync header=8 payload=200 rendezvous", "Pull message=2 part=0 from=0 upTo=200",
-        "Chunk message=2 part=0 offset=0", "Done message=2"})
+        "Message handler=32 sync header=8 payload=200 rendezvous", "CTS message=2 part=0 from=0 upTo=200",
+        "Chunk message=2 part=0 offset=0", "FIN message=2"})
     BOOST_TEST(contains(trace, words));
   const Counters& after = sender->counters();
   BOOST_TEST(static_cast<uint64_t>(std::ranges::count(trace, '\n')) ==

@@ -82,17 +82,17 @@ std::string messageFrame(Input& input, uint16_t handler, const std::string& head
   const uint32_t flags = input.below(4) << 8;
   if ((flags & 0x200) == 0) return message(handler, flags, header, payload);
   const size_t attachments = input.below(3);
-  const size_t payloadTickets = input.below(2);
+  const size_t payloadRtsCount = input.below(2);
   std::string body = hexOfNumber(payload.size() / 2 + input.number(), 8);
-  body += hexOfNumber(attachments, 4) + hexOfNumber(payloadTickets, 4);
-  for (size_t ticket = 0; ticket < attachments + payloadTickets; ++ticket) {
+  body += hexOfNumber(attachments, 4) + hexOfNumber(payloadRtsCount, 4);
+  for (size_t rts = 0; rts < attachments + payloadRtsCount; ++rts) {
     body += input.field(8);
     // To be pulled; inline; trailing; with regions.
     body += input.among<const char*>(
         {"0000000000000000", "0000000001000000", "0000000002000000", "0100000000000000"});
     body += input.words(4);
   }
-  return message(handler, flags, header, body + (payloadTickets == 0 ? payload : ""));
+  return message(handler, flags, header, body + (payloadRtsCount == 0 ? payload : ""));
 }
 
 }  // namespace errand::test

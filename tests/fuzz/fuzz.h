@@ -46,7 +46,7 @@ Options lowLimits();
 
 /// A frame of the connection's own, or a fragment or a chunk.
 std::string controlFrame(Input& input);
-/// A Message in one frame, or one with tickets. `payload` is hex.
+/// A Message in one frame, or one with RTSs. `payload` is hex.
 std::string messageFrame(Input& input, uint16_t handler, const std::string& header,
                          const std::string& payload);
 

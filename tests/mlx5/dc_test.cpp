@@ -20,7 +20,7 @@ struct Words {
                                               kMayRead | kMayWrite | kMayUpdateAtomically)) {}
 
   uint64_t values[2] = {};
-  std::unique_ptr<Exposure> exposure;
+  std::unique_ptr<MemoryGrant> exposure;
 };
 
 struct OneInitiator : Star {

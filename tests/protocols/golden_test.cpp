@@ -11,9 +11,9 @@ constexpr std::string_view kGoldenLargeCall =
     "40000000 10030100"
     "1800 0000 00000000"
     "1122334455667788 00000001 00000000 00000000 0000 0000"
-    "1000000000000000 00000000 01000000"   // The payload's size, no attachments, and a ticket for it.
-    "1000000000000000 00000000 00000000";  // The ticket: no regions, and not inline.
-constexpr std::string_view kGoldenPull =
+    "1000000000000000 00000000 01000000"   // The payload's size, no attachments, and an RTS for it.
+    "1000000000000000 00000000 00000000";  // The RTS: no regions, and not inline.
+constexpr std::string_view kGoldenCts =
     "20000000 17000000"
     "0200000000000000 0000000000000000"   // Message 2, and its payload.
     "0000000000000000 1000000000000000";  // From 0 up to 16.
@@ -180,7 +180,7 @@ BOOST_AUTO_TEST_CASE(a_caller_offers_a_large_call_and_cancels_it) {
   mock.send(frame(kWelcome, greeting()));
   for (const uint32_t kind : {kHello, kSelect, kMessage}) BOOST_TEST(kindOf(mock.receive()) == kind);
   BOOST_TEST(matches(mock.receive(), kGoldenLargeCall));
-  mock.send(kGoldenPull);
+  mock.send(kGoldenCts);
   BOOST_TEST(matches(mock.receive(), kGoldenChunk));
 
   call = {};
@@ -195,10 +195,10 @@ BOOST_AUTO_TEST_CASE(a_caller_offers_a_large_call_and_cancels_it) {
 BOOST_FIXTURE_TEST_CASE(a_server_pulls_a_large_call, Served) {
   const auto mock = mockAt(1);
   mock->send(hex(kGoldenSelect) + hex(kGoldenBind) + hex(kGoldenLargeCall));
-  BOOST_TEST(matches(mock->receive(), kGoldenPull));
-  BOOST_TEST(matches(mock->receive(), "08000000 12000000 02000000 0e000000"));  // Ack: 2 decided, 14 units.
+  BOOST_TEST(matches(mock->receive(), kGoldenCts));
+  BOOST_TEST(matches(mock->receive(), "08000000 12000000 02000000 0e000000"));  // Ack: 2 acked, 14 units.
   mock->send(kGoldenChunk);
-  BOOST_TEST(matches(mock->receive(), "10000000 18000000 0200000000000000 00000000 00000000"));  // Done.
+  BOOST_TEST(matches(mock->receive(), "10000000 18000000 0200000000000000 00000000 00000000"));  // FIN.
   BOOST_TEST(matches(mock->receive(), "20000000 10000200 0800 0000 02000000 00000001 00000000 *"));
 }
 

@@ -26,7 +26,7 @@ inline constexpr std::string_view kGoldenGreeting =
 inline constexpr std::string_view kGoldenSelect = "00000000 07000000";
 inline constexpr std::string_view kGoldenBind =
     "1c000000 10000400"
-    "1000 0000 00000000"                  // The header's size, credit returned, and messages decided.
+    "1000 0000 00000000"                  // The header's size, credit returned, and messages acked.
     "00000000 00000000 0000000000000000"  // Channel 0, with no actor number or token.
     "6563686f 00000000";                  // "echo".
 inline constexpr std::string_view kGoldenCall =

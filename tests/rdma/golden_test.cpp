@@ -40,14 +40,14 @@ BOOST_AUTO_TEST_CASE(a_region_is_offered_by_a_key_that_the_device_honours) {
   const std::string packet = receive();
   BOOST_TEST_REQUIRE(matches(packet,
                              "00 .. 4800 10032100 0000 0000 00000000"
-                             "0000020000000000 00000000 01000000"  // The payload has a ticket,
+                             "0000020000000000 00000000 01000000"  // The payload has an RTS,
                              "0000020000000000 01000000 00000000"  // with one region.
                              "0000020000000000" +
                                  sourceAddress + "........ 01000000 0000020000000000"));
   BOOST_TEST(findsSource(numberAt(packet, 56, 8), numberAt(packet, 64, 4)));
   send(
       "00 00 0800 12000000 01000000 00000000"                    // Ack,
-      "00 00 1000 18000000 0100000000000000 0000000000000000");  // and Done.
+      "00 00 1000 18000000 0100000000000000 0000000000000000");  // and FIN.
   listener.until([&] { return sent.ready(); });
   BOOST_TEST(succeeded(sent.wait()));
 }

@@ -24,7 +24,7 @@ void checkConnections(Run& run, const std::string& name, Engine& engine, Credit&
     const Outbox& outbox = connection->outbox();
     run.require(outbox.idle() && outbox.queuedMessages() == 0 && outbox.queuedBytes() == 0,
                 whose + " still has messages to send");
-    run.require(connection->inbox().openParcels() == 0 && !connection->inbox().receiving(),
+    run.require(connection->inbox().openReceives() == 0 && !connection->inbox().receiving(),
                 whose + " still has messages to receive");
     const Receipts& receipts = connection->receipts();
     run.require(receipts.outstandingUnits() == receipts.ack().creditUnits,

@@ -38,8 +38,8 @@ struct Region {
   }
 };
 
-struct Exposure {
-  ~Exposure() { drop(); }
+struct MemoryGrant {
+  ~MemoryGrant() { drop(); }
   void drop() {
     handle = {};
     if (region != nullptr) std::exchange(region, nullptr)->takeBack();
@@ -66,7 +66,7 @@ class RemoteMemory final : public Activity {
   }
 
   void act(Machine& machine) override {
-    Exposure& own = machine.state<Exposure>();
+    MemoryGrant& own = machine.state<MemoryGrant>();
     if (own.region == nullptr) return expose(machine);
     if (run_.oneIn(12)) return revoke(machine);
     if (run_.mayDrop() && run_.oneIn(30)) {
@@ -84,7 +84,7 @@ class RemoteMemory final : public Activity {
   }
 
   void quiesce(Machine& machine) override {
-    if (machine.state<Exposure>().region != nullptr) revoke(machine);
+    if (machine.state<MemoryGrant>().region != nullptr) revoke(machine);
   }
 
   void probe(Machine& machine, size_t toHost) override {
@@ -114,7 +114,7 @@ class RemoteMemory final : public Activity {
     Region& region = regions_.emplace_back(Region{loan, regions_.size(), dataBytes});
     std::memset(loan.bytes().data(), 0, loan.bytes().size());
     std::memcpy(loan.bytes().data() + kWordBytes, pattern(region.id, 1, dataBytes).data(), dataBytes);
-    Exposure& own = machine.state<Exposure>();
+    MemoryGrant& own = machine.state<MemoryGrant>();
     const ExposeOptions rights{.read = true, .write = true, .atomics = true, .nativeAtomics = run_.oneIn(2)};
     own.handle = machine.worker->expose(loan.bytes(), rights).value();
     own.region = latest_[machine.host] = &region;
@@ -122,7 +122,7 @@ class RemoteMemory final : public Activity {
   }
 
   void revoke(Machine& machine) {
-    Exposure& own = machine.state<Exposure>();
+    MemoryGrant& own = machine.state<MemoryGrant>();
     Region& region = *std::exchange(own.region, nullptr);
     const auto handle = std::make_shared<ExposedMemory>(std::move(own.handle));
     Entry& entry = run_.ledger().open("revoke", machine.host, machine.host);

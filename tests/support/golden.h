@@ -48,8 +48,8 @@ inline std::string word(uint64_t number) { return hexOfNumber(number, 8); }
 inline std::string notice(uint64_t number, uint64_t errorCode = 0) {
   return word(number) + word(errorCode << 32);
 }
-inline std::string extent(uint64_t payloadBytes, uint64_t attachments, uint64_t hasTicket) {
-  return word(payloadBytes) + word(hasTicket << 32 | attachments);
+inline std::string extent(uint64_t payloadBytes, uint64_t attachments, uint64_t hasRts) {
+  return word(payloadBytes) + word(hasRts << 32 | attachments);
 }
 
 }  // namespace errand::test

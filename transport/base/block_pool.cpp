@@ -21,7 +21,7 @@ BlockPool::~BlockPool() {
 void BlockPool::trim() {
   for (size_t sizeBytes = kMinBytes; sizeBytes <= kMaxPooledBytes; sizeBytes *= 2) {
     Class& kept = classes_[classOf(sizeBytes)];
-    kept.shelf.trim([&](Free* block) {
+    kept.freeList.trim([&](Free* block) {
       kept.sizeBytes -= sizeBytes;
       deallocate(block);
     });

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/config/build.h>
-#include <errand/transport/base/shelf.h>
+#include <errand/transport/base/free_list.h>
 #include <errand/transport/base/types.h>
 
 #include <bit>
@@ -39,10 +39,10 @@ class BlockPool : Immovable {
   std::byte* tryTake(size_t sizeBytes) {
     if (sizeBytes > kMaxPooledBytes) return nullptr;
     Class& kept = classes_[classOf(sizeBytes)];
-    Free* block = kept.shelf.take();
+    Free* block = kept.freeList.take();
     if (block == nullptr) return nullptr;
     guard(block, capacityFor(sizeBytes), false);
-    block->nextSpare = nullptr;
+    block->nextFree = nullptr;
     kept.sizeBytes -= capacityFor(sizeBytes);
     return reinterpret_cast<std::byte*>(block);
   }
@@ -56,8 +56,8 @@ class BlockPool : Immovable {
   void give(void* block, size_t sizeBytes) {
     if (sizeBytes > kMaxPooledBytes) return deallocate(block);
     Class& kept = classes_[classOf(sizeBytes)];
-    if (kept.sizeBytes >= kShelfBytes) return deallocate(block);
-    kept.shelf.give(::new (block) Free);
+    if (kept.sizeBytes >= kMaxFreeBytes) return deallocate(block);
+    kept.freeList.give(::new (block) Free);
     kept.sizeBytes += capacityFor(sizeBytes);
     guard(block, capacityFor(sizeBytes), true);
   }
@@ -79,12 +79,12 @@ class BlockPool : Immovable {
 
  private:
   static constexpr size_t kMinBytes = 64;
-  static constexpr size_t kShelfBytes = 16 << 20;
+  static constexpr size_t kMaxFreeBytes = 16 << 20;
   struct Free {
-    Free* nextSpare;
+    Free* nextFree;
   };
   struct Class {
-    Shelf<Free> shelf;
+    FreeList<Free> freeList;
     size_t sizeBytes = 0;
   };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/transport/base/odds.h>
+#include <errand/transport/base/branch_hints.h>
 
 #include <cstdint>
 #include <utility>
@@ -50,7 +50,7 @@ class Counted {
 
   void retain() { ++owners_; }
   [[gnu::always_inline]] void release() {
-    if (seldom(--owners_ == 0)) onLastRelease();
+    if (isUnlikely(--owners_ == 0)) onLastRelease();
   }
 
  protected:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/transport/base/odds.h>
+#include <errand/transport/base/branch_hints.h>
 
 #include <atomic>
 #include <cstdint>
@@ -68,7 +68,7 @@ class Error {
     return *this;
   }
   [[gnu::always_inline]] ~Error() {
-    if (detail::seldom(facts_ != nullptr)) release(facts_);
+    if (detail::isUnlikely(facts_ != nullptr)) release(facts_);
   }
 
   ErrorCode code() const { return facts_->code; }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <errand/transport/base/branch_hints.h>
 #include <errand/transport/base/list.h>
-#include <errand/transport/base/odds.h>
 #include <errand/transport/base/types.h>
 
 namespace errand::detail {
@@ -39,7 +39,7 @@ class TimerWheel : Immovable {
   /// As `start`, but the wait counts from the next `anchor`, so that many timers share one reading of the
   /// clock.
   void startFloating(Timer& timer, Duration wait) {
-    if (seldom(timer.running())) timer.stop();
+    if (isUnlikely(timer.running())) timer.stop();
     timer.due_ = TimePoint(wait);
     timer.floating_ = true;
     if (wait != kForever) [[likely]]

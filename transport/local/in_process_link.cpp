@@ -2,7 +2,7 @@
 
 namespace errand::detail {
 
-class InProcessLink::Exposed final : public Exposure {
+class InProcessLink::Exposed final : public MemoryGrant {
  public:
   Exposed(Offers& offers, uint64_t token) : offers_(offers) { key.token = token; }
   ~Exposed() override {
@@ -22,7 +22,7 @@ InProcessLink::InProcessLink(Loop& loop, Offers& own, Offers& peers)
   limits_.rendezvousBytes = 16 << 10;
 }
 
-std::unique_ptr<Exposure> InProcessLink::expose(Bytes bytes, const SharedBuffer* owner) {
+std::unique_ptr<MemoryGrant> InProcessLink::expose(Bytes bytes, const SharedBuffer* owner) {
   auto exposure = std::make_unique<Exposed>(ownOffers_, ++lastToken_);
   const std::lock_guard lock(ownOffers_.mutex);
   ownOffers_.byToken[lastToken_] = {owner != nullptr ? *owner : SharedBuffer(bytes, nullptr),

@@ -23,7 +23,7 @@ class InProcessLink : public Link {
     std::unordered_map<uint64_t, Offer> byToken;
   };
 
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) final;
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) final;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) final;
   void abandon(Completion& completion) final;

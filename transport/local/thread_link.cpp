@@ -23,10 +23,10 @@ struct ThreadPort::Shared {
 
 class ThreadPort::Open final : public InProcessLink, Polled {
  public:
-  Open(std::unique_ptr<ThreadPort> port, Doorway& doorway)
-      : InProcessLink(doorway.loop(), port->shared_->sides[port->side_].offers,
+  Open(std::unique_ptr<ThreadPort> port, Waker& waker)
+      : InProcessLink(waker.loop(), port->shared_->sides[port->side_].offers,
                       port->shared_->sides[1 - port->side_].offers),
-        doorway_(doorway),
+        waker_(waker),
         port_(std::move(port)),
         own_(port_->shared_->sides[port_->side_]),
         peer_(port_->shared_->sides[1 - port_->side_]),
@@ -36,7 +36,7 @@ class ThreadPort::Open final : public InProcessLink, Polled {
     limits_.maxFrameBytes = writer_.maxFrameBytes();
   }
 
-  void activate() override { doorway_.add(*this); }
+  void activate() override { waker_.add(*this); }
 
   std::byte* claim(size_t sizeBytes) override {
     std::byte* room = closed_ ? nullptr : writer_.claim(sizeBytes);
@@ -101,7 +101,7 @@ class ThreadPort::Open final : public InProcessLink, Polled {
     if (peer_.bell->ring()) ++loop_.counters().wakeUpsSent;
   }
 
-  Doorway& doorway_;
+  Waker& waker_;
   const std::unique_ptr<ThreadPort> port_;
   Shared::Side& own_;
   Shared::Side& peer_;
@@ -122,8 +122,8 @@ Result<ThreadPort::Pair> ThreadPort::makePair(size_t ringBytes, std::shared_ptr<
   return Pair(std::make_unique<ThreadPort>(shared, 0), std::make_unique<ThreadPort>(shared, 1));
 }
 
-std::unique_ptr<Link> ThreadPort::open(std::unique_ptr<ThreadPort> port, Doorway& doorway) {
-  return std::make_unique<Open>(std::move(port), doorway);
+std::unique_ptr<Link> ThreadPort::open(std::unique_ptr<ThreadPort> port, Waker& waker) {
+  return std::make_unique<Open>(std::move(port), waker);
 }
 
 void ThreadPort::close() {

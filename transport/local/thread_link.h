@@ -3,7 +3,7 @@
 #pragma once
 
 #include <errand/transport/link.h>
-#include <errand/transport/local/doorway.h>
+#include <errand/transport/local/waker.h>
 
 namespace errand::detail {
 
@@ -17,7 +17,7 @@ class ThreadPort : Immovable {
   static Result<Pair> makePair(size_t ringBytes, std::shared_ptr<Doorbell> first,
                                std::shared_ptr<Doorbell> second);
   /// On the thread of the loop that the port was made for.
-  static std::unique_ptr<Link> open(std::unique_ptr<ThreadPort> port, Doorway& doorway);
+  static std::unique_ptr<Link> open(std::unique_ptr<ThreadPort> port, Waker& waker);
 
   ThreadPort(std::shared_ptr<Shared> shared, size_t side) : shared_(std::move(shared)), side_(side) {}
   ~ThreadPort() { close(); }

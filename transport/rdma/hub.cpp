@@ -113,8 +113,8 @@ void Hub::remove(Lane& lane) {
   if (--laneCount_ == 0 && std::exchange(armed_, false)) loop_.countLinksOnDescriptors(-1);
 }
 
-void Hub::inherit(std::unique_ptr<Lane> lane, Remnant::Lifeline lifeline, bool linger) {
-  remnants_.emplace_back(*this, std::move(lane), std::move(lifeline)).start(linger);
+void Hub::inherit(std::unique_ptr<Lane> lane, Remnant::ControlSocket controlSocket, bool linger) {
+  remnants_.emplace_back(*this, std::move(lane), std::move(controlSocket)).start(linger);
 }
 
 void Hub::forget(const Remnant& remnant) {

@@ -37,7 +37,7 @@ class Hub final : Polled, Immovable {
 
   Result<std::unique_ptr<Lane>> createLane(const Route& route);
   /// Takes over from a link that has closed. See Remnant.
-  void inherit(std::unique_ptr<Lane> lane, Remnant::Lifeline lifeline, bool linger);
+  void inherit(std::unique_ptr<Lane> lane, Remnant::ControlSocket controlSocket, bool linger);
   void forget(const Remnant& remnant);
   /// Blocks until the last frames of closed links have arrived, for a short time at most.
   void finishLingering();

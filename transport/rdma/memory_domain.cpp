@@ -8,7 +8,7 @@
 namespace errand::detail {
 namespace {
 
-struct RegionExposure final : Exposure {
+struct RegionGrant final : MemoryGrant {
   std::shared_ptr<Region> region;
 };
 
@@ -94,14 +94,14 @@ bool MemoryDomain::evictOne() {
   return true;
 }
 
-Result<std::unique_ptr<Exposure>> MemoryDomain::expose(Bytes bytes, Rights rights) {
+Result<std::unique_ptr<MemoryGrant>> MemoryDomain::expose(Bytes bytes, Rights rights) {
   auto region = pin(bytes, accessFor(rights));
   if (!region) return region.error();
-  auto exposure = std::make_unique<RegionExposure>();
+  auto exposure = std::make_unique<RegionGrant>();
   exposure->key = std::bit_cast<RemoteKey>(
       RegionKey{reinterpret_cast<uintptr_t>(bytes.data()), (*region)->remoteKey(), rights, bytes.size()});
   exposure->region = *std::move(region);
-  return std::unique_ptr<Exposure>(std::move(exposure));
+  return std::unique_ptr<MemoryGrant>(std::move(exposure));
 }
 
 }  // namespace errand::detail

@@ -38,7 +38,7 @@ struct RegionKey {
 };
 static_assert(sizeof(RegionKey) == sizeof(RemoteKey));
 
-/// A protection domain and what is registered in it. Only exposures have remote rights.
+/// A protection domain and what is registered in it. Only grants have remote rights.
 class MemoryDomain final : StableMemory::Observer, Immovable {
  public:
   MemoryDomain(Loop& loop, PinBudget& budget, Owned<ibv_pd> domain);
@@ -51,7 +51,7 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
   /// The lasting registration that covers `bytes`, made now if need be. Null if the memory is not stable, or
   /// the whole of its range cannot be pinned.
   std::shared_ptr<Region> lasting(Bytes bytes, bool writable);
-  Result<std::unique_ptr<Exposure>> expose(Bytes bytes, Rights rights);
+  Result<std::unique_ptr<MemoryGrant>> expose(Bytes bytes, Rights rights);
 
  private:
   struct Kept {

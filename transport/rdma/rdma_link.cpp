@@ -230,7 +230,7 @@ void RdmaLink::reportFailure() {
   if (lane_) sink_->onLinkFailed(Error(lane_->status().error()));
 }
 
-std::unique_ptr<Exposure> RdmaLink::expose(Bytes bytes, Rights rights) {
+std::unique_ptr<MemoryGrant> RdmaLink::expose(Bytes bytes, Rights rights) {
   if (!usable() || bytes.empty()) return nullptr;
   auto exposure = hub_->memory().expose(bytes, rights);
   if (exposure) return *std::move(exposure);
@@ -277,9 +277,9 @@ void RdmaLink::drain() {
   if (lane_) hub_->drainReceives();
 }
 
-void RdmaLink::holdLifeline(std::unique_ptr<Link>& lifeline, std::optional<FrameTag> notice) {
-  if (!lifeline) lingers_ = false;
-  if (lingers_ && usable()) lifeline_ = {std::move(lifeline), notice};
+void RdmaLink::takeControlSocket(std::unique_ptr<Link>& controlSocket, std::optional<FrameTag> notice) {
+  if (!controlSocket) lingers_ = false;
+  if (lingers_ && usable()) controlSocket_ = {std::move(controlSocket), notice};
 }
 
 void RdmaLink::close() {
@@ -294,7 +294,7 @@ void RdmaLink::close() {
   connected_ = false;
   packetBytes_ = 0;
   flushJob_.unlink();
-  hub_->inherit(std::move(lane_), std::move(lifeline_), linger);
+  hub_->inherit(std::move(lane_), std::move(controlSocket_), linger);
 }
 
 std::string RdmaLink::remark() const {

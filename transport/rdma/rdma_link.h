@@ -19,10 +19,10 @@ class RdmaLink : public Link, Lane::Owner {
   void commit(FrameTag tag, size_t sizeBytes) override;
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
 
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer*) override {
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
     return expose(bytes, kMayRead);
   }
-  std::unique_ptr<Exposure> exposeRegion(MutableBytes bytes, Rights rights) override {
+  std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override {
     return expose(bytes, rights);
   }
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
@@ -33,7 +33,7 @@ class RdmaLink : public Link, Lane::Owner {
 
   void abandon(Completion& completion) override;
   void drain() override;
-  void holdLifeline(std::unique_ptr<Link>& lifeline, std::optional<FrameTag> notice) override;
+  void takeControlSocket(std::unique_ptr<Link>& controlSocket, std::optional<FrameTag> notice) override;
   void close() override;
   std::string remark() const override;
 
@@ -64,7 +64,7 @@ class RdmaLink : public Link, Lane::Owner {
   };
   static_assert(sizeof(Terms) == 8);
 
-  std::unique_ptr<Exposure> expose(Bytes bytes, Rights rights);
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, Rights rights);
   void start(const RemoteOperations::Operation& operation);
   bool openPacket();
   Lane::Entry seal(uint8_t flags);
@@ -88,7 +88,7 @@ class RdmaLink : public Link, Lane::Owner {
  private:
   const Terms terms_;
   RemoteOperations operations_;
-  Remnant::Lifeline lifeline_;
+  Remnant::ControlSocket controlSocket_;
   bool connected_ = false;
   bool lingers_ = false;
   bool peerParted_ = false;

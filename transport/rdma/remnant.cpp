@@ -11,19 +11,19 @@ constexpr Duration kQuiescingTime = std::chrono::milliseconds(100);
 }  // namespace
 
 Remnant::~Remnant() {
-  if (lifeline_) lifeline_->close();
+  if (controlSocket_) controlSocket_->close();
 }
 
 void Remnant::start(bool linger) {
   lane_->setOwner(*this);
-  if (lifeline_) lifeline_->setSink(*this);
+  if (controlSocket_) controlSocket_->setSink(*this);
   hub_.loop().startTimer(*this, hub_.loop().options().graceTime);
   if (!linger) stopLingering();
   service();
 }
 
 bool Remnant::stillLingers() {
-  if (lingering_ && lifeline_) lifeline_->drain();
+  if (lingering_ && controlSocket_) controlSocket_->drain();
   service();
   return lingering_;
 }
@@ -31,14 +31,14 @@ bool Remnant::stillLingers() {
 void Remnant::stopLingering() {
   if (!std::exchange(lingering_, false)) return;
   lane_->halt();
-  if (lifeline_) lifeline_->close();
+  if (controlSocket_) controlSocket_->close();
   hub_.loop().startTimer(*this, kQuiescingTime);
 }
 
 void Remnant::service() {
   lane_->post();
   const bool arrived = lane_->status() && lane_->retired() == lane_->pushed();
-  if (arrived && lingering_ && lifeline_ && notice_) lifeline_->send(*notice_, {});
+  if (arrived && lingering_ && controlSocket_ && notice_) controlSocket_->send(*notice_, {});
   if (arrived || !lane_->status()) stopLingering();
   if (!lingering_ && lane_->quiesced()) hub_.loop().startTimer(*this, Duration::zero());
 }

@@ -4,23 +4,26 @@
 
 namespace errand::detail {
 
-/// What is left of a link that has closed. First it may linger, holding the lifeline open until the peer has
-/// its last frames: the peer takes the lifeline's end to mean that no more will come. Then it halts the lane,
-/// and keeps it until the device has handed back its receive buffers.
+/// What is left of a link that has closed. First it may linger, holding the control socket open until the
+/// peer has its last frames: the peer takes the control socket's end to mean that no more will come. Then it
+/// halts the lane, and keeps it until the device has handed back its receive buffers.
 class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
  public:
   /// What Link::holdLifeline was given, if it was called.
-  struct Lifeline {
+  struct ControlSocket {
     std::unique_ptr<Link> stream;
     std::optional<FrameTag> notice;
   };
 
-  Remnant(Hub& hub, std::unique_ptr<Lane> lane, Lifeline lifeline)
-      : hub_(hub), lane_(std::move(lane)), lifeline_(std::move(lifeline.stream)), notice_(lifeline.notice) {}
+  Remnant(Hub& hub, std::unique_ptr<Lane> lane, ControlSocket controlSocket)
+      : hub_(hub),
+        lane_(std::move(lane)),
+        controlSocket_(std::move(controlSocket.stream)),
+        notice_(controlSocket.notice) {}
   ~Remnant();
 
   void start(bool linger);
-  /// Looks at the lane and the lifeline itself, for when the loop no longer runs.
+  /// Looks at the lane and the control socket itself, for when the loop no longer runs.
   bool stillLingers();
   void stopLingering();
 
@@ -35,7 +38,7 @@ class Remnant final : Lane::Owner, LinkSink, Timer, Immovable {
 
   Hub& hub_;
   const std::unique_ptr<Lane> lane_;
-  const std::unique_ptr<Link> lifeline_;
+  const std::unique_ptr<Link> controlSocket_;
   const std::optional<FrameTag> notice_;
   bool lingering_ = true;
 };

@@ -86,7 +86,7 @@ class Duplex {
   /// A quicker `next` for a run of frames in the ring. Where it finds nothing, `next` still may.
   [[gnu::always_inline]] Found nextInRing(FrameTag& tag, Bytes& frame) {
     const uint64_t header = reader_.peek();
-    return mostly(isNext(header)) ? take(header, tag, frame) : Found::Nothing;
+    return isLikely(isNext(header)) ? take(header, tag, frame) : Found::Nothing;
   }
 
   /// As in RingReader. The peer hears of boxes with the next frame.

@@ -4,7 +4,7 @@
 
 namespace errand::detail {
 
-class ShmOffers::Offer final : public Exposure {
+class ShmOffers::Offer final : public MemoryGrant {
  public:
   Offer(ShmOffers& offers, SharedBuffer buffer) : offers_(offers), buffer_(std::move(buffer)) {}
   ~Offer() override { offers_.withdraw(OfferToken::unpack(key.token), std::move(buffer_)); }
@@ -19,7 +19,7 @@ ShmOffers::~ShmOffers() {
   for (const Loan& loan : loans_) loop_.buffers().retire(loan.buffer.data());
 }
 
-std::unique_ptr<Exposure> ShmOffers::expose(Bytes bytes, const SharedBuffer* owner) {
+std::unique_ptr<MemoryGrant> ShmOffers::expose(Bytes bytes, const SharedBuffer* owner) {
   // Another user reads nothing, and has no need to learn addresses.
   if (!session_->sameUser) return nullptr;
   if (vacantSlots_.empty()) {

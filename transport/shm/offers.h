@@ -35,7 +35,7 @@ class ShmOffers : Immovable {
   ~ShmOffers();
 
   const ShmSession& session() const { return *session_; }
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner);
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner);
 
   bool hasLoans() const { return !loans_.empty(); }
   bool hasReturns() const { return hasLoans() && session_->own().returns.load() != returnsSeen_; }

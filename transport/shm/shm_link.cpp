@@ -108,7 +108,7 @@ void ShmLink::awaitRoom() {
 
 [[gnu::hot]] void ShmLink::commitOther(FrameTag tag, size_t sizeBytes) {
   bool hold = loop_.inTurn() && framesInTurn_++ % kFramesPerBatch != 0;
-  if (seldom(sizeBytes >= kLargePieceBytes)) {
+  if (isUnlikely(sizeBytes >= kLargePieceBytes)) {
     // The peer copies it out while the next is copied in. It may ask for more as fast, so the turn must end.
     hold = false;
     pauseInput();
@@ -275,7 +275,7 @@ void ShmLink::drain() {
   for (size_t i = 0; i < rounds && open_ && duplex_->hasRecord(); ++i) receive(1);
 }
 
-std::unique_ptr<Exposure> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {
+std::unique_ptr<MemoryGrant> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {
   return open_ ? offers_->expose(bytes, owner) : nullptr;
 }
 

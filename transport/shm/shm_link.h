@@ -28,7 +28,7 @@ class ShmLink final : public Link, Polled, Watcher {
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
   void copyLargePiece(std::byte* room, Bytes piece) override;
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer* owner) override;
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
   void abandon(Completion& completion) override;

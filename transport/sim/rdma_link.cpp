@@ -61,11 +61,11 @@ class RdmaLink final : public Link {
     return Outcome::Started;
   }
 
-  std::unique_ptr<Exposure> expose(Bytes bytes, const SharedBuffer*) override {
+  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
     return exposeRegion({const_cast<std::byte*>(bytes.data()), bytes.size()}, kMayRead);
   }
 
-  std::unique_ptr<Exposure> exposeRegion(MutableBytes bytes, Rights rights) override {
+  std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override {
     // As when no more memory can be pinned.
     if (pair_->world().strikes(Fault::NoRoom, pair_->world().faults.noRoom)) return nullptr;
     return std::make_unique<Exposed>(pair_, QueuePair::Region{bytes, rights});
@@ -93,7 +93,7 @@ class RdmaLink final : public Link {
   void close() override { pair_->close(); }
 
  private:
-  struct Exposed final : Exposure {
+  struct Exposed final : MemoryGrant {
     Exposed(std::shared_ptr<QueuePair> owner, QueuePair::Region region)
         : pair(std::move(owner)), resource(pair->world()) {
       key.token = pair->expose(region);

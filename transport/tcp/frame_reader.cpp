@@ -25,8 +25,8 @@ FrameReader::Lone FrameReader::readLone(ByteStream& stream, LinkSink* const& sin
     if (*got == 0) [[unlikely]]
       return Lone::Nothing;
     const auto header = ByteReader(shared_.first(*got)).read<StreamFrameHeader>();
-    if (mostly(*got == sizeof header + roundUp(header.sizeBytes, 8)) && mostly(*got < kLeastReadBytes) &&
-        mostly((header.tag & kChunkBit) == 0)) {
+    if (isLikely(*got == sizeof header + roundUp(header.sizeBytes, 8)) && isLikely(*got < kLeastReadBytes) &&
+        isLikely((header.tag & kChunkBit) == 0)) {
       usualReadBytes_ = std::max(*got * kFramesPerRead, kLeastReadBytes);
       sink->onFrame(header.tag, shared_.subspan(sizeof header, header.sizeBytes));
       return Lone::HandedOver;

@@ -36,7 +36,7 @@ class SocketStream final : public ByteStream, Watcher {
   }
 
   [[gnu::hot]] Result<size_t> read(std::span<const iovec> into) override {
-    while (seldom(peekedBytes_ > 0)) {
+    while (isUnlikely(peekedBytes_ > 0)) {
       if (const ssize_t dropped = dropPeeked(); dropped <= 0) return readOutcome(dropped);
     }
     ++counters_.streamReads;
@@ -47,7 +47,7 @@ class SocketStream final : public ByteStream, Watcher {
 
   // A peek neither frees the packet nor adjusts the window.
   [[gnu::hot]] Result<size_t> readHastily(const iovec& into) override {
-    if (seldom(peekedBytes_ > 0)) return read({&into, 1});
+    if (isUnlikely(peekedBytes_ > 0)) return read({&into, 1});
     ++counters_.streamReads;
     const ssize_t got = recv(socket_.get(), into.iov_base, std::min(into.iov_len, kMaxPeekBytes), MSG_PEEK);
     peekedBytes_ = std::max<ssize_t>(got, 0);

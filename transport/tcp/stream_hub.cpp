@@ -15,7 +15,7 @@ constexpr uint32_t kMaxEmptyPolls = 20'000;
 
 void StreamHub::heard(StreamLink& link) {
   emptyPolls_ = 0;
-  if (seldom(lastHeard_ != &link) || seldom(!unwatched())) extendRun(link);
+  if (isUnlikely(lastHeard_ != &link) || isUnlikely(!unwatched())) extendRun(link);
 }
 
 [[gnu::hot]] void StreamHub::extendRun(StreamLink& link) {
@@ -49,12 +49,12 @@ void StreamHub::endRun() {
   }
   // A handler may write again while the link is reading.
   const Answer stage = std::exchange(answer_, Answer::NotDue);
-  if (seldom(!lastHeard_->receive(stage != Answer::NotDue && answerTime_.wait() >= kChoreTime))) {
+  if (isUnlikely(!lastHeard_->receive(stage != Answer::NotDue && answerTime_.wait() >= kChoreTime))) {
     if (stage != Answer::NotDue && answer_ == Answer::NotDue) answer_ = Answer::Late;
     return false;
   }
   if (stage == Answer::Awaited) answerTime_.onFound();
-  if (seldom(stage == Answer::Late)) answerTime_.onFoundAfter(waited_);
+  if (isUnlikely(stage == Answer::Late)) answerTime_.onFoundAfter(waited_);
   return true;
 }
 

@@ -37,12 +37,13 @@ void StreamLink::activate() {
 }
 
 bool StreamLink::nextLeavesAtOnce() const {
-  return mostly(framesInTurn_ == 0) && mostly(lonelyFrames_ == kLonelyFramesOfADialogue);
+  return isLikely(framesInTurn_ == 0) && isLikely(lonelyFrames_ == kLonelyFramesOfADialogue);
 }
 
 [[gnu::hot, gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
-  if (seldom(!nextLeavesAtOnce()) || seldom(hub_.lastHeard_ != this) || seldom(writer_.queuedBytes() > 0) ||
-      seldom(!writeStatus_) || seldom(sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)))
+  if (isUnlikely(!nextLeavesAtOnce()) || isUnlikely(hub_.lastHeard_ != this) ||
+      isUnlikely(writer_.queuedBytes() > 0) || isUnlikely(!writeStatus_) ||
+      isUnlikely(sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)))
     return claimInQueue(sizeBytes);
   claimedLone_ = true;
   return hub_.loneFrame_ + sizeof(StreamFrameHeader);

@@ -1,11 +1,11 @@
-#include <errand/rpc/threads/inlet.h>
+#include <errand/rpc/threads/cross_thread_queue.h>
 
 #include <errand/transport/base/text.h>
 
 namespace errand {
 namespace detail {
 
-Status Inlet::add(std::unique_ptr<Posted> work, size_t limit) {
+Status CrossThreadQueue::add(std::unique_ptr<Posted> work, size_t limit) {
   {
     const std::lock_guard lock(mutex_);
     if (closed_) return gone();
@@ -18,7 +18,7 @@ Status Inlet::add(std::unique_ptr<Posted> work, size_t limit) {
   return {};
 }
 
-std::unique_ptr<Posted> Inlet::take() {
+std::unique_ptr<Posted> CrossThreadQueue::take() {
   const std::lock_guard lock(mutex_);
   if (queue_.empty()) return nullptr;
   std::unique_ptr<Posted> work = std::move(queue_.front());
@@ -27,7 +27,7 @@ std::unique_ptr<Posted> Inlet::take() {
   return work;
 }
 
-void Inlet::close() {
+void CrossThreadQueue::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
 }
@@ -35,8 +35,8 @@ void Inlet::close() {
 }  // namespace detail
 
 Status Poster::submit(std::unique_ptr<detail::Posted> work) const {
-  if (!inlet_) return Error(ErrorCode::InvalidArgument, "the poster has no node");
-  return inlet_->post(std::move(work));
+  if (!crossThreadQueue_) return Error(ErrorCode::InvalidArgument, "the poster has no node");
+  return crossThreadQueue_->post(std::move(work));
 }
 
 }  // namespace errand

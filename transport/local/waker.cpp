@@ -1,4 +1,4 @@
-#include <errand/transport/local/doorway.h>
+#include <errand/transport/local/waker.h>
 
 #include <errand/transport/environment.h>
 
@@ -11,28 +11,28 @@ bool Doorbell::wake() {
   return environment_ != nullptr;
 }
 
-Doorway::Doorway(Loop& loop) : loop_(loop), bell_(std::make_shared<Doorbell>(loop.environment())) {
-  loop_.setDoorway(this);
+Waker::Waker(Loop& loop) : loop_(loop), bell_(std::make_shared<Doorbell>(loop.environment())) {
+  loop_.setWaker(this);
   loop_.startPolling(*this);
 }
 
-Doorway::~Doorway() {
-  loop_.setDoorway(nullptr);
+Waker::~Waker() {
+  loop_.setWaker(nullptr);
   const std::lock_guard lock(bell_->mutex_);
   bell_->environment_ = nullptr;
 }
 
-void Doorway::add(Polled& queue) {
+void Waker::add(Polled& queue) {
   queues_.pushBack(queue);
   loop_.startPolling(*this);
 }
 
-bool Doorway::poll() {
+bool Waker::poll() {
   if (std::exchange(armed_, false)) bell_->asleep_.store(false, std::memory_order_relaxed);
   return pollEach(queues_);
 }
 
-bool Doorway::arm() {
+bool Waker::arm() {
   armed_ = true;
   bell_->asleep_.store(true, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_seq_cst);

@@ -1,26 +1,26 @@
-#include <errand/protocols/base/outlet.h>
+#include <errand/protocols/base/link_writer.h>
 
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-void Outlet::open(Link& link) {
+void LinkWriter::open(Link& link) {
   link_ = &link;
   blocked_ = false;
 }
 
-void Outlet::close() {
+void LinkWriter::close() {
   link_ = nullptr;
   blocked_ = true;
   queue_ = ByteVector();
   ackJob_.unlink();
 }
 
-Status Outlet::fill(MutableBytes room, SourceCursor& cursor) const {
+Status LinkWriter::fill(MutableBytes room, SourceCursor& cursor) const {
   return cursor.copy(room, [&](Bytes piece, MutableBytes into) { fill(into.data(), piece); });
 }
 
-Link::Outcome Outlet::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
+Link::Outcome LinkWriter::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
   const Link::Outcome outcome =
       blocked_ ? Link::Outcome::NoRoom : link_->sendZcopy(tag, head, body, completion);
   blocked_ = outcome == Link::Outcome::NoRoom;
@@ -30,7 +30,7 @@ Link::Outcome Outlet::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion
   return outcome;
 }
 
-bool Outlet::trySend(FrameTag tag, Bytes frame) {
+bool LinkWriter::trySend(FrameTag tag, Bytes frame) {
   std::byte* room = claim(frame.size());
   if (room == nullptr) return false;
   copyBytes(room, frame);
@@ -38,13 +38,13 @@ bool Outlet::trySend(FrameTag tag, Bytes frame) {
   return true;
 }
 
-void Outlet::sendControl(wire::Kind kind, Bytes frame) {
+void LinkWriter::sendControl(wire::Kind kind, Bytes frame) {
   if (!isOpen() || trySend(wire::tagOf(kind), frame)) return;
   append(queue_, bytesOf(Queued{static_cast<uint32_t>(frame.size()), wire::tagOf(kind)}));
   append(queue_, frame);
 }
 
-void Outlet::sendNotice(wire::Kind kind, uint64_t message, uint32_t part, const Status& status) {
+void LinkWriter::sendNotice(wire::Kind kind, uint64_t message, uint32_t part, const Status& status) {
   std::byte frame[sizeof(wire::Notice) + wire::kMaxErrorTextBytes];
   ByteWriter out(frame);
   out.write(wire::Notice{message, part, status ? 0 : static_cast<uint32_t>(status.error().code())});
@@ -53,12 +53,12 @@ void Outlet::sendNotice(wire::Kind kind, uint64_t message, uint32_t part, const 
   sendControl(kind, {frame, out.at()});
 }
 
-void Outlet::ping() {
+void LinkWriter::ping() {
   pingOwed_ = true;
   loop_.atTurnEnd(ackJob_);
 }
 
-void Outlet::sendAck() {
+void LinkWriter::sendAck() {
   if (!pingOwed_ && !receipts_.urgent()) return;
   const wire::Ack ack = receipts_.ack();
   if (!trySend(wire::tagOf(wire::Kind::Ack) | (pingOwed_ ? wire::kPing : 0), bytesOf(ack))) return;
@@ -66,7 +66,7 @@ void Outlet::sendAck() {
   pingOwed_ = false;
 }
 
-bool Outlet::resume() {
+bool LinkWriter::resume() {
   if (!isOpen()) return false;
   blocked_ = false;
   Bytes rest = queue_;

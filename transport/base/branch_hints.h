@@ -4,10 +4,10 @@
 
 namespace errand::detail {
 
-[[gnu::always_inline]] constexpr bool seldom(bool condition) {
+[[gnu::always_inline]] constexpr bool isUnlikely(bool condition) {
   return __builtin_expect_with_probability(static_cast<long>(condition), 1, 0.01) != 0;
 }
-[[gnu::always_inline]] constexpr bool mostly(bool condition) {
+[[gnu::always_inline]] constexpr bool isLikely(bool condition) {
   return __builtin_expect_with_probability(static_cast<long>(condition), 1, 0.99) != 0;
 }
 

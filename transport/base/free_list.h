@@ -4,9 +4,9 @@
 
 namespace errand::detail {
 
-/// Spare objects of one kind, the last given first. T has a `T* nextSpare`.
+/// Spare objects of one kind, the last given first. T has a `T* nextFree`.
 template <class T>
-class Shelf {
+class FreeList {
  public:
   /// Null if there is none.
   T* take() {
@@ -14,7 +14,7 @@ class Shelf {
       return unused_ != nullptr ? pop(unused_) : nullptr;
     return pop(recent_);
   }
-  void give(T* spare) { spare->nextSpare = std::exchange(recent_, spare); }
+  void give(T* spare) { spare->nextFree = std::exchange(recent_, spare); }
 
   /// Hands `free` those that nobody has needed since the last call, or as many as a turn can afford.
   template <class Free>
@@ -25,7 +25,7 @@ class Shelf {
 
  private:
   static constexpr int kMostPerTrim = 4096;
-  static T* pop(T*& list) { return std::exchange(list, list->nextSpare); }
+  static T* pop(T*& list) { return std::exchange(list, list->nextFree); }
 
   T* recent_ = nullptr;
   T* unused_ = nullptr;

@@ -15,25 +15,25 @@ class Doorbell : Immovable {
   /// Call it after making the change that the loop should see. It makes a system call only if the loop
   /// sleeps, and says whether it did.
   bool ring() {
-    // Pairs with the fence in `Doorway::arm`: one side or the other sees the other's store.
+    // Pairs with the fence in `Waker::arm`: one side or the other sees the other's store.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     return asleep_.load(std::memory_order_relaxed) && wake();
   }
 
  private:
-  friend class Doorway;
+  friend class Waker;
   bool wake();
 
   alignas(128) std::atomic<bool> asleep_{false};
   std::mutex mutex_;
-  Environment* environment_;  // Null once the doorway has gone.
+  Environment* environment_;  // Null once the waker has gone.
 };
 
 /// Polls the queues that other threads fill for one loop. A loop has at most one, and only if it needs it.
-class Doorway final : Polled {
+class Waker final : Polled {
  public:
-  explicit Doorway(Loop& loop);
-  ~Doorway();
+  explicit Waker(Loop& loop);
+  ~Waker();
 
   Loop& loop() const { return loop_; }
   const std::shared_ptr<Doorbell>& bell() const { return bell_; }

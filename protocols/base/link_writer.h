@@ -8,9 +8,9 @@ namespace errand::detail {
 
 /// The one way from a connection into its link. Control frames that find no room wait here, and nothing
 /// passes them: that is what keeps a refusal ahead of the ack that covers it.
-class Outlet : Immovable {
+class LinkWriter : Immovable {
  public:
-  Outlet(Loop& loop, const std::string& peerName)
+  LinkWriter(Loop& loop, const std::string& peerName)
       : loop_(loop), trace_(loop, peerName), receipts_(loop.options().creditBytes) {}
 
   void open(Link& link);
@@ -84,7 +84,7 @@ class Outlet : Immovable {
   Receipts receipts_;
   // Bounded by the peer's credit, which cannot return while anything waits here.
   ByteVector queue_;
-  Calling<Job, Outlet, &Outlet::sendAck> ackJob_{*this};
+  Calling<Job, LinkWriter, &LinkWriter::sendAck> ackJob_{*this};
 };
 
 /// The Status that a Notice and its text stand for.

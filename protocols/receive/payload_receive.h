@@ -2,7 +2,7 @@
 
 #include <errand/protocols/base/connection_control.h>
 #include <errand/protocols/base/cursor.h>
-#include <errand/protocols/base/outlet.h>
+#include <errand/protocols/base/link_writer.h>
 #include <errand/transport/base/counted.h>
 
 namespace errand::detail {
@@ -12,20 +12,21 @@ class Inbox;
 /// One part of an incoming message, its payload or an attachment, which waits to be told where to go. It is
 /// used the same way whichever protocol carries it. It may outlive its connection, and data that had wholly
 /// arrived can then still be received. Destroying it declines it, and takes back any destination at once.
-class Parcel final : Completion, Timer, Immovable {
+class PayloadReceive final : Completion, Timer, Immovable {
  public:
-  /// These can run within any call to the parcel or its connection, so they must run no user code.
+  /// These can run within any call to the payload receive or its connection, so they must run no user code.
   class Listener {
    public:
-    /// Once: the data is in place, or never will be. The destination is free. It may destroy the parcel.
-    virtual void onParcelEnded(const Status& status) = 0;
-    virtual void onParcelProgress(uint64_t /*offset*/, uint64_t /*sizeBytes*/) {}
+    /// Once: the data is in place, or never will be. The destination is free. It may destroy the payload
+    /// receive.
+    virtual void onReceiveEnded(const Status& status) = 0;
+    virtual void onReceiveProgress(uint64_t /*offset*/, uint64_t /*sizeBytes*/) {}
 
    protected:
     ~Listener() = default;
   };
 
-  [[gnu::noinline]] ~Parcel();
+  [[gnu::noinline]] ~PayloadReceive();
 
   uint64_t size() const { return sizeBytes_; }
   /// False once it has been given a destination, or has ended.
@@ -33,7 +34,7 @@ class Parcel final : Completion, Timer, Immovable {
   bool ended() const { return state_ == State::Ended; }
   const Status& status() const { return status_; }
 
-  /// Also hears if the sender withdraws a parcel that is waiting.
+  /// Also hears if the sender withdraws a payload receive that is waiting.
   void setListener(Listener* listener) { listener_ = listener; }
   /// Its owner accounts for the bytes that wait in it, so the link's credit returns as they come. Only from
   /// the message's handler.
@@ -53,7 +54,7 @@ class Parcel final : Completion, Timer, Immovable {
   friend class Arrival;
   enum class State : uint8_t { Waiting, Receiving, Ended };
 
-  Parcel(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes);
+  PayloadReceive(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes);
 
   // From the inbox.
   /// `frameCredit` is held for as long as the bytes are.
@@ -78,7 +79,7 @@ class Parcel final : Completion, Timer, Immovable {
   void end(const Status& status);
 
   Inbox& inbox_;
-  Outlet& outlet_;
+  LinkWriter& writer_;
   const Rc<Counted> connection_;
   const uint64_t message_;
   const uint32_t part_;
@@ -87,9 +88,9 @@ class Parcel final : Completion, Timer, Immovable {
   State state_ = State::Waiting;
   Status status_;
 
-  bool remote_ = false;    // The sender has it on offer, and awaits a Done.
-  bool held_ = false;      // The message has had no verdict.
-  bool sync_ = false;      // It was held, and the sender waits for that verdict.
+  bool remote_ = false;    // The sender has it on offer, and awaits a FIN.
+  bool held_ = false;      // The message has had no ack.
+  bool sync_ = false;      // It was held, and the sender waits for that ack.
   bool holdSent_ = false;  // The sender knows that, and awaits an Admit.
   bool holdsCredit_ = true;
   bool pulling_ = false;
@@ -112,7 +113,7 @@ class Parcel final : Completion, Timer, Immovable {
   uint64_t wantedBytes_ = 0;
   uint64_t grantedBytes_ = 0;
   uint64_t offsetAtTick_ = 0;
-  // Of the first Pull: when, the number of the next message then, and how long its first bytes took.
+  // Of the first CTS: when, the number of the next message then, and how long its first bytes took.
   TimePoint pulledAt_;
   uint64_t pulledBefore_ = 0;
   Duration roundTrip_ = kForever;

@@ -1,16 +1,17 @@
 #pragma once
 
 #include <errand/rpc/poster.h>
-#include <errand/transport/local/doorway.h>
+#include <errand/transport/local/waker.h>
 
 #include <deque>
 
 namespace errand::detail {
 
 /// The queue by which other threads reach a node. All of it is safe from any thread.
-class Inlet : Immovable {
+class CrossThreadQueue : Immovable {
  public:
-  Inlet(std::shared_ptr<Doorbell> bell, size_t maxPosts) : bell_(std::move(bell)), maxPosts_(maxPosts) {}
+  CrossThreadQueue(std::shared_ptr<Doorbell> bell, size_t maxPosts)
+      : bell_(std::move(bell)), maxPosts_(maxPosts) {}
 
   Status post(std::unique_ptr<Posted> work) { return add(std::move(work), maxPosts_); }
   /// As `post`, but never Overloaded: for Errand's own messages, whose number something else bounds.
