@@ -4,6 +4,7 @@ add_library(errand_transport
   base/error.cpp
   base/fd.cpp
   base/options.cpp
+  base/system_limits.cpp
   base/text.cpp
   base/timers.cpp
   base/units.cpp

@@ -56,6 +56,7 @@ constexpr MetricRow<Counters> kCounterRows[] = {
     {"system_calls_total", &Counters::wakeUpsSent, "", "kind", "wake"},
     {"sleeps_total", &Counters::sleeps, "Times that the loop slept, or told its host that it may."},
     {"retries_total", &Counters::retries, "Further attempts at calls through balanced references."},
+    {"calls_shed_total", &Counters::callsShed, "Calls refused because they could not be served in time."},
     {"callback_exceptions_total", &Counters::callbackExceptions, "Exceptions that escaped from callbacks."},
 };
 

@@ -262,7 +262,7 @@ BOOST_AUTO_TEST_SUITE(info)
 BOOST_AUTO_TEST_CASE(lists_transports_and_every_option) {
   const Outcome outcome = run({"errand", "info"});
   BOOST_TEST(outcome.is(0, "\n +shm +usable .*\n +tcp +usable "));
-  for (const auto& [name, value] : Options().describe())
+  for (const auto& [name, value] : Options{.readEnvironment = false}.effective()->describe())
     BOOST_TEST(outcome.is(0, std::string("\n +").append(name).append(" +").append(value).append("\n")));
   BOOST_TEST(run({"errand", "info"}, {"ERRAND_TRANSPORTS=tcp"}).is(0, "shm +unusable +left out by"));
 }

@@ -17,6 +17,7 @@ add_executable(errand_unit
   peer_process_test.cpp
   pools_test.cpp
   ring_test.cpp
+  system_limits_test.cpp
   timers_test.cpp
   ${protocols}/golden_messaging_test.cpp
   ${protocols}/golden_test.cpp

@@ -48,7 +48,7 @@ void printTable(const std::string& address, const BenchArguments& arguments) {
 
 /// A stray variable would otherwise change the figures unnoticed.
 void warnOfChangedOptions(Options options) {
-  const Options standard;
+  const Options standard = Options{.readEnvironment = false}.effective().value();
   options.transports = standard.transports;
   options.waiting = standard.waiting;
   const auto defaults = standard.describe();

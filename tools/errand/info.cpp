@@ -19,7 +19,7 @@ void info() {
   }
 
   puts("\nOptions (ERRAND_CALL_TIMEOUT sets callTimeout, and so on):");
-  const auto defaults = Options().describe();
+  const auto defaults = Options{.readEnvironment = false}.effective()->describe();
   const auto effective = node.options().describe();
   for (size_t i = 0; i < effective.size(); ++i) {
     const auto& [name, value] = effective[i];

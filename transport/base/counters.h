@@ -71,6 +71,8 @@ struct Counters {
 
   /// Further attempts at calls through balanced references.
   uint64_t retries = 0;
+  /// Calls that were refused early, because they could not have been served by their deadlines.
+  uint64_t callsShed = 0;
 
   /// Exceptions that escaped from callbacks. Each is also logged.
   uint64_t callbackExceptions = 0;

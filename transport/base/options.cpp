@@ -1,6 +1,7 @@
 #include <errand/transport/base/options.h>
 
 #include <errand/transport/base/device_names.h>
+#include <errand/transport/base/system_limits.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
 
@@ -199,6 +200,9 @@ constexpr Option kOptions[] = {
     {"maxMailboxBytes", Number{&Options::maxMailboxBytes, kKiB, kTiB, true}},
     {"maxActorsPerConnection", Number{&Options::maxActorsPerConnection, 1, 16 * kMiB}},
     {"maxOpenReplies", Number{&Options::maxOpenReplies, 1, kMany}},
+    {"maxUnreadReplyBytes", Number{&Options::maxUnreadReplyBytes, kKiB, kTiB, true}},
+    {"maxMonitorsPerConnection", Number{&Options::maxMonitorsPerConnection, 1, kMany}},
+    {"maxHoldsPerConnection", Number{&Options::maxHoldsPerConnection, 1, kMany}},
     {"maxConnections", Number{&Options::maxConnections, 1, kMany}},
     {"maxHandshakes", Number{&Options::maxHandshakes, 1, kMany}},
     {"maxPosts", Number{&Options::maxPosts, 1, kMany}},
@@ -207,6 +211,7 @@ constexpr Option kOptions[] = {
     {"maxWaitingReceives", Number{&Options::maxWaitingReceives, 1, kMany}},
     {"maxExposedRegions", Number{&Options::maxExposedRegions, 1, kMany}},
     {"streamWindowBytes", Number{&Options::streamWindowBytes, 4 * kKiB, 16 * kGiB, true}},
+    {"maxMemoryBytes", Number{&Options::maxMemoryBytes, 0, 1024 * kTiB, true}},
     {"maxBufferBytes", Number{&Options::maxBufferBytes, kMiB, 16 * kTiB, true}},
     {"bufferCacheBytes", Number{&Options::bufferCacheBytes, 0, kTiB, true}},
     {"shmRingBytes", Number{&Options::shmRingBytes, 64 * kKiB, 64 * kMiB, true, true}},
@@ -314,6 +319,8 @@ Result<Options> Options::effective() const {
       return status.error().withContext(option.name);
     }
   }
+  if (options.maxMemoryBytes == 0)
+    options.maxMemoryBytes = std::max(kMiB, usableMemoryBytes() / 4 / kMiB * kMiB);
   if (!readEnvironment) return options;
   if (Status status = checkTlsVariablesAreKnown(); !status) return status.error();
   if (Status status = options.tls.empty() ? checkNoTlsVariableIsSet() : Status(); !status)

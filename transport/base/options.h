@@ -94,6 +94,12 @@ struct Options {
   uint64_t maxActorsPerConnection = 65536;
   /// Replies on one connection whose large parts the caller has not yet taken or dropped.
   uint64_t maxOpenReplies = 4096;
+  /// Replies that one connection may leave unread before its handlers are held back.
+  uint64_t maxUnreadReplyBytes = 64ULL << 20;
+  /// Monitors that a peer may have on this node's actors over one connection.
+  uint64_t maxMonitorsPerConnection = 65536;
+  /// Holds that a peer may have on this node's owned actors over one connection.
+  uint64_t maxHoldsPerConnection = 1ULL << 20;
   uint64_t maxConnections = 16384;
   /// Accepted connections that have not finished their handshake.
   uint64_t maxHandshakes = 1024;
@@ -110,6 +116,9 @@ struct Options {
   /// Bytes of one streamed transfer that may be on their way, ahead of other traffic.
   uint64_t streamWindowBytes = 4ULL << 20;
 
+  /// The node's one budget for the memory that its peers make it hold. 0 takes a quarter of the machine's
+  /// memory, or of the cgroup's limit if that is less.
+  uint64_t maxMemoryBytes = 0;
   /// All of this node's Buffers together. Only address space is reserved in advance.
   uint64_t maxBufferBytes = 64ULL << 30;
   /// Freed Buffers that are kept for reuse.
