@@ -73,6 +73,7 @@ foreach(library IN LISTS ERRAND_LIBRARIES)
 endforeach()
 
 if(ERRAND_BUILD_TOOLS)
+  add_subdirectory(tools/workloads)
   add_subdirectory(tools/errand)
   add_subdirectory(services/examples)
 endif()

@@ -21,3 +21,9 @@ foreach(suite usage serve ping info bench reflection settings hello http_gateway
   add_test(NAME tools_${suite} COMMAND errand_tools_test --run_test=${suite})
 endforeach()
 set_tests_properties(tools_tensor_store_gibibyte PROPERTIES LABELS full)
+
+# The limits hold for the release preset's compiler and flags, on x86-64.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND CMAKE_BUILD_TYPE STREQUAL Release
+   AND CMAKE_CXX_FLAGS_RELEASE MATCHES -O2 AND ERRAND_UNITY AND NOT ERRAND_SANITIZE AND NOT BUILD_SHARED_LIBS)
+  add_test(NAME instruction_counts COMMAND ${PROJECT_SOURCE_DIR}/tools/scripts/counts --check ${PROJECT_BINARY_DIR})
+endif()
