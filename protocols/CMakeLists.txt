@@ -1,4 +1,6 @@
 add_library(errand_protocols
+  async/actor_scope.cpp
+  async/scheduler.cpp
   base/cursor.cpp
   base/link_writer.cpp
   base/trace.cpp

@@ -1,6 +1,5 @@
 add_library(errand_rpc
-  async/actor_scope.cpp
-  async/scheduler.cpp
+  core/tasks.cpp
   builtin/builtins.cpp
   builtin/health.cpp
   builtin/reflection.cpp

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <errand/rpc/actor.h>
-#include <errand/rpc/async/started_task.h>
 #include <errand/rpc/balance.h>
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/poster.h>
+#include <errand/rpc/started_task.h>
 #include <errand/rpc/statistics.h>
 #include <errand/rpc/tracing.h>
 #include <errand/transport/base/transport_info.h>

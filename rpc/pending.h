@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/actor_scope.h>
+#include <errand/protocols/async/actor_scope.h>
 #include <errand/rpc/task.h>
 
 namespace errand {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <errand/rpc/async/scheduler.h>
-#include <errand/rpc/async/task_frame.h>
+#include <errand/protocols/async/scheduler.h>
+#include <errand/protocols/async/task_frame.h>
 
 #include <coroutine>
 #include <exception>

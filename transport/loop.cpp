@@ -17,6 +17,8 @@ constexpr size_t kMaxLogLineBytes = 4096;
 constexpr Duration kHousekeepingInterval = 1ms;
 constexpr Duration kTrafficInterval = 20us;
 constexpr Duration kTrimInterval = 5s;
+constexpr Duration kTurnTime = 1ms;
+// For jobs that take no time, as in a simulation.
 constexpr int kJobsPerTurn = 512;
 constexpr int kPollsPerSpin = 32;
 // A quick answer comes within these, and a whole `pause` would be a fifth of its round trip.
@@ -45,6 +47,8 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
       mark_(environment_->random() | 1),
       buffers_(std::make_shared<BufferPool>(options_)),
       now_(environment_->now()),
+      freshCycles_(environment_->realTime() ? cyclesInShortTime() : 0),
+      clockSlack_(freshCycles_ != 0 ? kShortTime : Duration(0)),
       descriptorsPolledAt_(now_),
       waiting_(environment_->realTime() ? options_.waiting : Waiting::Sleep),
       trimmedAt_(now_),
@@ -61,7 +65,10 @@ void Loop::log(LogLevel level, std::string_view message) const {
   }
 }
 
-TimePoint Loop::now() { return now_ = environment_->now(); }
+TimePoint Loop::now() {
+  cyclesAtNow_ = readCycleCounter();
+  return now_ = environment_->now();
+}
 
 void Loop::rouse() {
   armed_ = false;
@@ -101,9 +108,12 @@ void Loop::trimPools() {
 [[gnu::always_inline]] inline bool Loop::runJobs() {
   int count = 0;
   if (jobs_.empty()) return false;
+  turnEndsAt_ = recentTime() + kTurnTime;
   do {
     jobs_.popFront()->run();
-  } while (!jobs_.empty() && ++count < kJobsPerTurn);
+  } while (!jobs_.empty() && ++count < kJobsPerTurn && !turnIsOver());
+  // Whatever came meanwhile is read before any more jobs run.
+  descriptorsDue_ |= now_ >= turnEndsAt_;
   return true;
 }
 
@@ -113,10 +123,7 @@ void Loop::trimPools() {
     raiseMisuse("the loop cannot be run from one of its own callbacks or handlers");
   struct Scope {
     Loop& loop;
-    ~Scope() {
-      loop.inTurn_ = loop.hasTurnTime_ = false;
-      if (loop.timers_.hasFloating()) loop.timers_.anchor(loop.now());
-    }
+    ~Scope() { loop.inTurn_ = false; }
   } scope{*this};
   inTurn_ = true;
   spinning_ = polls > 1;

@@ -2,6 +2,7 @@
 
 #include <errand/transport/base/block_pool.h>
 #include <errand/transport/base/counters.h>
+#include <errand/transport/base/cycle_counter.h>
 #include <errand/transport/base/job.h>
 #include <errand/transport/base/options.h>
 #include <errand/transport/base/timers.h>
@@ -73,20 +74,19 @@ class Loop : Immovable {
   void log(LogLevel level, std::string_view message) const;
 
   TimePoint now();
-  /// One reading for a whole turn, for uses that can bear its age.
-  TimePoint turnTime() {
-    if (!hasTurnTime_) turnTime_ = now();
-    hasTurnTime_ = inTurn_;
-    return turnTime_;
-  }
+  /// The time as it was at most `clockSlack()` ago, for a few instructions: the cycle counter says whether
+  /// the last reading will do.
+  TimePoint recentTime() { return isLikely(readCycleCounter() - cyclesAtNow_ < freshCycles_) ? now_ : now(); }
+  Duration clockSlack() const { return clockSlack_; }
+  /// What `now` or `recentTime` last gave.
+  TimePoint lastTime() const { return now_; }
+  /// Whether the jobs of this turn have had their time. A job that has more to do then posts itself again.
+  bool turnIsOver() { return recentTime() >= turnEndsAt_; }
   /// As of the last `now`.
   bool timersMayBeDue() const { return timers_.maybeDue(now_); }
-  /// Within a turn, the wait counts from the turn's end. One reading of the clock then serves all its timers,
-  /// after its frames have left, and none fires early because a handler was slow.
-  void startTimer(Timer& timer, Duration wait) {
-    if (inTurn_) [[likely]]
-      return timers_.startFloating(timer, wait);
-    timers_.start(timer, after(now(), wait));
+  void startTimer(Timer& timer, Duration wait) { startTimerAt(timer, after(now(), wait)); }
+  void startTimerAt(Timer& timer, TimePoint due) {
+    timers_.start(timer, due);
     if (armed_) rouse();
   }
   /// kForever if it is not running.
@@ -179,12 +179,14 @@ class Loop : Immovable {
   List<Job> jobs_;
   List<Job> turnEnd_;
   TimePoint now_;  // When the clock was last read.
-  TimePoint turnTime_;
+  uint64_t cyclesAtNow_ = 0;
+  const uint64_t freshCycles_;
+  const Duration clockSlack_;
+  TimePoint turnEndsAt_;
   TimePoint descriptorsPolledAt_;
   const Waiting waiting_;
   bool inTurn_ = false;
   bool spinning_ = false;
-  bool hasTurnTime_ = false;
   bool armed_ = false;
   bool hostCanWatch_ = false;
   bool descriptorsDue_ = true;

@@ -87,7 +87,8 @@ Error OutgoingCall::timedOut() const {
 
 Status OutgoingCall::prepare(Context& context) {
   // Even a call that is no part of a handler's work is part of its trace.
-  const TraceContext* trace = node().current().servesCall() ? node().current().trace() : nullptr;
+  const TraceContext* trace =
+      node().current().inheritance() != nullptr ? node().current().inheritance()->trace : nullptr;
   if ((node().seesEveryCall() || trace != nullptr) && !isMonitor()) [[unlikely]] {
     if (Status status = notes().beforeSend(*method_, trace); !status) return status;
   }
@@ -95,8 +96,10 @@ Status OutgoingCall::prepare(Context& context) {
     const TimePoint now = node().loop().now(), deadline = *extras_->deadline;
     timeout_ = deadline == kNever ? kForever : std::max(deadline, now) - now;
   }
-  const bool inherits = context.servesCall() && !isMonitor();
-  const Duration inherited = inherits ? context.remaining() : kForever;
+  const bool inherits = context.inheritance() != nullptr && !isMonitor();
+  const Duration inherited = inherits && context.inheritance()->deadline != kNever
+                                 ? context.inheritance()->deadline - node().loop().recentTime()
+                                 : kForever;
   timedAtActor_ = kind_ != CallKind::OneWay || timeout_ || method_->timeout != Duration(0);
   timeout_ =
       std::min(ownTimeout(inherited == kForever ? node().loop().options().callTimeout : kForever), inherited);
@@ -137,9 +140,10 @@ Status OutgoingCall::prepareLongHeader(Context& context) {
   // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
   std::byte chain[wire::kMaxChainBytes];
   ByteWriter out(chain);
-  const Bytes inherited = context.chain();
+  const Bytes inherited = context.inheritance() != nullptr ? context.inheritance()->chain : Bytes();
   out.put(inherited.last(std::min(inherited.size(), sizeof chain - sizeof token_)));
-  if (context.holdsActor()) out.write(token_ = node().nextToken());
+  if (context.inheritance() != nullptr && context.inheritance()->holdsActor)
+    out.write(token_ = node().nextToken());
   fields.chain = {chain, out.at()};
   longHeader_ = fields.encodeAfter(bytesOf(header_), node().loop().blocks());
   header = longHeader_.bytes();

@@ -105,7 +105,7 @@ class OutgoingCall final : public Operation,
     return timeout_.value_or(method_->timeout != Duration(0) ? method_->timeout : otherwise);
   }
   Duration timeLeft() const {
-    return Timer::running() ? TimerWheel::remaining(*this, node().loop().turnTime()) : *timeout_;
+    return Timer::running() ? TimerWheel::remaining(*this, node().loop().recentTime()) : *timeout_;
   }
   wire::CallHeader headerFor(uint32_t id, const Channel& channel, uint32_t encodedTimeout) const {
     return {.interfaceId = method_->interfaceId,

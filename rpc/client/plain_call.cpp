@@ -14,9 +14,9 @@ bool OutgoingCall::trySendPlain() {
   Context& context = node.current();
   CallRoute& route = reference_->route();
   const Duration timeout = ownTimeout(node.loop().options().callTimeout);
-  if (extras_ || independent() || node.inForkedChild() || node.seesEveryCall() || context.servesCall() ||
-      !context.cancellation() || reference_->stream() != nullptr || !route.isChannel() ||
-      timeout <= Duration(0) || timeout == kForever) [[unlikely]]
+  if (extras_ || independent() || node.inForkedChild() || node.seesEveryCall() ||
+      context.inheritance() != nullptr || !context.cancellation() || reference_->stream() != nullptr ||
+      !route.isChannel() || timeout <= Duration(0) || timeout == kForever) [[unlikely]]
     return false;
 
   auto& channel = static_cast<Channel&>(route);

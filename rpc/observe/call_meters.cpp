@@ -68,7 +68,7 @@ void CallMeters::record(CallMeter& meter, const MethodInfo* method, const Status
 
 void CallMeters::keepAge(CallMeter& meter, const Timer& timer, Duration timeout) {
   if (meter.stamped) return;
-  const TimePoint now = loop_.turnTime();
+  const TimePoint now = loop_.recentTime();
   meter.started = now - ageOf(meter, timer, timeout, now);
   meter.stamped = true;
 }

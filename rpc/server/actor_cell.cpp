@@ -56,6 +56,7 @@ void ActorCell::countHolds(int change) {
 void ActorCell::startLetter(Letter& letter) {
   running_.pushBack(letter);
   if (isLikely(!reentrant_ && !letter.reentrant) || letter.alwaysSerial) holder_ = &letter;
+  letter.passedOn.holdsActor = holder_ == &letter;
   letter.start();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <errand/protocols/async/actor_scope.h>
 #include <errand/rpc/actor.h>
-#include <errand/rpc/async/actor_scope.h>
 #include <errand/rpc/core/window.h>
 #include <errand/rpc/server/mailbox.h>
 

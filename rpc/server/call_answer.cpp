@@ -49,6 +49,9 @@ const TraceContext* IncomingCall::trace() const {
       return interrupt(status.error());
   }
   state_ = State::Running;
+  passedOn.deadline = after(scheduler().loop().recentTime(), remaining());
+  passedOn.chain = chain();
+  passedOn.trace = nullptr;
   session_->node().servedCalls().onHandlerStart(meter_, *method_.info);
   const RunningScope scope(&scheduler(), this);
   try {
@@ -65,6 +68,7 @@ bool IncomingCall::intercept() {
     session_->node().events().onIntercepted(*session_, *method_.info, status.error());
     failure_ = std::move(status);
   }
+  passedOn.trace = trace();
   return failure_.ok();
 }
 

@@ -18,7 +18,6 @@ class Chore : public Operation, public Letter {
 
  private:
   void cancel(const Error& why, Urgency) override { Letter::cancel(why); }
-  bool holdsActor() const override { return cell_->isHeldBy(*this); }
   ActorScope* actorScope() const override { return &cell_->scope(); }
   void onTaskEnded() override;
   void end(const Status& outcome);

@@ -51,8 +51,8 @@ class IncomingCall final : public Letter,
   void fail(Error error) { failure_ = std::move(error); }
   Session& session() const { return *session_; }
   const PeerIdentity& identity();
-  Duration remaining() override;
-  const TraceContext* trace() const override;
+  Duration remaining();
+  const TraceContext* trace() const;
 
  private:
   friend class SpareCalls<IncomingCall>;
@@ -69,8 +69,7 @@ class IncomingCall final : public Letter,
   void enterMailbox();
 
   void dispose() override;
-  Bytes chain() const override { return chain_.bytes(); }
-  bool holdsActor() const override { return cell_->isHeldBy(*this); }
+  Bytes chain() const { return chain_.bytes(); }
   ActorScope* actorScope() const override { return &cell_->scope(); }
   void onTaskEnded() override;
   [[gnu::cold, gnu::noinline]] void onException();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/scheduler.h>
+#include <errand/protocols/async/scheduler.h>
 
 namespace errand::detail {
 
@@ -16,6 +16,7 @@ class Letter : public Context, public Listed<ActorCell> {
   /// Whether other letters may start while it waits; and whether not, even in a re-entrant actor.
   bool reentrant = false;
   bool alwaysSerial = false;
+  Inheritance passedOn;
 
   virtual std::string_view name() const = 0;
   /// The number of the session that it came by, or 0 for the actor's own.
@@ -28,7 +29,7 @@ class Letter : public Context, public Listed<ActorCell> {
   virtual void rebind() {}
 
  protected:
-  explicit Letter(Scheduler& scheduler) : Context(scheduler, true) {}
+  explicit Letter(Scheduler& scheduler) : Context(scheduler, &passedOn) {}
   ~Letter() = default;
 };
 

@@ -91,27 +91,13 @@ BOOST_AUTO_TEST_CASE(a_timer_that_restarts_itself_for_the_past_waits_for_the_nex
   BOOST_TEST(alarm.runs == 2);
 }
 
-BOOST_AUTO_TEST_CASE(a_floating_timer_counts_from_its_anchor) {
-  TimerWheel wheel(kStart);
-  Alarm alarm;
-  wheel.startFloating(alarm, 1s);
-  BOOST_TEST(!wheel.advance(kStart + 5s));
-  BOOST_TEST((TimerWheel::remaining(alarm, kStart + 5s) == 1s));
-  wheel.anchor(kStart + 5s);
-  BOOST_TEST(!wheel.advance(kStart + 6s - 1ns));
-  BOOST_TEST(wheel.advance(kStart + 6s + kTick));
-}
-
 BOOST_AUTO_TEST_CASE(a_timer_that_is_destroyed_or_set_for_never_does_not_fire) {
   TimerWheel wheel(kStart);
   wheel.start(*std::make_unique<Alarm>(), kStart + 1s);
   Alarm never;
   wheel.start(never, kStart + 1s);
   wheel.start(never, kNever);
-  Alarm forever;
-  wheel.startFloating(forever, kForever);
   BOOST_TEST(!never.running());
-  BOOST_TEST(!forever.running());
   BOOST_TEST((wheel.next() == kNever));
   BOOST_TEST(!wheel.advance(kStart + 1h));
 }

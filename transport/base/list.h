@@ -60,13 +60,10 @@ class List {
 
   /// Moves all of `other` to the end of this list.
   void takeAll(List& other) {
-    if (!other.empty()) takeThrough(other, *other.back());
-  }
-  /// The same, as far as `last`.
-  void takeThrough(List& other, Node& last) {
+    if (other.empty()) return;
+    Node& last = *other.head_.previous_;
     Node& first = *other.head_.next_;
-    other.head_.next_ = last.next_;
-    last.next_->previous_ = &other.head_;
+    other.head_.next_ = other.head_.previous_ = &other.head_;
     first.previous_ = head_.previous_;
     head_.previous_->next_ = &first;
     last.next_ = &head_;

@@ -15,23 +15,6 @@ List<Timer>& TimerWheel::slotFor(TimePoint due) {
   return slots_[level][slot & 63];
 }
 
-void TimerWheel::anchor(TimePoint now) {
-  // Most of a turn's timers have the same wait, and so go to one slot together.
-  while (const Timer* first = floating_.front()) {
-    const TimePoint wait = first->due_;
-    const TimePoint due = after(now, wait.time_since_epoch());
-    Timer* last = nullptr;
-    for (Timer* timer = floating_.front(); timer != nullptr && timer->due_ == wait;
-         timer = floating_.next(*timer)) {
-      timer->due_ = due;
-      timer->floating_ = false;
-      last = timer;
-    }
-    List<Timer> never;
-    (due != kNever ? slotFor(due) : never).takeThrough(floating_, *last);
-  }
-}
-
 TimerWheel::Slot TimerWheel::firstSlot() {
   for (int level = 0; level < kLevels; ++level) {
     for (uint64_t& bits = occupied_[level]; bits != 0; bits &= bits - 1) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <errand/transport/base/branch_hints.h>
 #include <errand/transport/base/list.h>
 #include <errand/transport/base/types.h>
 
@@ -13,6 +12,8 @@ class Timer : public Listed<Timer> {
 
   bool running() const { return linked(); }
   void stop() { unlink(); }
+  /// Of its last start.
+  TimePoint due() const { return due_; }
 
  protected:
   ~Timer() = default;
@@ -20,7 +21,6 @@ class Timer : public Listed<Timer> {
  private:
   friend class TimerWheel;
   TimePoint due_;
-  bool floating_ = false;  // Then `due_` is only the wait, counted from the epoch.
 };
 
 /// A hierarchical wheel: starting and stopping take constant time, since every call has a deadline.
@@ -32,26 +32,11 @@ class TimerWheel : Immovable {
   void start(Timer& timer, TimePoint due) {
     timer.stop();
     timer.due_ = due;
-    timer.floating_ = false;
     if (due != kNever) slotFor(due).pushBack(timer);
   }
 
-  /// As `start`, but the wait counts from the next `anchor`, so that many timers share one reading of the
-  /// clock.
-  void startFloating(Timer& timer, Duration wait) {
-    if (isUnlikely(timer.running())) timer.stop();
-    timer.due_ = TimePoint(wait);
-    timer.floating_ = true;
-    if (wait != kForever) [[likely]]
-      floating_.pushBack(timer);
-  }
-  bool hasFloating() const { return !floating_.empty(); }
-  void anchor(TimePoint now);
-
   /// Of a timer that is running.
-  static Duration remaining(const Timer& timer, TimePoint now) {
-    return timer.floating_ ? timer.due_.time_since_epoch() : timer.due_ - now;
-  }
+  static Duration remaining(const Timer& timer, TimePoint now) { return timer.due_ - now; }
 
   /// Runs the timers that are due, in order of their ticks, and says whether there were any.
   bool advance(TimePoint now);
@@ -80,7 +65,6 @@ class TimerWheel : Immovable {
   uint64_t tick_;
   uint64_t earliestTick_ = UINT64_MAX;
   uint64_t occupied_[kLevels] = {};  // May include slots whose timers have all stopped.
-  List<Timer> floating_;
   List<Timer> slots_[kLevels][64];
 };
 

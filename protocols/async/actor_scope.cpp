@@ -1,4 +1,4 @@
-#include <errand/rpc/async/actor_scope.h>
+#include <errand/protocols/async/actor_scope.h>
 
 namespace errand::detail {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/scheduler.h>
+#include <errand/protocols/async/scheduler.h>
 
 #include <vector>
 

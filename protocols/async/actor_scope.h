@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/operation.h>
+#include <errand/protocols/async/operation.h>
 
 namespace errand::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/async/actor_scope.h>
+#include <errand/protocols/async/actor_scope.h>
 #include <errand/rpc/pending.h>
 
 namespace errand::detail {
@@ -26,8 +26,11 @@ class StartedTask : public ValueOperation<T>, Context, Job {
     Context::cancel(why);
   }
   void onAdopted(Context* context) override {
-    owner_ = context;
-    setServesCall(context != nullptr && context->servesCall());
+    // While a handler or task owns it, its calls are that one's.
+    const Inheritance* inherited = context != nullptr ? context->inheritance() : nullptr;
+    if (inherited == inheritance()) return;
+    setInheritance(inherited);
+    for (Operation& part : operations()) part.onAdopted(this);
   }
   bool waitsFor(uint64_t token) const override { return Context::waitsFor(token); }
   std::string_view label() const override { return "a task"; }
@@ -36,12 +39,7 @@ class StartedTask : public ValueOperation<T>, Context, Job {
   }
 
  private:
-  // While a handler or task owns it, its calls are that one's.
-  Duration remaining() override { return owner_ != nullptr ? owner_->remaining() : kForever; }
-  Bytes chain() const override { return owner_ != nullptr ? owner_->chain() : Bytes(); }
-  bool holdsActor() const override { return owner_ != nullptr && owner_->holdsActor(); }
   ActorScope* actorScope() const override { return membership_.scope(); }
-  const TraceContext* trace() const override { return owner_ != nullptr ? owner_->trace() : nullptr; }
 
   void run() override {
     const RunningScope scope(&Context::scheduler(), this);
@@ -69,7 +67,6 @@ class StartedTask : public ValueOperation<T>, Context, Job {
   }
 
   std::optional<Task<T>> task_;
-  Context* owner_ = nullptr;
   ActorScope::Member membership_;
 };
 

@@ -35,11 +35,21 @@ class RunningScope : Immovable {
   Running outer_;
 };
 
+/// What a handler passes on to the calls that it makes, also through its tasks.
+struct Inheritance {
+  TimePoint deadline = kNever;
+  /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
+  Bytes chain;
+  /// Null outside a trace.
+  const TraceContext* trace = nullptr;
+  bool holdsActor = false;
+};
+
 /// A handler or a task, as the operations that it starts see it: they inherit its deadline and cancellation.
 class Context : Immovable {
  public:
-  explicit Context(Scheduler& scheduler, bool servesCall = false)
-      : scheduler_(scheduler), servesCall_(servesCall) {}
+  explicit Context(Scheduler& scheduler, const Inheritance* inheritance = nullptr)
+      : scheduler_(scheduler), inheritance_(inheritance) {}
 
   Scheduler& scheduler() const { return scheduler_; }
   /// The reason, once it has been cancelled.
@@ -53,23 +63,16 @@ class Context : Immovable {
   bool waitsFor(uint64_t token) const;
   const List<Operation>& operations() const { return operations_; }
 
-  /// If not, it has no deadline and no chain, and holds no actor.
-  bool servesCall() const { return servesCall_; }
-  /// The time until its deadline.
-  virtual Duration remaining() { return kForever; }
-  /// The tokens of the calls that led to it and that hold serial actors, 8 bytes each.
-  virtual Bytes chain() const { return {}; }
-  virtual bool holdsActor() const { return false; }
+  /// Of the handler whose work it is, or null.
+  const Inheritance* inheritance() const { return inheritance_; }
   /// Of the actor whose code it is, or null.
   virtual ActorScope* actorScope() const { return nullptr; }
-  /// Null outside a trace.
-  virtual const TraceContext* trace() const { return nullptr; }
   /// Its outermost coroutine has ended, and may be destroyed within this call.
   virtual void onTaskEnded() {}
 
  protected:
   ~Context() = default;
-  void setServesCall(bool serves) { servesCall_ = serves; }
+  void setInheritance(const Inheritance* inheritance) { inheritance_ = inheritance; }
   /// Hands the operations that outlive it to the node.
   void close() {
     if (running.context == this) running.context = nullptr;
@@ -83,7 +86,7 @@ class Context : Immovable {
   Scheduler& scheduler_;
   List<Operation> operations_;
   Status cancellation_;
-  bool servesCall_;
+  const Inheritance* inheritance_;
 };
 
 /// The part of a node that runs user code. Whatever refers to the node keeps this alive, so handles may be
