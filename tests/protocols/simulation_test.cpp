@@ -39,6 +39,18 @@ struct Rig {
   Ref<Echo> ref;
 };
 
+/// Works for as many milliseconds as it is told, and returns them.
+struct Computer final : EchoActor {
+  explicit Computer(Simulation& world) : simulation(world) {}
+  Task<> echo(EchoCall call) override {
+    const TimePoint start = simulation.now();
+    simulation.spend(call.params().getValue() * 1ms);
+    call.results().setValue((simulation.now() - start) / 1ms);
+    return {};
+  }
+  Simulation& simulation;
+};
+
 BOOST_AUTO_TEST_SUITE(simulator)
 
 BOOST_AUTO_TEST_CASE(waiting_on_one_node_runs_the_others_on_either_link) {
@@ -144,6 +156,62 @@ BOOST_FIXTURE_TEST_CASE(a_stall_or_a_partition_delays_calls_until_it_ends_or_is_
   }
 }
 
+BOOST_AUTO_TEST_CASE(handlers_on_two_hosts_spend_time_at_once_while_a_third_goes_on) {
+  for (const bool rdma : {false, true}) {
+    Rig rig({.rdma = rdma});
+    Simulation& simulation = rig.simulation;
+    Node quick(anyTransport(), simulation.environment("quick"));
+    Node slow(anyTransport(), simulation.environment("slow"));
+    for (Node* node : {&quick, &slow}) {
+      node->publish("computer", node->spawn<Computer>(simulation));
+      node->listen("*:7000");
+    }
+    const TimePoint start = simulation.now();
+    auto brief = sendEcho(rig.client.connect<Echo>("quick:7000/computer"), 100);
+    auto lengthy = sendEcho(rig.client.connect<Echo>("slow:7000/computer"), 300);
+    simulation.runFor(10ms);
+    BOOST_TEST((rig.timeOfEcho() < 1ms));
+    // It arrives while the handler is at work, and waits for that.
+    auto behind = sendEcho(rig.client.connect<Echo>("slow:7000/computer"), 0);
+    BOOST_TEST(brief.wait()->getValue() == 100U);
+    BOOST_TEST((simulation.now() - start) / 1ms == 100);
+    BOOST_TEST(succeeded(behind.wait()));
+    BOOST_TEST((simulation.now() - start) / 1ms == 300);
+    BOOST_TEST(lengthy.wait()->getValue() == 300U);
+    BOOST_TEST(simulation.longestTurn("slow") / 1ms == 300);
+    BOOST_TEST(simulation.longestTurn("server") / 1ms == 0);
+  }
+}
+
+BOOST_FIXTURE_TEST_CASE(the_node_that_is_waiting_can_spend_time_too, Rig) {
+  const TimePoint start = simulation.now();
+  auto remote = sendEcho(ref, 1);
+  BOOST_TEST(sendEcho(client.spawn<Computer>(simulation).ref(), 50).wait()->getValue() == 50U);
+  BOOST_TEST((simulation.now() - start) / 1ms == 50);
+  BOOST_TEST(succeeded(remote.wait()));
+  BOOST_TEST((simulation.now() - start) / 1ms == 50);
+}
+
+BOOST_AUTO_TEST_CASE(a_slow_reader_or_sender_moves_bytes_at_its_rate_until_it_is_healed) {
+  for (const bool rdma : {false, true}) {
+    for (const bool reader : {false, true}) {
+      Rig rig({.rdma = rdma});
+      rig.timeOfEcho();
+      const auto timeOfCalls = [&] {
+        Duration taken{};
+        for (int call = 0; call < 100; ++call) taken += rig.timeOfEcho();
+        return taken;
+      };
+      reader ? rig.simulation.slowReads("server", 1000) : rig.simulation.slowSends("client", 1000);
+      // A call is 40 to 100 bytes.
+      const Duration slowly = timeOfCalls();
+      BOOST_TEST((slowly > 4s && slowly < 10s), slowly / 1ms);
+      rig.simulation.heal();
+      BOOST_TEST((timeOfCalls() < 20ms));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_reset_or_a_crashed_process_shows_at_once_and_a_power_cut_by_silence) {
   for (const bool rdma : {false, true}) {
     Rig rig({.rdma = rdma});
@@ -179,7 +247,9 @@ BOOST_AUTO_TEST_CASE(a_seed_repeats_its_trace_and_another_does_not) {
                               .resetsPerSecond = 10,
                               .partitionsPerSecond = 10,
                               .crashesPerSecond = 5,
-                              .maxOutage = 100ms});
+                              .maxOutage = 100ms,
+                              .slowReadersPerSecond = 5,
+                              .slowSendersPerSecond = 5});
     for (uint64_t value = 0; value < 100; ++value) {
       if (const auto reply = sendEcho(rig.ref, value).wait()) BOOST_TEST(reply->getValue() == value);
       rig.simulation.runFor(40ms);
@@ -215,6 +285,8 @@ BOOST_FIXTURE_TEST_CASE(bad_arguments_throw, Rig) {
   BOOST_TEST(failed(thrownBy([&] { simulation.environment("a b"); }), kBad, "bad host name"));
   BOOST_TEST(failed(thrownBy([&] { simulation.setFaults({.delay = 2}); }), kBad, "from 0 to 1"));
   BOOST_TEST(failed(thrownBy([&] { simulation.runFor(-1s); }), kBad, "negative"));
+  BOOST_TEST(failed(thrownBy([&] { simulation.spend(1s); }), kBad, "handlers, tasks and callbacks"));
+  BOOST_TEST(failed(thrownBy([&] { simulation.slowReads("client", 0); }), kBad, "at least one byte"));
   BOOST_TEST(failed(thrownBy([&] { client.descriptor(); }), kBad, "no descriptor"));
   BOOST_TEST(failed(thrownBy([] { Simulation({.streamBufferBytes = 0}); }), kBad, "streamBufferBytes"));
 }

@@ -70,6 +70,7 @@ class Handlers final : public TargetActor {
   }
 
   Task<> work(const CallPlan& plan) {
+    if (plan.work == Work::Compute) run_.compute(machine_.host, run_.someTime(4ms));
     if (plan.work == Work::Sleep) (void)co_await errand::sleep(run_.someTime(run_.settings().pace * 2));
     if (plan.work == Work::Hang) (void)co_await errand::sleep(kTimeToNoticeDeath * 2);
     if (plan.work != Work::Nest) co_return;

@@ -109,8 +109,8 @@ CallPlan Calls::makePlan(int depth) {
   if (run_.oneIn(2)) plan.resultBytes = run_.someSize();
   while (plan.bulkBytes.size() < 2 && run_.oneIn(3)) plan.bulkBytes.push_back(run_.someSize());
   if (run_.oneIn(4)) plan.resultBulkBytes = run_.someSize();
-  constexpr Work kWork[] = {Work::Sleep, Work::Sleep, Work::Sleep, Work::Nest,
-                            Work::Nest,  Work::Nest,  Work::Fail,  Work::Throw};
+  constexpr Work kWork[] = {Work::Compute, Work::Compute, Work::Sleep, Work::Sleep, Work::Sleep,
+                            Work::Nest,    Work::Nest,    Work::Nest,  Work::Fail,  Work::Throw};
   if (run_.oneIn(2)) plan.work = kWork[run_.below(std::size(kWork))];
   if (plan.work == Work::Nest && depth == 3) plan.work = Work::None;
   if (plan.actor == 1 && run_.oneIn(20)) plan.work = Work::Hang;

@@ -9,7 +9,7 @@ namespace workload {
 inline constexpr size_t kActors = 2;
 enum Part : uint64_t { kParams, kFirstBulk, kSecondBulk, kResults, kResultBulk };
 enum class Fetch : uint8_t { Into, Read, Borrow, Decline, Ignore, Cancel, Drop };
-enum class Work : uint8_t { None, Sleep, Nest, Fail, Throw, Hang };
+enum class Work : uint8_t { None, Compute, Sleep, Nest, Fail, Throw, Hang };
 
 /// Decided by the caller, and looked up by the handler.
 struct CallPlan {

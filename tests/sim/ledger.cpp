@@ -68,6 +68,12 @@ void Ledger::expectDeathNoticed(size_t fromHost, size_t toHost, bool forGood) {
   }
 }
 
+void Ledger::excuseLateNotice(size_t fromHost) {
+  for (Entry& entry : entries_) {
+    if (entry.fromHost == fromHost) entry.noticeBy = TimePoint::max();
+  }
+}
+
 void Ledger::requireAllEnded() {
   for (const Entry& entry : entries_) require(entry.ending.has_value(), entry, "never ended");
 }

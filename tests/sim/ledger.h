@@ -49,6 +49,8 @@ class Ledger {
 
   /// Whatever `toHost` has in hand for `fromHost` must now end as a death is noticed.
   void expectDeathNoticed(size_t fromHost, size_t toHost, bool forGood);
+  /// Takes that back for all that `fromHost` is waiting on.
+  void excuseLateNotice(size_t fromHost);
   bool allEnded() const { return open_ == 0; }
   void requireAllEnded();
 

@@ -92,24 +92,36 @@ std::shared_ptr<void> Run::boot(size_t host) {
   return machine;
 }
 
+void Run::noteStall(size_t host, Duration duration) {
+  hosts_[host].stalledTime += duration;
+  hosts_[host].stalledUntil = std::max(hosts_[host].stalledUntil, simulation_.now() + duration);
+}
+
+// To its own calls, a host that is busy is as good as stalled.
+void Run::compute(size_t host, Duration duration) {
+  noteStall(host, duration);
+  simulation_.spend(duration);
+}
+
 void Run::onOutage(const Outage& outage) {
   const size_t host = hostIndex(outage.host);
-  if (outage.fault == Fault::Stall) {
-    hosts_[host].stalledTime += outage.duration;
-    hosts_[host].stalledUntil = std::max(hosts_[host].stalledUntil, simulation_.now() + outage.duration);
-  }
+  if (outage.fault == Fault::Stall) noteStall(host, outage.duration);
+  // A slow reader hears a dead peer's last words late, and takes them for a sign of life.
+  if (outage.fault == Fault::SlowReader) ledger_.excuseLateNotice(host);
   // Healing waits for these, so each lasts as long as it says.
   const bool longEnough = outage.duration > kTimeToNoticeDeath;
   if (longEnough) outagesEnd_ = std::max(outagesEnd_, simulation_.now() + kTimeToNoticeDeath);
   const bool forGood = outage.fault == Fault::Crash;
-  if (outage.fault == Fault::Partition && longEnough) {
+  if (outage.fault == Fault::SlowReader)
+    slowReadsEnd_ = std::max(slowReadsEnd_, simulation_.now() + outage.duration);
+  if (outage.fault == Fault::Partition && longEnough && simulation_.now() >= slowReadsEnd_) {
     ledger_.expectDeathNoticed(host, hostIndex(outage.otherHost), forGood);
     ledger_.expectDeathNoticed(hostIndex(outage.otherHost), host, forGood);
   }
   if (outage.fault == Fault::Partition)
     partitionsEnd_ = std::max(partitionsEnd_, simulation_.now() + outage.duration);
   // A host's last words may wait behind a partition, and count as a sign of life when it ends.
-  if (simulation_.now() < partitionsEnd_) return;
+  if (simulation_.now() < std::max(partitionsEnd_, slowReadsEnd_)) return;
   for (size_t caller = 0; caller < hosts(); ++caller) {
     if (caller != host && (forGood || (outage.fault == Fault::Stall && longEnough)))
       ledger_.expectDeathNoticed(caller, host, forGood);

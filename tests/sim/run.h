@@ -99,6 +99,8 @@ class Run {
   /// Mostly small, and often within a few bytes of where a protocol changes.
   size_t someSize();
   errand::Duration someTime(errand::Duration most);
+  /// Spends time in a handler on `host`.
+  void compute(size_t host, errand::Duration duration);
   /// It is checked, and freed, when the run ends.
   Loan& lend(size_t sizeBytes) { return loans_.emplace_back(sizeBytes); }
 
@@ -123,6 +125,7 @@ class Run {
   errand::SimulationOptions simulationOptions();
   std::shared_ptr<void> boot(size_t host);
   void onOutage(const errand::Outage& outage);
+  void noteStall(size_t host, errand::Duration duration);
   void actUnderFaults();
   void heal();
   void quiesce();
@@ -137,6 +140,7 @@ class Run {
   uint64_t boots_ = 0;
   errand::TimePoint outagesEnd_;
   errand::TimePoint partitionsEnd_;
+  errand::TimePoint slowReadsEnd_;
   bool healed_ = false;
   bool stopped_ = false;
   Ledger ledger_{*this};

@@ -46,6 +46,8 @@ Settings::Settings(uint64_t seed) {
     faults.partitionsPerSecond = perRun * real({0, 2, 6});
     faults.crashesPerSecond = perRun * real({0, 2, 4});
     faults.maxOutage = time({10ms, 200ms, 1s});
+    faults.slowReadersPerSecond = perRun * real({0, 0, 3});
+    faults.slowSendersPerSecond = perRun * real({0, 0, 3});
   }
 
   options.resize(2 + dice() % 3);

@@ -19,10 +19,10 @@ void check(bool sound, const char* message) {
 void Chaos::setFaults(const Faults& faults) {
   for (const double chance : {faults.delay, faults.shortIo, faults.noRoom})
     check(chance >= 0 && chance <= 1, "Faults: delay, shortIo and noRoom are chances from 0 to 1");
-  const std::pair<Fault, double> rates[] = {{Fault::Stall, faults.stallsPerSecond},
-                                            {Fault::Reset, faults.resetsPerSecond},
-                                            {Fault::Partition, faults.partitionsPerSecond},
-                                            {Fault::Crash, faults.crashesPerSecond}};
+  const std::pair<Fault, double> rates[] = {
+      {Fault::Stall, faults.stallsPerSecond},           {Fault::Reset, faults.resetsPerSecond},
+      {Fault::Partition, faults.partitionsPerSecond},   {Fault::Crash, faults.crashesPerSecond},
+      {Fault::SlowReader, faults.slowReadersPerSecond}, {Fault::SlowSender, faults.slowSendersPerSecond}};
   for (const auto& [fault, perSecond] : rates)
     check(perSecond >= 0 && perSecond <= 1e6, "Faults: a rate is from 0 to a million per second");
   for (const Duration most : {faults.maxDelay, faults.maxOutage})
@@ -48,6 +48,9 @@ void Chaos::strike(Fault fault) {
   Host& other = world_.hosts()[world_.below(world_.hosts().size())];
   const Duration duration = world_.someTime(world_.faults.maxOutage);
   if (fault == Fault::Stall) stall(host, duration);
+  if (fault == Fault::SlowReader || fault == Fault::SlowSender)
+    slowDown(host, fault == Fault::SlowReader ? kReading : kSending, uint64_t{1000} << world_.below(11),
+             duration);
   if (fault == Fault::Reset) reset(host, other);
   if (fault == Fault::Partition && &host != &other) partition(host, other, duration);
   if (fault != Fault::Crash || !host.boot || host.crashed) return;
@@ -67,6 +70,21 @@ void Chaos::report(Fault fault, const Host& host, const Host* other, Duration du
 void Chaos::stall(Host& host, Duration duration) {
   report(Fault::Stall, host, nullptr, duration);
   host.stalledUntil = std::max(host.stalledUntil, after(world_.now(), duration));
+}
+
+void Chaos::slowDown(Host& host, Direction direction, uint64_t bytesPerSecond, Duration duration) {
+  check(bytesPerSecond > 0, "a slow host moves at least one byte a second; stall() stops it altogether");
+  report(direction == kReading ? Fault::SlowReader : Fault::SlowSender, host, nullptr, duration);
+  const TimePoint until = after(world_.now(), duration);
+  host.throttles[direction] = {until, bytesPerSecond};
+  // This spell may end before a pause that an earlier one began.
+  world_.at(until, [this, &host] { notifyTerminals(host); });
+}
+
+void Chaos::notifyTerminals(const Host& host) {
+  for (const auto& terminal : world_.terminals()) {
+    if (&terminal->process().host() == &host) terminal->process().notify(*terminal);
+  }
 }
 
 void Chaos::reset(Host& host, Host& other) {
@@ -120,6 +138,9 @@ void Chaos::heal() {
   for (size_t i = 0; i < world_.hosts().size(); ++i) {
     Host& host = world_.hosts()[i];
     host.stalledUntil = {};
+    if (const auto old = std::exchange(host.throttles, {});
+        std::max(old[kReading].until, old[kSending].until) > world_.now())
+      notifyTerminals(host);
     for (const auto& weak : host.processes) {
       if (const auto process = weak.lock()) process->wake();
     }

@@ -11,6 +11,7 @@ class Chaos : Immovable {
 
   void setFaults(const Faults& faults);
   void stall(Host& host, Duration duration);
+  void slowDown(Host& host, Direction direction, uint64_t bytesPerSecond, Duration duration);
   void reset(Host& host, Host& other);
   void partition(Host& host, Host& other, Duration duration);
   void crash(Host& host, Simulation::Crash how);
@@ -21,6 +22,7 @@ class Chaos : Immovable {
   void report(Fault fault, const Host& host, const Host* other = nullptr, Duration duration = {});
   void scheduleNext(Fault fault, double perSecond);
   void strike(Fault fault);
+  void notifyTerminals(const Host& host);
 
   World& world_;
   uint64_t era_ = 0;  // Random faults that were scheduled under other settings lapse.

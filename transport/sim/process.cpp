@@ -14,6 +14,16 @@ using namespace std::chrono_literals;
 // Varying it lets work bunch into turns in different ways, and nodes overtake each other.
 constexpr uint64_t kMaxWakeUpNanoseconds = 4000;
 
+/// Sets a flag for as long as it exists.
+class Raised : Immovable {
+ public:
+  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
+  ~Raised() { flag_ = false; }
+
+ private:
+  bool& flag_;
+};
+
 class SimulatedEnvironment final : public Environment {
  public:
   SimulatedEnvironment(std::shared_ptr<World> world, Host& host)
@@ -21,7 +31,7 @@ class SimulatedEnvironment final : public Environment {
     std::erase_if(host.processes, [](const auto& process) { return process.expired(); });
     host.processes.push_back(process_);
   }
-  ~SimulatedEnvironment() override { process_->kill(); }
+  ~SimulatedEnvironment() override { process_->end(); }
 
   std::vector<std::unique_ptr<Transport>> start(Loop& loop) override {
     process_->start(loop);
@@ -31,7 +41,7 @@ class SimulatedEnvironment final : public Environment {
   }
   void setService(std::function<bool()> service) override { process_->setService(std::move(service)); }
 
-  TimePoint now() override { return world_->now(); }
+  TimePoint now() override { return process_->now(); }
   uint64_t random() override { return world_->random(); }
   bool realTime() const override { return false; }
 
@@ -75,6 +85,19 @@ void Process::kill() {
   ready_.clear();
 }
 
+void Process::end() {
+  kill();
+  ended_ = true;
+}
+
+void Process::spend(Duration duration) {
+  const TimePoint until = after(now(), duration);
+  world_.advanceCallerTime(until);
+  busyUntil_ = until;
+}
+
+bool Process::runsUserCode() const { return loop_ != nullptr && !ended_ && loop_->inTurn() && !stepping_; }
+
 void Process::notify(Pollable& pollable) {
   if (!alive_ || !pollable.ready() || std::exchange(pollable.queued_, true)) return;
   ready_.push_back(pollable.shared_from_this());
@@ -84,6 +107,8 @@ void Process::notify(Pollable& pollable) {
 bool Process::poll() {
   if (!driven_ && alive_) {
     leaveUnattended();
+    const Raised stepping(stepping_);
+    catchUp();
     if (!std::exchange(woken_, false)) passTime();
     if (host_.stalledUntil > world_.now()) return false;
   }
@@ -99,6 +124,12 @@ bool Process::poll() {
   return worked;
 }
 
+// What arrives while it spends time is there when it next looks.
+void Process::catchUp() {
+  while (busyUntil_ > world_.now() && world_.step(busyUntil_)) {
+  }
+}
+
 // A host that spins on `progress()` never sleeps, so the rest of the world moves while it finds nothing.
 void Process::passTime() {
   if (world_.stepping() || loop_->hasJobs()) return;
@@ -109,10 +140,7 @@ void Process::passTime() {
 }
 
 void Process::sleep() {
-  struct Scope {
-    bool& sleeping;
-    ~Scope() { sleeping = false; }
-  } scope{sleeping_ = true};
+  const Raised sleeping(sleeping_);
   for (woken_ = false; !woken_;) {
     if (!alive_) raise(Error(ErrorCode::Deadlock, "this node cannot wait: its simulated host has crashed"));
     world_.step(kNever);
@@ -136,6 +164,7 @@ void Process::attend() {
 }
 
 void Process::schedule(TimePoint time) {
+  time = std::max(time, busyUntil_);
   if (time >= turnAt_ || !alive_) return;
   turnAt_ = time;
   world_.at(time, [weak = weak_from_this(), time] {
@@ -146,6 +175,7 @@ void Process::schedule(TimePoint time) {
 void Process::takeTurn() {
   turnAt_ = kNever;
   if (!alive_ || loop_ == nullptr) return;
+  if (busyUntil_ > world_.now()) return schedule(busyUntil_);
   if (host_.stalledUntil > world_.now()) {
     // Unlike its next turn, this does not stand in the way of one after the stall is cut short.
     return world_.at(host_.stalledUntil, [weak = weak_from_this()] {
@@ -163,10 +193,12 @@ void Process::takeTurn() {
     bool maySleep = false;
     ~Scope() {
       process.driven_ = false;
+      process.host_.longestTurn = std::max(process.host_.longestTurn, process.now() - process.world_.now());
       if (!maySleep) process.wake();
     }
   } scope{*this};
   driven_ = true;
+  world_.driven = this;
   // A copy, since the turn may destroy the node, which then takes its service back.
   scope.maySleep = std::function<bool()>(service_)();
 }

@@ -2,6 +2,8 @@
 
 #include <errand/transport/sim/world.h>
 
+#include <algorithm>
+
 namespace errand::detail::sim {
 
 /// What a descriptor is to a real process.
@@ -28,9 +30,18 @@ class Process : public std::enable_shared_from_this<Process>, Immovable {
   bool alive() const { return alive_; }
   Loop& loop() const { return *loop_; }
 
+  /// Its own clock, which is ahead of the world's after it has spent time.
+  TimePoint now() const { return std::max(world_.now(), busyUntil_); }
+  /// It takes no further turn until the world has caught up.
+  void spend(Duration duration);
+  /// Whether it is in a turn, and not running the rest of the world from there.
+  bool runsUserCode() const;
+
   void start(Loop& loop);
   void setService(std::function<bool()> service) { service_ = std::move(service); }
   void kill();
+  /// Its loop is going.
+  void end();
 
   /// Has `pollable` dispatched soon, if it is ready.
   void notify(Pollable& pollable);
@@ -46,6 +57,7 @@ class Process : public std::enable_shared_from_this<Process>, Immovable {
   void takeTurn();
   void leaveUnattended();
   void passTime();
+  void catchUp();
 
   World& world_;
   Host& host_;
@@ -53,9 +65,12 @@ class Process : public std::enable_shared_from_this<Process>, Immovable {
   std::function<bool()> service_;
   std::vector<std::shared_ptr<Pollable>> ready_;
   TimePoint turnAt_ = kNever;
+  TimePoint busyUntil_;
   bool alive_ = true;
+  bool ended_ = false;
   bool driven_ = false;    // The simulation is giving it a turn.
   bool sleeping_ = false;  // Its own wait is running the simulation.
+  bool stepping_ = false;  // Its own poll is running the simulation.
   bool woken_ = false;
   bool unattended_ = false;
   int idlePolls_ = 0;

@@ -44,6 +44,7 @@ void QueuePair::finish(uint64_t operation, Status status) {
 
 void QueuePair::sendFrame(FrameTag tag, ByteVector head, Bytes body, Completion* completion) {
   ++unconsumedFrames_;
+  charge(kSending, head.size() + body.size());
   const uint64_t operation = completion != nullptr ? begin(*completion) : 0;
   send<QueuePair>(
       [self = share(*this), tag, frame = std::move(head), body, operation](QueuePair& peer) mutable {
@@ -93,7 +94,7 @@ void QueuePair::access(Lane lane, uint64_t token, uint64_t offset, size_t sizeBy
   };
   // Each kind keeps its own order. Frames, and the other kinds, may pass it.
   laneFreeAt_[lane] =
-      std::max(laneFreeAt_[lane], world().now() + world().someTime(world().options().latency));
+      std::max(laneFreeAt_[lane], process().now() + world().someTime(world().options().latency));
   world().at(laneFreeAt_[lane], [self = share(*this), arrive] { self->send<QueuePair>(arrive); });
 }
 
@@ -148,14 +149,16 @@ void QueuePair::close() {
 
 bool QueuePair::ready() const {
   if (closed_ || failureTold_) return false;
-  return !arrived_.empty() || !finished_.empty() || !status_ || (sinkWantsRoom_ && joined() && roomNow());
+  return (!arrived_.empty() && !paused(kReading)) || !finished_.empty() || !status_ ||
+         (sinkWantsRoom_ && joined() && roomNow());
 }
 
-void QueuePair::deliverFrames() {
+void QueuePair::deliverFrames(bool all) {
   size_t count = 0;
-  for (; !arrived_.empty(); ++count) {
+  for (; !arrived_.empty() && (all || !paused(kReading)); ++count) {
     const Frame frame = std::move(arrived_.front());
     arrived_.pop_front();
+    charge(kReading, frame.bytes.size());
     (*sink)->onFrame(frame.tag, frame.bytes);
   }
   if (count == 0) return;
@@ -169,13 +172,13 @@ void QueuePair::deliverFrames() {
 
 void QueuePair::dispatch() {
   // Sends and receives complete on different queues, so either may be seen first.
-  if (world().below(2) == 0) deliverFrames();
+  if (world().below(2) == 0) deliverFrames(false);
   while (!finished_.empty()) {
     const Finished finished = std::move(finished_.front());
     finished_.pop_front();
     finished.completion->onComplete(finished.status);
   }
-  deliverFrames();
+  deliverFrames(!status_);
   if (working() && roomNow() && std::exchange(sinkWantsRoom_, false)) (*sink)->onRoom();
   if (!closed_ && !status_ && !std::exchange(failureTold_, true)) (*sink)->onLinkFailed(status_.error());
 }

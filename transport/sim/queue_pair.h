@@ -31,7 +31,8 @@ class QueuePair final : public Terminal {
 
   /// Breaks the link if the NIC has work of `completion` in hand.
   void abandon(Completion& completion);
-  void deliverFrames();
+  /// Stops where a slow host would, unless it is to deliver `all`.
+  void deliverFrames(bool all = true);
   void close();
 
   LinkSink* const* sink = nullptr;
@@ -54,7 +55,9 @@ class QueuePair final : public Terminal {
   uint64_t begin(Completion& completion);
   void finish(uint64_t operation, Status status);
   void fail(std::string_view why);
-  bool roomNow() const { return !choked_ && unconsumedFrames_ < world().options().rdmaQueueFrames; }
+  bool roomNow() const {
+    return !choked_ && !paused(kSending) && unconsumedFrames_ < world().options().rdmaQueueFrames;
+  }
   bool ready() const override;
   void dispatch() override;
 

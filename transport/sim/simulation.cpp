@@ -31,7 +31,8 @@ Duration checked(Duration duration) {
 
 std::string_view toString(Fault fault) {
   constexpr std::string_view kNames[detail::sim::kFaultKinds] = {
-      "delay", "short read", "short write", "no room", "stall", "reset", "partition", "crash", "restart"};
+      "delay",     "short read", "short write", "no room",     "stall",      "reset",
+      "partition", "crash",      "restart",     "slow reader", "slow sender"};
   return kNames[static_cast<size_t>(fault)];
 }
 
@@ -62,7 +63,15 @@ void Simulation::addHost(std::string_view name, Boot boot) {
   host.booted = host.boot();
 }
 
-TimePoint Simulation::now() const { return world_->now(); }
+TimePoint Simulation::now() const { return world_->callerTime(); }
+
+void Simulation::spend(SaturatingDuration duration) {
+  if (checked(duration) > world_->options().timeLimit)
+    raiseMisuse("spend() is given more than the timeLimit");
+  sim::Process* process = world_->processInTurn();
+  if (process == nullptr) raiseMisuse("spend() is for the handlers, tasks and callbacks of a simulated node");
+  process->spend(duration);
+}
 
 uint64_t Simulation::random(uint64_t bound) {
   if (bound == 0) raiseMisuse("there is no number below 0");
@@ -90,6 +99,14 @@ void Simulation::stall(std::string_view host, SaturatingDuration duration) {
   chaos_->stall(existing(*world_, host), checked(duration));
 }
 
+void Simulation::slowReads(std::string_view host, uint64_t bytesPerSecond, SaturatingDuration duration) {
+  chaos_->slowDown(existing(*world_, host), sim::kReading, bytesPerSecond, checked(duration));
+}
+
+void Simulation::slowSends(std::string_view host, uint64_t bytesPerSecond, SaturatingDuration duration) {
+  chaos_->slowDown(existing(*world_, host), sim::kSending, bytesPerSecond, checked(duration));
+}
+
 void Simulation::reset(std::string_view host, std::string_view otherHost) {
   chaos_->reset(existing(*world_, host), existing(*world_, otherHost));
 }
@@ -102,6 +119,7 @@ void Simulation::crash(std::string_view host, Crash how) { chaos_->crash(existin
 void Simulation::restart(std::string_view host) { chaos_->restart(existing(*world_, host)); }
 void Simulation::heal() { chaos_->heal(); }
 uint64_t Simulation::count(Fault fault) const { return world_->counts.at(static_cast<size_t>(fault)); }
+Duration Simulation::longestTurn(std::string_view host) const { return existing(*world_, host).longestTurn; }
 uint64_t Simulation::traceHash() const { return world_->traceHash(); }
 size_t Simulation::openResources() const { return world_->openResources; }
 

@@ -13,10 +13,22 @@ namespace errand {
 namespace detail::sim {
 class World;
 class Chaos;
-inline constexpr size_t kFaultKinds = 9;
+inline constexpr size_t kFaultKinds = 11;
 }  // namespace detail::sim
 
-enum class Fault : uint8_t { Delay, ShortRead, ShortWrite, NoRoom, Stall, Reset, Partition, Crash, Restart };
+enum class Fault : uint8_t {
+  Delay,
+  ShortRead,
+  ShortWrite,
+  NoRoom,
+  Stall,
+  Reset,
+  Partition,
+  Crash,
+  Restart,
+  SlowReader,
+  SlowSender
+};
 std::string_view toString(Fault fault);
 
 /// How often things go wrong by themselves. Later releases add fields, so set them by name.
@@ -33,8 +45,11 @@ struct Faults {
   double resetsPerSecond = 0;
   double partitionsPerSecond = 0;
   double crashesPerSecond = 0;
-  /// The longest stall, partition, or time from a crash to the restart.
+  /// The longest stall, partition, spell of slowness, or time from a crash to the restart.
   SaturatingDuration maxOutage = std::chrono::seconds(1);
+  /// Mean rates of spells in which a host's connections read, or send, 1 kB to 1 MB a second.
+  double slowReadersPerSecond = 0;
+  double slowSendersPerSecond = 0;
 };
 
 /// A fault that struck one host, or the path between two. Later releases add fields.
@@ -42,7 +57,7 @@ struct Outage {
   Fault fault;
   std::string_view host;
   std::string_view otherHost;
-  /// Of a stall or a partition, unless `heal` cuts it short.
+  /// Of a stall, a partition or a spell of slowness, unless `heal` cuts it short.
   Duration duration;
 };
 
@@ -61,7 +76,7 @@ struct SimulationOptions {
   SaturatingDuration timeLimit = std::chrono::hours(24);
   /// Receives a line for each event.
   std::function<void(std::string_view)> trace = nullptr;
-  /// Hears of each stall, reset, partition, crash and restart as it begins.
+  /// Hears of each stall, reset, partition, crash, restart and spell of slowness as it begins.
   std::function<void(const Outage&)> onOutage = nullptr;
 };
 
@@ -88,7 +103,12 @@ class Simulation : detail::Immovable {
   /// Calls `boot` now and at each restart.
   void addHost(std::string_view host, Boot boot);
 
+  /// In a handler or a callback, this includes the time that its node has spent.
   TimePoint now() const;
+  /// Stands for work that takes this long without awaiting. Call it from a handler, a task or a callback. It
+  /// returns at once with that node's clock moved on. The node reads nothing until the other nodes have
+  /// caught up, and what it sends from here on leaves that much later.
+  void spend(SaturatingDuration duration);
   /// From 0 to `bound - 1`, by the seed.
   uint64_t random(uint64_t bound);
   /// Calls `action` after `wait`, outside the turn of any node that the simulation runs.
@@ -100,6 +120,10 @@ class Simulation : detail::Immovable {
   void setFaults(const Faults& faults);
   /// The host's nodes take no turns. Its network goes on.
   void stall(std::string_view host, SaturatingDuration duration);
+  /// Each of the host's connections reads no faster than this. Remote memory access is not slowed.
+  void slowReads(std::string_view host, uint64_t bytesPerSecond, SaturatingDuration duration = kForever);
+  /// The same for what they send.
+  void slowSends(std::string_view host, uint64_t bytesPerSecond, SaturatingDuration duration = kForever);
   /// Breaks every connection between the two, and loses what was on its way.
   void reset(std::string_view host, std::string_view otherHost);
   /// Holds back every packet between the two.
@@ -108,11 +132,13 @@ class Simulation : detail::Immovable {
   void crash(std::string_view host, Crash how = Crash::Process);
   /// Drops what the host's Boot returned, if it has not crashed, and boots it again.
   void restart(std::string_view host);
-  /// Ends all faults, stalls and partitions, and restarts the hosts that are down.
+  /// Ends all faults, stalls, partitions and slowness, and restarts the hosts that are down.
   void heal();
 
   /// How many times it has happened.
   uint64_t count(Fault fault) const;
+  /// The most time that a node on `host` has spent in one `progress()` while the simulation drove it.
+  Duration longestTurn(std::string_view host) const;
   /// Covers the time and the bytes of every event so far.
   uint64_t traceHash() const;
   /// Environments, listeners, streams, links and exposed memory that have not been destroyed.

@@ -89,7 +89,8 @@ class Dialler final : public Pollable {
                          : Address{isLoopback(address) ? stream_->remote.host : here.name, nextPort(here)};
     world.note(here, "dials stream", stream_->number());
     Wire wire{&world.route(here, *there)};
-    world.carry(wire, [self = share(*this), there] { self->knock(*there); });
+    world.carry(
+        wire, [self = share(*this), there] { self->knock(*there); }, process_->now());
   }
 
   void close() {

@@ -72,8 +72,10 @@ Result<size_t> Stream::read(std::span<const iovec> into) {
     return status_.error();
   }
   if (ended_ && arrivedBytes_ == 0) return Error(ErrorCode::Disconnected, "the peer closed the connection");
-  const size_t total = shortened(std::min(totalBytes(into), arrivedBytes_), Fault::ShortRead);
+  const size_t total =
+      shortened(std::min({totalBytes(into), arrivedBytes_, allowance(kReading)}), Fault::ShortRead);
   if (total == 0) return total;
+  charge(kReading, total);
   size_t left = total;
   for (const iovec& piece : into) {
     for (size_t filled = 0; filled < piece.iov_len && left > 0;) {
@@ -100,8 +102,10 @@ Result<size_t> Stream::write(std::span<const iovec> from) {
   ++process().loop().counters().streamWrites;
   if (!status_) return status_.error();
   if (!working() || findsNoRoom()) return size_t{0};
-  const size_t total = shortened(std::min(totalBytes(from), roomBytes()), Fault::ShortWrite);
+  const size_t total =
+      shortened(std::min({totalBytes(from), roomBytes(), allowance(kSending)}), Fault::ShortWrite);
   if (total == 0) return total;
+  charge(kSending, total);
   ByteVector packet;
   packet.reserve(total);
   for (const iovec& piece : from) {

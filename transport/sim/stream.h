@@ -24,8 +24,8 @@ class Stream final : public Terminal {
   Result<size_t> write(std::span<const iovec> from);
   size_t shortened(size_t sizeBytes, Fault fault);
   size_t roomBytes() const { return world().options().streamBufferBytes - unreadByPeerBytes_; }
-  bool readable() const { return arrivedBytes_ > 0 || ended_ || !status_; }
-  bool writable() const { return wantsWritable_ && !choked_ && roomBytes() > 0; }
+  bool readable() const { return (arrivedBytes_ > 0 ? !paused(kReading) : ended_) || !status_; }
+  bool writable() const { return wantsWritable_ && !choked_ && !paused(kSending) && roomBytes() > 0; }
   bool ready() const override { return handler_ != nullptr && (readable() || writable()); }
   void dispatch() override;
 

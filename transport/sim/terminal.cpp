@@ -2,6 +2,8 @@
 
 #include <errand/transport/base/text.h>
 
+#include <algorithm>
+
 namespace errand::detail::sim {
 
 void Terminal::join(Terminal& one, Terminal& other) {
@@ -25,7 +27,7 @@ void Terminal::breakPeerOff(std::string_view why, Duration silence) {
   Action arrive = [peer = peer_, why = std::string(why)] {
     if (const auto to = peer.lock()) to->breakOff(why);
   };
-  if (silence == Duration(0)) return world().carry(*out_, std::move(arrive));
+  if (silence == Duration(0)) return world().carry(*out_, std::move(arrive), process_->now());
   world().at(after(world().now(), silence), std::move(arrive));
 }
 
@@ -44,6 +46,27 @@ bool Terminal::findsNoRoom() {
     }
   });
   return choked_ = true;
+}
+
+bool Terminal::paused(Direction direction) const {
+  return std::min(pausedUntil_[direction], process_->host().throttles[direction].until) > world().now();
+}
+
+size_t Terminal::allowance(Direction direction) const {
+  const Throttle& throttle = process_->host().throttles[direction];
+  if (throttle.until <= world().now()) return SIZE_MAX;
+  // A millisecond's worth, but not so little that the events swamp the simulation.
+  return paused(direction) ? 0 : std::max<size_t>(throttle.bytesPerSecond / 1000, 64);
+}
+
+void Terminal::charge(Direction direction, size_t sizeBytes) {
+  const Throttle& throttle = process_->host().throttles[direction];
+  if (throttle.until <= world().now()) return;
+  const Duration pause(1 + sizeBytes * 1'000'000'000 / throttle.bytesPerSecond);
+  pausedUntil_[direction] = std::min(after(world().now(), pause), throttle.until);
+  world().at(pausedUntil_[direction], [weak = std::weak_ptr(share(*this))] {
+    if (const auto self = weak.lock()) self->notify();
+  });
 }
 
 }  // namespace errand::detail::sim

@@ -40,17 +40,26 @@ class Terminal : public Pollable {
   template <class Self, class Arrive>
   void send(Arrive arrive, bool report = false) {
     if (!working() || !joined()) return;
-    world().carry(*out_, [world = &world(), self = weak_from_this(), peer = peer_, back = back_, report,
-                          arrive = std::move(arrive)]() mutable {
-      const auto to = peer.lock();
-      if (to && to->working()) return arrive(static_cast<Self&>(*to));
-      if (!report) bounce(*world, *back, std::move(self));
-    });
+    world().carry(
+        *out_,
+        [world = &world(), self = weak_from_this(), peer = peer_, back = back_, report,
+         arrive = std::move(arrive)]() mutable {
+          const auto to = peer.lock();
+          if (to && to->working()) return arrive(static_cast<Self&>(*to));
+          if (!report) bounce(*world, *back, std::move(self));
+        },
+        process_->now());
   }
   void notify() { process_->notify(*this); }
   void note(std::string_view what, Bytes bytes = {}) { world().note(process_->host(), what, number_, bytes); }
   /// Whether the "no room" fault keeps it from sending. It is notified when that ends.
   bool findsNoRoom();
+  /// Whether a slow host must wait before it moves more bytes. It is notified when that ends.
+  bool paused(Direction direction) const;
+  /// The most bytes that a stream may move now.
+  size_t allowance(Direction direction) const;
+  /// Pauses a slow host for as long as those bytes take.
+  void charge(Direction direction, size_t sizeBytes);
 
   Status status_;
   bool closed_ = false;
@@ -61,6 +70,7 @@ class Terminal : public Pollable {
 
   const std::shared_ptr<Process> process_;
   uint64_t number_ = 0;
+  std::array<TimePoint, 2> pausedUntil_{};  // By Direction.
   std::weak_ptr<Terminal> peer_;
   std::shared_ptr<Wire> out_;
   std::shared_ptr<Wire> back_;

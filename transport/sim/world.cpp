@@ -39,6 +39,28 @@ void World::at(TimePoint time, Action action) {
   std::push_heap(events_.begin(), events_.end());
 }
 
+void World::checkTimeLimit(TimePoint time) const {
+  if (time - start_ <= options_.timeLimit) return;
+  raise(Error(ErrorCode::Deadlock,
+              concat("the simulation with seed ", options_.seed, " is still waiting at its timeLimit (",
+                     formatDuration(options_.timeLimit), ")")));
+}
+
+void World::advanceCallerTime(TimePoint time) {
+  checkTimeLimit(time);
+  callerTime_ = time;
+}
+
+Process* World::processInTurn() {
+  if (driven != nullptr && driven->runsUserCode()) return driven;
+  for (const Host& host : hosts_) {
+    for (const auto& weak : host.processes) {
+      if (const auto process = weak.lock(); process && process->runsUserCode()) return process.get();
+    }
+  }
+  return nullptr;
+}
+
 bool World::step(TimePoint limit) {
   if (ended_) raiseMisuse("the simulation has been destroyed");
   for (const auto& unattended : std::exchange(unattended_, {})) {
@@ -51,20 +73,24 @@ bool World::step(TimePoint limit) {
                 concat("the simulation can make no progress: after ", formatDuration(now_ - start_),
                        " with seed ", options_.seed, ", no packet or timer is left to end the wait")));
   }
-  if (time - start_ > options_.timeLimit) {
-    raise(Error(ErrorCode::Deadlock,
-                concat("the simulation with seed ", options_.seed, " is still waiting at its timeLimit (",
-                       formatDuration(options_.timeLimit), ")")));
-  }
+  checkTimeLimit(time);
   now_ = time;
   if (!due) return false;
   std::pop_heap(events_.begin(), events_.end());
   const Action action = std::move(events_.back().action);
   events_.pop_back();
+  // The event is no part of the code that is waiting for it.
   struct Scope {
-    int& depth;
-    ~Scope() { --depth; }
-  } scope{++depth_};
+    World& world;
+    TimePoint callerTime;
+    Process* driven;
+    ~Scope() {
+      --world.depth_;
+      world.callerTime_ = callerTime;
+      world.driven = driven;
+    }
+  } scope{*this, std::exchange(callerTime_, {}), std::exchange(driven, nullptr)};
+  ++depth_;
   action();
   return true;
 }
@@ -92,10 +118,10 @@ Route& World::route(Host& from, Host& to) {
   return routes_.try_emplace({from.index, to.index}, Route{from, to}).first->second;
 }
 
-void World::carry(Wire& wire, Action arrive) {
+void World::carry(Wire& wire, Action arrive, TimePoint departure) {
   Duration flight = options_.latency + Duration(below(options_.latency.count() / 2 + 1));
   if (strikes(Fault::Delay, faults.delay)) flight += someTime(faults.maxDelay);
-  wire.lastArrival = std::max(wire.lastArrival, after(now_, flight));
+  wire.lastArrival = std::max(wire.lastArrival, after(std::max(now_, departure), flight));
   at(wire.lastArrival, [this, route = wire.route, arrive = std::move(arrive)]() mutable {
     if (route->held.empty() && isOpen(*route)) return arrive();
     route->held.push_back(std::move(arrive));

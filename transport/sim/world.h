@@ -2,6 +2,7 @@
 
 #include <errand/transport/sim/simulation.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <map>
@@ -15,12 +16,22 @@ class Terminal;
 
 using Action = std::function<void()>;
 
+enum Direction : uint8_t { kReading, kSending };
+
+/// A limit on the speed of each connection of a host, in one direction.
+struct Throttle {
+  TimePoint until{};
+  uint64_t bytesPerSecond = 0;
+};
+
 struct Host {
   std::string name;
   uint32_t index = 0;
   bool crashed = false;
   bool powered = true;
   TimePoint stalledUntil;
+  std::array<Throttle, 2> throttles{};  // By Direction.
+  Duration longestTurn{};
   uint16_t lastPort = 0;
   std::map<std::string, std::weak_ptr<Listener>> listeners;
   std::vector<std::weak_ptr<Process>> processes;
@@ -48,7 +59,13 @@ class World : Immovable {
   explicit World(SimulationOptions options);
 
   const SimulationOptions& options() const { return options_; }
+  /// The time of the current event. A process that has spent time is ahead of it.
   TimePoint now() const { return now_; }
+  /// The time as the code that is running sees it, which is ahead if that code has spent time.
+  TimePoint callerTime() const { return std::max(now_, callerTime_); }
+  void advanceCallerTime(TimePoint time);
+  /// The one whose handler, task or callback is running, or null.
+  Process* processInTurn();
 
   uint64_t random();
   uint64_t below(uint64_t bound) { return random() % bound; }
@@ -72,7 +89,8 @@ class World : Immovable {
   Host& addHost(std::string_view name);
   std::deque<Host>& hosts() { return hosts_; }
   Route& route(Host& from, Host& to);
-  void carry(Wire& wire, Action arrive);
+  /// The packet leaves now, or at `departure` if that is later.
+  void carry(Wire& wire, Action arrive, TimePoint departure = {});
   /// Delivers what was held on routes that are open again.
   void release();
   void mendRoutes();
@@ -90,6 +108,8 @@ class World : Immovable {
   Faults faults;
   std::array<uint64_t, kFaultKinds> counts{};
   size_t openResources = 0;
+  /// The process to which the current event is giving a turn, or null.
+  Process* driven = nullptr;
 
  private:
   struct Event {
@@ -102,11 +122,13 @@ class World : Immovable {
   };
 
   bool isOpen(const Route& route) const { return route.cutUntil <= now_ && route.to.powered; }
+  void checkTimeLimit(TimePoint time) const;
   void mix(uint64_t word);
 
   const SimulationOptions options_;
   const TimePoint start_;
   TimePoint now_;
+  TimePoint callerTime_;
   uint64_t dice_;
   uint64_t hash_ = 0;
   uint64_t scheduled_ = 0;
