@@ -16,7 +16,7 @@ class AsioDriver {
       : AsioDriver(driven, context.get_executor()) {}
   /// If several threads run the context, give a strand, and use the node and this only from that.
   AsioDriver(Drivable auto& driven, const boost::asio::any_io_executor& executor)
-      : driver_(driven, {[this] { runSoon(); }}), readable_(executor) {
+      : driver_(driven, [this] { runSoon(); }), readable_(executor) {
     boost::system::error_code problem;
     if (readable_.assign(driver_.descriptor(), problem); problem)
       throw Exception(ErrorCode::Failed, "Asio cannot watch Errand's descriptor: " + problem.message());

@@ -2,6 +2,8 @@
 
 #include <errand/rpc/node.h>
 
+#include <functional>
+
 namespace errand {
 
 class Worker;
@@ -16,20 +18,20 @@ namespace detail {
 /// a callback.
 class Driver : Immovable {
  public:
-  /// The hook `again` asks the host to call `service` soon, after its other work.
-  Driver(Node& node, DriverHooks hooks);
-  Driver(Worker& worker, DriverHooks hooks);
+  /// `again` asks the host to call `service` soon, after its other work.
+  Driver(Node& node, std::function<void()> again);
+  Driver(Worker& worker, std::function<void()> again);
   ~Driver();
 
   int descriptor() const;
-  /// Call when a descriptor is readable, and when asked to. This object may be gone when it returns.
+  /// Call when the descriptor is readable, and when asked to. This object may be gone when it returns.
   void service() { service_(*core_); }
   /// Once true, the host should stop watching the descriptor.
   bool finished() const { return finished_(*core_); }
 
  private:
   template <class Core>
-  Driver(Core& core, const char* ifTaken, DriverHooks hooks);
+  Driver(Core& core, const char* ifTaken, std::function<void()> again);
 
   const Rc<Counted> core_;
   Loop& loop_;

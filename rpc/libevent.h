@@ -11,8 +11,7 @@ namespace errand {
 class LibeventDriver {
  public:
   LibeventDriver(Drivable auto& driven, event_base* base)
-      : again_(checked(event_new(base, -1, 0, onEvent, this))),
-        driver_(driven, {[this] { runSoon(); }, [this](int descriptor) { return watchSocket(descriptor); }}) {
+      : again_(checked(event_new(base, -1, 0, onEvent, this))), driver_(driven, [this] { runSoon(); }) {
     readable_.reset(checked(event_new(base, driver_.descriptor(), EV_READ | EV_PERSIST, onEvent, this)));
     if (event_add(readable_.get(), nullptr) != 0)
       throw Exception(ErrorCode::Failed, "libevent cannot watch Errand's descriptor");
@@ -35,14 +34,6 @@ class LibeventDriver {
     event_add(again_.get(), &now);
   }
 
-  bool watchSocket(int descriptor) {
-    socket_.reset(descriptor < 0 ? nullptr
-                                 : event_new(event_get_base(again_.get()), descriptor, EV_READ | EV_PERSIST,
-                                             onEvent, this));
-    if (socket_ && event_add(socket_.get(), nullptr) != 0) socket_.reset();
-    return socket_ != nullptr;
-  }
-
   static void onEvent(evutil_socket_t, short, void* argument) {
     auto& self = *static_cast<LibeventDriver*>(argument);
     if (self.driver_.finished()) return self.readable_.reset();
@@ -50,7 +41,6 @@ class LibeventDriver {
   }
 
   std::unique_ptr<event, Free> again_;
-  std::unique_ptr<event, Free> socket_;
   detail::Driver driver_;
   std::unique_ptr<event, Free> readable_;
 };

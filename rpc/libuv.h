@@ -15,7 +15,7 @@ class LibuvDriver {
  public:
   LibuvDriver(Drivable auto& driven, uv_loop_t* loop)
       : again_(open<uv_idle_t>([&](uv_idle_t* handle) { return uv_idle_init(loop, handle); })),
-        driver_(driven, {[this] { runSoon(); }}),
+        driver_(driven, [this] { runSoon(); }),
         readable_(open<uv_poll_t>(
             [&](uv_poll_t* handle) { return uv_poll_init(loop, handle, driver_.descriptor()); })) {
     check(uv_poll_start(readable_.get(), UV_READABLE, [](uv_poll_t* handle, int, int) {

@@ -18,7 +18,6 @@ add_library(errand_transport
   memory/sparse_view.cpp
   memory/stable_memory.cpp
   shm/file_passing.cpp
-  shm/large_copy.cpp
   shm/offers.cpp
   shm/peer_memory.cpp
   shm/peer_process.cpp
@@ -36,11 +35,9 @@ add_library(errand_transport
   tcp/socket_dial.cpp
   tcp/socket_sorter.cpp
   tcp/socket_stream.cpp
-  tcp/stream_hub.cpp
   tcp/stream_link.cpp
+  tcp/stream_poller.cpp
   transports.cpp)
-# The tests count copies by wrapping calls, which the linker can do only between files.
-set_source_files_properties(shm/large_copy.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)

@@ -37,16 +37,10 @@ class ByteStream : Immovable {
   /// The bytes moved, or 0 if that would block. The end of the stream is an error.
   virtual Result<size_t> read(std::span<const iovec> into) = 0;
   virtual Result<size_t> write(std::span<const iovec> from) = 0;
-  /// A read that may return sooner, with less than has arrived, by leaving work to `finishRead`. Until that
-  /// or the next read, the stream may seem readable when it is not.
-  virtual Result<size_t> readHastily(const iovec& into) { return read({&into, 1}); }
-  virtual void finishRead() {}
   /// Whether `onWritable` is wanted. At first it is not.
   virtual void wantWritable(bool wanted) = 0;
   /// Whether `onReadable` is needed, which at first it is. If this fails, no more calls may come at all.
   virtual Status needReadable(bool /*needed*/) { return {}; }
-  /// One that is readable exactly when the stream is, or -1.
-  virtual int descriptor() const { return -1; }
 
   virtual Address localAddress() const = 0;
   virtual Address peerAddress() const = 0;

@@ -20,7 +20,6 @@ inline constexpr size_t kChunkHeadBytes = 16;
 /// Every link takes frames of this size, and none takes more than the other, chunks apart.
 inline constexpr size_t kMinFrameLimitBytes = 8000;
 inline constexpr size_t kMaxFrameLimitBytes = 65528;
-inline constexpr size_t kLargePieceBytes = 8 << 10;
 
 /// What a peer may do to an exposed region: any of these bits.
 using Rights = uint8_t;
@@ -66,8 +65,6 @@ struct LinkLimits {
   size_t zeroCopyBytes = SIZE_MAX;
   size_t rendezvousBytes = SIZE_MAX;
   size_t unsharedRendezvousBytes = 0;  ///< If that is later for memory outside Buffers.
-  /// Such memory, up to this size, has a head start: its first bytes go eagerly, and the rest is offered.
-  size_t headStartBelowBytes = 0;
   size_t streamedRendezvousBytes = 256 << 10;
 };
 
@@ -137,9 +134,6 @@ class Link : Immovable {
   /// A claim that is not committed lapses at the next call.
   virtual std::byte* claim(size_t sizeBytes) = 0;
   virtual void commit(FrameTag tag, size_t sizeBytes) = 0;
-
-  /// Copies kLargePieceBytes or more into claimed room.
-  virtual void copyLargePiece(std::byte* room, Bytes piece) { copyBytes(room, piece); }
 
   /// What `claim` would give for anything smaller, if the link knows that in advance. Otherwise empty.
   MutableBytes knownRoom() const { return knownRoom_; }

@@ -73,7 +73,7 @@ TimePoint Loop::now() {
 void Loop::rouse() {
   armed_ = false;
   if (hasDriver()) {
-    driver_.again();
+    again_();
   } else {
     environment_->wake();
   }
@@ -126,7 +126,7 @@ void Loop::trimPools() {
     ~Scope() { loop.inTurn_ = false; }
   } scope{*this};
   inTurn_ = true;
-  spinning_ = polls > 1;
+  spinning_ = polls > 1 && waiting_ != Waiting::Sleep;
   armed_ = false;
 
   // What the host sent since the last turn leaves before anything is waited for.
@@ -152,31 +152,9 @@ bool Loop::checkClock() {
 [[gnu::hot]] bool Loop::progress() {
   // A simulated clock stands still, so it cannot say when to look.
   if (!environment_->realTime()) descriptorsDue_ = true;
-  Polled* likely = armed_ ? std::exchange(likelyWaker_, nullptr) : nullptr;
-  if (likely != nullptr) {
-    armed_ = descriptorsDue_ = false;
-    startPolling(*likely);
-  }
   const bool thorough = descriptorsDue_;
   const bool worked = turn(1);
-  descriptorsDue_ |= likely != nullptr;
   return !thorough && (descriptorsDue_ || checkClock()) ? turn(1) || worked : worked;
-}
-
-void Loop::setDriver(DriverHooks driver) {
-  watchedByHost_ = nullptr;
-  driver_ = std::move(driver);
-}
-
-bool Loop::startHostWatch(Polled& owner, int descriptor) {
-  if (watchedByHost_ == nullptr && driver_.watch(descriptor)) watchedByHost_ = &owner;
-  return watchedByHost_ == &owner;
-}
-
-void Loop::endHostWatch(const Polled& owner) {
-  if (watchedByHost_ != &owner) return;
-  watchedByHost_ = nullptr;
-  driver_.watch(-1);
 }
 
 inline bool Loop::armEach() {
@@ -187,13 +165,11 @@ inline bool Loop::armEach() {
   return true;
 }
 
-[[gnu::hot]] bool Loop::arm(bool forDriver) {
+[[gnu::hot]] bool Loop::arm() {
   requireOwnProcess();
   if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
   descriptorsDue_ = true;
-  hostCanWatch_ = forDriver && driver_.watch;
   const bool quiet = armEach();
-  if (watchedByHost_ != nullptr && !watchedByHost_->linked()) polled_.pushBack(*watchedByHost_);
   if (!quiet || !jobs_.empty() || !turnEnd_.empty()) return false;
   environment_->wakeAt(timers_.next());
   ++counters_.sleeps;

@@ -43,15 +43,6 @@ class Polled : public Listed<Polled> {
   return worked;
 }
 
-/// What a loop driver does for the loop.
-struct DriverHooks {
-  /// Has the host call again soon. It replaces the write to the descriptor that tells an armed host of work
-  /// made on its own thread.
-  std::function<void()> again = nullptr;
-  /// Has the host watch a second descriptor, or with -1 stop that. False if it cannot. May be null.
-  std::function<bool(int)> watch = nullptr;
-};
-
 /// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output.
 class Loop : Immovable {
  public:
@@ -101,39 +92,29 @@ class Loop : Immovable {
   void startPolling(Polled& polled) { enqueue(polled_, polled); }
   /// Polled whenever the descriptors are, since `Environment::wake` tells nobody in particular. May be null.
   void setWaker(Polled* waker) { waker_ = waker; }
-  /// Names what is likely to end the sleep that is starting. The host's next `progress` tries it before the
-  /// descriptors, which takes a system call out of the way of the answer. May be null.
-  void expectWakeFrom(Polled* likely) { likelyWaker_ = likely; }
   /// Has this turn, or the next, look at the descriptors. Spinning loops otherwise do so only now and then.
   void pollDescriptorsSoon() { descriptorsDue_ = true; }
-  bool descriptorsDue() const { return descriptorsDue_; }
   /// Counts the links whose next frame only a descriptor will tell of. While there are any, it looks more
   /// often.
   void countLinksOnDescriptors(int change) { linksOnDescriptors_ += change; }
   /// Every few seconds of work, pools free what they have not needed. This is for those of the loop's owner.
   void onTrim(std::function<void()> trim) { trim_ = std::move(trim); }
   bool inTurn() const { return inTurn_; }
-  /// Whether this turn is the loop's own spin, with nothing else to do or to poll.
-  bool spinsOnlyFor(const Polled& polled) const {
-    return spinning_ && jobs_.empty() && polled_.front() == &polled && polled_.next(polled) == nullptr;
-  }
+  /// Whether the loop will poll again at once if this poll finds nothing.
+  bool spinning() const { return spinning_; }
   bool hasJobs() const { return !jobs_.empty(); }
 
   /// Does a bounded amount of work without blocking, and says whether there was any.
   bool progress();
   /// True if the host may sleep until the descriptor is readable; false if it must call `progress` again.
-  bool arm(bool forDriver = false);
-  void setDriver(DriverHooks driver);
-  bool hasDriver() const { return static_cast<bool>(driver_.again); }
+  bool arm();
+  /// `again` has the host call again soon. It replaces the write to the descriptor that tells an armed host
+  /// of work made on its own thread. Null means that there is no driver.
+  void setDriver(std::function<void()> again) { again_ = std::move(again); }
+  bool hasDriver() const { return static_cast<bool>(again_); }
   void askDriverAgain() const {
-    if (hasDriver()) driver_.again();
+    if (hasDriver()) again_();
   }
-  /// Within `Polled::arm`: whether the sleep will be in a host that can watch a second descriptor.
-  bool hostCanWatch() const { return hostCanWatch_; }
-  /// Has that host wake for `descriptor`, which spares each wake-up a second epoll, or returns false. Until
-  /// `endHostWatch`, which must come before the descriptor closes, `owner` is polled even once armed.
-  bool startHostWatch(Polled& owner, int descriptor);
-  void endHostWatch(const Polled& owner);
   /// Runs what `atTurnEnd` has queued, outside a turn.
   void flush() {
     while (Job* job = turnEnd_.popFront()) job->run();
@@ -188,15 +169,12 @@ class Loop : Immovable {
   bool inTurn_ = false;
   bool spinning_ = false;
   bool armed_ = false;
-  bool hostCanWatch_ = false;
   bool descriptorsDue_ = true;
   int linksOnDescriptors_ = 0;
   uint32_t turnsSinceClock_ = 0;
   uint32_t fruitlessSpins_ = 0;
   Polled* waker_ = nullptr;
-  DriverHooks driver_;
-  Polled* watchedByHost_ = nullptr;
-  Polled* likelyWaker_ = nullptr;
+  std::function<void()> again_;
   TimePoint trimmedAt_;
   std::function<void()> trim_;
   TimerWheel timers_;

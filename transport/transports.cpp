@@ -17,7 +17,7 @@ bool isWithheld(std::string_view name, const Options& options) {
 }  // namespace
 
 Transports::Transports(Loop& loop)
-    : loop_(loop), streams_(std::make_unique<StreamHub>(loop)), upgrades_(loop.environment().start(loop)) {
+    : loop_(loop), streams_(std::make_unique<StreamPoller>(loop)), upgrades_(loop.environment().start(loop)) {
   for (std::string& name : transportNames(loop.options().transports)) {
     const auto named = [&](const auto& transport) { return transport->name() == name; };
     const bool present =

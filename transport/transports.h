@@ -11,7 +11,7 @@
 
 namespace errand::detail {
 
-class StreamHub;
+class StreamPoller;
 
 /// The transports of one worker, so that no layer above names any of them. It outlives its links.
 class Transports : Immovable {
@@ -41,7 +41,7 @@ class Transports : Immovable {
 
  private:
   Loop& loop_;
-  std::unique_ptr<StreamHub> streams_;
+  std::unique_ptr<StreamPoller> streams_;
   std::vector<std::unique_ptr<Transport>> upgrades_;
   std::vector<std::string> enabled_;
   std::vector<std::string> withheld_;

@@ -39,11 +39,7 @@ class LinkWriter : Immovable {
     return room;
   }
   /// Copies into room that was claimed.
-  [[gnu::always_inline]] void fill(std::byte* room, Bytes piece) const {
-    if (piece.size() >= kLargePieceBytes) [[unlikely]]
-      return link_->copyLargePiece(room, piece);
-    copyBytes(room, piece);
-  }
+  void fill(std::byte* room, Bytes piece) const { copyBytes(room, piece); }
   /// Fails if a packer does.
   Status fill(MutableBytes room, SourceCursor& cursor) const;
   /// `frame` is the room that was claimed.

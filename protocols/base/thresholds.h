@@ -17,8 +17,6 @@ struct Thresholds {
   size_t streamedRendezvousBytes = SIZE_MAX;
   /// For data that it can read remotely, and that lies in no Buffer. At least `rendezvousBytes`.
   size_t unsharedRendezvousBytes = SIZE_MAX;
-  /// Below this, an attachment of that kind sends its first bytes eagerly all the same.
-  size_t headStartBelowBytes = 0;
   /// Below this, a payload that fits a frame needs no further thought.
   size_t plainBytes = 0;
 
@@ -33,7 +31,6 @@ struct Thresholds {
                                             : streamedRendezvousBytes;
     unsharedRendezvousBytes =
         std::max(rendezvousBytes, chosen(options.rendezvousBytes, link.unsharedRendezvousBytes));
-    if (options.rendezvousBytes == 0) headStartBelowBytes = link.headStartBelowBytes;
     plainBytes = std::min({zeroCopyBytes, rendezvousBytes, streamedRendezvousBytes});
   }
 };

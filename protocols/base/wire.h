@@ -110,7 +110,7 @@ struct Extent {
 enum class TransferMode : uint32_t {
   Offered,   ///< Its Regions come next. With none, it is pulled.
   Inline,    ///< Its bytes come next, padded to 8.
-  Trailing,  ///< Its bytes come in Fragments, unasked, but for the last if Regions for those come next.
+  Trailing,  ///< Its bytes come in Fragments, unasked.
 };
 
 struct Rts {

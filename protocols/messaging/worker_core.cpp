@@ -83,9 +83,9 @@ bool WorkerCore::progress() {
   return worked;
 }
 
-bool WorkerCore::arm(bool forDriver) {
+bool WorkerCore::arm() {
   noticeSubmitted();
-  return loop_.arm(forDriver);
+  return loop_.arm();
 }
 
 template <class Done>

@@ -61,7 +61,7 @@ class WorkerCore final : public Home {
   void run();
   bool runUntil(const std::function<bool()>& condition, Duration timeout);
   Status waitFor(const Flight* flight) override;
-  bool arm(bool forDriver = false);
+  bool arm();
 
   // From any thread.
   void stop();

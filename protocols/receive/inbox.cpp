@@ -145,8 +145,7 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
   arrival.madeReceives_ = rtsCount > 0;
   if (extent.payloadHasRts != 0) {
     payload = readRts(reader, 0);
-    if (!payload || !payload->remote_ || payload->unaskedBytes_ > 0 || payload->size() != extent.payloadBytes)
-      return false;
+    if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
   }
   uint64_t trailingBytes = 0;
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
@@ -167,8 +166,7 @@ std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part
   const auto rts = reader.read<wire::Rts>();
   if (!reader.ok() || rts.sizeBytes >= 1ULL << 56 || rts.mode > wire::TransferMode::Trailing) return nullptr;
   auto incoming = makeReceive(part, rts.sizeBytes);
-  const bool trails = rts.mode == wire::TransferMode::Trailing;
-  if (trails && rts.regions == 0) return incoming;
+  if (rts.mode == wire::TransferMode::Trailing) return rts.regions == 0 ? std::move(incoming) : nullptr;
   if (rts.mode == wire::TransferMode::Inline) {
     incoming->lent_ = reader.takePadded(rts.sizeBytes);
     incoming->arrivedBytes_ = rts.sizeBytes;
@@ -182,9 +180,8 @@ std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part
     uncovered -= region.sizeBytes;
     incoming->regions_.push_back(region);
   }
-  if (rts.regions > 0 && ((uncovered != 0) != trails || writer_.link().limits().maxReadBytes == 0))
-    return nullptr;
-  incoming->unaskedBytes_ = incoming->regionStart_ = trails ? uncovered : 0;
+  if (rts.regions > 0 && (uncovered != 0 || writer_.link().limits().maxReadBytes == 0)) return nullptr;
+  incoming->unaskedBytes_ = 0;
   incoming->remote_ = true;
   return incoming;
 }

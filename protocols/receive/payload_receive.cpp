@@ -57,7 +57,7 @@ void PayloadReceive::receive(const Destination& destination) {
 }
 
 std::optional<SharedBuffer> PayloadReceive::borrow() {
-  if (regions_.size() != 1 || unaskedBytes_ > 0) return std::nullopt;
+  if (regions_.size() != 1) return std::nullopt;
   auto buffer = writer_.link().borrow(regions_[0].key, sizeBytes_);
   if (buffer) {
     inbox_.rendezvousBytes_ += sizeBytes_;

@@ -30,19 +30,16 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
 void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes) {
   const Bytes data = attachment.data.bytes();
   const bool small = !wantsRendezvous(data);
-  const uint64_t unaskedBytes = small ? data.size() : std::min(data.size(), wire::kMaxTrailingBytes);
-  const bool trails =
-      (small || (data.size() < outbox_.thresholds_.headStartBelowBytes && !touchesBuffer(data))) &&
-      mayTrail(unaskedBytes);
+  const bool trails = small && mayTrail(data.size());
   // Inline bytes save a frame, and cost two more copies.
   if (small && data.size() <= spareBytes &&
       (data.size() < writer_.link().limits().trailingBytes || !trails)) {
     addInlineRts(data, spareBytes);
-  } else if (trails && unaskedBytes == data.size()) {
+  } else if (trails) {
     append(head_, bytesOf(wire::Rts{data.size(), 0, wire::TransferMode::Trailing}));
     trail(part, data.size());
   } else {
-    addRts(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes, trails ? unaskedBytes : 0);
+    addRts(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes);
   }
 }
 
@@ -76,8 +73,7 @@ void Transfer::trail(uint32_t part, uint64_t sizeBytes) {
 void Transfer::startNextTrailer() {
   while (!trailers_[eagerPart_]) ++eagerPart_;
   trailers_.reset(eagerPart_);
-  const Bytes data = send_.attachments[eagerPart_ - 1].data.bytes();
-  eager_ = SourceCursor(data.first(std::min(data.size(), wire::kMaxTrailingBytes)));
+  eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].data.bytes());
 }
 
 void Transfer::addInlineRts(Bytes bytes, size_t& spareBytes) {
@@ -87,14 +83,12 @@ void Transfer::addInlineRts(Bytes bytes, size_t& spareBytes) {
   spareBytes -= roundUp(bytes.size(), 8);
 }
 
-void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
-                      uint64_t unaskedBytes) {
+void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes) {
   Offer& offer = offers_.emplace_back(*this, part, source);
   ByteVector regions;
   Link& link = writer_.link();
   if (link.limits().maxReadBytes > 0 && SourceCursor::suitsRemoteAccess(source)) {
-    SourceCursor at(source);
-    for (at.skip(unaskedBytes); at.left() > 0; at.skip(at.here().size())) {
+    for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
       auto exposure =
           regions.size() + sizeof(wire::Region) <= spareBytes ? link.expose(at.here(), owner) : nullptr;
       if (!exposure) {
@@ -106,13 +100,8 @@ void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* o
       offer.exposures.push_back(std::move(exposure));
     }
   }
-  const bool trails = unaskedBytes > 0 && !regions.empty();
-  if (trails) {
-    trail(part, unaskedBytes);
-    offer.cursor.skip(offer.granted = unaskedBytes);
-  }
   append(head_, bytesOf(wire::Rts{source.size(), static_cast<uint32_t>(offer.exposures.size()),
-                                  trails ? wire::TransferMode::Trailing : wire::TransferMode::Offered}));
+                                  wire::TransferMode::Offered}));
   append(head_, regions);
   spareBytes -= regions.size();
 }

@@ -46,9 +46,7 @@ class Transfer final : Completion, Timer, Immovable {
   bool wantsRendezvous(const Source& source) const;
   bool touchesBuffer(const Source& source) const;
   void addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes);
-  /// Offers `source`, of which the first `unaskedBytes` trail the message.
-  void addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes,
-              uint64_t unaskedBytes = 0);
+  void addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
   void addInlineRts(Bytes bytes, size_t& spareBytes);
   bool mayTrail(uint64_t sizeBytes) const;
   void trail(uint32_t part, uint64_t sizeBytes);

@@ -6,8 +6,8 @@
 namespace errand::detail {
 namespace {
 
-bool armForHost(NodeCore& core) { return core.loop().arm(true); }
-bool armForHost(WorkerCore& core) { return core.arm(true); }
+bool armForHost(NodeCore& core) { return core.loop().arm(); }
+bool armForHost(WorkerCore& core) { return core.arm(); }
 
 template <class Core>
 [[gnu::hot]] void serveHost(Counted& counted) {
@@ -19,20 +19,20 @@ template <class Core>
 }  // namespace
 
 template <class Core>
-Driver::Driver(Core& core, const char* ifTaken, DriverHooks hooks)
+Driver::Driver(Core& core, const char* ifTaken, std::function<void()> again)
     : core_(&core),
       loop_(core.loop()),
       service_(serveHost<Core>),
       finished_([](Counted& counted) { return static_cast<Core&>(counted).finished(); }) {
   if (loop_.hasDriver()) raiseMisuse(ifTaken);
-  loop_.setDriver(std::move(hooks));
+  loop_.setDriver(std::move(again));
 }
 
-Driver::Driver(Node& node, DriverHooks hooks)
-    : Driver(coreOf(node), "the node has a driver already", std::move(hooks)) {}
+Driver::Driver(Node& node, std::function<void()> again)
+    : Driver(coreOf(node), "the node has a driver already", std::move(again)) {}
 
-Driver::Driver(Worker& worker, DriverHooks hooks)
-    : Driver(WorkerCore::of(worker), "the worker has a driver already", std::move(hooks)) {}
+Driver::Driver(Worker& worker, std::function<void()> again)
+    : Driver(WorkerCore::of(worker), "the worker has a driver already", std::move(again)) {}
 
 Driver::~Driver() { loop_.setDriver({}); }
 

@@ -21,7 +21,6 @@ add_executable(errand_conformance
   costs_test.cpp
   crashes_test.cpp
   datatypes_test.cpp
-  dialogues_test.cpp
   drivers_test.cpp
   durations_test.cpp
   extremes_test.cpp
@@ -37,6 +36,7 @@ add_executable(errand_conformance
   one_way_test.cpp
   odd_hosts_test.cpp
   payloads_test.cpp
+  ping_pong_test.cpp
   privacy_test.cpp
   reach_test.cpp
   reading_test.cpp
@@ -56,11 +56,8 @@ add_executable(errand_conformance
 target_link_libraries(errand_conformance PRIVATE errand_probe_idl errand_test_support Errand::libevent
   Errand::asio Errand::libuv Errand::sim)
 errand_build_as_test(errand_conformance)
-set(copy_past_cache _ZN6errand6detail13copyPastCacheEPSt4byteSt4spanIKS1_Lm18446744073709551615EE)
-target_compile_definitions(errand_conformance PRIVATE COPY_PAST_CACHE="${copy_past_cache}")
 set(operator_new _Znwm)
-foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg
-    ${copy_past_cache} ${operator_new})
+foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg ${operator_new})
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()
 

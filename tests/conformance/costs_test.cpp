@@ -1,6 +1,7 @@
 // What a call costs, in allocations, frames, copies and system calls.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -106,6 +107,13 @@ struct Costs : Rig {
   std::vector<std::byte> destination = canary(kPayloadBytes);
   std::optional<Spy> spy;
 };
+
+Verdict hasTwoCores(boost::unit_test::test_unit_id) {
+  cpu_set_t allowed;
+  Verdict result(sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) >= 2);
+  result.message() << "two processes must run at once";
+  return result;
+}
 
 /// From now on, any other system call kills this process.
 void allowOnly(std::initializer_list<uint32_t> calls) {
@@ -282,18 +290,6 @@ BOOST_AUTO_TEST_CASE(a_long_turn_writes_as_it_goes) {
   BOOST_TEST(allEchoed(calls, 64));
 }
 
-BOOST_AUTO_TEST_CASE(in_a_dialogue_a_frame_leaves_at_once_until_frames_come_in_company) {
-  clientOptions.peerTimeout = serverOptions.peerTimeout = kForever;
-  start();
-  for (int call = 0; call < 20; ++call) BOOST_TEST(echoes(probe));
-  for (const uint64_t early : {1, 0}) {
-    spy.emplace();
-    auto calls = sendMany([&] { return probe.echoRequest(); }, 10, 64);
-    BOOST_TEST(spy->sends == early);
-    BOOST_TEST(allEchoed(calls, 64));
-  }
-}
-
 BOOST_AUTO_TEST_CASE(calls_that_wait_share_one_ack) {
   start();
   BOOST_TEST(echoes(probe));
@@ -321,8 +317,25 @@ BOOST_AUTO_TEST_CASE(bulk_in_other_memory_is_read_straight_from_the_process) {
   BOOST_TEST(server->counters().bytesProcessRead == kPayloadBytes);
 }
 
-BOOST_AUTO_TEST_CASE(middling_bulk_starts_through_the_ring_and_lands_without_waiting_anywhere) {
-  constexpr size_t kHeadStartBytes = 256 * kKiB;
+BOOST_AUTO_TEST_CASE(bulk_in_other_memory_goes_through_the_ring_while_its_sender_spins,
+                     *boost::unit_test::precondition(hasTwoCores)) {
+  client = &addNode();
+  const auto fetchFrom = [&](Waiting waiting) {
+    serverOptions.waiting = waiting;
+    const Ref<Probe> sender = connect(*client, startChild(kServer, serverOptions).address);
+    // The two run at the same moment only when the machine allows.
+    const uint64_t before = client->counters().bytesStaged;
+    const TimePoint limit = now() + patience();
+    do {
+      BOOST_REQUIRE(echoes(sender, kMiB));
+    } while (waiting == Waiting::Spin && client->counters().bytesStaged == before && now() < limit);
+    return client->counters().bytesStaged - before;
+  };
+  BOOST_TEST(fetchFrom(Waiting::Sleep) == 0U);
+  BOOST_TEST(fetchFrom(Waiting::Spin) > 0U);
+}
+
+BOOST_AUTO_TEST_CASE(middling_bulk_goes_through_the_ring_and_lands_without_waiting_anywhere) {
   serverOptions.shmProcessRead = true;
   start();
   std::vector<std::byte> landing;
@@ -330,9 +343,9 @@ BOOST_AUTO_TEST_CASE(middling_bulk_starts_through_the_ring_and_lands_without_wai
     IncomingBulk bulk = call.bulk(call.params().getBulk());
     (co_await bulk.readInto(landing)).value();
   };
-  for (const size_t sizeBytes : {8 * kKiB, 100 * kKiB, kHeadStartBytes, kHeadStartBytes + 1, kMiB}) {
+  for (const size_t sizeBytes : {8 * kKiB, 100 * kKiB, 255 * kKiB}) {
     BOOST_TEST_CONTEXT(sizeBytes << " bytes") {
-      // A head start needs most of the link's credit, which a call returns.
+      // Eager fragments need most of the link's credit, which a call returns.
       BOOST_TEST(echoes(probe));
       const std::vector<std::byte> source = pattern(sizeBytes, 1);
       landing = canary(sizeBytes);
@@ -340,9 +353,8 @@ BOOST_AUTO_TEST_CASE(middling_bulk_starts_through_the_ring_and_lands_without_wai
       request.setBulk(request.attach(source));
       spy.emplace();
       BOOST_TEST(succeeded(finish(request.send())));
-      const size_t eagerBytes = std::min(sizeBytes, kHeadStartBytes);
-      BOOST_TEST(spy->written(Mover::ProcessRead, landing) == sizeBytes - eagerBytes);
-      BOOST_TEST(spy->writtenOutside(landing) < eagerBytes + 4 * kKiB);
+      BOOST_TEST(spy->written(Mover::ProcessRead, landing) == 0U);
+      BOOST_TEST(spy->writtenOutside(landing) < sizeBytes + 4 * kKiB);
       BOOST_TEST(isPattern(landing, sizeBytes, 1));
     }
   }

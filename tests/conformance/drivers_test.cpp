@@ -130,8 +130,8 @@ ERRAND_TEST_UNDER_EACH_LOOP(work_from_the_host_or_another_thread_wakes_the_node,
   runHostUntil(host, [&] { return ran; });
 }
 
-// By then a host may be watching that connection's own descriptor.
-ERRAND_TEST_UNDER_EACH_LOOP(nothing_is_missed_after_a_long_dialogue, Pair) {
+// By then a polling node may have taken that connection out of epoll.
+ERRAND_TEST_UNDER_EACH_LOOP(nothing_is_missed_after_a_long_ping_pong, Pair) {
   Node& third = addNode();
   const Ref<Probe> fromThird = connect(third, address);
   auto serverDriver = host.drive(*server);

@@ -19,8 +19,7 @@ namespace {
 struct ForeignShm {
   static constexpr size_t kControlBytes = 64 * kKiB;
   static constexpr size_t kRingBytes = kMiB;  // So that neither ring wraps.
-  static constexpr size_t kOwnWords = 9088;
-  static constexpr size_t kOffers = 896;
+  static constexpr size_t kOffers = 512;
 
   /// A message on the Unix socket.
   struct Greeting {
@@ -85,7 +84,6 @@ struct ForeignShm {
   // The dialler takes its turns in this thread, so nothing needs a fence.
   uint64_t& wordAt(size_t offset) const { return *reinterpret_cast<uint64_t*>(shared.data() + offset); }
 
-  /// It never says that it has finished with a box, so the dialler fills each once.
   void send(uint32_t tag, std::string_view body) {
     const std::string raw = textOfHex(body);
     raw.copy(reinterpret_cast<char*>(&wordAt(writeAt + 8)), raw.size());
@@ -96,16 +94,8 @@ struct ForeignShm {
 
   /// The tag and the body.
   std::string receive(Where where = {}) {
-    const auto isNext = [&](size_t offset) {
-      return (wordAt(offset) >> 16 & 0x3fff) == (boxesRead << 12 | 1);
-    };
-    size_t at = kOwnWords + 384 + 256 * (boxesRead % 2);
-    listener.until([&] { return isNext(readAt) || isNext(at); }, where);
-    if (isNext(readAt)) {
-      at = std::exchange(readAt, readAt + detail::roundUp(8 + (wordAt(readAt) & 0xffff), 64));
-    } else {
-      ++boxesRead;
-    }
+    listener.until([&] { return (wordAt(readAt) >> 16 & 0xffff) == 1; }, where);
+    const size_t at = std::exchange(readAt, readAt + detail::roundUp(8 + (wordAt(readAt) & 0xffff), 64));
     return hexOfNumber(wordAt(at) >> 32, 4) +
            hexOfText({reinterpret_cast<const char*>(&wordAt(at + 8)), wordAt(at) & 0xffff});
   }
@@ -139,7 +129,6 @@ struct ForeignShm {
   detail::Mapping shared;
   size_t writeAt = kControlBytes;
   size_t readAt = kControlBytes + kRingBytes;
-  uint64_t boxesRead = 0;
   bool greetsFromChild = false;
 
   static Options options() {
@@ -176,22 +165,14 @@ BOOST_AUTO_TEST_CASE(a_buffer_is_offered_by_its_place_in_the_arena) {
   finishOffer(numberAt(rest, 48, 8));
 }
 
-BOOST_AUTO_TEST_CASE(other_memory_has_a_head_start_in_fragments_and_a_region_for_the_rest) {
-  constexpr size_t kHeadBytes = 256 * kKiB;
+BOOST_AUTO_TEST_CASE(other_memory_is_offered_by_its_address) {
   const std::string rest = callWith(source);
   BOOST_TEST_REQUIRE(matches(rest,
                              "................ 01000000 00000000"  // One attachment,
-                             "0000100000000000 01000000 02000000"  // which trails but for one region,
-                             "00000c0000000000" +                  // outside the arena.
-                                 word(reinterpret_cast<uintptr_t>(&source[kHeadBytes])) +
+                             "0000100000000000 01000000 00000000"  // offered as one region
+                             "0000100000000000" +                  // outside the arena.
+                                 word(reinterpret_cast<uintptr_t>(source.data())) +
                                  "................ 0000000000000000 *"));
-  std::string head;
-  while (head.size() < kHeadBytes) {
-    const std::string fragment = receive();
-    BOOST_TEST_REQUIRE(fragment.starts_with("11000100"));
-    head += textOfHex(fragment.substr(8));
-  }
-  BOOST_TEST(std::ranges::equal(std::as_bytes(std::span(head)), Bytes(source).first(kHeadBytes)));
   finishOffer(numberAt(rest, 48, 8));
 }
 

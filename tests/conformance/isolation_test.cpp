@@ -24,7 +24,7 @@
 namespace errand::test {
 namespace {
 
-/// More than the three reads of another process that one turn can make, with a timer due.
+/// More than one turn can read from another process.
 constexpr size_t kBulkBytes = 13 * kMiB;
 
 enum Mishap : uint64_t { kNone, kNoProcessReads, kNoMemfd, kNoPages, kNoLargeFiles, kAnotherUser };
@@ -134,6 +134,8 @@ struct HostsFile : detail::Immovable {
 };
 
 struct Isolation : Rig {
+  // A sender that spins has its memory copied through the ring, whatever the kernel allows.
+  Isolation() { serverOptions.waiting = clientOptions.waiting = Waiting::Sleep; }
   ChildServer& connectTo(const ChildRole& role, Mishap mishap = kNone, const std::string& toCall = "-") {
     ChildServer& child = startChild(role, serverOptions, freshAddress(), {std::to_string(mishap), toCall});
     client = &addNode(clientOptions);
@@ -281,8 +283,6 @@ BOOST_AUTO_TEST_CASE(a_peer_in_another_pid_namespace_copies_through_the_ring_and
 BOOST_AUTO_TEST_CASE(nothing_is_accepted_from_a_process_that_has_taken_the_peers_id) {
   clientOptions.progressTimeout = scaled(100ms);
   client = &addNode(clientOptions);
-  serverOptions.rendezvousBytes = 64 * kKiB;  // No head start, which the kill could cut short.
-  // The mark is read with the first, and after the second.
   for (const size_t sizeBytes : {256 * kKiB, 2 * kMiB}) {
     ChildServer& child = startChild(kReplaced, serverOptions, freshAddress(), {std::to_string(sizeBytes)});
     probe = connect(*client, child.address);

@@ -131,13 +131,6 @@ void* __wrap_memmove(void* to, const void* from, size_t sizeBytes) {
   return noteCopy(__real_memmove(to, from, sizeBytes), sizeBytes);
 }
 
-void realCopyPastCache(std::byte*, Bytes) __asm__("__real_" COPY_PAST_CACHE);
-void wrapCopyPastCache(std::byte*, Bytes) __asm__("__wrap_" COPY_PAST_CACHE);
-void wrapCopyPastCache(std::byte* to, Bytes from) {
-  realCopyPastCache(to, from);
-  noteCopy(to, from.size());
-}
-
 #ifdef __SANITIZE_ADDRESS__
 
 size_t __sanitizer_get_current_allocated_bytes();

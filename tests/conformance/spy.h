@@ -15,8 +15,7 @@ size_t heapBytes();
 
 enum class Mover { Socket, ProcessRead, Copy };
 
-/// While it exists, records what this thread asks of sockets, `process_vm_readv`, `memcpy`,
-/// `memmove` and `copyPastCache`.
+/// While it exists, records what this thread asks of sockets, `process_vm_readv`, `memcpy` and `memmove`.
 class Spy : detail::Immovable {
  public:
   Spy();

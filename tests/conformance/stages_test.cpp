@@ -95,7 +95,7 @@ BOOST_AUTO_TEST_SUITE_END()
 BOOST_AUTO_TEST_SUITE(only_shm)
 
 BOOST_FIXTURE_TEST_CASE(nothing_is_accepted_from_memory_that_is_handed_back_during_the_copy, Stages) {
-  std::vector<std::byte> source = pattern(2 * kMiB, 1);
+  std::vector<std::byte> source = pattern(kMiB, 1);  // One read.
   std::vector<std::byte> landing(source.size());
   NoteRequest request = probe.scriptRequest();
   request.setBulk(request.attach(source));

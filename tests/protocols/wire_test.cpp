@@ -124,7 +124,7 @@ BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alon
        message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(262145) + word(2ULL << 32))},
       {2, "an unknown carriage",
        message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(8) + word(3ULL << 32) + word(0))},
-      {2, "a head start on a link with no reads",
+      {2, "regions for an attachment that comes in fragments",
        message(kCall, kExtended, kCallHeader,
                extent(0, 1, 0) + word(16) + word(2ULL << 32 | 1) + word(8) + word(0) + word(0) + word(0))},
       {2, "a chunk out of place", pulled + frame(kChunk, word(2) + word(8 << 8) + word(0))},

@@ -4,14 +4,9 @@ errand_add_idl(errand_unit_idl ${protocols}/echo.capnp SRC_PREFIX ${protocols})
 
 add_executable(errand_unit
   main.cpp
-  answer_time_test.cpp
   arbiter_test.cpp
   descriptors_test.cpp
-  duplex_test.cpp
   framing_test.cpp
-  hasty_reads_test.cpp
-  large_copy_test.cpp
-  lull_test.cpp
   names_test.cpp
   parsing_test.cpp
   peer_process_test.cpp

@@ -72,10 +72,6 @@ struct Receiver final : LinkSink {
 
   Status readUpTo(Pipe& pipe, size_t limit) {
     for (pipe.limit = limit; pipe.readBytes < limit;) {
-      if (reader.readLone(pipe, self, false) == FrameReader::Lone::HandedOver) {
-        ++loneFrames;
-        continue;
-      }
       const auto progress = reader.readFrom(pipe, self);
       if (!progress) return progress.error();
       if (progress->sizeBytes == 0) BOOST_FAIL("the reader asks for nothing");
@@ -90,7 +86,6 @@ struct Receiver final : LinkSink {
   ByteVector place;
   std::vector<Frame> frames;
   size_t stagedBytes = 0;
-  size_t loneFrames = 0;
   size_t stopAfter = 0;
   Status failure;
 };
@@ -164,7 +159,6 @@ BOOST_AUTO_TEST_CASE(the_reader_gives_the_same_frames_under_every_two_cuts) {
       }
     }
     BOOST_TEST((receiver.stagedBytes == 0) == (placeBytes > 0));
-    BOOST_TEST((receiver.loneFrames == 0) == (placeBytes > 0));
   }
 }
 
@@ -243,79 +237,48 @@ BOOST_AUTO_TEST_CASE(a_reader_that_is_stopped_hands_over_no_more) {
   BOOST_TEST(receiver.frames.size() == 2U);
 }
 
-/// A link that has answered so many lone frames that its next leaves at once. It reads back what it wrote.
-struct LinkInDialogue {
-  LinkInDialogue() {
+struct LinkOverPipe {
+  LinkOverPipe() {
     link.setSink(receiver);
     link.start().value();
     link.activate();
-    for (int turn = 0; turn < 20; ++turn) {
-      send({0x10, pattern(8, 0)});
-      loop.flush();
-      pipe->limit = pipe->bytes.size();
-      pipe->handler->onReadable();
-      pipe->limit = SIZE_MAX;
-    }
-    pipe->bytes.clear();
   }
   void send(const Frame& frame) { BOOST_REQUIRE(link.send(frame.tag, frame.bytes)); }
 
   Loop loop{Options().effective().value(), makeSystemEnvironment()};
-  StreamHub hub{loop};
+  StreamPoller poller{loop};
   Receiver receiver;
   Pipe* pipe = new Pipe;
-  StreamLink link{hub, std::unique_ptr<ByteStream>(pipe)};
+  StreamLink link{poller, std::unique_ptr<ByteStream>(pipe)};
 };
 
-BOOST_AUTO_TEST_CASE(a_frame_that_leaves_at_once_is_finished_later_wherever_the_stream_fills) {
-  for (const size_t sizeBytes : {0, 21, 2040, 2041}) {
-    const std::vector<Frame> frames{{0x11, pattern(sizeBytes, 1)}, {0x12, pattern(13, 2)}};
-    const ByteVector expected = encode(frames);
-    for (size_t cut = 0; cut < 45 && cut < expected.size(); ++cut) {
-      LinkInDialogue side;
-      side.pipe->limit = cut;
-      side.send(frames[0]);
-      BOOST_TEST(side.pipe->bytes.size() == std::min(cut, 8 + roundUp(sizeBytes, 8)));
-      side.loop.flush();
-      BOOST_TEST(side.pipe->wantsWritable == (cut < 8 + roundUp(sizeBytes, 8)));
-      // The next turn's frame must not overtake the rest.
-      side.pipe->limit = SIZE_MAX;
-      side.send(frames[1]);
-      side.pipe->handler->onWritable();
-      BOOST_TEST((side.pipe->bytes == expected), sizeBytes << " bytes, cut at " << cut);
-    }
+BOOST_AUTO_TEST_CASE(a_frame_is_finished_later_wherever_the_stream_fills) {
+  const std::vector<Frame> frames{{0x11, pattern(21, 1)}, {0x12, pattern(13, 2)}};
+  for (size_t cut = 0; cut <= 32; ++cut) {
+    LinkOverPipe side;
+    side.pipe->limit = cut;
+    side.send(frames[0]);
+    side.loop.flush();
+    BOOST_TEST(side.pipe->wantsWritable == (cut < 32));
+    // The next turn's frame must not overtake the rest.
+    side.pipe->limit = SIZE_MAX;
+    side.send(frames[1]);
+    side.pipe->handler->onWritable();
+    BOOST_TEST((side.pipe->bytes == encode(frames)), "cut at " << cut);
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(only_the_link_heard_last_makes_its_frames_in_the_hub, LinkInDialogue) {
-  const auto claimsInHub = [&](size_t sizeBytes) {
-    const auto room = reinterpret_cast<uintptr_t>(link.claim(sizeBytes));
-    return room - reinterpret_cast<uintptr_t>(&hub) < sizeof hub;
-  };
-  BOOST_TEST(claimsInHub(2040));
-  BOOST_TEST(!claimsInHub(2041));
-
-  auto* otherPipe = new Pipe;
-  StreamLink other(hub, std::unique_ptr<ByteStream>(otherPipe));
-  other.setSink(receiver);
-  other.start().value();
-  other.activate();
-  otherPipe->bytes = encode({{0x10, {}}});
-  otherPipe->limit = otherPipe->bytes.size();
-  otherPipe->handler->onReadable();
-  BOOST_TEST(!claimsInHub(8));
-}
-
-BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_in_a_dialogue_fails_the_link_on_writing, LinkInDialogue) {
+BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_fails_the_link_on_writing, LinkOverPipe) {
   pipe->status = Error(ErrorCode::Disconnected, "it broke");
   send({0x11, {}});
+  loop.flush();
   BOOST_TEST(!link.send(0x12, {}));
   BOOST_TEST(succeeded(receiver.failure));
   loop.progress();
   BOOST_TEST(failed(receiver.failure, ErrorCode::Disconnected, "it broke"));
 }
 
-BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_in_a_dialogue_fails_the_link_on_reading, LinkInDialogue) {
+BOOST_FIXTURE_TEST_CASE(a_stream_that_breaks_fails_the_link_on_reading, LinkOverPipe) {
   pipe->status = Error(ErrorCode::Disconnected, "it broke");
   pipe->handler->onReadable();
   BOOST_TEST(failed(receiver.failure, ErrorCode::Disconnected, "it broke"));

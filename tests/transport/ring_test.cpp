@@ -11,7 +11,7 @@ namespace {
 using Found = RingReader::Found;
 
 uint64_t header(uint64_t lap, uint64_t sizeBytes, uint64_t tag = 0) {
-  return tag << 32 | ((lap << 17 | 0x10000) & 0x0fff0000) | sizeBytes;
+  return tag << 32 | ((lap << 17 | 0x10000) & 0xffff0000) | sizeBytes;
 }
 
 /// Both ends of a ring, and a queue that says what it must yield.
@@ -35,9 +35,12 @@ struct Ring {
     frame.resize(sizeBytes);
     copyBytes(room, frame);
     model.emplace_back(static_cast<FrameTag>(dice()), std::move(frame));
-    writer.commit(model.back().first, sizeBytes, hold);
-    if (hold) writer.expectMore(sizeBytes);
-    held = hold ? held + 1 : 0;
+    if (hold && !writer.holds()) {
+      writer.commitHeld(model.back().first, sizeBytes);
+    } else {
+      writer.commit(model.back().first, sizeBytes);
+    }
+    if (writer.holds()) ++held;
     return true;
   }
 
@@ -81,7 +84,7 @@ BOOST_AUTO_TEST_CASE(yields_what_a_queue_would_though_payloads_mimic_headers) {
       // It fills and empties by turns.
       if (ring.dice() % 8 < (step / 64 % 2 == 0 ? 6U : 2U)) {
         const size_t frameBytes = ring.dice() % (ring.writer.maxFrameBytes() + 1);
-        refusals += ring.write(frameBytes, ring.dice() % 2 == 0) ? 0 : 1;
+        refusals += ring.write(frameBytes, ring.dice() % 8 == 0) ? 0 : 1;
         if (ring.dice() % 8 == 0) ring.release();
       } else {
         ring.read();
@@ -91,17 +94,6 @@ BOOST_AUTO_TEST_CASE(yields_what_a_queue_would_though_payloads_mimic_headers) {
     BOOST_TEST(refusals > 100);
     BOOST_TEST(ring.lap > 100U);
   }
-}
-
-BOOST_AUTO_TEST_CASE(a_batch_that_takes_lines_ahead_spares_the_frames_not_yet_read) {
-  Ring ring(8192);
-  for (int step = 0; step < 500; ++step) {
-    while (ring.write(ring.dice() % 200, true)) {
-    }
-    ring.release();
-    while (!ring.reader.publish()) ring.read();
-  }
-  BOOST_TEST(ring.lap > 100U);
 }
 
 BOOST_AUTO_TEST_CASE(has_room_for_the_largest_frame_whenever_the_reader_has_caught_up) {
@@ -144,8 +136,8 @@ BOOST_AUTO_TEST_CASE(a_header_left_from_before_the_stamps_wrapped_is_not_taken_f
     ring.reader.publish();
   };
   for (int line = 0; line < 8; ++line) pass(0);
-  for (int record = 0; record < 4 * 2047; ++record) pass(100);
-  BOOST_TEST(ring.words[8] == header(2048, 0, 7));
+  for (int record = 0; record < 4 * 32767; ++record) pass(100);
+  BOOST_TEST(ring.words[8] == header(32768, 0, 7));
   for (int line = 0; line < 8; ++line) pass(0);
 }
 

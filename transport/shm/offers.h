@@ -37,6 +37,8 @@ class ShmOffers : Immovable {
   const ShmSession& session() const { return *session_; }
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner);
 
+  /// Whether anything is on offer or on loan.
+  bool inUse() const { return slotsUsed_ != vacantSlots_.size(); }
   bool hasLoans() const { return !loans_.empty(); }
   bool hasReturns() const { return hasLoans() && session_->own().returns.load() != returnsSeen_; }
   /// Lets go of the buffers that the peer has returned.

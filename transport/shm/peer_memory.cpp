@@ -6,24 +6,21 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 
 namespace errand::detail {
 namespace {
 
-/// Returns as one process_vm_readv of both would. An id that has left the peer never returns to it, so a mark
-/// that is right vouches for the bytes that were read before it.
+// A spinning peer polls many times in this while, and a host's loop takes less between two slices.
+constexpr Duration kSpinProbeTime = std::chrono::microseconds(3);
+
+/// An id that has left the peer never returns to it, so a mark that is right vouches for the bytes that were
+/// read before it.
 ssize_t readThenMark(const ShmSession& session, uint64_t address, MutableBytes into, uint64_t& mark) {
-  // Linux fills a lone destination some 4% faster than the first of two. From here on, that pays for a call.
-  constexpr size_t kApartBytes = 1 << 20;
   const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
   const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
                           {reinterpret_cast<void*>(session.peerMarkAddress), sizeof mark}};
-  const pid_t peer = session.peerProcess;
-  if (into.size() < kApartBytes) return process_vm_readv(peer, local, 2, remote, 2, 0);
-  const ssize_t got = process_vm_readv(peer, local, 1, remote, 1, 0);
-  if (got != std::ssize(into)) return got;
-  const ssize_t more = process_vm_readv(peer, &local[1], 1, &remote[1], 1, 0);
-  return more < 0 ? more : got + more;
+  return process_vm_readv(session.peerProcess, local, 2, remote, 2, 0);
 }
 
 /// Why this process must not look into the peer at all, if so.
@@ -39,21 +36,18 @@ Status checkReachable(const ShmSession& session) {
 }  // namespace
 
 ShmPeerMemory::ShmPeerMemory(Loop& loop, std::shared_ptr<ShmSession> session)
-    : loop_(loop), session_(std::move(session)) {
-  arenaStatus_ = checkReachable(*session_);
-  if (!arenaStatus_) {
-    refusal_ = arenaStatus_.error().message();
-    return;
-  }
-  if (!loop.options().shmProcessRead) refusal_ = "shmProcessRead is off";
+    : loop_(loop), session_(std::move(session)), reach_(checkReachable(*session_)), processReads_(reach_) {
+  if (!reach_) return;
+  if (!loop.options().shmProcessRead)
+    processReads_ = Error(ErrorCode::PermissionDenied, "shmProcessRead is off");
   if (session_->peerArenaLocation.descriptor != 0) openArena();
 }
 
 std::string ShmPeerMemory::remark() const {
-  if (!arenaStatus_ && arenaStatus_.error().message() == refusal_)
-    return concat("all memory is copied through the ring: ", refusal_);
-  std::string remark =
-      refusal_.empty() ? "" : concat("ordinary memory is copied through the ring: ", refusal_);
+  if (!reach_) return concat("all memory is copied through the ring: ", reach_.error().message());
+  std::string remark;
+  if (!processReads_)
+    remark = concat("ordinary memory is copied through the ring: ", processReads_.error().message());
   if (!arenaStatus_) {
     remark += concat(remark.empty() ? "" : "; ",
                      "the peer's Buffers count as ordinary memory: ", arenaStatus_.error().message());
@@ -90,23 +84,23 @@ const std::byte* ShmPeerMemory::mapped(const RemoteKey& key, uint64_t offset, si
   return arenaStatus_ ? arena.data() + start + offset : nullptr;
 }
 
-void ShmPeerMemory::readMapped(const std::byte* from, uint64_t offset, MutableBytes into) {
-  // Anything smaller fits the cache, where its receiver will want it.
-  constexpr size_t kLargeBytes = 1 << 20;
-  constexpr uint64_t kTailOffsetBytes = 16 << 20;
-  if (into.size() >= kLargeBytes) {
-    (offset < kTailOffsetBytes ? copier_ : tailCopier_).copy(into.data(), {from, into.size()}, loop_);
-  } else {
-    std::memcpy(into.data(), from, into.size());
+bool ShmPeerMemory::peerIsSpinning() const {
+  const ShmSide& peer = session_->peer();
+  if (peer.wakeFor.load(std::memory_order_relaxed) != 0) return false;
+  const uint64_t polls = peer.polls.load(std::memory_order_relaxed);
+  for (const TimePoint end = loop_.now() + kSpinProbeTime; loop_.now() < end;) {
+    if (peer.polls.load(std::memory_order_relaxed) != polls) return true;
   }
-  loop_.counters().bytesMapped += into.size();
+  return false;
 }
 
 Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
-  if (refusal_.empty() && !liveness_) {
+  if (processReads_ && !liveness_) {
     if (auto liveness = PeerLiveness::of(session_->socket)) liveness_ = *std::move(liveness);
   }
-  if (refusal_.empty() && liveness_) {
+  // Two cores copy through the ring faster than one reads another process, so a peer with time to spare
+  // helps.
+  if (processReads_ && liveness_ && !peerIsSpinning()) {
     uint64_t mark = 0;
     const ssize_t got = readThenMark(*session_, address, into, mark);
     const bool whole = got == static_cast<ssize_t>(into.size() + sizeof mark);
@@ -117,12 +111,14 @@ Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
     }
     // A fault says something of this memory only.
     if (whole || (got < 0 && errno != EFAULT && errno != ENOMEM)) {
-      refusal_ = whole ? "the peer's process id names another process"
-                       : systemError("process_vm_readv", errno).message();
-      loop_.log(LogLevel::Info, concat("copying large payloads through the ring: ", refusal_));
+      processReads_ = whole
+                          ? Error(ErrorCode::PermissionDenied, "the peer's process id names another process")
+                          : systemError("process_vm_readv", errno);
+      loop_.log(LogLevel::Info,
+                concat("copying large payloads through the ring: ", processReads_.error().message()));
     }
   }
-  return Error(ErrorCode::Unimplemented, "the peer's memory cannot be read");
+  return Error(ErrorCode::Unimplemented, "the bytes must come through the ring");
 }
 
 Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes into) {
@@ -133,7 +129,8 @@ Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes i
   if (stands()) {
     Status status;
     if (const std::byte* from = mapped(key, offset, into.size())) {
-      readMapped(from, offset, into);
+      std::memcpy(into.data(), from, into.size());
+      loop_.counters().bytesMapped += into.size();
     } else {
       status = readProcess(key.address + offset, into);
     }

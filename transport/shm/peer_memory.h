@@ -1,6 +1,5 @@
 #pragma once
 
-#include <errand/transport/shm/large_copy.h>
 #include <errand/transport/shm/offers.h>
 
 namespace errand::detail {
@@ -21,20 +20,18 @@ class ShmPeerMemory {
   void openArena();
   bool mapArena();
   const std::byte* mapped(const RemoteKey& key, uint64_t offset, size_t sizeBytes);
-  void readMapped(const std::byte* from, uint64_t offset, MutableBytes into);
+  bool peerIsSpinning() const;
   Status readProcess(uint64_t address, MutableBytes into);
 
   Loop& loop_;
   const std::shared_ptr<ShmSession> session_;
-  LargeCopier copier_;
-  // For the rest of a region that has outgrown the cache, and so has no place there to lose.
-  LargeCopier tailCopier_{1.1};
+  const Status reach_;   // Whether this process may look into the peer at all.
+  Status processReads_;  // Whether it may use process_vm_readv.
   // Open from the start, so that the peer's Buffers outlast it. Mapped on first use, since the address space
   // would not hold the arenas of thousands of peers.
   Fd arenaFile_;
   Status arenaStatus_;
   std::optional<PeerLiveness> liveness_;  // From the first process read.
-  std::string refusal_;                   // Why there are no process reads.
 };
 
 }  // namespace errand::detail

@@ -24,20 +24,17 @@ class RingCursor {
   /// A quarter of the ring at most, so that a writer finds room once the reader has caught up.
   size_t maxFrameBytes() const { return maxFrameBytes_; }
 
+ protected:
   static constexpr size_t kHeaderBytes = 8;
-  // A header is, from the low bits up: the size (16 bits), the stamp (12), marks for its user (4), the tag
-  // (32).
+  // A header is, from the low bits up: the size (16 bits), the stamp (16) and the tag (32).
   static constexpr uint32_t kSizeMask = 0xffff;
-  static constexpr uint32_t kStampMask = 0x0fff0000;
+  static constexpr uint32_t kStampMask = 0xffff0000;
   static constexpr uint32_t kFirstStamp = 0x10000;
-  static constexpr int kMarksShift = 28;
+  static constexpr uint32_t kSkipToStart = kSizeMask;
+
   static std::atomic_ref<uint64_t> wordAt(std::byte* at) {
     return std::atomic_ref(*reinterpret_cast<uint64_t*>(at));
   }
-
- protected:
-  static constexpr uint32_t kSkipToStart = kSizeMask;
-
   static size_t recordBytes(size_t frameBytes) { return roundUp(kHeaderBytes + frameBytes, kLineBytes); }
   bool isOfThisLap(uint64_t header) const { return (header & kStampMask) == stamp_; }
   size_t bytesToEnd() const { return static_cast<size_t>(end_ - at_); }
@@ -47,7 +44,7 @@ class RingCursor {
   void startNextLap() {
     at_ = end_ - capacity_;
     ++lap_;
-    stamp_ = (stamp_ + 2 * kFirstStamp) & kStampMask;
+    stamp_ += 2 * kFirstStamp;
   }
 
   std::byte* at_;
@@ -70,30 +67,16 @@ class RingWriter : public RingCursor {
     return at_ + kHeaderBytes;
   }
 
-  /// With `hold`, the reader sees neither this frame nor later ones until `release`, or a commit without it.
-  void commit(FrameTag tag, size_t sizeBytes, bool hold = false, uint32_t marks = 0) {
-    std::byte* const record = at_;
-    const uint64_t header = uint64_t{tag} << 32 | marks | stamp_ | sizeBytes;
-    at_ += recordBytes(sizeBytes);
-    // The first word of the ring is a header on every lap, so it needs no defacing.
-    if (at_ != end_ && isOfThisLap(wordAt(at_).load(std::memory_order_relaxed))) [[unlikely]]
-      wordAt(at_).store(0, std::memory_order_relaxed);
-    if (hold && held_ == nullptr) [[unlikely]] {
-      held_ = record;
-      heldHeader_ = header;
-    } else {
-      wordAt(record).store(header, std::memory_order_release);
-      if (!hold) release();
-    }
-    roomBytes_ -= recordBytes(sizeBytes);
-    // The reader had these lines last.
-    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) prefetchTwoLinesToWrite(at_ + kWriteAheadBytes);
+  /// The reader sees the frame at once, unless an earlier one is held.
+  void commit(FrameTag tag, size_t sizeBytes) {
+    const uint64_t header = headerOf(tag, sizeBytes);
+    wordAt(advance(sizeBytes)).store(header, std::memory_order_release);
   }
 
-  /// Says that more small frames are likely to follow the one of this size that was just committed. In a
-  /// dialogue this would only make the reader fetch each line that it polls.
-  void expectMore(size_t sizeBytes) {
-    if (sizeBytes < kWriteAheadBytes && bytesToEnd() % kTakenBytes < recordBytes(sizeBytes)) takeLines();
+  /// The reader sees neither this frame nor later ones until `release`. One frame at most can be held.
+  void commitHeld(FrameTag tag, size_t sizeBytes) {
+    heldHeader_ = headerOf(tag, sizeBytes);
+    held_ = advance(sizeBytes);
   }
 
   /// What `claim` can give without looking at the reader's position.
@@ -111,14 +94,21 @@ class RingWriter : public RingCursor {
 
  private:
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
-  static constexpr size_t kTakenBytes = 32 * kLineBytes;
 
-  // Takes the lines of the records to come out of the reader's cache. On some CPUs a prefetch still leaves
-  // each frame waiting for its own. Stores in a row wait together.
-  [[gnu::noinline]] void takeLines() {
-    const size_t endBytes = std::min(roomBytes_, kWriteAheadBytes + kTakenBytes);
-    for (size_t offset = kWriteAheadBytes; offset < endBytes; offset += kLineBytes)
-      wordAt(at_ + offset).store(0, std::memory_order_relaxed);
+  uint64_t headerOf(FrameTag tag, size_t sizeBytes) const { return uint64_t{tag} << 32 | stamp_ | sizeBytes; }
+
+  /// Moves past a record, and returns where it starts.
+  std::byte* advance(size_t sizeBytes) {
+    std::byte* const record = at_;
+    std::byte* const next = at_ += recordBytes(sizeBytes);
+    roomBytes_ -= recordBytes(sizeBytes);
+    // The reader had these lines last.
+    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) [[likely]]
+      prefetchTwoLinesToWrite(next + kWriteAheadBytes);
+    // The first word of the ring is a header on every lap, so it needs no defacing.
+    if (next != end_ && isOfThisLap(wordAt(next).load(std::memory_order_relaxed))) [[unlikely]]
+      wordAt(next).store(0, std::memory_order_relaxed);
+    return record;
   }
 
   [[gnu::noinline]] bool makeRoom(size_t neededBytes) {
@@ -157,23 +147,13 @@ class RingReader : public RingCursor {
 
   /// Takes the next frame, which stays in place until `publish`.
   [[gnu::always_inline]] Found next(FrameTag& tag, Bytes& frame) {
-    const uint64_t header = peek();
-    return header != 0 ? take(header, tag, frame) : Found::Nothing;
-  }
-
-  /// `next` in two steps: the header of the next record or 0, and then its frame.
-  [[gnu::always_inline]] uint64_t peek() {
     uint64_t header = wordAt(at_).load(std::memory_order_acquire);
     if (static_cast<uint32_t>(header) == (stamp_ | kSkipToStart)) [[unlikely]] {
       unpublishedBytes_ += bytesToEnd();
       startNextLap();
       header = wordAt(at_).load(std::memory_order_acquire);
     }
-    return isOfThisLap(header) ? header : 0;
-  }
-  [[gnu::always_inline]] Found take(uint64_t header, FrameTag& tag, Bytes& frame) {
-    // The frame's second line, and then the next header, travel while the first is handled.
-    __builtin_prefetch(at_ + kLineBytes);
+    if (!isOfThisLap(header)) return Found::Nothing;
     const size_t sizeBytes = header & kSizeMask;
     if (sizeBytes > maxFrameBytes_ || recordBytes(sizeBytes) > bytesToEnd()) [[unlikely]]
       return Found::Corruption;
@@ -183,6 +163,7 @@ class RingReader : public RingCursor {
     at_ += recordBytes(sizeBytes);
     if (at_ == end_) [[unlikely]]
       startNextLap();
+    // The next header travels while this frame is handled.
     __builtin_prefetch(at_);
     return Found::Frame;
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <errand/transport/memory/sparse_view.h>
-#include <errand/transport/shm/duplex.h>
 #include <errand/transport/shm/peer_process.h>
+#include <errand/transport/shm/ring.h>
 
 #include <sys/types.h>
 
@@ -22,14 +22,14 @@ struct ShmSide {
   alignas(128) std::atomic<uint64_t> consumed;
   /// Goes up each time the peer returns a buffer that it borrowed from this side.
   alignas(128) std::atomic<uint64_t> returns;
-  /// The boxes that this side reads.
-  alignas(128) std::byte boxes[2 * Duplex::kBoxBytes];
+  /// Keeps going up while this side has memory on offer and its loop is spinning.
+  alignas(128) std::atomic<uint64_t> polls;
   /// The state of each piece of memory that this side offers.
   alignas(128) std::atomic<uint64_t> offers[kShmOfferSlots];
 };
 static_assert(offsetof(ShmSide, consumed) == 128 && offsetof(ShmSide, returns) == 256 &&
-              offsetof(ShmSide, boxes) == 384 && offsetof(ShmSide, offers) == 896);
-static_assert(sizeof(ShmSide) == 9088 && std::atomic<uint64_t>::is_always_lock_free);
+              offsetof(ShmSide, polls) == 384 && offsetof(ShmSide, offers) == 512);
+static_assert(sizeof(ShmSide) == 8704 && std::atomic<uint64_t>::is_always_lock_free);
 
 /// What the two processes of a link share: a file of two ShmSides and two rings, and a socket for doorbells.
 /// Borrowed buffers keep it alive after the link, so the socket's end tells a lender that all are back.
@@ -57,8 +57,8 @@ struct ShmSession {
 
   ShmSide& own() const { return side(dialler); }
   ShmSide& peer() const { return side(!dialler); }
-  Duplex::Way incoming() const { return {ring(dialler), own().consumed, own().boxes}; }
-  Duplex::Way outgoing() const { return {ring(!dialler), peer().consumed, peer().boxes}; }
+  RingReader reader() const { return {ring(dialler), own().consumed}; }
+  RingWriter writer() const { return {ring(!dialler), peer().consumed}; }
 
   /// Rings the doorbell if the peer sleeps for `reason`, and says if it did. Call it after making the change
   /// that the peer waits for. Safe from any thread.

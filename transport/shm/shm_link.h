@@ -1,10 +1,8 @@
 #pragma once
 
-#include <errand/transport/shm/duplex.h>
-#include <errand/transport/shm/large_copy.h>
-#include <errand/transport/shm/lull.h>
 #include <errand/transport/shm/offers.h>
 #include <errand/transport/shm/peer_memory.h>
+#include <errand/transport/shm/ring.h>
 #include <errand/transport/shm/setup.h>
 #include <errand/transport/system/poller.h>
 
@@ -27,7 +25,6 @@ class ShmLink final : public Link, Polled, Watcher {
   Status connect(Bytes peerAddress) override;
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
-  void copyLargePiece(std::byte* room, Bytes piece) override;
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
@@ -50,46 +47,29 @@ class ShmLink final : public Link, Polled, Watcher {
   void onEvents(uint32_t events) override;
   void open();
   void disarm();
-  inline void putFrame(FrameTag tag, size_t sizeBytes, bool hold);
-  [[gnu::noinline]] void commitOther(FrameTag tag, size_t sizeBytes);
-  void preferBox(bool prefer) {
-    duplex_->preferBox(prefer);
-    knownRoom_ = duplex_->knownRoom();
-  }
-  inline void receive(int maxFrames);
-  inline bool lookAfterLull();
-  inline bool pollRing();
-  [[gnu::noinline]] bool pollStream();
-  [[gnu::noinline]] void receiveBatch();
+  [[gnu::noinline]] void commitAtBatchEdge(FrameTag tag, size_t sizeBytes);
+  [[gnu::noinline]] void receive(int maxFrames);
   [[gnu::cold, gnu::noinline]] void onCorruption();
   [[gnu::cold, gnu::noinline]] void awaitRoom();
-  [[gnu::noinline]] bool doChores(bool tookFrames);
+  [[gnu::noinline]] bool serveTransfers();
   void readNext();
   void notifyPeer();
   void wakePeer(uint32_t reason);
 
   Loop& loop_;
-  std::optional<Duplex> duplex_;
-  Lull lull_;
-  int framesLeft_ = 0;
+  std::optional<RingWriter> writer_;
+  std::optional<RingReader> reader_;
+  size_t batchBytesLeft_ = 0;  // What may still queue behind the frame that the writer holds.
+  int framesLeft_ = 0;         // Of this `receive`.
   uint32_t emptyPolls_ = 0;
-  uint32_t framesInTurn_ = 0;
-  uint32_t sentInRow_ = 0;
-  uint32_t receivedInRow_ = 0;
-  const bool takesLines_;
   bool open_ = false;
-  bool lullDue_ = false;
   bool armed_ = false;
   bool blocked_ = false;
-  bool transferring_ = false;
-  bool readWaited_ = false;
   const std::shared_ptr<ShmSession> session_ = std::make_shared<ShmSession>();
   Calling<Job, ShmLink, &ShmLink::notifyPeer> notifyJob_{*this};
   std::vector<Read> reads_;
   std::unique_ptr<ShmOffers> offers_;
   std::optional<ShmPeerMemory> peerMemory_;
-  LargeCopier copier_;
-  std::optional<TimePoint> restEnd_;
 
   Poller& poller_;
   Heir heir_;

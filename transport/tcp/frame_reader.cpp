@@ -15,27 +15,6 @@ size_t FrameReader::readAheadBytes() const {
   return sizeof header + roundUp(header.sizeBytes, 8) - have + kChunkPrefixBytes;
 }
 
-FrameReader::Lone FrameReader::readLone(ByteStream& stream, LinkSink* const& sink, bool idleAfter) {
-  if (!begun_ || stopped_ || expectChunks_ || chunkLeftBytes_ > 0 || unfinished_.size() > 0) [[unlikely]]
-    return Lone::Other;
-  const iovec into{shared_.data(), readAheadBytes()};
-  const bool smallOfLate = usualReadBytes_ < kSharedBytes;
-  const auto got = idleAfter && smallOfLate ? stream.readHastily(into) : stream.read({&into, 1});
-  if (got) [[likely]] {
-    if (*got == 0) [[unlikely]]
-      return Lone::Nothing;
-    const auto header = ByteReader(shared_.first(*got)).read<StreamFrameHeader>();
-    if (isLikely(*got == sizeof header + roundUp(header.sizeBytes, 8)) && isLikely(*got < kLeastReadBytes) &&
-        isLikely((header.tag & kChunkBit) == 0)) {
-      usualReadBytes_ = std::max(*got * kFramesPerRead, kLeastReadBytes);
-      sink->onFrame(header.tag, shared_.subspan(sizeof header, header.sizeBytes));
-      return Lone::HandedOver;
-    }
-  }
-  readEarly_ = got;
-  return Lone::Other;
-}
-
 Result<FrameReader::Progress> FrameReader::readFrom(ByteStream& stream, LinkSink* const& sink) {
   MutableBytes place;
   if (chunkLeftBytes_ > 0) {
@@ -48,7 +27,7 @@ Result<FrameReader::Progress> FrameReader::readFrom(ByteStream& stream, LinkSink
                                                          : 0;
   const iovec vectors[] = {{place.data(), place.size()}, {shared_.data() + have, ahead}};
   const auto into = place.empty() ? std::span(vectors + 1, 1) : std::span(vectors, ahead > 0 ? 2 : 1);
-  const auto got = readEarly_ ? *std::exchange(readEarly_, std::nullopt) : stream.read(into);
+  const auto got = stream.read(into);
   if (!got) return got.error();
   if (*got == 0) return Progress{0, 0, false};
 

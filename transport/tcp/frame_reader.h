@@ -27,11 +27,6 @@ class FrameReader {
   /// Makes one read and hands the sink what it brought. The sink may be replaced between two frames.
   Result<Progress> readFrom(ByteStream& stream, LinkSink* const& sink);
 
-  enum class Lone { Nothing, HandedOver, Other };
-  /// A short cut for a read that brings one small frame. After Other, `readFrom` must come next, and starts
-  /// with what was read here. `idleAfter` says that there will be time to finish a hasty read.
-  Lone readLone(ByteStream& stream, LinkSink* const& sink, bool idleAfter);
-
   /// While chunks are expected, no read goes past the head of one, so that its body is never staged.
   void expectChunks(bool expected) { expectChunks_ = expected; }
   bool expectsChunks() const { return expectChunks_; }
@@ -51,7 +46,6 @@ class FrameReader {
   BlockPool& pool_;
   const MutableBytes shared_;
   Block unfinished_;
-  std::optional<Result<size_t>> readEarly_;
   std::byte chunkHead_[kChunkHeadBytes];
   size_t usualReadBytes_ = kSharedBytes;
   size_t frames_ = 0;  // Of this read.

@@ -26,16 +26,10 @@ void FrameWriter::extend(size_t sizeBytes) {
   unwritten = {unwritten.data(), cursor_};
 }
 
-void FrameWriter::finish(size_t sizeBytes) {
-  extend(sizeBytes);
-  if (sizeBytes % 8 != 0) closeBlock();  // The next frame would be misaligned.
-}
-
-void FrameWriter::commit(FrameTag tag, size_t sizeBytes) { finish(sealStreamFrame(cursor_, tag, sizeBytes)); }
-
-void FrameWriter::append(Bytes rest) {
-  copyBytes(reserve(rest.size()), rest);
-  finish(rest.size());
+void FrameWriter::commit(FrameTag tag, size_t sizeBytes) {
+  const size_t totalBytes = sealStreamFrame(cursor_, tag, sizeBytes);
+  extend(totalBytes);
+  if (totalBytes % 8 != 0) closeBlock();  // The next frame would be misaligned.
 }
 
 void FrameWriter::lend(FrameTag tag, Bytes head, Bytes body, Completion& completion) {

@@ -19,8 +19,6 @@ class FrameWriter {
     return reserve(sizeof(StreamFrameHeader) + roundUp(sizeBytes, 8)) + sizeof(StreamFrameHeader);
   }
   void commit(FrameTag tag, size_t sizeBytes);
-  /// Queues the rest of a frame that was written in part from elsewhere.
-  void append(Bytes rest);
   /// Queues a frame whose `body` is written from where it is.
   void lend(FrameTag tag, Bytes head, Bytes body, Completion& completion);
   /// Copies what is still to be written of the bodies that `completion` waits for, and forgets it.
@@ -45,7 +43,6 @@ class FrameWriter {
   }
   void addBlock(size_t sizeBytes);
   void extend(size_t sizeBytes);
-  void finish(size_t sizeBytes);
   void closeBlock() { cursor_ = limit_ = nullptr; }
 
   BlockPool& pool_;

@@ -4,7 +4,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-#include <algorithm>
 #include <cerrno>
 
 namespace errand::detail {
@@ -24,8 +23,6 @@ class SocketStream final : public ByteStream, Watcher {
 
   ~SocketStream() override {
     unwatch();
-    // Closing on unread bytes would reset the connection, and lose what is still to be sent.
-    finishRead();
     // The peer sees the end even if a forked child still holds the socket.
     shutdown(socket_.get(), SHUT_WR);
   }
@@ -36,26 +33,13 @@ class SocketStream final : public ByteStream, Watcher {
   }
 
   [[gnu::hot]] Result<size_t> read(std::span<const iovec> into) override {
-    while (isUnlikely(peekedBytes_ > 0)) {
-      if (const ssize_t dropped = dropPeeked(); dropped <= 0) return readOutcome(dropped);
-    }
     ++counters_.streamReads;
     msghdr message = messageOf(into);
-    return readOutcome(into.size() == 1 ? recv(socket_.get(), into[0].iov_base, into[0].iov_len, 0)
-                                        : recvmsg(socket_.get(), &message, 0));
-  }
-
-  // A peek neither frees the packet nor adjusts the window.
-  [[gnu::hot]] Result<size_t> readHastily(const iovec& into) override {
-    if (isUnlikely(peekedBytes_ > 0)) return read({&into, 1});
-    ++counters_.streamReads;
-    const ssize_t got = recv(socket_.get(), into.iov_base, std::min(into.iov_len, kMaxPeekBytes), MSG_PEEK);
-    peekedBytes_ = std::max<ssize_t>(got, 0);
-    return readOutcome(got);
-  }
-
-  [[gnu::hot]] void finishRead() override {
-    if (peekedBytes_ > 0) dropPeeked();
+    const ssize_t got = into.size() == 1 ? recv(socket_.get(), into[0].iov_base, into[0].iov_len, 0)
+                                         : recvmsg(socket_.get(), &message, 0);
+    if (got == 0) [[unlikely]]
+      return Error(ErrorCode::Disconnected, "the peer closed the connection");
+    return outcome(got);
   }
 
   [[gnu::hot]] Result<size_t> write(std::span<const iovec> from) override {
@@ -76,22 +60,10 @@ class SocketStream final : public ByteStream, Watcher {
     return updateWatch();
   }
 
-  int descriptor() const override { return socket_.get(); }
   Address localAddress() const override { return SocketAddress::ofSocket(socket_.get()).toAddress(); }
   Address peerAddress() const override { return SocketAddress::ofPeer(socket_.get()).toAddress(); }
 
  private:
-  static constexpr size_t kMaxPeekBytes = 4096;
-
-  [[gnu::hot, gnu::noinline]] ssize_t dropPeeked() {
-    ++counters_.streamReads;
-    // TCP leaves this untouched, and Unix sockets fill it.
-    std::byte unwanted[kMaxPeekBytes];
-    const ssize_t dropped = recv(socket_.get(), unwanted, peekedBytes_, MSG_TRUNC);
-    if (dropped > 0) peekedBytes_ -= dropped;
-    return dropped;
-  }
-
   Status updateWatch() {
     if (needsReadable_ || wantsWritable_)
       return watch(poller_, socket_.get(), wantsWritable_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
@@ -117,12 +89,6 @@ class SocketStream final : public ByteStream, Watcher {
     return Error(ErrorCode::Disconnected, systemError("the connection broke", errno).message());
   }
 
-  static Result<size_t> readOutcome(ssize_t got) {
-    if (got == 0) [[unlikely]]
-      return Error(ErrorCode::Disconnected, "the peer closed the connection");
-    return outcome(got);
-  }
-
   void onEvents(uint32_t events) override {
     // One call only, since it may destroy this. When both are due they take turns.
     const bool readable = (events & ~EPOLLOUT) != 0;
@@ -138,7 +104,6 @@ class SocketStream final : public ByteStream, Watcher {
   Poller& poller_;
   Fd socket_;
   Handler* handler_ = nullptr;
-  size_t peekedBytes_ = 0;  // Handed over, and still in the socket.
   bool needsReadable_ = true;
   bool wantsWritable_ = false;
   bool wroteLast_ = false;

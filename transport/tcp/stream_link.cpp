@@ -11,18 +11,16 @@ constexpr size_t kMaxQueuedBytesForChunks = 2 << 20;
 constexpr size_t kMaxBytesPerTurn = 1 << 20;
 constexpr int kMaxReadsPerTurn = 64;
 // Frames leave before the end of a turn once making them has taken longer than a write would.
-constexpr uint32_t kFramesPerLook = 32;
+constexpr uint32_t kFramesPerClock = 32;
 constexpr Duration kLongTurn = std::chrono::microseconds(4);
-// After this many turns that each sent one frame, the next does not wait for company.
-constexpr uint32_t kLonelyFramesOfADialogue = 16;
 
 }  // namespace
 
-StreamLink::StreamLink(StreamHub& hub, std::unique_ptr<ByteStream> stream)
-    : hub_(hub),
-      loop_(hub.loop_),
+StreamLink::StreamLink(StreamPoller& poller, std::unique_ptr<ByteStream> stream)
+    : poller_(poller),
+      loop_(poller.loop()),
       stream_(std::move(stream)),
-      reader_(loop_.blocks(), {hub.buffer_.get(), FrameReader::kSharedBytes}),
+      reader_(loop_.blocks(), poller.buffer()),
       writer_(loop_.blocks()) {
   limits_.maxShortBytes = 256;
   limits_.maxFrameBytes = kMaxFrameLimitBytes;
@@ -36,21 +34,7 @@ void StreamLink::activate() {
   loop_.countLinksOnDescriptors(1);
 }
 
-bool StreamLink::nextLeavesAtOnce() const {
-  return isLikely(framesInTurn_ == 0) && isLikely(lonelyFrames_ == kLonelyFramesOfADialogue);
-}
-
-[[gnu::hot, gnu::flatten]] std::byte* StreamLink::claim(size_t sizeBytes) {
-  if (isUnlikely(!nextLeavesAtOnce()) || isUnlikely(hub_.lastHeard_ != this) ||
-      isUnlikely(writer_.queuedBytes() > 0) || isUnlikely(!writeStatus_) ||
-      isUnlikely(sizeBytes > sizeof hub_.loneFrame_ - sizeof(StreamFrameHeader)))
-    return claimInQueue(sizeBytes);
-  claimedLone_ = true;
-  return hub_.loneFrame_ + sizeof(StreamFrameHeader);
-}
-
-std::byte* StreamLink::claimInQueue(size_t sizeBytes) {
-  claimedLone_ = false;
+[[gnu::hot]] std::byte* StreamLink::claim(size_t sizeBytes) {
   try {
     return hasRoom(kMaxQueuedBytes) ? writer_.claim(sizeBytes) : nullptr;
   } catch (const std::bad_alloc&) {
@@ -66,44 +50,18 @@ bool StreamLink::hasRoom(size_t limitBytes) {
   return false;
 }
 
-[[gnu::hot, gnu::flatten]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
-  if (!claimedLone_) [[unlikely]]
-    return commitToQueue(tag, sizeBytes);
-  const iovec frame{hub_.loneFrame_, sealStreamFrame(hub_.loneFrame_, tag, sizeBytes)};
-  const auto taken = stream_->write({&frame, 1});
-  if (!taken || *taken < frame.iov_len) keepUnwritten({hub_.loneFrame_, frame.iov_len}, taken);
-  ++framesInTurn_;
-  hub_.answer_ = StreamHub::Answer::Asked;
-  loop_.atTurnEnd(flushJob_);
-}
-
-void StreamLink::keepUnwritten(Bytes frame, const Result<size_t>& taken) {
-  if (!taken) return failSoon(taken.error());
-  try {
-    writer_.append(frame.subspan(*taken));
-  } catch (const std::bad_alloc&) {
-    // Part of the frame may have left, so nothing can follow it.
-    failSoon(currentExceptionAsError());
-  }
-}
-
-void StreamLink::commitToQueue(FrameTag tag, size_t sizeBytes) {
+[[gnu::hot]] void StreamLink::commit(FrameTag tag, size_t sizeBytes) {
   writer_.commit(tag, sizeBytes);
   loop_.atTurnEnd(flushJob_);
-  const bool atOnce = nextLeavesAtOnce();
-  ++framesInTurn_;
-  if (atOnce) {
-    writeQueued();
-  } else if (++framesUnwritten_ % kFramesPerLook == 0) [[unlikely]] {
+  if (++framesUnwritten_ % kFramesPerClock == 0) [[unlikely]]
     writeIfTurnIsLong();
-  }
 }
 
-// Otherwise a pipeline becomes one batch, on which the two sides work by turns.
+// If all pipelined calls left in one write, each side would sit idle while the other worked on them.
 void StreamLink::writeIfTurnIsLong() {
   const TimePoint now = loop_.now();
-  if (framesUnwritten_ == kFramesPerLook) firstLook_ = now;
-  if (now - firstLook_ < kLongTurn || streamFull_) return;
+  if (framesUnwritten_ == kFramesPerClock) batchBegan_ = now;
+  if (now - batchBegan_ < kLongTurn || streamFull_) return;
   framesUnwritten_ = 0;
   writeQueued();
 }
@@ -121,8 +79,8 @@ void StreamLink::writeIfTurnIsLong() {
   return writeStatus_.ok();
 }
 
-void StreamLink::needReadable(bool needed) {
-  if (const Status status = stream_->needReadable(needed); !status) failSoon(status.error());
+void StreamLink::watchReadable(bool watch) {
+  if (const Status status = stream_->needReadable(watch); !status) failSoon(status.error());
 }
 
 void StreamLink::failSoon(const Error& error) {
@@ -143,8 +101,6 @@ void StreamLink::onWritable() {
 }
 
 [[gnu::hot]] void StreamLink::flush() {
-  lonelyFrames_ =
-      std::exchange(framesInTurn_, 0) == 1 ? std::min(lonelyFrames_ + 1, kLonelyFramesOfADialogue) : 0;
   framesUnwritten_ = 0;
   if (streamFull_ || !writeQueued()) return;
   while (Completion* completion = writer_.takeCompleted()) completion->onComplete({});
@@ -152,18 +108,7 @@ void StreamLink::onWritable() {
     sink_->onRoom();
 }
 
-[[gnu::hot, gnu::flatten]] void StreamLink::onReadable() { receive(false); }
-
-bool StreamLink::receive(bool idleAfter) {
-  const FrameReader::Lone lone = reader_.readLone(*stream_, sink_, idleAfter);
-  if (lone != FrameReader::Lone::HandedOver) [[unlikely]]
-    return lone == FrameReader::Lone::Other && receiveMany(FrameReader::kFramesPerRead / 2);
-  if (active_) [[likely]]
-    hub_.heard(*this);
-  return true;
-}
-
-[[gnu::flatten]] bool StreamLink::receiveMany(size_t enoughFrames) {
+[[gnu::hot]] bool StreamLink::receive(size_t enoughFrames) {
   size_t total = 0, frames = 0;
   for (int reads = 0; reads < kMaxReadsPerTurn && total < kMaxBytesPerTurn && stream_; ++reads) {
     const auto progress = reader_.readFrom(*stream_, sink_);
@@ -175,7 +120,7 @@ bool StreamLink::receive(bool idleAfter) {
     frames += progress->frames;
     if (!progress->mayBeMore || frames >= enoughFrames) break;
   }
-  if (total > 0 && active_) hub_.heard(*this);
+  if (total > 0 && active_) poller_.onReceived(*this);
   return total > 0;
 }
 
@@ -187,11 +132,10 @@ void StreamLink::failAfterReading() {
 
 void StreamLink::sendLast(FrameTag tag, Bytes frame) {
   sentLast_ = true;
-  lonelyFrames_ = 0;  // A lone frame does not ask for room.
   if (!stream_ || !writeStatus_) return;
   try {
     copyBytes(writer_.claim(frame.size()), frame);
-    commitToQueue(tag, frame.size());
+    commit(tag, frame.size());
   } catch (const std::bad_alloc&) {
     failSoon(currentExceptionAsError());
   }
@@ -213,11 +157,7 @@ void StreamLink::close() {
   if (!stream_) return;
   // One try for what is queued, which may tell the peer why.
   if (writeStatus_ && writer_.queuedBytes() > 0) (void)writer_.writeTo(*stream_);
-  if (hub_.lastHeard_ == this) {
-    loop_.endHostWatch(hub_);
-    hub_.lastHeard_ = nullptr;
-    hub_.readsInRun_ = 0;
-  }
+  poller_.onClosed(*this);
   stream_.reset();
   reader_.stop();
   writer_.clear();

@@ -1,4 +1,4 @@
-// What holds for a first call still holds once traffic has settled in, and the short cuts are in use.
+// What holds for a first call still holds once traffic has settled into a ping-pong.
 #include <poll.h>
 
 #include "rig.h"
@@ -6,7 +6,7 @@
 namespace errand::test {
 namespace {
 
-struct Dialogue : Rig {
+struct PingPong : Rig {
   /// Enough calls in turn, with no node armed, for every adaptation to have happened.
   void converse(const Ref<Probe>& target) {
     const TimePoint limit = now() + patience();
@@ -28,7 +28,7 @@ struct Dialogue : Rig {
 
 }  // namespace
 
-BOOST_FIXTURE_TEST_SUITE(dialogues, Dialogue)
+BOOST_FIXTURE_TEST_SUITE(ping_pong, PingPong)
 
 BOOST_AUTO_TEST_CASE(a_node_that_then_sleeps_is_woken_by_the_next_call) {
   pollfd woken{server->descriptor(), POLLIN, 0};
