@@ -53,6 +53,7 @@ include(tools/packaging/libraries.cmake)
 add_subdirectory(transport)
 add_subdirectory(protocols)
 add_subdirectory(rpc)
+add_subdirectory(rpc/dynamic)
 add_subdirectory(idl)
 # Cap'n Proto checks an index only under this definition, and a list's length is the peer's choice. The libraries have it
 # too, since the linker may take their copy of an inline function for a user's.
@@ -67,7 +68,7 @@ set_property(TARGET errand_transport errand_protocols errand_rpc APPEND PROPERTY
 include(tools/packaging/ErrandDrivers.cmake)
 include(tools/packaging/ErrandAwaits.cmake)
 
-errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc idl)
+errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc rpc/dynamic idl)
 foreach(library IN LISTS ERRAND_LIBRARIES)
   errand_finish_library(${library})
 endforeach()

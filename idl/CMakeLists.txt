@@ -3,11 +3,11 @@ include(ErrandIdl.cmake)
 add_executable(capnpc-errand
   plugin/annotations.cpp
   plugin/cpp_names.cpp
-  plugin/embedded_schema.cpp
   plugin/header_writer.cpp
   plugin/main.cpp
   plugin/reorder.cpp
-  plugin/schema_set.cpp)
+  plugin/schema_set.cpp
+  ../rpc/dynamic/pack_schema.cpp)
 add_executable(Errand::capnpc ALIAS capnpc-errand)
 set_target_properties(capnpc-errand PROPERTIES EXPORT_NAME capnpc)
 target_link_libraries(capnpc-errand PRIVATE errand_transport PkgConfig::ERRAND_CAPNP)

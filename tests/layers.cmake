@@ -23,10 +23,11 @@ function(included_header file line)
   set(header "${name}" PARENT_SCOPE)
 endfunction()
 
-# check(FOLDER [HEADERS PATTERN...] [CODE PATTERN]): the patterns are what FOLDER must not use.
+# check(FOLDER [HEADERS PATTERN...] [CODE PATTERN] [EXCEPT FILE]): the patterns are what FOLDER must not use.
 function(check folder)
-  cmake_parse_arguments(PARSE_ARGV 1 forbidden "" CODE HEADERS)
+  cmake_parse_arguments(PARSE_ARGV 1 forbidden "" "CODE;EXCEPT" HEADERS)
   file(GLOB_RECURSE files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.h" "${ROOT}/${folder}/*.cpp")
+  list(REMOVE_ITEM files "${folder}/${forbidden_EXCEPT}")
   foreach(file IN LISTS files)
     file(STRINGS "${ROOT}/${file}" lines REGEX "^[ \t]*#[ \t]*include[ \t]*[<\"]")
     foreach(line IN LISTS lines)
@@ -60,6 +61,8 @@ endforeach()
 check(protocols HEADERS "^errand/rpc/" ${not_library} ${serialisation} ${concrete_transport} ${sockets} ${verbs})
 check(rpc HEADERS ${not_library} ${concrete_transport} ${verbs})
 check(services/examples HEADERS "(^|/)detail[/.]" "^errand/(tools|tests)/" CODE "::detail|detail::")
+# The command uses only the public API, but for one benchmark, which replaces name resolution to get many connections.
+check(tools/errand HEADERS "^errand/(rpc|protocols)/.*/" CODE "::detail|detail::|namespace detail" EXCEPT bench/scale.cpp)
 
 if(violations)
   message(FATAL_ERROR "Layering is broken:\n${violations}")

@@ -1,12 +1,14 @@
 #include "header_writer.h"
 
+#include <errand/rpc/dynamic/pack_schema.h>
+
 #include <algorithm>
+#include <cctype>
 #include <set>
 #include <sstream>
 
 #include "annotations.h"
 #include "cpp_names.h"
-#include "embedded_schema.h"
 
 namespace errand::detail::idl {
 namespace {
@@ -21,6 +23,25 @@ std::string templateLine(Strings parameters, const std::string& indent) {
   if (parameters.empty()) return "";
   for (std::string& parameter : parameters) parameter.insert(0, "class ").append(" = ::capnp::AnyPointer");
   return indent + "template " + angled(parameters) + "\n";
+}
+
+/// A C++ string literal, over several lines that each start with `indent`.
+std::string stringLiteral(const std::string& bytes, const std::string& indent) {
+  constexpr size_t kLineBytes = 48;
+  std::string literal;
+  for (size_t start = 0; start < bytes.size(); start += kLineBytes) {
+    literal.append("\n").append(indent).append("\"");
+    for (const unsigned char byte : bytes.substr(start, kLineBytes)) {
+      if (std::isalnum(byte) != 0) {
+        literal += static_cast<char>(byte);
+        continue;
+      }
+      literal += '\\';
+      for (const int shift : {6, 3, 0}) literal += static_cast<char>('0' + (byte >> shift & 7));
+    }
+    literal += '"';
+  }
+  return literal;
 }
 
 struct Declaration {
@@ -189,7 +210,7 @@ class HeaderWriter {
   }
 
   void writeSchema(SchemaNode node) {
-    const std::string packed = packSchema(schemas_, node);
+    const std::string packed = packSchema(schemas_.nodes(), node);
     out_ << "\n  ::errand::detail::ActorSchema errand_schema() const override {\n    return {0x"
          << hexId(node) << "u, "
          << (node.getIsGeneric() ? "&::capnp::_::rawBrandedSchema<Implements>()" : "nullptr") << ", {"

@@ -30,6 +30,7 @@ class SchemaSet {
 
   SchemaNode operator[](uint64_t id) const;
   bool contains(uint64_t id) const { return nodes_.contains(id); }
+  const std::map<uint64_t, SchemaNode>& nodes() const { return nodes_; }
 
   /// From the file to `node` itself.
   std::vector<SchemaNode> scopes(SchemaNode node) const;

@@ -37,8 +37,8 @@ void fuzzParsers(Input& input) {
     check(again.set(name, value) && again.describe()[index].second == value,
           "an option changes when printed");
   }
-  const std::string shown = detail::printable(text);
-  check(detail::printable(shown, SIZE_MAX) == shown, "escaped text is not printable");
+  const std::string shown = printable(text);
+  check(printable(shown, SIZE_MAX) == shown, "escaped text is not printable");
 }
 
 }  // namespace errand::test

@@ -112,6 +112,8 @@ BOOST_AUTO_TEST_CASE(call_takes_and_prints_every_kind_of_field) {
   BOOST_TEST(mirror(item).out == "{\"item\":" + item + "}\n");
   BOOST_TEST(mirror(R"({"name":"\ud83d\ude00\u00E9\u0022\\u00e9"})")
                  .is(0, R"("name":"😀é\\"\\\\u00e9","count":3,.*"loose":null)"));
+  BOOST_TEST(mirror(R"({"count":2e1,"serial":18446744073709551615,"weight":"-Infinity","colour":7})")
+                 .is(0, R"("count":20,"serial":"18446744073709551615","weight":"-Infinity","colour":7,)"));
   BOOST_TEST(command({"call", shop, "next"}).out == "{\n  \"number\": 1\n}\n");
 }
 
@@ -127,11 +129,19 @@ BOOST_AUTO_TEST_CASE(json_that_would_be_misread_is_refused_with_its_place) {
       {R"({"count":256})", "item.count: expected UInt8, got 256"},
       {R"({"count":1.5})", "item.count: expected UInt8"},
       {R"({"count":1,"count":2})", "item.count: it is given twice"},
-      {R"({"serial":9007199254740993})", "item.serial: .* write it in quotes"},
-      {R"({"name":"\ud83d"})", "column 18: expected both halves"},
+      {R"({"serial":18446744073709551616})", "item.serial: expected UInt64"},
+      {R"({"serial":9007199254740993.0})", "item.serial: expected UInt64"},
+      {R"({"serial":-1})", "item.serial: expected UInt64"},
+      {R"({"serial":" -1"})", "item.serial: expected UInt64"},
+      {R"({"weight":1e39})", "item.weight: .* too large for Float32"},
+      {R"({"name":"\ud83d"})", "line 1, column 24: .* must be followed by U.DC00"},
+      {"{\"name\":\"caf\xe9\"}", "line 1, column 22: .* UTF-8"},
       {R"({"tags":["a",1]})", "item.tags.1: expected Text"},
+      {R"({"tags":["a",{"b":1,"b":1}]})", "item.tags.1.b: it is given twice"},
+      {R"({"photo":[256]})", "item.photo: expected its bytes"},
       {R"({"loose":null,"shelf":1})", "item.shelf: it is in a union with item.loose"},
-      {"{\n\"name\": oops}", "line 2, column 9: expected JSON"},
+      {"{\n\"name\": oops}", "line 2, column 9: syntax error"},
+      {std::string(100'000, '['), "nested more than 512 deep"},
   };
   for (const auto& [item, complaint] : cases) BOOST_TEST(mirror(item).is(2, complaint));
 }
@@ -148,6 +158,8 @@ BOOST_AUTO_TEST_CASE(json_comes_from_a_file_or_stdin_with_a_bom_or_crlf) {
   const std::string file = write("params", "\xef\xbb\xbf{\r\n\"item\": {\"name\": \"a\"}\r\n}\r\n");
   BOOST_TEST(command({"call", shop, "mirror", "@" + file}).is(0, "\"name\": \"a\""));
   BOOST_TEST(shell("errand call " + shop + " mirror - <params").is(0, "\"name\": \"a\""));
+  const std::string utf16 = write("utf16", std::string("\xff\xfe{\0}\0", 6));
+  BOOST_TEST(command({"call", shop, "mirror", "@" + utf16}).is(2, "utf16: .*UTF-16.* save it as UTF-8"));
   BOOST_TEST(command({"call", shop, "mirror", "@" + folder + "none"}).is(2, "cannot read .*none"));
 }
 

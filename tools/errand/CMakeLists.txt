@@ -1,6 +1,6 @@
 # The errand command (docs/cli.md).
 find_package(CLI11 REQUIRED)
-pkg_check_modules(ERRAND_CAPNP_JSON REQUIRED IMPORTED_TARGET capnp-json)
+find_package(nlohmann_json 3.11 REQUIRED)
 
 errand_add_idl(errand_echo_idl echo.capnp)
 
@@ -10,16 +10,14 @@ errand_add_idl(errand_echo_idl echo.capnp)
 add_library(errand_command_usage STATIC usage/flags.cpp usage/inspecting.cpp usage/main.cpp usage/measuring.cpp)
 target_compile_definitions(errand_command_usage PRIVATE ERRAND_VERSION="${PROJECT_VERSION}")
 target_compile_options(errand_command_usage PRIVATE -O0)
-target_link_libraries(errand_command_usage PRIVATE errand_transport CLI11::CLI11)
+target_link_libraries(errand_command_usage PRIVATE errand_transport PkgConfig::ERRAND_CAPNP_RPC CLI11::CLI11)
 
 add_library(errand_command_peer OBJECT
   files.cpp
   json/field_path.cpp
+  json/json.cpp
   json/params.cpp
-  json/parse.cpp
   json/results.cpp
-  json/writer.cpp
-  nearest.cpp
   node_options.cpp
   peer/call.cpp
   peer/client.cpp
@@ -27,14 +25,11 @@ add_library(errand_command_peer OBJECT
   peer/health.cpp
   peer/list.cpp
   peer/progress.cpp
-  peer/reflector.cpp
   peer/statistics.cpp
-  schema/check.cpp
-  schema/peer_schema.cpp
   schema/source.cpp
   schema/source_names.cpp
   table.cpp)
-target_link_libraries(errand_command_peer PRIVATE errand_echo_idl PkgConfig::ERRAND_CAPNP_JSON)
+target_link_libraries(errand_command_peer PRIVATE errand_echo_idl Errand::dynamic nlohmann_json::nlohmann_json)
 
 add_executable(errand_command
   bench.cpp

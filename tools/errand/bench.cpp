@@ -1,5 +1,3 @@
-#include <errand/transport/base/text.h>
-
 #include <algorithm>
 #include <cstdio>
 

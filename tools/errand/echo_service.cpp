@@ -1,7 +1,5 @@
 #include "echo_service.h"
 
-#include <errand/transport/base/text.h>
-
 #include "pages.h"
 #include "pattern.h"
 
@@ -24,7 +22,8 @@ class CheckingSink final : public SinkActor {
     const auto params = call.params();
     IncomingBulk data = call.bulk(params.getData());
     if (data.size() > maxBytes_)
-      co_return call.fail(detail::tooLarge(data.size(), "the sink's limit", maxBytes_));
+      co_return call.fail(ErrorCode::TooLarge, std::to_string(data.size()) + " B exceeds the sink's limit (" +
+                                                   formatBytes(maxBytes_) + ")");
     if (data.size() > memory_.bytes().size()) memory_ = Pages(data.size());
     const MutableBytes destination = memory_.bytes().first(data.size());
 

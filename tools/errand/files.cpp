@@ -1,9 +1,7 @@
 #include "files.h"
 
-#include <errand/transport/base/fd.h>
-#include <errand/transport/base/text.h>
-
 #include <fcntl.h>
+#include <kj/io.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,13 +10,13 @@
 #include <cstring>
 #include <filesystem>
 
+#include "text.h"
+
 namespace errand::cli {
 namespace {
 
-using detail::Fd;
-
 Error fileError(ErrorCode code, std::string_view verb, const std::string& path, int errnoValue) {
-  return {code, detail::concat("cannot ", verb, " ", path, ": ", std::strerror(errnoValue))};
+  return {code, concat("cannot ", verb, " ", path, ": ", std::strerror(errnoValue))};
 }
 
 bool writeAll(int descriptor, Bytes bytes) {
@@ -46,11 +44,12 @@ int replaceFile(const std::string& path, Bytes bytes) {
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &before);
   std::string temporary = std::filesystem::path(path).replace_filename(".errand-XXXXXX");
-  const Fd file(mkostemp(temporary.data(), O_CLOEXEC));
-  const bool replaced = file && writeAll(file.get(), bytes) && fchmod(file.get(), modeFor(path)) == 0 &&
-                        fsync(file.get()) == 0 && rename(temporary.c_str(), path.c_str()) == 0;
+  const kj::AutoCloseFd file(mkostemp(temporary.data(), O_CLOEXEC));
+  const bool replaced = file.get() >= 0 && writeAll(file.get(), bytes) &&
+                        fchmod(file.get(), modeFor(path)) == 0 && fsync(file.get()) == 0 &&
+                        rename(temporary.c_str(), path.c_str()) == 0;
   const int problem = replaced ? 0 : errno;
-  if (file && !replaced) unlink(temporary.c_str());
+  if (file.get() >= 0 && !replaced) unlink(temporary.c_str());
   sigprocmask(SIG_SETMASK, &before, nullptr);
   return problem;
 }
@@ -59,9 +58,9 @@ int replaceFile(const std::string& path, Bytes bytes) {
 
 SharedBuffer readFile(const std::string& path) {
   const auto fail = [&] { throw Exception(fileError(ErrorCode::InvalidArgument, "read", path, errno)); };
-  const Fd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const kj::AutoCloseFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
-  if (!file || fstat(file.get(), &status) != 0) fail();
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail();
   if (const size_t sizeBytes = status.st_size;
       S_ISREG(status.st_mode) && lseek(file.get(), 0, SEEK_CUR) == 0) {
     if (void* data = mmap(nullptr, sizeBytes, PROT_READ, MAP_PRIVATE, file.get(), 0); data != MAP_FAILED) {
@@ -75,7 +74,7 @@ SharedBuffer readFile(const std::string& path) {
     if (got < 0 && errno != EINTR) fail();
     if (got > 0) contents->append(part, got);
   }
-  return {detail::textBytes(*contents), contents};
+  return {textBytes(*contents), contents};
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
@@ -98,8 +97,8 @@ void OutputFile::write(Bytes bytes) const {
   int problem = 0;
   if (!target_.empty()) {
     problem = replaceFile(target_, bytes);
-  } else if (const Fd file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-             !file || !writeAll(file.get(), bytes)) {
+  } else if (const kj::AutoCloseFd file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+             file.get() < 0 || !writeAll(file.get(), bytes)) {
     problem = errno;
   }
   if (problem != 0) throw Exception(fileError(ErrorCode::Failed, "write", path_, problem));

@@ -9,7 +9,7 @@ namespace errand::cli {
 
 void info() {
   // First, since one may be why the node does not start.
-  for (const detail::UnknownVariable& variable : detail::unknownVariables())
+  for (const UnknownVariable& variable : unknownVariables())
     printf("Unknown variable: %s\n", variable.describe().c_str());
   const Node node(nodeOptions());
   puts("Transports:");

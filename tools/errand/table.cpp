@@ -1,6 +1,6 @@
 #include "table.h"
 
-#include <errand/transport/base/text.h>
+#include "text.h"
 
 namespace errand::cli {
 
@@ -13,7 +13,7 @@ Table::Table(std::vector<std::string> headings) {
 }
 
 void Table::add(std::vector<std::string> cells) {
-  for (std::string& cell : cells) cell = cell.empty() ? "-" : detail::printable(cell, 300);
+  for (std::string& cell : cells) cell = cell.empty() ? "-" : printable(cell, 300);
   rows_.push_back(std::move(cells));
 }
 
@@ -31,7 +31,7 @@ std::string Table::text(size_t maxRows) const {
       text.append(toTheRight_[i] ? padding + row[i] : row[i] + padding).append(last ? "\n" : "  ");
     }
   }
-  return size() > maxRows ? detail::concat(text, "and ", size() - maxRows, " more\n") : text;
+  return size() > maxRows ? concat(text, "and ", size() - maxRows, " more\n") : text;
 }
 
 }  // namespace errand::cli

@@ -277,12 +277,12 @@ Status checkNoTlsVariableIsSet() {
 
 }  // namespace
 
-std::string detail::UnknownVariable::describe() const {
+std::string UnknownVariable::describe() const {
   return concat(printable(name), " is not a setting",
                 nearest.empty() ? "" : concat("; did you mean ", nearest, "?"));
 }
 
-std::vector<UnknownVariable> detail::unknownVariables() {
+std::vector<UnknownVariable> unknownVariables() {
   constexpr std::string_view kPrefix = "errand_";
   std::vector<std::string> known;
   for (const Option& option : kOptions) known.push_back(option.variable());

@@ -196,8 +196,6 @@ struct Options {
   std::vector<std::pair<std::string, std::string>> describe() const;
 };
 
-namespace detail {
-
 /// An ERRAND_* variable that stands for no option.
 struct UnknownVariable {
   std::string name;
@@ -206,8 +204,7 @@ struct UnknownVariable {
 
   std::string describe() const;
 };
+/// Those in the environment, for a program that wants to warn of a misspelt one.
 std::vector<UnknownVariable> unknownVariables();
-
-}  // namespace detail
 
 }  // namespace errand

@@ -58,18 +58,6 @@ Error tooLarge(uint64_t sizeBytes, std::string_view limitName, uint64_t limitByt
   return {ErrorCode::TooLarge, concat(show(sizeBytes), " exceeds ", limitName, " (", show(limitBytes), ")")};
 }
 
-std::string printable(std::string_view text, size_t maxBytes) {
-  std::string safe;
-  while (!text.empty()) {
-    if (safe.size() >= maxBytes) return safe + "...";
-    const size_t length = printableLength(text);
-    safe += length > 0 ? std::string(text.substr(0, length))
-                       : concat("\\x", formatHex(static_cast<uint8_t>(text[0]), 2));
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return safe;
-}
-
 std::string_view trim(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   if (first == std::string_view::npos) return {};
@@ -114,3 +102,32 @@ Result<bool> parseSwitch(std::string_view text) {
 }
 
 }  // namespace errand::detail
+
+namespace errand {
+
+using namespace detail;
+
+std::string printable(std::string_view text, size_t maxBytes) {
+  std::string safe;
+  while (!text.empty()) {
+    if (safe.size() >= maxBytes) return safe + "...";
+    const size_t length = printableLength(text);
+    safe += length > 0 ? std::string(text.substr(0, length))
+                       : concat("\\x", formatHex(static_cast<uint8_t>(text[0]), 2));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return safe;
+}
+
+std::string suggestName(std::string_view wanted, const std::vector<std::string>& known) {
+  constexpr size_t kListed = 8;
+  if (known.empty()) return "; there are none";
+  if (const std::string* nearest = nearestName(wanted, known))
+    return concat("; did you mean \"", printable(*nearest), "\"?");
+  std::string text = "; expected one of ";
+  for (size_t i = 0; i < std::min(known.size(), kListed); ++i)
+    text += concat(i > 0 ? ", " : "", printable(known[i]));
+  return known.size() > kListed ? concat(text, " and ", known.size() - kListed, " more") : text;
+}
+
+}  // namespace errand

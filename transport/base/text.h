@@ -1,6 +1,7 @@
 // Turning values into text for people, and back.
 #pragma once
 
+#include <errand/transport/base/printable.h>
 #include <errand/transport/base/units.h>
 
 #include <concepts>
@@ -31,9 +32,6 @@ std::string formatHex(uint64_t value, size_t digits = 16);
 Error expected(std::string_view what, std::string_view text);
 /// "3.0 GiB exceeds the peer's maxBulkBytes (2.0 GiB)", in exact bytes if the two would read alike.
 Error tooLarge(uint64_t sizeBytes, std::string_view limitName, uint64_t limitBytes);
-
-/// Makes text from a peer safe for a terminal: control characters and broken UTF-8 become \xNN.
-std::string printable(std::string_view text, size_t maxBytes = 1024);
 
 std::string_view trim(std::string_view text);
 std::string lowerCase(std::string_view text);

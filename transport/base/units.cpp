@@ -52,16 +52,16 @@ std::string decimal(double value, std::chars_format format, int precision) {
 
 }  // namespace
 
-Result<uint64_t> parseCount(std::string_view text) {
-  if (auto value = parseQuantity(text, kCountUnits)) return *value;
-  return expected("a whole number such as 100 or 16k", text);
-}
-
 }  // namespace errand::detail
 
 namespace errand {
 
 using namespace detail;
+
+Result<uint64_t> parseCount(std::string_view text) {
+  if (auto value = parseQuantity(text, kCountUnits)) return *value;
+  return expected("a whole number such as 100 or 16k", text);
+}
 
 std::string formatBytes(uint64_t sizeBytes) {
   if (sizeBytes < 1024) return concat(sizeBytes, " B");

@@ -1,13 +1,11 @@
 #include "bench/lines.h"
 
-#include <errand/transport/base/text.h>
-
 #include <algorithm>
+
+#include "text.h"
 
 namespace errand::cli {
 namespace {
-
-using detail::concat;
 
 std::vector<Line> allLines() {
   std::vector<Line> lines;
@@ -18,7 +16,7 @@ std::vector<Line> allLines() {
 }
 
 bool selects(const std::string& selector, const Line& line) {
-  return selector == line.name || selector == detail::lowerCase(concat(line.name, ":", line.figure));
+  return selector == line.name || selector == lowerCase(concat(line.name, ":", line.figure));
 }
 
 std::vector<Line> selectLines(const std::vector<std::string>& only) {
@@ -26,8 +24,8 @@ std::vector<Line> selectLines(const std::vector<std::string>& only) {
   for (const std::string& selector : only) {
     if (std::any_of(lines.begin(), lines.end(), [&](const Line& line) { return selects(selector, line); }))
       continue;
-    std::string message = concat("--only: there is no line \"", detail::printable(selector),
-                                 "\"; expected NAME or NAME:FIGURE from");
+    std::string message =
+        concat("--only: there is no line \"", printable(selector), "\"; expected NAME or NAME:FIGURE from");
     for (const Line& line : lines) message += concat("\n  ", line.name, ":", line.figure);
     throw Exception(ErrorCode::InvalidArgument, message);
   }

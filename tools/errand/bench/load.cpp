@@ -1,17 +1,14 @@
 #include "bench/load.h"
 
-#include <errand/transport/base/text.h>
-
 #include <unistd.h>
 
 #include <fstream>
 
 #include "bench/trial.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
-
-using detail::concat;
 
 /// How far a process's resident memory has risen, at its highest, since this was made.
 class MemoryRise {

@@ -1,11 +1,12 @@
 #include "bench/measure.h"
 
 #include <errand/transport/base/error.h>
-#include <errand/transport/base/text.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <fstream>
+
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -65,8 +66,8 @@ double median(std::vector<double> values) {
 }
 
 double statusBytes(pid_t process, std::string_view field) {
-  std::ifstream status(detail::concat("/proc/", process, "/status"));
-  const std::string label = detail::concat(field, ":");
+  std::ifstream status(concat("/proc/", process, "/status"));
+  const std::string label = concat(field, ":");
   for (std::string word; status >> word;) {
     if (double kibibytes = 0; word == label && status >> kibibytes) return kibibytes * 1024;
   }
@@ -74,7 +75,7 @@ double statusBytes(pid_t process, std::string_view field) {
 }
 
 void printFigure(std::string_view name, std::string_view figure, double value, int decimals) {
-  printf("%s %.*f\n", detail::concat(name, " ", figure).c_str(), decimals, value);
+  printf("%s %.*f\n", concat(name, " ", figure).c_str(), decimals, value);
 }
 
 }  // namespace errand::cli

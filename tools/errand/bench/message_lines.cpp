@@ -31,7 +31,9 @@ struct Checker {
     intact += payload.size() == kSmallBytes && expected.matches(payload.first(kSmallBytes)) ? 1 : 0;
   }
   /// The answer to the empty message that ends a stream.
-  void report(const Endpoint& to) const { finish(to.push(detail::bytesOf(intact), {}, {.copy = true})); }
+  void report(const Endpoint& to) const {
+    finish(to.push(std::as_bytes(std::span(&intact, 1)), {}, {.copy = true}));
+  }
 
   uint64_t seen = 0;
   uint64_t intact = 0;

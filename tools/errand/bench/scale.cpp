@@ -1,6 +1,5 @@
 #include "bench/scale.h"
 
-#include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
 #include <errand/transport/transport.h>
 
@@ -13,6 +12,7 @@
 
 #include "bench/server_process.h"
 #include "bench/workloads.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -108,7 +108,8 @@ std::vector<Ref<Echo>> connectCrowd(Node& node, const std::string& address, uint
 
 void measureConnections(uint64_t count, const Options& options, Duration time) {
   const ServerProcess server([&](const ServerProcess::Ready& ready) { serveTwice(options, ready); });
-  const std::vector<std::string> addresses = splitList(server.address());
+  const std::string both = server.address();
+  const std::string addresses[] = {both.substr(0, both.find(',')), both.substr(both.find(',') + 1)};
   Node crowded(options, std::make_unique<EveryNameIsLoopback>());
   Node lonely(options, std::make_unique<EveryNameIsLoopback>());
   EchoClient among(crowded, addresses[0], kSmallBytes);

@@ -9,6 +9,9 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
+
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -19,7 +22,7 @@ constexpr char kFailed = '-';
 
 template <class T>
 T checked(T result, const char* action) {
-  if (result < 0) throw Exception(detail::systemError(action, errno));
+  if (result < 0) throw Exception(ErrorCode::Failed, concat(action, ": ", std::strerror(errno)));
   return result;
 }
 
@@ -53,7 +56,7 @@ void pin(const cpu_set_t& allowed, int rank) {
     pin(cpus, 0);
     serve([&](const std::string& address) { tell(kStarted + address); });
   } catch (...) {
-    const std::string message = detail::currentExceptionAsError().message();
+    const std::string message = currentError().message();
     if (pipe >= 0) {
       tell(kFailed + message);
     } else {

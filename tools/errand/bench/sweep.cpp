@@ -1,8 +1,7 @@
 #include "bench/sweep.h"
 
-#include <errand/transport/base/text.h>
-
 #include "bench/trial.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -11,7 +10,7 @@ void sweep(const BulkPath& path, const Trial& trial) {
   Pair pair(trial);
   SinkClient sink(pair.sink());
   const BulkSource source(pair.node, path.fromBuffer, trial.maxSinkBytes);
-  const std::string name = detail::concat("sweep-", path.name);
+  const std::string name = concat("sweep-", path.name);
   double worstDip = 0;
   size_t worstAtBytes = 0;
   // Protocols change at powers of two or just above, so each is measured in turn with a size on either side.
@@ -26,7 +25,7 @@ void sweep(const BulkPath& path, const Trial& trial) {
         rounds[i].push_back(sink.gigabytesPerSecond(source.bytes().first(sizes[i]), trial.time));
     }
     for (size_t i = 0; i < sizes.size(); ++i) {
-      printFigure(name, detail::concat("GBps_at_", sizes[i]), median(rounds[i]), 6);
+      printFigure(name, concat("GBps_at_", sizes[i]), median(rounds[i]), 6);
       if (const double dip = i > 0 ? 1 - median(rounds[i]) / median(rounds[i - 1]) : 0; dip > worstDip) {
         worstDip = dip;
         worstAtBytes = sizes[i];

@@ -1,6 +1,6 @@
 #include "bench/trial.h"
 
-#include <errand/transport/base/text.h>
+#include "text.h"
 
 namespace errand::cli {
 
@@ -21,7 +21,7 @@ Trial::Trial(const Options& base, const BulkPath& path, uint64_t largestBytes, D
 
 void Trial::requireTransport(std::string_view transport) const {
   if (transport == options.transports) return;
-  throw Exception(ErrorCode::Failed, detail::concat("it ran over ", transport, ", not ", options.transports));
+  throw Exception(ErrorCode::Failed, concat("it ran over ", transport, ", not ", options.transports));
 }
 
 Pair::Pair(const Trial& trial, void (*runServer)(Node&))

@@ -1,15 +1,11 @@
 #include "json/field_path.h"
 
-#include <errand/transport/base/text.h>
-
 #include <sstream>
 
-#include "nearest.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
-
-using detail::concat;
 
 bool isIndex(const std::string& step) {
   return !step.empty() && step.find_first_not_of("0123456789") == step.npos;
@@ -25,16 +21,6 @@ std::string withoutIndexes(const std::string& path) {
 
 }  // namespace
 
-capnp::StructSchema::Field findField(capnp::StructSchema type, const std::string& name,
-                                     const std::string& path) {
-  KJ_IF_MAYBE (field, type.findFieldByName(name)) return *field;
-  std::vector<std::string> known;
-  for (const auto field : type.getFields()) known.push_back(field.getProto().getName());
-  throw Exception(
-      ErrorCode::InvalidArgument,
-      concat("there is no field \"", detail::printable(childPath(path, name)), "\"", suggest(name, known)));
-}
-
 void FieldTypes::assume(const std::string& path, capnp::Type type) {
   if (const capnp::Type declared = follow(path, false); !declared.isAnyPointer())
     throw Exception(ErrorCode::InvalidArgument,
@@ -46,7 +32,7 @@ void FieldTypes::assume(const std::string& path, capnp::Type type) {
 }
 
 capnp::Type FieldTypes::of(capnp::StructSchema::Field field, const std::string& path) const {
-  const capnp::Type type = checkedType(field);
+  const capnp::Type type = field.getType();
   const auto found = type.isAnyPointer() ? assumed_.find(withoutIndexes(path)) : assumed_.end();
   return found == assumed_.end() ? type : found->second;
 }

@@ -1,7 +1,10 @@
 // A path names a field of parameters or results, with dots between names and list indexes: `parts.0.data`.
 #pragma once
 
-#include "schema/peer_schema.h"
+#include <errand/rpc/dynamic_schema.h>
+
+#include <map>
+#include <string>
 
 namespace errand::cli {
 
@@ -9,14 +12,10 @@ inline std::string childPath(const std::string& path, const std::string& step) {
   return path.empty() ? step : path + "." + step;
 }
 
-/// Throws with the nearest match.
-capnp::StructSchema::Field findField(capnp::StructSchema type, const std::string& name,
-                                     const std::string& path);
-
 /// The types of one message: the schema's, and those that the user has given to AnyPointer fields.
 class FieldTypes {
  public:
-  FieldTypes(const PeerSchema& peer, capnp::StructSchema root) : schema(peer), root(root) {}
+  FieldTypes(const DynamicSchema& peer, capnp::StructSchema root) : schema(peer), root(root) {}
 
   /// It holds for every element of the lists on the path, whose indexes may be left out.
   void assume(const std::string& path, capnp::Type type);
@@ -24,7 +23,7 @@ class FieldTypes {
   /// Throws unless the path leads to an Errand.Bulk or to Data.
   void requireBytesAt(const std::string& path) const;
 
-  const PeerSchema& schema;
+  const DynamicSchema& schema;
   const capnp::StructSchema root;
 
  private:

@@ -1,41 +1,30 @@
 #include "json/params.h"
 
-#include <errand/transport/base/text.h>
-
-#include <capnp/compat/json.h>
 #include <capnp/serialize.h>
 #include <kj/encoding.h>
 
 #include <cmath>
-#include <set>
 
-#include "json/parse.h"
-#include "nearest.h"
-#include "peer/client.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
-using detail::concat;
-
-/// The codec converts the plain values. This walks the rest, to say where a fault is.
 class ParamsWriter {
  public:
-  using Json = capnp::json::Value::Reader;
   using Value = capnp::Orphan<capnp::DynamicValue>;
 
   ParamsWriter(Node& node, const FieldTypes& types, std::map<std::string, SharedBuffer> files,
-               detail::Draft& call)
+               DynamicRequest& request)
       : node_(node),
         types_(types),
         files_(std::move(files)),
-        call_(call),
-        root_(call.params().initAs<capnp::DynamicStruct>(types.root)),
-        orphanage_(capnp::Orphanage::getForMessageContaining(root_)) {}
+        request_(request),
+        orphanage_(capnp::Orphanage::getForMessageContaining(capnp::DynamicStruct::Builder(request))) {}
 
-  void write(Json json) {
-    if (!json.isObject()) refuse("the parameters", "expected a JSON object");
-    fill(root_, json, "");
+  void write(const Json& json) {
+    if (!json.is_object()) refuse("the parameters", "expected a JSON object");
+    fill(request_, json, "");
     if (!files_.empty())
       refuse(files_.begin()->first, "the JSON has no such list element; write null in its place");
   }
@@ -45,9 +34,13 @@ class ParamsWriter {
     throw Exception(ErrorCode::InvalidArgument, concat(path, ": ", problem));
   }
 
-  [[noreturn]] void mismatch(Json json, capnp::Type type, const std::string& path) const {
-    refuse(path, concat("expected ", types_.schema.typeName(type), ", got ",
-                        detail::printable(codec_.encodeRaw(json).cStr(), 60)));
+  [[noreturn]] void mismatch(const Json& json, capnp::Type type, const std::string& path) const {
+    refuse(path, concat("expected ", types_.schema.typeName(type), ", got ", printable(json.dump(), 60)));
+  }
+
+  static const std::string& stringOf(const Json& json) { return json.get_ref<const std::string&>(); }
+  static capnp::Text::Reader textOf(const Json& json) {
+    return {stringOf(json).c_str(), stringOf(json).size()};
   }
 
   bool leadsToFile(const std::string& path) const {
@@ -55,37 +48,33 @@ class ParamsWriter {
     return next != files_.end() && (next->first == path || next->first.starts_with(path + "."));
   }
 
-  void fill(capnp::DynamicStruct::Builder to, Json json, const std::string& path) {
-    std::set<unsigned> given;
+  void fill(capnp::DynamicStruct::Builder to, const Json& json, const std::string& path) {
     std::string chosen;
-    const auto take = [&](capnp::StructSchema::Field field, Json value) {
+    const auto take = [&](capnp::StructSchema::Field field, const Json& value) {
       const std::string at = childPath(path, field.getProto().getName());
-      if (!given.insert(field.getIndex()).second) refuse(at, "it is given twice");
       if (field.getProto().getDiscriminantValue() != capnp::schema::Field::NO_DISCRIMINANT) {
         if (!chosen.empty()) refuse(at, concat("it is in a union with ", chosen, ", so give only one"));
         chosen = at;
       }
       set(to, field, value, at);
     };
-    if (json.isObject()) {
-      for (const auto member : json.getObject())
-        take(findField(to.getSchema(), jsonText(member.getName()), path), member.getValue());
-    }
+    for (const auto& member : json.items())
+      take(findField(to.getSchema(), member.key(), path), member.value());
     if (files_.empty()) return;
     for (const auto field : to.getSchema().getFields()) {
-      if (!given.contains(field.getIndex()) && leadsToFile(childPath(path, field.getProto().getName())))
-        take(field, {});
+      const std::string name = field.getProto().getName();
+      if (!json.contains(name) && leadsToFile(childPath(path, name))) take(field, nullptr);
     }
   }
 
-  void set(capnp::DynamicStruct::Builder to, capnp::StructSchema::Field field, Json json,
+  void set(capnp::DynamicStruct::Builder to, capnp::StructSchema::Field field, const Json& json,
            const std::string& path) {
     const capnp::Type type = types_.of(field, path);
     if (field.getProto().isGroup()) {
-      if (!json.isObject() && !json.isNull()) mismatch(json, type, path);
+      if (!json.is_object() && !json.is_null()) mismatch(json, type, path);
       return fill(to.init(field).as<capnp::DynamicStruct>(), json, path);
     }
-    if (json.isNull() && isPointer(type) && !leadsToFile(path)) return to.clear(field);
+    if (json.is_null() && isPointer(type) && !leadsToFile(path)) return to.clear(field);
     try {
       to.adopt(field, convert(json, type, path));
     } catch (const kj::Exception&) {
@@ -93,76 +82,70 @@ class ParamsWriter {
     }
   }
 
-  Value convert(Json json, capnp::Type type, const std::string& path) {
-    if (isBulk(type)) {
-      auto bulk = orphanage_.newOrphan(type.asStruct());
-      const detail::BulkName name = call_.attach(bytes(json, path), true);
-      bulk.get().set("slot", name.slot);
-      bulk.get().set("message", name.message);
-      return bulk;
-    }
+  Value convert(const Json& json, capnp::Type type, const std::string& path) {
+    if (isBulk(type)) return orphanage_.newOrphanCopy(request_.attach(bytes(json, path)));
     if (type.isData()) {
       const SharedBuffer data = bytes(json, path);
       if (data.size() >= 1U << 29) refuse(path, "Data holds less than 512 MiB");
       return orphanage_.newOrphanCopy(asData(data.bytes()));
     }
-    if (type.isStruct() && (json.isObject() || json.isNull())) {
+    if (type.isStruct() && (json.is_object() || json.is_null())) {
       auto orphan = orphanage_.newOrphan(type.asStruct());
       fill(orphan.get(), json, path);
       return orphan;
     }
-    if (type.isList() && json.isArray()) return list(json, type.asList(), path);
-    if (type.isList() && json.isNull()) return orphanage_.newOrphan(type.asList(), 0);
-    if (type.isInterface() && json.isString()) return reference(json, type.asInterface(), path);
+    if (type.isList() && (json.is_array() || json.is_null())) return list(json, type.asList(), path);
+    if (type.isInterface() && json.is_string()) return reference(json, type.asInterface(), path);
     if (type.isAnyPointer()) return untyped(json, type, path);
-    if (type.isText() && json.isString()) return text(json);
-    if (isPointer(type) || type.isVoid() != json.isNull()) mismatch(json, type, path);
-    return type.isEnum() ? enumerant(json, type.asEnum(), path) : scalar(json, type, path);
+    if (type.isText() && json.is_string()) return orphanage_.newOrphanCopy(textOf(json));
+    if (type.isVoid() && json.is_null()) return capnp::VOID;
+    if (type.isBool() && json.is_boolean()) return json.get<bool>();
+    if (isPointer(type) || type.isVoid() || type.isBool() || !(json.is_number() || json.is_string()))
+      mismatch(json, type, path);
+    if (type.isFloat32() || type.isFloat64()) return floatingPoint(json, type, path);
+    if (!type.isEnum()) return integer(json, type, path);
+    if (json.is_string()) return capnp::DynamicEnum(findEnumerant(type.asEnum(), stringOf(json), path));
+    return capnp::DynamicEnum(type.asEnum(), integer(json, type, path).getReader().as<uint16_t>());
   }
 
-  Value list(Json json, capnp::ListSchema type, const std::string& path) {
+  Value list(const Json& json, capnp::ListSchema type, const std::string& path) {
     const capnp::Type element = type.getElementType();
-    auto orphan = orphanage_.newOrphan(type, json.getArray().size());
-    for (unsigned i = 0; i < json.getArray().size(); ++i) {
-      const Json item = json.getArray()[i];
+    auto orphan = orphanage_.newOrphan(type, json.size());
+    for (unsigned i = 0; i < json.size(); ++i) {
       const std::string at = childPath(path, std::to_string(i));
-      if (item.isNull() && isPointer(element) && !leadsToFile(at)) continue;
+      if (json[i].is_null() && isPointer(element) && !leadsToFile(at)) continue;
       try {
-        orphan.get().adopt(i, convert(item, element, at));
+        orphan.get().adopt(i, convert(json[i], element, at));
       } catch (const kj::Exception&) {
-        mismatch(item, element, at);
+        mismatch(json[i], element, at);
       }
     }
     return orphan;
   }
 
-  Value text(Json json) const {
-    const std::string text = jsonText(json.getString());
-    return orphanage_.newOrphanCopy(capnp::Text::Reader(text.c_str(), text.size()));
-  }
-
-  SharedBuffer bytes(Json json, const std::string& path) {
+  SharedBuffer bytes(const Json& json, const std::string& path) {
     if (auto file = files_.extract(path)) {
-      if (!json.isNull()) refuse(path, "it is given both in the JSON and by --in");
+      if (!json.is_null()) refuse(path, "it is given both in the JSON and by --in");
       return std::move(file.mapped());
     }
     const auto held = std::make_shared<std::string>();
-    if (json.isString()) {
-      *held = jsonText(json.getString());
-    } else if (json.isArray()) {
-      for (const Json item : json.getArray()) {
-        if (!item.isNumber()) refuse(path, "expected its bytes as numbers from 0 to 255");
-        held->push_back(static_cast<char>(capnp::DynamicValue::Reader(item.getNumber()).as<uint8_t>()));
+    if (json.is_string()) {
+      *held = stringOf(json);
+    } else if (json.is_array()) {
+      for (const Json& item : json) {
+        if (!item.is_number_unsigned() || item.get<uint64_t>() > UINT8_MAX)
+          refuse(path, "expected its bytes as numbers from 0 to 255");
+        held->push_back(static_cast<char>(item.get<uint8_t>()));
       }
     } else {
       refuse(path, concat("expected a string, an array of bytes or --in ", path, "=FILE"));
     }
-    return {detail::textBytes(*held), held};
+    return {textBytes(*held), held};
   }
 
-  Value reference(Json json, capnp::InterfaceSchema type, const std::string& path) {
+  Value reference(const Json& json, capnp::InterfaceSchema type, const std::string& path) {
     try {
-      capnp::Capability::Client client(detail::RefAccess::toHook(connectAny(node_, json.getString().cStr())));
+      capnp::Capability::Client client = node_.connect<AnyInterface>(stringOf(json));
       return orphanage_.newOrphanCopy(
           capnp::DynamicValue::Reader(client.castAs<capnp::DynamicCapability>(type)));
     } catch (const Exception& exception) {
@@ -170,13 +153,13 @@ class ParamsWriter {
     }
   }
 
-  Value untyped(Json json, capnp::Type type, const std::string& path) {
+  Value untyped(const Json& json, capnp::Type type, const std::string& path) {
     using Kind = capnp::schema::Type::AnyPointer::Unconstrained;
-    if (json.isString() && type.whichAnyPointerKind() == Kind::CAPABILITY) return reference(json, {}, path);
-    if (json.isString() && type.whichAnyPointerKind() != Kind::STRUCT) return text(json);
-    if (json.isObject() && json.getObject().size() == 1 && json.getObject()[0].getName() == "$capnp" &&
-        json.getObject()[0].getValue().isString()) {
-      const auto message = kj::decodeBase64(json.getObject()[0].getValue().getString());
+    if (json.is_string() && type.whichAnyPointerKind() == Kind::CAPABILITY) return reference(json, {}, path);
+    if (json.is_string() && type.whichAnyPointerKind() != Kind::STRUCT)
+      return orphanage_.newOrphanCopy(textOf(json));
+    if (json.size() == 1 && json.contains("$capnp") && json.front().is_string()) {
+      const auto message = kj::decodeBase64(textOf(json.front()));
       if (message.hadErrors) refuse(path, "expected base64");
       kj::ArrayInputStream stream(message);
       capnp::InputStreamMessageReader reader(stream);
@@ -185,39 +168,40 @@ class ParamsWriter {
     refuse(path, concat("the schema does not say what it holds; add --type ", path, "=TYPE"));
   }
 
-  static Value enumerant(Json json, capnp::EnumSchema type, const std::string& path) {
-    if (json.isNumber())
-      return capnp::DynamicEnum(type, capnp::DynamicValue::Reader(json.getNumber()).as<uint16_t>());
-    const std::string name = json.isString() ? jsonText(json.getString()) : "";
-    KJ_IF_MAYBE (found, type.findEnumerantByName(name)) return capnp::DynamicEnum(*found);
-    std::vector<std::string> known;
-    for (const auto each : type.getEnumerants()) known.push_back(each.getProto().getName());
-    refuse(path, concat("there is no enumerant \"", detail::printable(name), "\"", suggest(name, known)));
+  /// Cap'n Proto throws when this is given to a field that cannot hold it exactly.
+  Value integer(const Json& json, capnp::Type type, const std::string& path) const {
+    if (json.is_string() && stringOf(json).find('-') != std::string::npos)
+      return textOf(json).parseAs<int64_t>();
+    if (json.is_string()) return textOf(json).parseAs<uint64_t>();
+    if (json.is_number_unsigned()) return json.get<uint64_t>();
+    if (json.is_number_integer()) return json.get<int64_t>();
+    // It is written as 1e3 or 3.0, or is too long for 64 bits. From 2^53 on, it may have been rounded.
+    const double number = json.get<double>();
+    if (std::abs(number) >= 0x1p53 || std::trunc(number) != number) mismatch(json, type, path);
+    return static_cast<int64_t>(number);
   }
 
-  Value scalar(Json json, capnp::Type type, const std::string& path) const {
-    if (json.isNumber() && (type.isInt64() || type.isUInt64()) && std::abs(json.getNumber()) >= 0x1p53)
-      refuse(path, "a JSON number this large loses digits; write it in quotes");
-    if (json.isNumber() &&
-        (type.isFloat32() ? std::isinf(static_cast<float>(json.getNumber())) : std::isinf(json.getNumber())))
+  Value floatingPoint(const Json& json, capnp::Type type, const std::string& path) const {
+    const double number = json.is_string() ? textOf(json).parseAs<double>() : json.get<double>();
+    const bool hasDigits =
+        json.is_number() || stringOf(json).find_first_of("0123456789") != std::string::npos;
+    if (hasDigits && (type.isFloat32() ? std::isinf(static_cast<float>(number)) : std::isinf(number)))
       refuse(path, concat("the number is too large for ", types_.schema.typeName(type)));
-    return codec_.decode(json, type, orphanage_);
+    return number;
   }
 
   Node& node_;
   const FieldTypes& types_;
   std::map<std::string, SharedBuffer> files_;
-  detail::Draft& call_;
-  capnp::DynamicStruct::Builder root_;
+  DynamicRequest& request_;
   const capnp::Orphanage orphanage_;
-  const capnp::JsonCodec codec_;
 };
 
 }  // namespace
 
-void writeParams(Node& node, const FieldTypes& types, capnp::json::Value::Reader json,
-                 std::map<std::string, SharedBuffer> files, detail::Draft& call) {
-  ParamsWriter(node, types, std::move(files), call).write(json);
+void writeParams(Node& node, const FieldTypes& types, const Json& json,
+                 std::map<std::string, SharedBuffer> files, DynamicRequest& request) {
+  ParamsWriter(node, types, std::move(files), request).write(json);
 }
 
 }  // namespace errand::cli

@@ -1,126 +1,142 @@
 #include "json/results.h"
 
-#include <errand/rpc/ref.h>
-#include <errand/transport/base/text.h>
+#include <errand/rpc/dynamic.h>
 
-#include <capnp/compat/json.h>
 #include <capnp/serialize.h>
 #include <kj/encoding.h>
 
-#include <algorithm>
 #include <cmath>
+
+#include "schema/types.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
-std::string_view viewOf(kj::ArrayPtr<const kj::byte> bytes) {
-  return {bytes.asChars().begin(), bytes.size()};
-}
-
-bool isPlainText(std::string_view text) {
-  std::string flat(text);
-  std::replace_if(
-      flat.begin(), flat.end(), [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
-  return detail::printable(flat, flat.size()) == flat;
-}
-
-class ResultsWriter {
+class ResultsReader {
  public:
-  ResultsWriter(JsonWriter& json, const ResultsFormat& format) : json_(json), format_(format) {}
+  explicit ResultsReader(const ResultsFormat& format) : format_(format) {}
 
-  void writeStruct(const capnp::DynamicStruct::Reader& value, const std::string& path) {
-    json_.open('{');
+  Json readStruct(const capnp::DynamicStruct::Reader& value, const std::string& path) {
+    Json::object_t members;
+    // Growing would copy the members that are there.
+    members.reserve(value.getSchema().getFields().size());
+    spend(members.capacity() * sizeof(Json::object_t::value_type));
     KJ_IF_MAYBE (chosen, value.which()) {
-      // That it is the one says something, even with no value.
-      if (!value.has(*chosen)) json_.key(chosen->getProto().getName().cStr()).raw("null");
+      // Which member is set matters even if it has no value.
+      if (!value.has(*chosen)) members.emplace_back(chosen->getProto().getName().cStr(), nullptr);
     }
     for (const auto field : value.getSchema().getFields()) {
+      if (!value.has(field)) continue;
       const std::string name = field.getProto().getName();
       const std::string at = childPath(path, name);
-      const capnp::Type type = format_.types != nullptr ? format_.types->of(field, at) : checkedType(field);
-      if (!value.has(field)) continue;
-      json_.key(name);
+      const capnp::Type type = format_.types != nullptr ? format_.types->of(field, at) : field.getType();
       const auto held = value.get(field);
-      write(field.getType().isAnyPointer() ? readAs(held.as<capnp::AnyPointer>(), type) : held, type, at);
+      spend(name.size());
+      members.emplace_back(
+          name,
+          read(field.getType().isAnyPointer() ? readAs(held.as<capnp::AnyPointer>(), type) : held, type, at));
     }
-    json_.close('}');
+    return members;
   }
 
  private:
-  void write(const capnp::DynamicValue::Reader& value, capnp::Type type, const std::string& path) {
-    if ((isBulk(type) || type.isData()) && format_.writeBytes && format_.writeBytes(path, value)) return;
+  /// A small message can stand for a great many values, such as in a list of empty structs.
+  void spend(size_t sizeBytes) {
+    constexpr size_t kMaxBytes = size_t{2} << 30;
+    if ((spentBytes_ += sizeBytes) <= kMaxBytes) return;
+    throw Exception(ErrorCode::TooLarge, concat("the results need more than ", formatBytes(kMaxBytes),
+                                                " as JSON; use --out for large Data"));
+  }
+
+  Json read(const capnp::DynamicValue::Reader& value, capnp::Type type, const std::string& path) {
+    if ((isBulk(type) || type.isData()) && format_.takeBytes) {
+      if (const auto sizeBytes = format_.takeBytes(path, value)) return {{"bytes", *sizeBytes}};
+    }
+    const bool quoted = !format_.wideNumbers && (type.isInt64() || type.isUInt64());
     switch (value.getType()) {
       case capnp::DynamicValue::STRUCT:
-        return writeStruct(value.as<capnp::DynamicStruct>(), path);
+        return readStruct(value.as<capnp::DynamicStruct>(), path);
       case capnp::DynamicValue::LIST:
-        return writeList(value.as<capnp::DynamicList>(), path);
+        return readList(value.as<capnp::DynamicList>(), path);
       case capnp::DynamicValue::DATA:
-        return writeData(value.as<capnp::Data>());
+        return readData(value.as<capnp::Data>());
       case capnp::DynamicValue::CAPABILITY:
-        return writeReference(value.as<capnp::DynamicCapability>());
+        return readReference(value.as<capnp::DynamicCapability>());
       case capnp::DynamicValue::ANY_POINTER:
-        return writeUntyped(value.as<capnp::AnyPointer>());
+        return readUntyped(value.as<capnp::AnyPointer>());
       case capnp::DynamicValue::TEXT:
-        json_.string(viewOf(value.as<capnp::Text>().asBytes()));
-        return;
+        return text(asText(asBytes(capnp::Data::Reader(value.as<capnp::Text>().asBytes()))));
+      case capnp::DynamicValue::ENUM:
+        KJ_IF_MAYBE (known, value.as<capnp::DynamicEnum>().getEnumerant())
+          return text(known->getProto().getName().cStr());
+        return value.as<capnp::DynamicEnum>().getRaw();
+      case capnp::DynamicValue::BOOL:
+        return value.as<bool>();
+      case capnp::DynamicValue::INT:
+        return quoted ? text(kj::str(value).cStr()) : Json(value.as<int64_t>());
+      case capnp::DynamicValue::UINT:
+        return quoted ? text(kj::str(value).cStr()) : Json(value.as<uint64_t>());
+      case capnp::DynamicValue::FLOAT:
+        return readFloat(value.as<double>(), type);
       default:
-        // The codec would show a Float32 with the digits of a Float64.
-        const bool direct = (format_.wideNumbers && (type.isInt64() || type.isUInt64())) ||
-                            (type.isFloat32() && std::isfinite(value.as<double>()));
-        json_.raw((!direct            ? codec_.encode(value, type)
-                   : type.isFloat32() ? kj::str(value.as<float>())
-                                      : kj::str(value))
-                      .cStr());
+        return nullptr;
     }
   }
 
-  void writeList(const capnp::DynamicList::Reader& list, const std::string& path) {
+  Json text(std::string_view bytes) {
+    spend(sizeof(std::string) + bytes.size());
+    return bytes;
+  }
+
+  Json readFloat(double number, capnp::Type type) {
+    if (std::isnan(number)) return text("NaN");
+    if (std::isinf(number)) return text(number > 0 ? "Infinity" : "-Infinity");
+    // By way of its own digits, or the Float32 0.1 would read 0.10000000149011612.
+    return type.isFloat32() ? kj::str(static_cast<float>(number)).parseAs<double>() : number;
+  }
+
+  Json readList(const capnp::DynamicList::Reader& list, const std::string& path) {
     const capnp::Type element = list.getSchema().getElementType();
-    json_.open('[');
-    for (unsigned i = 0; i < list.size(); ++i) write(list[i], element, childPath(path, std::to_string(i)));
-    json_.close(']');
+    spend(sizeof(Json::array_t) + list.size() * sizeof(Json));
+    Json::array_t items;
+    items.reserve(list.size());
+    for (unsigned i = 0; i < list.size(); ++i)
+      items.push_back(read(list[i], element, childPath(path, std::to_string(i))));
+    return items;
   }
 
-  void writeData(capnp::Data::Reader data) {
-    if (format_.dataAsText && isPlainText(viewOf(data))) {
-      json_.string(viewOf(data));
-      return;
-    }
-    std::string bytes;
-    for (const kj::byte byte : data) bytes.append(bytes.empty() ? "" : ",").append(std::to_string(byte));
-    json_.raw("[" + bytes + "]");
+  Json readData(capnp::Data::Reader data) {
+    if (format_.dataAsText && isPlainText(asText(asBytes(data)))) return text(asText(asBytes(data)));
+    spend(sizeof(Json::array_t) + data.size() * sizeof(Json));
+    return Json::array_t(data.begin(), data.end());
   }
 
-  void writeReference(capnp::Capability::Client client) {
-    const AnyRef ref = detail::RefAccess::fromClient(kj::mv(client));
-    ref ? json_.string(ref.toString()) : json_.raw("null");
+  Json readReference(capnp::Capability::Client client) {
+    const Ref<AnyInterface> ref(kj::mv(client));
+    return ref ? text(ref.toString()) : nullptr;
   }
 
-  void writeUntyped(capnp::AnyPointer::Reader pointer) {
-    if (pointer.isCapability()) return writeReference(pointer.getAs<capnp::Capability>());
+  Json readUntyped(capnp::AnyPointer::Reader pointer) {
+    if (pointer.isCapability()) return readReference(pointer.getAs<capnp::Capability>());
     if (pointer.isList() && pointer.getAs<capnp::AnyList>().getElementSize() == capnp::ElementSize::BYTE) {
-      const std::string_view bytes = viewOf(pointer.getAs<capnp::Data>());
-      if (bytes.ends_with('\0') && isPlainText(bytes.substr(0, bytes.size() - 1))) {
-        json_.string(bytes.substr(0, bytes.size() - 1));
-        return;
-      }
+      const std::string_view bytes = asText(asBytes(pointer.getAs<capnp::Data>()));
+      if (bytes.ends_with('\0') && isPlainText(bytes.substr(0, bytes.size() - 1)))
+        return text(bytes.substr(0, bytes.size() - 1));
     }
     capnp::MallocMessageBuilder message;
     message.getRoot<capnp::AnyPointer>().set(pointer);
-    const auto flat = capnp::messageToFlatArray(message);
-    json_.open('{').key("$capnp").string(kj::encodeBase64(flat.asBytes()).cStr()).close('}');
+    return {{"$capnp", text(kj::encodeBase64(capnp::messageToFlatArray(message).asBytes()).cStr())}};
   }
 
-  JsonWriter& json_;
   const ResultsFormat& format_;
-  const capnp::JsonCodec codec_;
+  size_t spentBytes_ = 0;
 };
 
 }  // namespace
 
-void writeResults(JsonWriter& json, const capnp::DynamicStruct::Reader& results,
-                  const ResultsFormat& format) {
-  ResultsWriter(json, format).writeStruct(results, "");
+Json resultsToJson(const capnp::DynamicStruct::Reader& results, const ResultsFormat& format) {
+  return ResultsReader(format).readStruct(results, "");
 }
 
 }  // namespace errand::cli

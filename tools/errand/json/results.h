@@ -1,9 +1,13 @@
 #pragma once
 
+#include <capnp/dynamic.h>
+
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "json/field_path.h"
-#include "json/writer.h"
+#include "json/json.h"
 
 namespace errand::cli {
 
@@ -14,11 +18,12 @@ struct ResultsFormat {
   bool wideNumbers = false;
   /// Null if no field has been given a type.
   const FieldTypes* types = nullptr;
-  /// Sees each Errand.Bulk and each Data, and returns whether it has written it.
-  std::function<bool(const std::string& path, const capnp::DynamicValue::Reader& value)> writeBytes = nullptr;
+  /// Sees each Errand.Bulk and each Data. If it returns a size, that is written in place of the bytes.
+  std::function<std::optional<uint64_t>(const std::string& path, const capnp::DynamicValue::Reader& value)>
+      takeBytes = nullptr;
 };
 
-/// Pointer fields that are not set are left out, as Cap'n Proto's codec does.
-void writeResults(JsonWriter& json, const capnp::DynamicStruct::Reader& results, const ResultsFormat& format);
+/// Pointer fields that are not set are left out.
+Json resultsToJson(const capnp::DynamicStruct::Reader& results, const ResultsFormat& format);
 
 }  // namespace errand::cli

@@ -1,11 +1,11 @@
-#include <errand/transport/base/text.h>
+#include <map>
 
 #include "json/params.h"
-#include "json/parse.h"
 #include "json/results.h"
+#include "peer/client.h"
 #include "peer/downloads.h"
 #include "peer/progress.h"
-#include "peer/reflector.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -20,63 +20,50 @@ void forEach(std::string_view flag, const Assignments& assignments, Take take) {
   }
 }
 
-void readJson(const CallArguments& arguments, capnp::json::Value::Builder to) {
+Json readJson(const CallArguments& arguments) {
   const std::string& given = arguments.params;
   const bool fromFile = given == "-" || given.starts_with('@');
   const std::string path = given.starts_with('@') ? given.substr(1) : given;
   int stdinReaders = fromFile && path == "-" ? 1 : 0;
   for (const auto& [field, file] : arguments.inputs) stdinReaders += file == "-" ? 1 : 0;
   if (stdinReaders > 1) throw Exception(ErrorCode::InvalidArgument, "stdin can be read only once");
-  if (!fromFile) return parseJson(given, "the parameters", to);
-  parseJson(detail::asText(readFile(path).bytes()), path == "-" ? "stdin" : path, to);
+  if (!fromFile) return parseJson(given, "the parameters");
+  return parseJson(asText(readFile(path).bytes()), path == "-" ? "stdin" : path);
 }
 
-void showResults(Node& node, const CallArguments& arguments, detail::Operation& call, const FieldTypes& types,
-                 Downloads& downloads) {
-  JsonWriter json(arguments.json ? JsonWriter::Style::OneLine : JsonWriter::Style::Indented);
-  const auto writeBytes = [&](const std::string& path, const capnp::DynamicValue::Reader& value) {
-    return downloads.note(call, path, value, json);
+void showResults(Node& node, const CallArguments& arguments, const DynamicReply& reply,
+                 const FieldTypes& types, Downloads& downloads) {
+  const auto takeBytes = [&](const std::string& path, const capnp::DynamicValue::Reader& value) {
+    return downloads.take(reply, path, value);
   };
-  writeResults(json, capnp::AnyStruct::Reader(detail::resultsOf(call)).as<capnp::DynamicStruct>(types.root),
-               {.dataAsText = !arguments.json, .types = &types, .writeBytes = writeBytes});
+  const Json json =
+      resultsToJson(reply, {.dataAsText = !arguments.json, .types = &types, .takeBytes = takeBytes});
+  const JsonStyle style = arguments.json ? JsonStyle::OneLine : JsonStyle::Indented;
   try {
     downloads.save(node);
   } catch (const Exception&) {
     // The call has run, and its other results may say why.
-    json.print();
+    printJson(json, style);
     throw;
   }
-  json.print();
+  printJson(json, style);
 }
 
 }  // namespace
 
 void call(const CallArguments& arguments) {
-  capnp::MallocMessageBuilder json;
-  readJson(arguments, json.initRoot<capnp::json::Value>());
-
-  // The node refers to these until it is gone.
-  std::unique_ptr<PeerSchema> schema;
-  std::string interfaceName;
-  detail::MethodInfo info{};
+  const Json json = readJson(arguments);
   Client client(arguments);
+  const DynamicRef actor = reflect(client.node, arguments.target).wait().value();
+  const DynamicMethod method = actor.interface().method(arguments.method);
+  const DynamicSchema& schema = method.schema();
 
-  const AnyRef actor = connectAny(client.node, arguments.target);
-  schema = Reflector::schemaOf(actor);
-  const PeerMethod& method = schema->findMethod(arguments.method);
-  interfaceName = schema->typeName(method.schema.getContainingInterface());
-  info = {.interfaceId = method.schema.getContainingInterface().getProto().getId(),
-          .index = method.schema.getOrdinal(),
-          .interfaceName = interfaceName,
-          .name = method.schema.getProto().getName().cStr(),
-          .timeout = arguments.timeout > Duration(0) ? arguments.timeout : method.timeout()};
-
-  FieldTypes params(*schema, method.schema.getParamType());
-  FieldTypes results(*schema, method.schema.getResultType());
+  FieldTypes params(schema, method.type().getParamType());
+  FieldTypes results(schema, method.type().getResultType());
   forEach("--type", arguments.types,
-          [&](const auto& path, const auto& type) { params.assume(path, schema->parseType(type)); });
+          [&](const auto& path, const auto& type) { params.assume(path, schema.type(type)); });
   forEach("--result-type", arguments.resultTypes,
-          [&](const auto& path, const auto& type) { results.assume(path, schema->parseType(type)); });
+          [&](const auto& path, const auto& type) { results.assume(path, schema.type(type)); });
   Downloads downloads;
   forEach("--out", arguments.outputs, [&](const auto& path, const auto& file) {
     results.requireBytesAt(path);
@@ -89,17 +76,14 @@ void call(const CallArguments& arguments) {
     uploadBytes += (uploads[path] = readFile(file)).size();
   });
 
-  detail::Draft draft(actor, info);
-  writeParams(client.node, params, json.getRoot<capnp::json::Value>(), std::move(uploads), draft);
-  // One call of a streaming method is an ordinary call with no results.
-  const auto sent = draft.send(detail::CallKind::Plain);
-  ProgressBar(client.node, "sending", uploadBytes).await(Pending<void>(*sent)).value();
+  DynamicRequest request(actor, method);
+  if (arguments.timeout > Duration(0)) request.timeout(arguments.timeout);
+  writeParams(client.node, params, json, std::move(uploads), request);
+  const DynamicReply reply = ProgressBar(client.node, "sending", uploadBytes).await(request.send()).value();
   try {
-    showResults(client.node, arguments, *sent, results, downloads);
+    showResults(client.node, arguments, reply, results, downloads);
   } catch (...) {
-    throw Exception(detail::describeException()
-                        .withContext("after the call succeeded")
-                        .withDelivery(Delivery::Delivered));
+    throw Exception(currentError().withContext("after the call succeeded").withDelivery(Delivery::Delivered));
   }
 }
 

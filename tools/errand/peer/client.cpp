@@ -1,7 +1,5 @@
 #include "peer/client.h"
 
-#include <errand/transport/base/text.h>
-
 #include "node_options.h"
 
 namespace errand::cli {
@@ -35,12 +33,6 @@ Options optionsFor(Duration timeout) {
 
 Client::Client(const PeerArguments& arguments) : node(optionsFor(arguments.timeout)) {
   if (!arguments.metadata.empty()) node.intercept(std::make_shared<AddMetadata>(arguments.metadata));
-}
-
-void raiseFromService(const Error& error, std::string_view option) {
-  if (error.code() != ErrorCode::NotFound || error.delivery() != Delivery::NotDelivered)
-    throw Exception(error);
-  throw Exception(error.withContext(detail::concat("the node's option `", option, "` is off")));
 }
 
 }  // namespace errand::cli

@@ -1,12 +1,9 @@
 #include "peer/downloads.h"
 
-#include <errand/transport/base/text.h>
-
 #include "peer/progress.h"
+#include "text.h"
 
 namespace errand::cli {
-
-using detail::concat;
 
 void Downloads::add(const std::string& path, const std::string& file) {
   if (file == "-")
@@ -19,25 +16,20 @@ void Downloads::add(const std::string& path, const std::string& file) {
   byPath_.emplace(path, Download{output});
 }
 
-bool Downloads::note(detail::Operation& call, const std::string& path,
-                     const capnp::DynamicValue::Reader& value, JsonWriter& json) {
+std::optional<uint64_t> Downloads::take(const DynamicReply& reply, const std::string& path,
+                                        const capnp::DynamicValue::Reader& value) {
   const auto found = byPath_.find(path);
   Download* download = found != byPath_.end() ? &found->second : nullptr;
-  uint64_t sizeBytes = 0;
   if (value.getType() == capnp::DynamicValue::DATA) {
-    if (download == nullptr) return false;
-    const auto data = value.as<capnp::Data>();
-    download->bytes.emplace(asBytes(data), nullptr);
-    sizeBytes = data.size();
-  } else {
-    const auto field = value.as<capnp::DynamicStruct>();
-    const detail::BulkName name{field.get("slot").as<uint32_t>(), field.get("message").as<uint64_t>()};
-    IncomingBulk bulk = detail::takeResultBulk(call, name);
-    sizeBytes = bulk.size();
-    if (download != nullptr && name.slot != 0) download->bulk = std::move(bulk);
+    if (download == nullptr) return std::nullopt;
+    return download->bytes.emplace(asBytes(value.as<capnp::Data>()), nullptr).size();
   }
-  json.open('{').key("bytes").raw(std::to_string(sizeBytes)).close('}');
-  return true;
+  IncomingBulk bulk = reply.bulk(value);
+  const uint64_t sizeBytes = bulk.size();
+  // An element of a list is never null, so only its slot says whether it was set.
+  const bool attached = value.as<capnp::DynamicStruct>().get("slot").as<uint32_t>() != 0;
+  if (download != nullptr && attached) download->bulk = std::move(bulk);
+  return sizeBytes;
 }
 
 void Downloads::save(Node& node) {

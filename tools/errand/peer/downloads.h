@@ -1,11 +1,12 @@
 #pragma once
 
-#include <errand/rpc/node.h>
+#include <errand/rpc/dynamic.h>
 
-#include <capnp/dynamic.h>
+#include <map>
+#include <optional>
+#include <string>
 
 #include "files.h"
-#include "json/writer.h"
 
 namespace errand::cli {
 
@@ -13,9 +14,9 @@ namespace errand::cli {
 class Downloads {
  public:
   void add(const std::string& path, const std::string& file);
-  /// Takes an Errand.Bulk or a Data. If that is not to be shown, writes its size instead and returns true.
-  bool note(detail::Operation& call, const std::string& path, const capnp::DynamicValue::Reader& value,
-            JsonWriter& json);
+  /// Takes an Errand.Bulk or a Data. Returns its size if the bytes are not to be shown.
+  std::optional<uint64_t> take(const DynamicReply& reply, const std::string& path,
+                               const capnp::DynamicValue::Reader& value);
   /// No file changes unless every field has arrived.
   void save(Node& node);
 

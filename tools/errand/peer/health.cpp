@@ -1,24 +1,22 @@
-#include <errand/transport/base/text.h>
-
 #include <cstdio>
 
-#include "json/writer.h"
+#include "json/json.h"
 #include "peer/client.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
 void printHealth(const std::string& state, const std::string& reason, bool asJson) {
-  if (asJson)
-    return JsonWriter().open('{').key("state").string(state).key("reason").string(reason).close('}').print();
-  printf("%s%s%s\n", state.c_str(), reason.empty() ? "" : ": ", detail::printable(reason).c_str());
+  if (asJson) return printJson({{"state", state}, {"reason", reason}});
+  printf("%s%s%s\n", state.c_str(), reason.empty() ? "" : ": ", printable(reason).c_str());
 }
 
 }  // namespace
 
 bool health(const HealthArguments& arguments) {
   Client client(arguments);
-  const auto service = client.service<builtin::Health>(arguments.target, detail::kHealthName);
+  const auto service = client.service<builtin::Health>(arguments.target, "errand.health");
   for (std::pair<std::string, std::string> shown;; client.node.sleep(arguments.watch).wait().value()) {
     auto request = service.checkRequest();
     request.setActor(arguments.actor);

@@ -1,86 +1,106 @@
 // `errand list` and `errand describe`.
-#include <errand/transport/base/text.h>
+#include <capnp/stream.capnp.h>
 
 #include <cstdio>
+#include <map>
+#include <optional>
 
-#include "json/writer.h"
-#include "peer/reflector.h"
+#include "json/json.h"
+#include "peer/client.h"
 #include "schema/source.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
-void writeFieldList(JsonWriter& json, const PeerSchema& schema, capnp::StructSchema type) {
-  json.open('[');
+Json fieldsToJson(const DynamicSchema& schema, capnp::StructSchema type) {
+  Json fields = Json::array();
   for (const auto field : type.getFields()) {
-    json.open('{').key("name").string(field.getProto().getName().cStr());
-    json.key("type")
-        .string(field.getProto().isGroup() ? "group" : schema.typeName(field.getType()))
-        .close('}');
+    fields.push_back({{"name", field.getProto().getName().cStr()},
+                      {"type", field.getProto().isGroup() ? "group" : schema.typeName(field.getType())}});
   }
-  json.close(']');
+  return fields;
 }
 
-void writeInterface(JsonWriter& json, const PeerSchema& schema) {
-  json.key("interface").string(schema.typeName(schema.interface()));
-  json.key("id").string("0x" + detail::formatHex(schema.interface().getProto().getId()));
-  json.key("methods").open('[');
-  for (const PeerMethod& method : schema.methods()) {
-    json.open('{').key("name").string(method.name);
-    json.key("streaming").raw(method.schema.isStreaming() ? "true" : "false");
-    writeFieldList(json.key("params"), schema, method.schema.getParamType());
-    writeFieldList(json.key("results"), schema, method.schema.getResultType());
-    json.close('}');
+void addInterface(Json& to, const DynamicInterface& interface) {
+  to["interface"] = interface.name();
+  to["id"] = formatId(interface.type().getProto().getId());
+  Json& methods = to["methods"] = Json::array();
+  for (const DynamicMethod& method : interface.methods()) {
+    methods.push_back({{"name", method.name()},
+                       {"streaming", method.type().isStreaming()},
+                       {"params", fieldsToJson(method.schema(), method.type().getParamType())},
+                       {"results", fieldsToJson(method.schema(), method.type().getResultType())}});
   }
-  json.close(']');
 }
 
-void printActor(const std::string& name, const PeerSchema* schema) {
-  printf("%s: %s\n", name.c_str(),
-         schema != nullptr ? schema->typeName(schema->interface()).c_str() : "(unavailable)");
-  if (schema == nullptr) return;
-  for (const PeerMethod& method : schema->methods())
-    printf("  %s %s\n", method.name.c_str(), schema->signature(method).c_str());
+/// "(key :Text, value :Data)".
+std::string parameterList(const DynamicSchema& schema, capnp::StructSchema type) {
+  if (type.getProto().getId() == capnp::typeId<capnp::StreamResult>()) return "stream";
+  if (type.getProto().getScopeId() != 0) return schema.typeName(type);
+  std::string text;
+  for (const auto field : type.getFields())
+    text += concat(text.empty() ? "" : ", ", field.getProto().getName().cStr(), " :",
+                   schema.typeName(field.getType()));
+  return "(" + text + ")";
+}
+
+void printActor(const std::string& name, const std::optional<DynamicInterface>& interface) {
+  printf("%s: %s\n", name.c_str(), interface ? interface->name().c_str() : "(unavailable)");
+  if (!interface) return;
+  for (const DynamicMethod& method : interface->methods()) {
+    printf("  %s %s -> %s\n", method.name().c_str(),
+           parameterList(method.schema(), method.type().getParamType()).c_str(),
+           parameterList(method.schema(), method.type().getResultType()).c_str());
+  }
+}
+
+/// Nothing if the actor has gone, or is being restarted.
+std::optional<DynamicInterface> tryReflect(Node& node, const std::string& reference) {
+  const Result<DynamicRef> actor = reflect(node, reference).wait();
+  if (actor) return actor->interface();
+  if (actor.error().code() == ErrorCode::NotFound || actor.error().code() == ErrorCode::Overloaded)
+    return std::nullopt;
+  throw Exception(actor.error());
 }
 
 }  // namespace
 
 void list(const PeerArguments& arguments) {
   Client client(arguments);
-  const Reflector reflector(client.service<builtin::Reflection>(arguments.target, detail::kReflectionName));
-  const auto actors = reflector.list();
+  const auto actors = listActors(client.node, arguments.target).wait().value();
   if (actors.empty() && !arguments.json) fputs("errand: the node has published no actors\n", stderr);
 
-  std::map<uint64_t, std::unique_ptr<PeerSchema>> schemas;
-  JsonWriter json;
-  json.open('{').key("actors").open('[');
+  std::map<uint64_t, std::optional<DynamicInterface>> interfaces;
+  Json json = {{"actors", Json::array()}};
   for (const auto& [name, interfaceId] : actors) {
-    auto& schema = schemas[interfaceId];
+    auto& interface = interfaces[interfaceId];
     // Actors of one generic interface may differ in its arguments.
-    if (!schema || interfaceId == 0 || schema->interface().getProto().getIsGeneric())
-      schema = reflector.tryDescribe(name);
+    if (!interface || interfaceId == 0 || interface->type().getProto().getIsGeneric())
+      interface = tryReflect(client.node, concat(arguments.target, "/", name));
     if (!arguments.json) {
-      printActor(name, schema.get());
+      printActor(name, interface);
       continue;
     }
-    json.open('{').key("name").string(name);
-    if (schema) writeInterface(json, *schema);
-    json.close('}');
+    Json& actor = json["actors"].emplace_back();
+    actor["name"] = name;
+    if (interface) addInterface(actor, *interface);
   }
-  if (arguments.json) json.close(']').close('}').print();
+  if (arguments.json) printJson(json);
 }
 
 void describe(const PeerArguments& arguments) {
   Client client(arguments);
-  const auto schema = Reflector::schemaOf(connectAny(client.node, arguments.target));
-  const std::string source = toSource(*schema);
+  const DynamicInterface interface = reflect(client.node, arguments.target).wait()->interface();
+  const std::string source = toSource(interface);
   if (!arguments.json) {
     fputs(source.c_str(), stdout);
     return;
   }
-  JsonWriter json;
-  writeInterface(json.open('{'), *schema);
-  json.key("schema").string(source).close('}').print();
+  Json json;
+  addInterface(json, interface);
+  json["schema"] = source;
+  printJson(json);
 }
 
 }  // namespace errand::cli

@@ -1,10 +1,10 @@
 #include "peer/progress.h"
 
-#include <errand/transport/base/text.h>
-
 #include <unistd.h>
 
 #include <cstdio>
+
+#include "text.h"
 
 namespace errand::cli {
 
@@ -27,7 +27,6 @@ uint64_t ProgressBar::movedBytes() const {
 }
 
 void ProgressBar::tick() {
-  using detail::concat;
   constexpr unsigned kCells = 24;
   const uint64_t moved = std::min(movedBytes() - startBytes_, totalBytes_);
   std::string bar(kCells * moved / totalBytes_, '#');
@@ -35,7 +34,7 @@ void ProgressBar::tick() {
   // A peer that reads this process's memory by itself does not say how far it is.
   if (moved == 0) bar[ticks_ % kCells] = '>';
   const std::string share = moved == 0 ? "" : concat(100 * moved / totalBytes_, "% of ");
-  fprintf(stderr, "\r%s [%s] %s%s\033[K", detail::printable(label_, 24).c_str(), bar.c_str(), share.c_str(),
+  fprintf(stderr, "\r%s [%s] %s%s\033[K", printable(label_, 24).c_str(), bar.c_str(), share.c_str(),
           formatBytes(totalBytes_).c_str());
   ++ticks_;
   node_.sleep(std::chrono::milliseconds(50)).wait().value();

@@ -11,8 +11,8 @@ class ProgressBar {
   ProgressBar(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  template <class T>
-  Result<T> await(Pending<T> pending) {
+  template <class AnyPending>
+  auto await(AnyPending pending) {
     while (shown_ && !pending.ready()) tick();
     return pending.wait();
   }

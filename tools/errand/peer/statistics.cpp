@@ -1,6 +1,4 @@
 // `errand top` and `errand calls`.
-#include <errand/transport/base/text.h>
-
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -11,17 +9,26 @@
 #include "json/results.h"
 #include "peer/client.h"
 #include "table.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
-using detail::concat;
 using Wire = builtin::Statistics;
 
+constexpr std::string_view kStatisticsName = "errand.statistics";
+
+template <class Results>
+Reply<Results> awaitStatistics(PendingCall<Results> call) {
+  auto reply = call.wait();
+  if (!reply && reply.error().code() == ErrorCode::NotFound &&
+      reply.error().delivery() == Delivery::NotDelivered)
+    throw Exception(reply.error().withContext("the node's option `remoteStatistics` is off"));
+  return *std::move(reply);
+}
+
 void printAsJson(const capnp::DynamicStruct::Reader& results) {
-  JsonWriter json;
-  writeResults(json, results, {.wideNumbers = true});
-  json.print();
+  printJson(resultsToJson(results, {.wideNumbers = true}));
 }
 
 Duration fromSeconds(double seconds) {
@@ -72,7 +79,7 @@ class Screen {
   std::string text(const std::string& address, size_t maxLines) const {
     const auto gauges = now_.getGauges();
     std::string text = concat(
-        detail::printable(address), " up ", formatSeconds(std::floor(now_.getUptimeSeconds())), ": ",
+        printable(address), " up ", formatSeconds(std::floor(now_.getUptimeSeconds())), ": ",
         gauges.getConnections(), " connections, ", gauges.getActors(), " actors, ",
         formatBytes(gauges.getBufferBytes()), " in buffers\ncalls: ", gauges.getIncomingCalls(),
         " incoming, ", gauges.getOutgoingCalls(), " outgoing, ", gauges.getQueuedCalls(), " queued; ",
@@ -159,7 +166,7 @@ class Screen {
 
 void top(const TopArguments& arguments) {
   Client client(arguments);
-  const auto service = client.service<Wire>(arguments.target, detail::kStatisticsName);
+  const auto service = client.service<Wire>(arguments.target, kStatisticsName);
   const bool live = !arguments.json && isatty(STDOUT_FILENO) != 0;
   const uint64_t count = arguments.count > 0 ? arguments.count : live ? UINT64_MAX : 1;
   auto before = std::make_unique<capnp::MallocMessageBuilder>();
@@ -167,7 +174,7 @@ void top(const TopArguments& arguments) {
     if (number > 0) client.node.sleep(arguments.interval).wait().value();
     // A copy can be read any number of times.
     auto now = std::make_unique<capnp::MallocMessageBuilder>();
-    now->setRoot(Wire::Snapshot::Reader(awaitService(service.readRequest().send(), "remoteStatistics")));
+    now->setRoot(Wire::Snapshot::Reader(awaitStatistics(service.readRequest().send())));
     const auto snapshot = now->getRoot<Wire::Snapshot>().asReader();
     const Screen screen(snapshot, before->getRoot<Wire::Snapshot>());
     if (arguments.json) {
@@ -187,9 +194,9 @@ void top(const TopArguments& arguments) {
 
 void calls(const CallsArguments& arguments) {
   Client client(arguments);
-  auto request = client.service<Wire>(arguments.target, detail::kStatisticsName).callsRequest();
+  auto request = client.service<Wire>(arguments.target, kStatisticsName).callsRequest();
   request.setMaxCalls(static_cast<uint32_t>(arguments.count));
-  const auto reply = awaitService(request.send(), "remoteStatistics");
+  const auto reply = awaitStatistics(request.send());
   if (arguments.json) return printAsJson(Wire::CallsResults::Reader(reply));
   Table table({">AGE", ">LEFT", "SIDE", "METHOD", "ACTOR", "PEER", "TRACE", "WAITS FOR"});
   for (const auto call : reply.getCalls()) {

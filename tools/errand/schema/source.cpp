@@ -1,19 +1,16 @@
 #include "schema/source.h"
 
-#include <errand/transport/base/text.h>
-
 #include <capnp/stream.capnp.h>
 
 #include <algorithm>
 
 #include "schema/source_names.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
 
 namespace schema = capnp::schema;
-using detail::concat;
-
 /// Each with its index, as they stood in the source.
 template <class Members>
 auto inCodeOrder(Members members) {
@@ -34,17 +31,18 @@ std::string nameList(capnp::List<schema::Node::Parameter>::Reader parameters, co
 
 class SourceWriter {
  public:
-  explicit SourceWriter(const PeerSchema& schema) : schema_(schema), names_(schema) {
-    for (const SchemaNode node : schema.nodes()) {
+  explicit SourceWriter(const DynamicInterface& interface)
+      : interface_(interface), schema_(interface.schema()), names_(schema_) {
+    for (const SchemaNode node : schema_.declarations()) {
       const bool nameless = node.isStruct() && (node.getScopeId() == 0 || node.getStruct().getIsGroup());
       if (node.isFile() || node.isConst() || nameless || names_.isImported(node)) continue;
-      nested_[schema.scopes(node).size() > 1 ? node.getScopeId() : 0].push_back(node);
+      nested_[schema_.scopes(node).size() > 1 ? node.getScopeId() : 0].push_back(node);
     }
   }
 
   std::string write() {
-    const uint64_t fileId = schema_.scopes(schema_.interface().getProto())[0].getScopeId();
-    if (const SchemaNode* file = schema_.find(fileId)) {
+    const uint64_t fileId = schema_.scopes(interface_.type().getProto())[0].getScopeId();
+    if (const auto file = schema_.find(fileId)) {
       for (const auto annotation : file->getAnnotations()) {
         if (const std::string text = applied(annotation); !text.empty()) line(text + ";");
       }
@@ -53,8 +51,7 @@ class SourceWriter {
       line("");
       writeDeclaration(node);
     }
-    std::string head = concat("# The actor implements ", schema_.typeName(schema_.interface()), ".\n@0x",
-                              detail::formatHex(fileId), ";\n");
+    std::string head = concat("# The actor implements ", interface_.name(), ".\n@", formatId(fileId), ";\n");
     if (!names_.imports().empty()) head += "\n";
     for (const std::string& import : names_.imports()) head += import + "\n";
     return head + body_;
@@ -76,8 +73,8 @@ class SourceWriter {
   }
 
   std::string applied(schema::Annotation::Reader annotation) {
-    const SchemaNode* declaration = schema_.find(annotation.getId());
-    if (declaration == nullptr) return "";
+    const auto declaration = schema_.find(annotation.getId());
+    if (!declaration) return "";
     const auto scope = schema_.loader().get(annotation.getId(), annotation.getBrand());
     const capnp::Type type = schema_.loader().getType(declaration->getAnnotation().getType(), scope);
     const std::string value = type.isVoid() ? "" : names_.value(annotation.getValue(), type);
@@ -95,7 +92,7 @@ class SourceWriter {
   }
 
   void writeDeclaration(SchemaNode node) {
-    std::string head = concat(names_.declared(node), " @0x", detail::formatHex(node.getId()),
+    std::string head = concat(names_.declared(node), " @", formatId(node.getId()),
                               nameList(node.getParameters(), " (", ")"));
     if (node.isAnnotation()) {
       return line(concat("annotation ", head, " (", targets(node.getAnnotation()), ") :",
@@ -120,7 +117,7 @@ class SourceWriter {
     for (const auto field : annotation.getSchema().getFields()) {
       const std::string name = field.getProto().getName();
       if (name.starts_with(kPrefix) && annotation.get(field).as<bool>())
-        text += concat(text.empty() ? "" : ", ", detail::lowerCase(name.substr(kPrefix.size())));
+        text += concat(text.empty() ? "" : ", ", lowerCase(name.substr(kPrefix.size())));
     }
     return text;
   }
@@ -200,15 +197,16 @@ class SourceWriter {
     // A named union and a group with nothing but a union differ only in the annotations that they take.
     bool isUnion = layout.getDiscriminantCount() == layout.getFields().size();
     for (const auto annotation : field.getAnnotations()) {
-      const SchemaNode* declaration = schema_.find(annotation.getId());
-      isUnion = isUnion && (declaration == nullptr || declaration->getAnnotation().getTargetsUnion());
+      const auto declaration = schema_.find(annotation.getId());
+      isUnion = isUnion && (!declaration || declaration->getAnnotation().getTargetsUnion());
     }
     block(concat(name, number, numbered ? "!" : "", isUnion ? " :union" : " :group",
                  applied(field.getAnnotations())),
           [&] { isUnion ? writeUnionFields(layout) : writeFields(layout); });
   }
 
-  const PeerSchema& schema_;
+  const DynamicInterface& interface_;
+  const DynamicSchema& schema_;
   SourceNames names_;
   /// By the id of their scope, which is 0 for the file.
   std::map<uint64_t, std::vector<SchemaNode>> nested_;
@@ -218,9 +216,9 @@ class SourceWriter {
 
 }  // namespace
 
-std::string toSource(const PeerSchema& schema) {
+std::string toSource(const DynamicInterface& interface) {
   try {
-    return SourceWriter(schema).write();
+    return SourceWriter(interface).write();
   } catch (const kj::Exception& exception) {
     raiseBadSchema(exception.getDescription().cStr());
   }

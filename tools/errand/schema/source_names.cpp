@@ -1,11 +1,9 @@
 #include "schema/source_names.h"
 
-#include <errand/transport/base/text.h>
+#include "text.h"
 
 namespace errand::cli {
 namespace {
-
-using detail::concat;
 
 struct StandardFile {
   uint64_t id;
@@ -30,20 +28,21 @@ const StandardFile* standardFileOf(SchemaNode outermost) {
 std::string quotedLiteral(std::string_view text) {
   std::string escaped;
   for (const char c : text) (c == '"' || c == '\\' ? escaped += '\\' : escaped) += c;
-  return concat("\"", detail::printable(escaped, SIZE_MAX), "\"");
+  return concat("\"", printable(escaped, SIZE_MAX), "\"");
 }
 
 }  // namespace
 
-SourceNames::SourceNames(const PeerSchema& schema) : schema_(schema) {
-  std::set<std::string> taken{"List"};
-  for (const std::string_view name : kBasicTypes) taken.emplace(name);
-  for (const std::string_view name : kAnyTypes) taken.emplace(name);
+SourceNames::SourceNames(const DynamicSchema& schema) : schema_(schema) {
+  using Type = capnp::schema::Type;
+  std::set<std::string> taken{"List", "AnyPointer", "AnyStruct", "AnyList", "Capability"};
+  for (unsigned basic = Type::VOID; basic <= Type::DATA; ++basic)
+    taken.insert(schema.typeName(static_cast<Type::Which>(basic)));
   for (const StandardFile& file : kStandardFiles) {
-    if (schema.find(file.id) != nullptr) taken.emplace(file.alias);
+    if (schema.find(file.id)) taken.emplace(file.alias);
   }
   std::map<std::string, int> clashes;
-  for (const SchemaNode node : schema.nodes()) {
+  for (const SchemaNode node : schema.declarations()) {
     for (const auto parameter : node.getParameters()) inner_.insert(parameter.getName());
     if (node.isInterface()) {
       for (const auto method : node.getInterface().getMethods()) {
@@ -51,7 +50,7 @@ SourceNames::SourceNames(const PeerSchema& schema) : schema_(schema) {
       }
     }
     if (node.isFile() || (node.isStruct() && node.getScopeId() == 0) || isImported(node)) continue;
-    const std::string original = shortName(node);
+    const std::string original = DynamicSchema::shortName(node);
     if (schema.scopes(node).size() > 1) {
       inner_.insert(original);
       continue;
@@ -68,12 +67,12 @@ bool SourceNames::isImported(SchemaNode node) const {
 
 std::string SourceNames::declared(SchemaNode node) const {
   const auto found = topLevel_.find(node.getId());
-  return found != topLevel_.end() ? found->second : shortName(node);
+  return found != topLevel_.end() ? found->second : DynamicSchema::shortName(node);
 }
 
 std::string SourceNames::use(uint64_t id, capnp::schema::Brand::Reader brand) {
-  const SchemaNode* node = schema_.find(id);
-  if (node == nullptr) return "AnyPointer";
+  const auto node = schema_.find(id);
+  if (!node) return "AnyPointer";
   const auto scopes = schema_.scopes(*node);
   std::string text;
   if (const StandardFile* file = standardFileOf(scopes[0])) {
@@ -106,16 +105,15 @@ std::string SourceNames::type(capnp::schema::Type::Reader type) {
   if (type.isEnum()) return use(type.getEnum().getTypeId(), type.getEnum().getBrand());
   if (type.isStruct()) return use(type.getStruct().getTypeId(), type.getStruct().getBrand());
   if (type.isInterface()) return use(type.getInterface().getTypeId(), type.getInterface().getBrand());
-  if (!type.isAnyPointer()) return std::string(kBasicTypes[type.which()]);
+  if (!type.isAnyPointer()) return schema_.typeName(type.which());
   const auto any = type.getAnyPointer();
-  if (any.isUnconstrained()) return std::string(kAnyTypes[any.getUnconstrained().which()]);
+  if (any.isUnconstrained()) return schema_.typeName(any.getUnconstrained().which());
   const auto pick = [](auto parameters, unsigned index) -> std::string {
     return index < parameters.size() ? parameters[index].getName().cStr() : "AnyPointer";
   };
   if (!any.isParameter()) return pick(methodParameters, any.getImplicitMethodParameter().getParameterIndex());
-  const SchemaNode* scope = schema_.find(any.getParameter().getScopeId());
-  return scope == nullptr ? "AnyPointer"
-                          : pick(scope->getParameters(), any.getParameter().getParameterIndex());
+  const auto scope = schema_.find(any.getParameter().getScopeId());
+  return !scope ? "AnyPointer" : pick(scope->getParameters(), any.getParameter().getParameterIndex());
 }
 
 std::string SourceNames::value(capnp::schema::Value::Reader value, capnp::Type type) {
@@ -158,7 +156,7 @@ void SourceNames::append(std::string& to, const capnp::DynamicValue::Reader& val
       for (const auto field : fields.getSchema().getFields()) {
         const bool inUnion = field.getProto().getDiscriminantValue() != capnp::schema::Field::NO_DISCRIMINANT;
         if (!fields.has(field, inUnion ? capnp::HasMode::NON_NULL : capnp::HasMode::NON_DEFAULT)) continue;
-        if (const auto type = checkedType(field); type.isAnyPointer() || type.isInterface()) continue;
+        if (const auto type = field.getType(); type.isAnyPointer() || type.isInterface()) continue;
         to += concat(std::exchange(separator, ", "), field.getProto().getName().cStr(), " = ");
         append(to, fields.get(field));
       }

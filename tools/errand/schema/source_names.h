@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <set>
+#include <string>
 
-#include "schema/peer_schema.h"
+#include "schema/types.h"
 
 namespace errand::cli {
 
@@ -10,7 +12,7 @@ namespace errand::cli {
 /// come with Errand or Cap'n Proto are imported instead, and any others whose names clash are renamed.
 class SourceNames {
  public:
-  explicit SourceNames(const PeerSchema& schema);
+  explicit SourceNames(const DynamicSchema& schema);
 
   bool isImported(SchemaNode node) const;
   /// What its declaration calls it.
@@ -29,7 +31,7 @@ class SourceNames {
   std::string arguments(SchemaNode scope, capnp::schema::Brand::Reader brand);
   void append(std::string& to, const capnp::DynamicValue::Reader& value);
 
-  const PeerSchema& schema_;
+  const DynamicSchema& schema_;
   std::map<uint64_t, std::string> topLevel_;
   /// Names that, somewhere, would hide a top-level one.
   std::set<std::string> inner_;

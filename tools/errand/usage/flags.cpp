@@ -1,8 +1,7 @@
 #include "usage/flags.h"
 
-#include <errand/transport/base/text.h>
-
 #include "node_options.h"
+#include "text.h"
 
 namespace errand::cli {
 
@@ -21,7 +20,7 @@ CLI::Option* addOption(CLI::App& app, const std::string& name, const std::string
 void require(bool holds, std::string_view expected, std::string_view text) {
   if (holds) return;
   throw Exception(ErrorCode::InvalidArgument,
-                  detail::concat("expected ", expected, ", got \"", detail::printable(text), "\""));
+                  concat("expected ", expected, ", got \"", printable(text), "\""));
 }
 
 CLI::Option* addTime(CLI::App& app, const std::string& name, Duration& time, Range range,
@@ -35,7 +34,7 @@ CLI::Option* addTime(CLI::App& app, const std::string& name, Duration& time, Ran
 
 CLI::Option* addCount(CLI::App& app, const std::string& name, uint64_t& count, const std::string& help) {
   return addOption(app, name, "N", help, [&count](const std::string& text) {
-    count = detail::parseCount(text).value();
+    count = parseCount(text).value();
     require(count > 0 && count <= 100'000'000, "1 to 100000000", text);
   });
 }

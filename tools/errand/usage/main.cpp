@@ -1,15 +1,11 @@
 // Runs a subcommand, and turns its outcome into a message and an exit status.
-#include <errand/transport/base/text.h>
-
 #include <cstdio>
 
-#include "nearest.h"
+#include "text.h"
 #include "usage/flags.h"
 
 namespace errand::cli {
 namespace {
-
-using detail::concat;
 
 enum ExitCode { kSuccess, kFailure, kBadUsage, kUnreachable, kTimedOut, kUnknownName, kUnhealthy };
 
@@ -47,7 +43,7 @@ std::string noSuchSubcommand(CLI::App& app, std::string_view typed) {
   std::vector<std::string> known;
   for (const CLI::App* each : app.get_subcommands([](CLI::App*) { return true; }))
     known.push_back(each->get_name());
-  return concat("there is no subcommand \"", detail::printable(typed), "\"", suggest(typed, known));
+  return concat("there is no subcommand \"", printable(typed), "\"", suggestName(typed, known));
 }
 
 int run(int argc, char** argv) {
@@ -69,9 +65,9 @@ int run(int argc, char** argv) {
     const std::string problem = misspelt ? noSuchSubcommand(app, argv[1]) : error.what();
     return fail(kBadUsage, concat(problem, "\nTry `errand ", command, "--help`."));
   } catch (...) {
-    const Error error = detail::currentExceptionAsError();
+    const Error error = currentError();
     // A handler's message is the peer's text.
-    return fail(exitCodeFor(error), detail::printable(error.message(), 4096));
+    return fail(exitCodeFor(error), printable(error.message(), 4096));
   }
   if (app.get_subcommands().empty()) return fail(kBadUsage, "expected a subcommand\n\n" + app.help());
   if (fflush(stdout) != 0 || ferror(stdout) != 0) return fail(kFailure, "could not write the output");

@@ -1,13 +1,16 @@
-#include <errand/transport/base/text.h>
+#include <sstream>
 
+#include "text.h"
 #include "usage/flags.h"
 
 namespace errand::cli {
 namespace {
 
 std::vector<std::string> splitAtCommas(const std::string& text) {
-  std::vector<std::string> items = CLI::detail::split(text, ',');
-  for (std::string& item : items) item = detail::lowerCase(detail::trim(item));
+  std::vector<std::string> items;
+  std::istringstream rest(text + ",");
+  for (std::string item; std::getline(rest >> std::ws, item, ',');)
+    items.push_back(lowerCase(item.substr(0, item.find_last_not_of(" \t\r\n") + 1)));
   return items;
 }
 
@@ -59,7 +62,7 @@ void addBench(CLI::App& parent) {
                             for (const std::string& item : splitAtCommas(text)) {
                               const uint64_t sizeBytes = parseBytes(item).value();
                               require(sizeBytes > 0 && sizeBytes <= kMaxPayloadBytes,
-                                      detail::concat("1 B to ", formatBytes(kMaxPayloadBytes)), item);
+                                      concat("1 B to ", formatBytes(kMaxPayloadBytes)), item);
                               arguments->sizesBytes.push_back(sizeBytes);
                             }
                           });

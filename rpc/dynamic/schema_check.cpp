@@ -1,12 +1,13 @@
-#include "schema/check.h"
+#include <errand/rpc/dynamic/schema_check.h>
 
+#include <errand/rpc/dynamic_schema.h>
 #include <errand/transport/base/text.h>
 
 #include <algorithm>
 #include <cctype>
 #include <set>
 
-namespace errand::cli {
+namespace errand::detail {
 namespace {
 
 namespace schema = capnp::schema;
@@ -19,7 +20,7 @@ class NodeCheck {
     require(node_.which() <= schema::Node::ANNOTATION, "its kind is unknown");
     // The structs of methods and groups go by the name of their method or field.
     const bool nameless = node_.isStruct() && (node_.getScopeId() == 0 || node_.getStruct().getIsGroup());
-    if (!node_.isFile() && !nameless) checkName(shortName(node_));
+    if (!node_.isFile() && !nameless) checkName(DynamicSchema::shortName(node_));
     for (const auto parameter : node_.getParameters()) checkName(parameter.getName());
     checkScopes();
     check(node_.getAnnotations());
@@ -34,9 +35,18 @@ class NodeCheck {
     }
   }
 
+  /// Cap'n Proto's tables can lack the types of a generic's arguments, which then read as AnyPointer.
+  void checkUse(uint64_t id, schema::Node::Which kind, schema::Brand::Reader brand, bool isArgument) const {
+    const auto found = nodes_.find(id);
+    require(found == nodes_.end() ? isArgument : found->second.which() == kind && !isGroup(found->second),
+            "a type that it uses is missing");
+    check(brand);
+  }
+
  private:
   void require(bool holds, std::string_view problem) const {
-    if (!holds) raiseBadSchema(detail::concat(node_.getDisplayName().cStr(), ": ", problem));
+    if (!holds)
+      raiseBadSchema(concat(node_.getDisplayName().cStr(), node_.hasDisplayName() ? ": " : "", problem));
   }
 
   void checkName(const std::string& name) const {
@@ -49,7 +59,7 @@ class NodeCheck {
     int depth = 0;
     for (auto at = nodes_.find(node_.getScopeId()); at != nodes_.end();
          at = nodes_.find(at->second.getScopeId())) {
-      require(++depth < kMaxDepth, "it is nested in itself, or too deeply");
+      require(++depth < kMaxSchemaDepth, "it is nested in itself, or too deeply");
       require(!at->second.isStruct() || at->second.getScopeId() != 0 || isGroup(node_),
               "its scope has no name");
     }
@@ -57,20 +67,16 @@ class NodeCheck {
 
   static bool isGroup(SchemaNode node) { return node.isStruct() && node.getStruct().getIsGroup(); }
 
-  /// Cap'n Proto's tables can lack the types of a generic's arguments, which then read as AnyPointer.
-  void checkUse(uint64_t id, schema::Node::Which kind, schema::Brand::Reader brand, bool isArgument) const {
-    const auto found = nodes_.find(id);
-    require(found == nodes_.end() ? isArgument : found->second.which() == kind && !isGroup(found->second),
-            "a type that it uses is missing");
-    check(brand);
-  }
-
   void check(schema::Brand::Reader brand) const {
     for (const auto scope : brand.getScopes()) {
       require(scope.isBind() || scope.isInherit(), "a generic's arguments are of an unknown kind");
       if (!scope.isBind()) continue;
       for (const auto binding : scope.getBind()) {
-        if (binding.isType()) check(binding.getType(), true);
+        if (!binding.isType()) continue;
+        check(binding.getType(), true);
+        // The field's offset counts pointers, and as one into the data it could lie outside the struct.
+        require(binding.getType().which() >= schema::Type::TEXT && !binding.getType().isEnum(),
+                "a generic's argument is no pointer");
       }
     }
   }
@@ -161,13 +167,12 @@ class NodeCheck {
 
 void checkNode(const SchemaNodes& nodes, SchemaNode node) { NodeCheck(nodes, node).run(); }
 
+void checkInterfaceUse(const SchemaNodes& nodes, uint64_t id, capnp::schema::Brand::Reader brand) {
+  NodeCheck(nodes, {}).checkUse(id, schema::Node::INTERFACE, brand, false);
+}
+
 void raiseBadSchema(const std::string& problem) {
-  throw Exception(ErrorCode::Protocol, "the peer's schema is malformed: " + detail::printable(problem));
+  throw Exception(ErrorCode::InvalidArgument, "the schema is malformed: " + printable(problem));
 }
 
-std::string shortName(SchemaNode node) {
-  const std::string name = node.getDisplayName();
-  return detail::printable(name.substr(std::min<size_t>(node.getDisplayNamePrefixLength(), name.size())));
-}
-
-}  // namespace errand::cli
+}  // namespace errand::detail

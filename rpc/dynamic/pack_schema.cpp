@@ -1,12 +1,12 @@
-#include "embedded_schema.h"
+#include <errand/rpc/dynamic/pack_schema.h>
 
 #include <capnp/message.h>
 #include <capnp/serialize-packed.h>
 
-#include <cctype>
 #include <set>
+#include <vector>
 
-namespace errand::detail::idl {
+namespace errand::detail {
 namespace {
 
 namespace schema = capnp::schema;
@@ -14,7 +14,7 @@ namespace schema = capnp::schema;
 /// Finds nodes breadth first, so that a long chain of types needs no stack.
 class Closure {
  public:
-  Closure(const SchemaSet& schemas, SchemaNode root) : schemas_(schemas) {
+  Closure(const SchemaNodes& known, SchemaNode root) : known_(known) {
     add(root.getId());
     for (size_t done = 0; done < nodes_.size();) visit(nodes_[done++]);
   }
@@ -23,7 +23,7 @@ class Closure {
 
  private:
   void add(uint64_t id) {
-    if (schemas_.contains(id) && seen_.insert(id).second) nodes_.push_back(schemas_[id]);
+    if (known_.contains(id) && seen_.insert(id).second) nodes_.push_back(known_.at(id));
   }
 
   void add(uint64_t id, schema::Brand::Reader brand) {
@@ -43,7 +43,7 @@ class Closure {
     if (type.isInterface()) add(type.getInterface().getTypeId(), type.getInterface().getBrand());
   }
 
-  void add(Annotations annotations) {
+  void add(capnp::List<schema::Annotation>::Reader annotations) {
     for (const auto annotation : annotations) add(annotation.getId(), annotation.getBrand());
   }
 
@@ -63,7 +63,7 @@ class Closure {
     } else if (node.isInterface()) {
       for (const auto superclass : node.getInterface().getSuperclasses())
         add(superclass.getId(), superclass.getBrand());
-      for (const Method method : node.getInterface().getMethods()) {
+      for (const auto method : node.getInterface().getMethods()) {
         add(method.getAnnotations());
         add(method.getParamStructType(), method.getParamBrand());
         add(method.getResultStructType(), method.getResultBrand());
@@ -71,43 +71,25 @@ class Closure {
     }
   }
 
-  const SchemaSet& schemas_;
+  const SchemaNodes& known_;
   std::set<uint64_t> seen_;
   std::vector<SchemaNode> nodes_;
 };
 
 }  // namespace
 
-std::string packSchema(const SchemaSet& schemas, SchemaNode interface) {
-  const Closure closure(schemas, interface);
+std::string packSchema(const SchemaNodes& nodes, SchemaNode interface) {
+  const Closure closure(nodes, interface);
   capnp::MallocMessageBuilder message;
-  auto nodes = message.initRoot<schema::CodeGeneratorRequest>().initNodes(closure.nodes().size());
-  for (unsigned i = 0; i < nodes.size(); ++i) {
-    nodes.setWithCaveats(i, closure.nodes()[i]);
+  auto copies = message.initRoot<schema::CodeGeneratorRequest>().initNodes(closure.nodes().size());
+  for (unsigned i = 0; i < copies.size(); ++i) {
+    copies.setWithCaveats(i, closure.nodes()[i]);
     // These would name declarations that the interface has nothing to do with.
-    nodes[i].disownNestedNodes();
+    copies[i].disownNestedNodes();
   }
   kj::VectorOutputStream packed;
   capnp::writePackedMessage(packed, message);
   return {packed.getArray().begin(), packed.getArray().end()};
 }
 
-std::string stringLiteral(const std::string& bytes, const std::string& indent) {
-  constexpr size_t kLineBytes = 48;
-  std::string literal;
-  for (size_t start = 0; start < bytes.size(); start += kLineBytes) {
-    literal.append("\n").append(indent).append("\"");
-    for (const unsigned char byte : bytes.substr(start, kLineBytes)) {
-      if (std::isalnum(byte) != 0) {
-        literal += static_cast<char>(byte);
-        continue;
-      }
-      literal += '\\';
-      for (const int shift : {6, 3, 0}) literal += static_cast<char>('0' + (byte >> shift & 7));
-    }
-    literal += '"';
-  }
-  return literal;
-}
-
-}  // namespace errand::detail::idl
+}  // namespace errand::detail
