@@ -28,6 +28,7 @@ add_library(errand_rpc
   message/bulk.cpp
   message/header_fields.cpp
   message/received_message.cpp
+  message/rewind.cpp
   message/small_reader.cpp
   message/traversal.cpp
   observe/call_meters.cpp

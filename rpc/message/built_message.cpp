@@ -24,68 +24,72 @@ Bytes segmentBytes(kj::ArrayPtr<const capnp::word> words) {
 
 }  // namespace
 
-void* BuiltMessage::operator new(size_t sizeBytes) {
-  return std::memset(::operator new(sizeBytes), 0, sizeBytes);
+BuiltMessage* BuiltMessage::create(Loop& loop, Pool& pool, size_t sizeClass) {
+  auto* block = static_cast<std::byte*>(::operator new(sizeof(BuiltMessage) + SizeHint::bytesOf(sizeClass)));
+  std::memset(block + sizeof(BuiltMessage), 0, SizeHint::bytesOf(sizeClass));
+  return ::new (block) BuiltMessage(loop, pool, sizeClass);
 }
 
-void BuiltMessage::operator delete(void* block) { ::operator delete(block); }
-
-BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t kind)
-    : loop_(loop),
+BuiltMessage::BuiltMessage(Loop& loop, Pool& pool, size_t sizeClass)
+    : footprintBytes(sizeof(BuiltMessage) + SizeHint::bytesOf(sizeClass)),
+      loop_(loop),
       pool_(pool),
-      kind_(kind),
-      first_(new std::byte[SizeHint::bytesOf(kind)]()),
+      sizeClass_(sizeClass),
       root_(capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(
                 builder_.getRoot<capnp::AnyPointer>())
                 .imbue(this)),
-      empty_(builder_, [this] { root_.initAs<capnp::Data>(1); }),
-      rooted_(empty_) {
-  if (!hasOneSegment() || usedBytes() != kWordBytes) refuseCapnpBuild();
-  ByteWriter(first_.get()).write(rootPointer_);
-}
+      rewind_(builder_, pool.layout),
+      rootEnd_(firstSegment() + kWordBytes) {}
 
 void BuiltMessage::beginEmpty() {
   begun_ = true;
   rootSize_ = UINT64_MAX;
-  ByteWriter(first_.get()).write(rootPointer_ = 0);
-  empty_.restore();
-  rooted_.mark();
+  ByteWriter(firstSegment()).write(rootPointer_ = 0);
+  rewind_.to(rootEnd_ = firstSegment() + kWordBytes);
 }
 
 void BuiltMessage::replaceRoot(capnp::_::StructSize size) {
   if (begun_) raiseMisuse("a message has one root");
   beginEmpty();
   rootStruct_ = capnp::_::PointerHelpers<capnp::AnyPointer>::getInternalBuilder(root()).initStruct(size);
-  rooted_.mark();
-  rootPointer_ = ByteReader({first_.get(), kWordBytes}).read<uint64_t>();
+  rootEnd_ = rewind_.end();
+  rootPointer_ = ByteReader({firstSegment(), kWordBytes}).read<uint64_t>();
   rootSize_ = keyOf(size);
 }
 
-bool BuiltMessage::tidy() {
-  if (!hasOneSegment() || !pool_.hasRoom()) {
-    delete this;
-    return false;
-  }
-  std::memset(first_.get(), 0, usedBytes());
-  large_.reset();
-  return true;
+Bytes BuiltMessage::onlySegment() {
+  if (large_) return {};
+  // Adopting external data adds a segment too.
+  const auto segments = builder_.getSegmentsForOutput();
+  return segments.size() == 1 ? segmentBytes(segments[0]) : Bytes();
 }
 
 void BuiltMessage::recycle() {
-  // A fixed size needs no call.
-  constexpr size_t kQuickBytes = 128;
-  static_assert(kQuickBytes <= SizeHint::bytesOf(0));
-  const size_t sealedBytes = std::exchange(sealedBytes_, 0);
-  if (sealedBytes != 0 && sealedBytes <= kQuickBytes && pool_.hasRoom()) [[likely]] {
-    static constexpr std::byte kZeros[kQuickBytes] = {};
-    copyFixed<kQuickBytes>(first_.get(), kZeros);
-  } else if (!tidy()) {
+  // Clearing a fixed size needs no call. The root pointer before it is overwritten anyway.
+  static constexpr std::byte kZeros[128] = {};
+  static_assert(kWordBytes + sizeof kZeros <= SizeHint::bytesOf(0));
+  if (!rewind_.possible() || large_ || usedBytes() > kWordBytes + sizeof kZeros || !pool_.hasRoom())
+      [[unlikely]]
+    return recycleLarge();
+  copyFixed<sizeof kZeros>(firstSegment() + kWordBytes, kZeros);
+  release();
+}
+
+void BuiltMessage::recycleLarge() {
+  if (!rewind_.possible() || !pool_.hasRoom()) {
+    delete this;
     return;
   }
-  ByteWriter(first_.get()).write(rootPointer_);
-  rooted_.restore();
+  std::memset(firstSegment(), 0, usedBytes());
+  large_.reset();
+  release();
+}
+
+inline void BuiltMessage::release() {
+  ByteWriter(firstSegment()).write(rootPointer_);
+  rewind_.to(rootEnd_);
   begun_ = false;
-  pool_.give(kind_, this);
+  pool_.give(sizeClass_, this);
 }
 
 kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint index) {
@@ -114,7 +118,8 @@ BuiltMessage::Large& BuiltMessage::large() {
 }
 
 kj::ArrayPtr<capnp::word> BuiltMessage::Builder::allocateSegment(capnp::uint minimumWords) {
-  if (!std::exchange(hasFirst_, true)) return wordsOf(owner_->first_.get(), SizeHint::bytesOf(owner_->kind_));
+  if (!std::exchange(hasFirst_, true))
+    return wordsOf(owner_->firstSegment(), SizeHint::bytesOf(owner_->sizeClass_));
   Large& large = owner_->large();
   // Doubling at first and then by an eighth keeps both the count of segments and the clearing of spare room
   // low.

@@ -2,16 +2,18 @@
 
 #include <errand/protocols/send/send.h>
 #include <errand/rpc/bulk.h>
+#include <errand/rpc/message/free_lists.h>
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/message/rewind.h>
 #include <errand/rpc/message/size_hint.h>
-#include <errand/rpc/message/spares.h>
 #include <errand/rpc/references/table.h>
 #include <errand/transport/loop.h>
 
 #include <capnp/message.h>
 
 #include <forward_list>
+#include <memory>
+#include <optional>
 #include <vector>
 
 namespace errand::detail {
@@ -20,15 +22,20 @@ namespace errand::detail {
 /// was written is cleared in between.
 class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
  public:
-  using Pool = Spares<BuiltMessage, SizeHint::kKinds>;
+  struct Pool : FreeLists<BuiltMessage, SizeHint::kSizeClasses> {
+    Pool() : Pool(Rewind::probe()) {}
+    explicit Pool(std::optional<Rewind::Layout> found) : layout(found) {}
+    /// Without one, no builder is reused.
+    const std::optional<Rewind::Layout> layout;
+  };
   struct Recycle {
     void operator()(BuiltMessage* message) const { message->recycle(); }
   };
   using Handle = std::unique_ptr<BuiltMessage, Recycle>;
 
   static Handle make(Loop& loop, Pool& pool, const SizeHint& hint) {
-    BuiltMessage* spare = pool.take(hint.kind());
-    return Handle(isLikely(spare != nullptr) ? spare : new BuiltMessage(loop, pool, hint.kind()));
+    BuiltMessage* reused = pool.take(hint.sizeClass());
+    return Handle(isLikely(reused != nullptr) ? reused : create(loop, pool, hint.sizeClass()));
   }
 
   capnp::AnyPointer::Builder root() {
@@ -54,10 +61,9 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   Bytes sealIfSmall() {
     if (!begun_) [[unlikely]]
       beginEmpty();
-    if (!hasOneSegment() || large_) [[unlikely]]
-      return {};
-    sealedBytes_ = usedBytes();
-    return {first_.get(), sealedBytes_};
+    if (!rewind_.possible() || large_) [[unlikely]]
+      return onlySegment();
+    return {firstSegment(), usedBytes()};
   }
   /// Points `send` at any message.
   Status seal(Send& send) {
@@ -76,12 +82,10 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   const ReferenceTable& references() const { return large_->references; }
   uint64_t attachedBytes() const;
 
-  /// Zeroed, since `Rewind` compares every byte of the builder.
-  [[gnu::noinline]] static void* operator new(size_t sizeBytes);
-  [[gnu::noinline]] static void operator delete(void* block);
+  static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)
 
   // For the pool.
-  static constexpr size_t footprintOf(size_t kind) { return sizeof(BuiltMessage) + SizeHint::bytesOf(kind); }
+  const size_t footprintBytes;
   BuiltMessage* nextFree = nullptr;
 
  private:
@@ -112,19 +116,23 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
 
-  /// Not every further segment is allocated here: a user may also adopt external data.
-  bool hasOneSegment() { return builder_.getSegmentsForOutput().size() == 1; }
-  /// Of the first segment. The builder counts them with a pointer to their end.
-  size_t usedBytes() const { return rooted_.state() - reinterpret_cast<uintptr_t>(first_.get()); }
+  /// It follows this object in one allocation.
+  std::byte* firstSegment() { return reinterpret_cast<std::byte*>(this + 1); }
+  /// Only while rewinding is possible.
+  size_t usedBytes() { return rewind_.end() - firstSegment(); }
 
-  [[gnu::noinline]] BuiltMessage(Loop& loop, Pool& pool, size_t kind);
+  [[gnu::noinline]] static BuiltMessage* create(Loop& loop, Pool& pool, size_t sizeClass);
+  BuiltMessage(Loop& loop, Pool& pool, size_t sizeClass);
+  /// `sealIfSmall`, by Cap'n Proto's public API.
+  [[gnu::noinline]] Bytes onlySegment();
   [[gnu::noinline]] void beginEmpty();
   [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
   Large& large();
   [[gnu::noinline]] Status sealLarge(Send& send);
   void recycle();
-  /// False if it is not worth keeping, and has been destroyed.
-  [[gnu::noinline]] bool tidy();
+  [[gnu::noinline]] void recycleLarge();
+  /// Returns a message whose first segment has been cleared to the pool.
+  void release();
 
   kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
   capnp::uint injectCap(kj::Own<capnp::ClientHook>&& cap) override;
@@ -132,17 +140,15 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
 
   Loop& loop_;
   Pool& pool_;
-  const size_t kind_;
-  const std::unique_ptr<std::byte[]> first_;
-  size_t sealedBytes_ = 0;  // 0 unless it was sealed with one segment.
-  bool begun_ = false;      // Until then the root is that of the last use.
+  const size_t sizeClass_;
+  bool begun_ = false;  // Until then the root is that of the last use.
   std::unique_ptr<Large> large_;
   Builder builder_{*this};
   capnp::AnyPointer::Builder root_;
-  const Rewind empty_;
+  Rewind rewind_;
 
   // The root struct, which stays from one use to the next.
-  Rewind rooted_;
+  const std::byte* rootEnd_ = nullptr;
   uint64_t rootSize_ = UINT64_MAX;
   uint64_t rootPointer_ = 0;
   capnp::_::StructBuilder rootStruct_;

@@ -1,56 +1,52 @@
 #pragma once
 
-#include <errand/transport/base/error.h>
+#include <errand/transport/base/types.h>
 
-#include <capnp/common.h>
+#include <capnp/message.h>
 
 #include <cstring>
+#include <optional>
 
 namespace errand::detail {
 
-[[noreturn]] inline void refuseCapnpBuild() {
-  raiseMisuse("Errand cannot reuse the messages of this build of Cap'n Proto");
-}
-
-/// Takes a Cap'n Proto builder back to an earlier state, in place of destroying it and making
-/// another. While a message has one segment, using it changes a single word of a builder: its count of what
-/// is allocated. Its users see to the rest: an object that has had a second segment is not rewound, and the
-/// built-in capability table is never handed out.
-class Rewind {
+/// Takes a Cap'n Proto builder back to an earlier state, which is far cheaper than making another. This is
+/// the only code that looks inside a builder.
+///
+/// While a message has one segment, building it changes one word of the builder: the pointer to the end of
+/// what is allocated. Another word stays null until there is a second segment. In a build of Cap'n Proto that
+/// behaves otherwise, rewinding is never `possible()`, and each message needs a new builder.
+class Rewind : Immovable {
  public:
-  static_assert(CAPNP_VERSION < 2'000'000, "check that message objects still change only as described above");
+  /// Where those two words are in a `capnp::MessageBuilder`.
+  struct Layout {
+    size_t endOffset;
+    size_t moreSegmentsOffset;
+  };
+  /// Finds them by watching what using a builder changes. Empty if this build is not recognised.
+  static std::optional<Layout> probe();
 
-  /// Finds the word by what `use` changes, and undoes that. The object must stay where it is.
-  template <class Message, class Use>
-  Rewind(Message& message, Use use) {
-    auto* bytes = reinterpret_cast<std::byte*>(&message);
-    std::byte before[sizeof message];
-    std::memcpy(before, bytes, sizeof before);
-    use();
-    int changes = 0;
-    for (size_t at = 0; at < sizeof before; at += sizeof marked_) {
-      if (std::memcmp(before + at, bytes + at, sizeof marked_) == 0) continue;
-      ++changes;
-      word_ = bytes + at;
-      std::memcpy(&marked_, before + at, sizeof marked_);
-    }
-    if (changes != 1) refuseCapnpBuild();
-    restore();
-  }
+  /// The builder must have allocated its first segment. Its own capability table must never be used.
+  Rewind(capnp::MessageBuilder& builder, const std::optional<Layout>& layout);
 
-  /// Makes the present state the one to go back to.
-  void mark() { std::memcpy(&marked_, word_, sizeof marked_); }
-  /// The word as it is now.
-  uint64_t state() const {
-    uint64_t word = 0;
-    std::memcpy(&word, word_, sizeof word);
-    return word;
-  }
-  void restore() const { std::memcpy(word_, &marked_, sizeof marked_); }
+  /// Whether the build is recognised and the message has one segment.
+  bool possible() const { return load(moreSegments_) == nullptr; }
+
+  /// The end of what is allocated. Meaningful only while rewinding is possible.
+  const std::byte* end() const { return load(end_); }
+  /// Frees all that was allocated from `end` on. The caller clears those bytes.
+  void to(const std::byte* end) { std::memcpy(end_, &end, sizeof end); }
 
  private:
-  std::byte* word_ = nullptr;
-  uint64_t marked_ = 0;
+  static const std::byte* load(const void* word) {
+    const std::byte* pointer = nullptr;
+    std::memcpy(&pointer, word, sizeof pointer);
+    return pointer;
+  }
+
+  // Without a layout these point into this object, at words that are not null.
+  void* end_ = &standIn_;
+  const void* moreSegments_ = &end_;
+  void* standIn_ = this;
 };
 
 }  // namespace errand::detail

@@ -26,7 +26,8 @@ SmallReader* SmallReader::create(Pool& pool, size_t sizeBytes) {
 }
 
 SmallReader::SmallReader(Pool& pool, size_t sizeBytes)
-    : pool_(pool),
+    : footprintBytes(sizeof(SmallReader) + sizeBytes),
+      pool_(pool),
       segment_(memory(), sizeBytes),
       reader_({&segment_, 1}, pool.maxDepth),
       root_(reader_.getRoot<capnp::AnyPointer>()) {}

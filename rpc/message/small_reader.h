@@ -1,7 +1,7 @@
 #pragma once
 
+#include <errand/rpc/message/free_lists.h>
 #include <errand/rpc/message/message_shape.h>
-#include <errand/rpc/message/spares.h>
 #include <errand/rpc/message/traversal.h>
 #include <errand/transport/base/codec.h>
 
@@ -32,7 +32,7 @@ class SegmentReader final : public capnp::MessageReader {
 class SmallReader final : Immovable {
  public:
   static constexpr size_t kMaxBytes = 1024;
-  struct Pool : Spares<SmallReader, kMaxBytes / 8 + 1> {
+  struct Pool : FreeLists<SmallReader, kMaxBytes / 8 + 1> {
     explicit Pool(uint64_t depth) : maxDepth(depth) {}
     const uint64_t maxDepth;
   };
@@ -65,7 +65,7 @@ class SmallReader final : Immovable {
   }
 
   // For the pool.
-  static constexpr size_t footprintOf(size_t words) { return sizeof(SmallReader) + 8 * words; }
+  const size_t footprintBytes;
   SmallReader* nextFree = nullptr;
 
  private:
@@ -76,7 +76,8 @@ class SmallReader final : Immovable {
   std::byte* memory() { return reinterpret_cast<std::byte*>(this + 1); }
   uint64_t rootPointer() { return ByteReader({memory(), kWordBytes}).read<uint64_t>(); }
   void traverse() {
-    if (!traversed_) checkTraversal({&segment_, 1}, pool_.maxDepth);
+    if (traversed_) return;
+    checkTraversal({&segment_, 1}, pool_.maxDepth);
     traversed_ = true;
   }
   [[gnu::noinline]] const capnp::_::StructReader& checkRoot();

@@ -14,7 +14,7 @@ constexpr uint64_t kMaxEmptyElements = 8 << 20;
 /// One word of Cap'n Proto's encoding.
 struct WirePointer {
   enum Kind : uint8_t { Struct, List, Far, Capability };
-  static constexpr unsigned kOfVoid = 0, kOfPointers = 6, kOfStructs = 7;
+  static constexpr unsigned kOfVoid = 0, kOfBytes = 2, kOfPointers = 6, kOfStructs = 7;
 
   Kind kind() const { return static_cast<Kind>(word & 3); }
   /// From the word after the pointer.
@@ -28,6 +28,13 @@ struct WirePointer {
   unsigned elementKind() const { return word >> 32 & 7; }
   /// For a list of structs, this counts words.
   uint64_t elements() const { return word >> 35; }
+  /// 0 for a list of voids, pointers or structs.
+  uint64_t bitsOfLeafElement() const {
+    static constexpr uint64_t kBits[] = {0, 1, 8, 16, 32, 64, 0, 0};
+    return kBits[elementKind()];
+  }
+  uint64_t leafWords() const { return (elements() * bitsOfLeafElement() + 63) / 64; }
+  bool isTextOrData() const { return (word & (7ULL << 32 | 3)) == (uint64_t{kOfBytes} << 32 | List); }
 
   bool isDoubleFar() const { return (word & 4) != 0; }
   uint64_t farPosition() const { return static_cast<uint32_t>(word) >> 3; }
@@ -36,32 +43,61 @@ struct WirePointer {
   uint64_t word;
 };
 
+WirePointer pointerAt(const std::byte* address) {
+  WirePointer pointer{};
+  std::memcpy(&pointer.word, address, kWordBytes);
+  return pointer;
+}
+
+/// Passes over null pointers and leaves (text, data and lists of numbers), and returns the first other
+/// pointer or `end`. It charges each leaf to `wordsLeft`, and stops at one that is larger than that.
+[[gnu::always_inline]] inline const std::byte* skipLeaves(const std::byte* at, const std::byte* end,
+                                                          uint64_t& wordsLeft) {
+  for (; at != end; at += kWordBytes) {
+    const WirePointer pointer = pointerAt(at);
+    uint64_t words = 0;
+    if (pointer.isTextOrData()) [[likely]] {
+      words = (pointer.elements() + 7) / 8;
+    } else if (pointer.kind() == WirePointer::List && pointer.bitsOfLeafElement() != 0) {
+      words = pointer.leafWords();
+    } else if (pointer.word != 0) {
+      break;
+    }
+    if (words > wordsLeft) [[unlikely]]
+      break;
+    wordsLeft -= words;
+  }
+  return at;
+}
+
+/// Whether a segment starts with a root struct that has only leaves, which fit the rest of the segment.
+[[gnu::always_inline]] inline bool isFlat(Bytes segment) {
+  const WirePointer root = pointerAt(segment.data());
+  const uint64_t rootWords = 1 + root.dataWords() + root.pointers();
+  if (static_cast<uint32_t>(root.word) != 0 || rootWords > segment.size() / kWordBytes) return false;
+  uint64_t wordsLeft = segment.size() / kWordBytes - rootWords;
+  const std::byte* end = segment.data() + rootWords * kWordBytes;
+  return skipLeaves(end - root.pointers() * kWordBytes, end, wordsLeft) == end;
+}
+
+/// Objects that do not overlap never add up to more than the message, so each is charged to its size.
 class Traversal {
  public:
   Traversal(std::span<const Bytes> segments, uint64_t maxDepth) : segments_(segments), maxDepth_(maxDepth) {
-    for (const Bytes segment : segments) wordsLeft_ += segment.size() / kWordBytes;
+    for (const Bytes& segment : segments) wordsLeft_ += segment.size() / kWordBytes;
   }
 
-  /// Follows `count` pointers that lie from `at` on. It recurses no deeper than the option allows.
-  void follow(Bytes segment, uint64_t at, uint64_t count, uint64_t depth) {
-    for (const uint64_t end = at + count; at < end; ++at) {
-      const WirePointer pointer = pointerAt(segment, at);
-      if (pointer.kind() == WirePointer::Far) [[unlikely]] {
-        followFar(pointer, depth);
-      } else if (pointer.word != 0) {
-        visit(pointer, segment, at + 1 + pointer.offset(), depth);
-      }
-    }
+  /// Follows the pointer at `address`, which is in `segment`. It recurses no deeper than the option allows.
+  void follow(const Bytes& segment, const std::byte* address, uint64_t depth) {
+    const WirePointer pointer = pointerAt(address);
+    if (pointer.kind() == WirePointer::Far) [[unlikely]]
+      return followFar(pointer, depth);
+    visit(pointer, segment, static_cast<size_t>(address - segment.data()) / kWordBytes + 1 + pointer.offset(),
+          depth);
   }
 
  private:
-  static WirePointer pointerAt(Bytes segment, uint64_t at) {
-    WirePointer pointer{};
-    std::memcpy(&pointer.word, segment.data() + at * kWordBytes, kWordBytes);
-    return pointer;
-  }
-
-  static bool holds(Bytes segment, uint64_t start, uint64_t words) {
+  static bool contains(Bytes segment, uint64_t start, uint64_t words) {
     const uint64_t size = segment.size() / kWordBytes;
     return start <= size && words <= size - start;
   }
@@ -73,44 +109,59 @@ class Traversal {
   [[gnu::noinline]] void followFar(WirePointer far, uint64_t depth) {
     const Bytes segment = segmentOf(far);
     const uint64_t at = far.farPosition();
-    if (!holds(segment, at, far.isDoubleFar() ? 2 : 1)) return;
-    const WirePointer pad = pointerAt(segment, at);
-    if (far.isDoubleFar()) return visit(pointerAt(segment, at + 1), segmentOf(pad), pad.farPosition(), depth);
-    visit(pad, segment, at + 1 + pad.offset(), depth);
+    if (!contains(segment, at, far.isDoubleFar() ? 2 : 1)) return;
+    const WirePointer pad = pointerAt(&segment[at * kWordBytes]);
+    if (!far.isDoubleFar()) return visit(pad, segment, at + 1 + pad.offset(), depth);
+    visit(pointerAt(&segment[(at + 1) * kWordBytes]), segmentOf(pad), pad.farPosition(), depth);
   }
 
-  [[gnu::always_inline]] void visit(WirePointer pointer, Bytes segment, uint64_t start, uint64_t depth) {
+  /// `start` is the position of the object in the segment, in words.
+  [[gnu::always_inline]] void visit(WirePointer pointer, const Bytes& segment, uint64_t start,
+                                    uint64_t depth) {
+    // Every object with pointers is taken as an array of structs.
+    uint64_t count = 1, dataWords = 0, pointers = 0;
     if (pointer.kind() == WirePointer::Struct) {
-      if (!claim(segment, start, pointer.dataWords() + pointer.pointers())) return;
-      follow(segment, start + pointer.dataWords(), pointer.pointers(), deeper(depth));
+      dataWords = pointer.dataWords();
+      pointers = pointer.pointers();
+      if (!charge(segment, start, dataWords + pointers)) return;
     } else if (pointer.kind() != WirePointer::List) {
       return;
     } else if (pointer.elementKind() == WirePointer::kOfStructs) {
-      if (claim(segment, start, 1 + pointer.elements()))
-        visitStructs(segment, start, pointer.elements(), deeper(depth));
-    } else if (pointer.elementKind() == WirePointer::kOfVoid) {
-      countEmpty(pointer.elements());
+      if (!charge(segment, start, 1 + pointer.elements())) return;
+      const WirePointer tag = pointerAt(&segment[start++ * kWordBytes]);
+      count = tag.taggedCount();
+      dataWords = tag.dataWords();
+      pointers = tag.pointers();
+      if (dataWords + pointers == 0) countEmpty(count);
+      if ((dataWords + pointers) * count > pointer.elements()) return;
+    } else if (pointer.elementKind() == WirePointer::kOfPointers) {
+      pointers = pointer.elements();
+      if (!charge(segment, start, pointers)) return;
     } else {
-      constexpr static uint8_t kBits[] = {0, 1, 8, 16, 32, 64, 64};
-      if (claim(segment, start, (pointer.elements() * kBits[pointer.elementKind()] + 63) / 64) &&
-          pointer.elementKind() == WirePointer::kOfPointers)
-        follow(segment, start, pointer.elements(), deeper(depth));
+      if (pointer.elementKind() == WirePointer::kOfVoid) countEmpty(pointer.elements());
+      charge(segment, start, pointer.leafWords());
+      return;
     }
+    if (depth == maxDepth_) refuseDepth();
+    if (pointers == 0) return;
+
+    // A local copy stays in a register.
+    uint64_t wordsLeft = wordsLeft_;
+    for (const std::byte* at = segment.data() + start * kWordBytes; count > 0; --count) {
+      at += dataWords * kWordBytes;
+      const std::byte* end = at + pointers * kWordBytes;
+      for (; (at = skipLeaves(at, end, wordsLeft)) != end; at += kWordBytes) {
+        wordsLeft_ = wordsLeft;
+        follow(segment, at, depth + 1);
+        wordsLeft = wordsLeft_;
+      }
+    }
+    wordsLeft_ = wordsLeft;
   }
 
-  [[gnu::noinline]] void visitStructs(Bytes segment, uint64_t tagAt, uint64_t words, uint64_t depth) {
-    const WirePointer tag = pointerAt(segment, tagAt);
-    const uint64_t step = tag.dataWords() + tag.pointers();
-    if (step == 0) return countEmpty(tag.taggedCount());
-    if (tag.pointers() == 0 || step * tag.taggedCount() > words) return;
-    for (uint64_t i = 0; i < tag.taggedCount(); ++i)
-      follow(segment, tagAt + 1 + i * step + tag.dataWords(), tag.pointers(), depth);
-  }
-
-  /// False if the object lies outside its segment. Objects that do not overlap never add up to more than the
-  /// message.
-  bool claim(Bytes segment, uint64_t start, uint64_t words) {
-    if (!holds(segment, start, words)) return false;
+  /// False if the object lies outside its segment.
+  [[gnu::always_inline]] bool charge(Bytes segment, uint64_t start, uint64_t words) {
+    if (!contains(segment, start, words)) return false;
     if (words > wordsLeft_) refuseAmplifier();
     wordsLeft_ -= words;
     return true;
@@ -118,11 +169,6 @@ class Traversal {
 
   void countEmpty(uint64_t elements) {
     if ((emptyElements_ += elements) > kMaxEmptyElements) refuseAmplifier();
-  }
-
-  uint64_t deeper(uint64_t depth) const {
-    if (depth == maxDepth_) refuseDepth();
-    return depth + 1;
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] static void refuseAmplifier() {
@@ -141,10 +187,14 @@ class Traversal {
   uint64_t emptyElements_ = 0;
 };
 
+[[gnu::noinline]] void traverseAll(std::span<const Bytes> segments, uint64_t maxDepth) {
+  Traversal(segments, maxDepth).follow(segments[0], segments[0].data(), 0);
+}
+
 }  // namespace
 
 [[gnu::hot]] void checkTraversal(std::span<const Bytes> segments, uint64_t maxDepth) {
-  Traversal(segments, maxDepth).follow(segments[0], 0, 1, 0);
+  if (!isFlat(segments[0])) traverseAll(segments, maxDepth);
 }
 
 }  // namespace errand::detail

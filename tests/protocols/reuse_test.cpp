@@ -7,6 +7,7 @@
 
 #include <capnp/any.h>
 
+#include <optional>
 #include <random>
 
 namespace errand::detail {
@@ -41,9 +42,8 @@ constexpr uint64_t rootAt(uint64_t offsetWords) { return 1ULL << 32 | offsetWord
 
 BOOST_AUTO_TEST_SUITE(reuse)
 
-BOOST_AUTO_TEST_CASE(a_used_builder_makes_the_bytes_that_a_new_one_would) {
+void compareWithNewBuilders(BuiltMessage::Pool& pool) {
   Loop loop(Options().effective().value(), makeSystemEnvironment());
-  BuiltMessage::Pool pool;
   std::mt19937 dice;
   int compared = 0, large = 0;
   for (int round = 0; round < 2000; ++round) {
@@ -74,9 +74,8 @@ BOOST_AUTO_TEST_CASE(a_used_builder_makes_the_bytes_that_a_new_one_would) {
   BOOST_TEST(large > 10);
 }
 
-BOOST_AUTO_TEST_CASE(a_message_with_external_data_is_not_small_and_its_builder_serves_no_other) {
+void adoptExternalData(BuiltMessage::Pool& pool) {
   Loop loop(Options().effective().value(), makeSystemEnvironment());
-  BuiltMessage::Pool pool;
   alignas(8) const capnp::byte data[8] = {1};
   for (const bool external : {false, true, false}) {
     const BuiltMessage::Handle message = BuiltMessage::make(loop, pool, SizeHint());
@@ -87,6 +86,57 @@ BOOST_AUTO_TEST_CASE(a_message_with_external_data_is_not_small_and_its_builder_s
     }
     BOOST_TEST(message->sealIfSmall().size() == (external ? 0U : 16U));
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_used_builder_makes_the_bytes_that_a_new_one_would) {
+  BuiltMessage::Pool pool;
+  BOOST_REQUIRE(pool.layout.has_value());
+  compareWithNewBuilders(pool);
+  BOOST_TEST(pool.heldBytes() > 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_message_with_external_data_is_not_small_and_its_builder_serves_no_other) {
+  BuiltMessage::Pool pool;
+  adoptExternalData(pool);
+}
+
+BOOST_AUTO_TEST_CASE(an_unknown_build_of_capnp_makes_the_same_bytes_with_new_builders) {
+  BuiltMessage::Pool pool(std::nullopt);
+  compareWithNewBuilders(pool);
+  adoptExternalData(pool);
+  BOOST_TEST(pool.heldBytes() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(after_one_large_message_small_ones_get_small_builders_again) {
+  Loop loop(Options().effective().value(), makeSystemEnvironment());
+  BuiltMessage::Pool pool;
+  SizeHint hint;
+  hint.learn(30'000);
+  BOOST_TEST(BuiltMessage::make(loop, pool, hint)->footprintBytes > 30'000U);
+  std::vector<BuiltMessage::Handle> inFlight;
+  size_t totalBytes = 0;
+  for (int i = 0; i < 10'000; ++i) {
+    const auto& message = inFlight.emplace_back(BuiltMessage::make(loop, pool, hint));
+    hint.learn(message->sealIfSmall().size());
+    totalBytes += message->footprintBytes;
+  }
+  BOOST_TEST(totalBytes / inFlight.size() < 1024U);
+}
+
+BOOST_AUTO_TEST_CASE(the_size_hint_fits_the_largest_of_the_recent_messages) {
+  SizeHint hint;
+  const auto afterRunOf = [&](size_t firstBytes, size_t restBytes) {
+    hint.learn(firstBytes);
+    for (int i = 1; i < SizeHint::kShrinkAfterMessages; ++i) hint.learn(restBytes);
+    return SizeHint::bytesOf(hint.sizeClass());
+  };
+  BOOST_TEST(afterRunOf(256, 0) == 256U);
+  BOOST_TEST(afterRunOf(257, 16) == 512U);
+  for (int run = 0; run < 3; ++run) BOOST_TEST(afterRunOf(4096, 16) == 4096U);
+  hint.learn(4096);
+  BOOST_TEST(afterRunOf(1000, 16) == 1024U);
+  // No first segment would hold these.
+  BOOST_TEST(afterRunOf(1 << 20, 1 << 20) == 256U);
 }
 
 BOOST_AUTO_TEST_CASE(a_message_that_is_given_no_root_has_none) {

@@ -72,6 +72,16 @@ BOOST_AUTO_TEST_CASE(no_message_that_passes_leads_a_reader_to_more_than_it_holds
   BOOST_TEST((amplifiers > 500 && sound > 500));
 }
 
+BOOST_AUTO_TEST_CASE(leaves_may_not_share_their_bytes) {
+  constexpr uint64_t kRootOfTwoPointers = 2ULL << 48;
+  const auto bytesAt = [](uint64_t offsetWords, uint64_t count) {
+    return 1 | offsetWords << 2 | 2ULL << 32 | count << 35;
+  };
+  BOOST_TEST(traverse({{kRootOfTwoPointers, bytesAt(1, 8), bytesAt(1, 9), 0, 0, 0}}).ok());
+  BOOST_TEST(failed(traverse({{kRootOfTwoPointers, bytesAt(1, 24), bytesAt(0, 24), 0, 0, 0}}),
+                    ErrorCode::Protocol, "amplify"));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
