@@ -8,8 +8,9 @@
 
 namespace errand {
 
-/// Runs a node or a worker from the host's `io_context`, for as long as it and this exist. It never spins,
-/// and gives way to the host's own handlers after each bounded turn. It must be destroyed before the context.
+/// Runs a node or a worker from the host's `io_context`, for as long as it and this exist. It waits as
+/// `Options::waiting` says, and gives way to the host's own handlers after each turn or slice of a spin. It
+/// must be destroyed before the context.
 class AsioDriver {
  public:
   AsioDriver(Drivable auto& driven, boost::asio::io_context& context)

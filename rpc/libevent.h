@@ -6,8 +6,9 @@
 
 namespace errand {
 
-/// Runs a node or a worker from the host's `event_base`, for as long as it and this exist. It never spins,
-/// and gives way to the host's own events after each bounded turn. It must be destroyed before the base.
+/// Runs a node or a worker from the host's `event_base`, for as long as it and this exist. It waits as
+/// `Options::waiting` says, and gives way to the host's own events after each turn or slice of a spin. It
+/// must be destroyed before the base.
 class LibeventDriver {
  public:
   LibeventDriver(Drivable auto& driven, event_base* base)

@@ -6,8 +6,8 @@
 
 namespace errand {
 
-/// Runs a node or a worker from the host's `uv_loop_t`, for as long as it and this exist. It never spins, and
-/// gives way to the host's own handles after each bounded turn.
+/// Runs a node or a worker from the host's `uv_loop_t`, for as long as it and this exist. It waits as
+/// `Options::waiting` says, and gives way to the host's own handles after each turn or slice of a spin.
 ///
 /// Destroying it closes its two handles, so do that before any `uv_walk` that closes them all, and run the
 /// loop once more before `uv_loop_close`.

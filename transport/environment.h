@@ -106,7 +106,8 @@ class Environment : Immovable {
   /// Takes such a socket, whichever environment accepted it.
   virtual Result<std::unique_ptr<ByteStream>> adopt(Fd /*socket*/) { return noSockets(); }
 
-  /// Calls the handlers of what is ready, and says whether there were any.
+  /// Calls the handlers of what is ready, and says whether there were any. It may leave some for the next
+  /// call.
   virtual bool poll() = 0;
   /// Blocks until `descriptor()` would be readable, or a signal comes.
   virtual void sleep() = 0;
@@ -120,8 +121,11 @@ class Environment : Immovable {
   /// What other hosts call this one, for references to a node that listens on every interface.
   virtual std::string hostName() { return "localhost"; }
 
-  /// Whether time passes while the loop spins. If not, it always sleeps.
+  /// Whether `now` is the machine's clock, and the loop runs only when its owner runs it.
   virtual bool realTime() const { return true; }
+  /// Whether time passes while the loop spins. If not, it always sleeps. Without real time, every turn of a
+  /// spin calls `poll`, which can move the clock.
+  virtual bool spinningTakesTime() const { return realTime(); }
 
  private:
   static Error noSockets() { return {ErrorCode::Unimplemented, "this environment has no sockets"}; }

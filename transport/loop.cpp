@@ -12,18 +12,29 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kMaxLogLineBytes = 4096;
-// A loop that is busy or spinning on memory makes one system call this often: for new connections and deaths,
-// or sooner if frames may come that way.
-constexpr Duration kHousekeepingInterval = 1ms;
-constexpr Duration kTrafficInterval = 20us;
-constexpr Duration kTrimInterval = 5s;
+
 constexpr Duration kTurnTime = 1ms;
-// For jobs that take no time, as in a simulation.
+// Descriptors and memory each get this long at most, and jobs this long at least, so that none starves
+// another.
+constexpr Duration kPhaseTime = 400us;
+// These two bound a turn in which no time passes, as in a simulation.
 constexpr int kJobsPerTurn = 512;
+constexpr int kRoundsOfInput = 256;
+// After a slow job, so many are followed by a flush. That costs less than the slow one did.
+constexpr int kJobsFlushedAfterStall = 64;
+
+// How long the loop spins before it returns to a host.
+constexpr Duration kSliceTime = 10us;
+// How often a spinning loop looks at its descriptors while frames may come that way.
+constexpr Duration kTrafficInterval = 20us;
 constexpr int kPollsPerSpin = 32;
 // A quick answer comes within these, and a whole `pause` would be a fifth of its round trip.
 constexpr int kQuickPollsPerSpin = 12;
-constexpr uint32_t kBusyTurnsPerClock = 16;
+
+// Among more than a few, whatever has been idle this long is armed, and so costs nothing until it has work.
+constexpr Duration kIdleTime = 10ms;
+constexpr int kMostPolledWhileIdle = 4;
+constexpr Duration kTrimInterval = 5s;
 
 // Without this the CPU runs many polls ahead, and must undo them all when the line changes.
 void pauseInSpin([[maybe_unused]] bool briefly) {
@@ -41,6 +52,22 @@ void pauseInSpin([[maybe_unused]] bool briefly) {
 
 }  // namespace
 
+class Loop::TurnScope : Immovable {
+ public:
+  TurnScope(Loop& loop, bool spinning) : loop_(loop) {
+    loop.requireOwnProcess();
+    if (loop.inTurn_) [[unlikely]]
+      raiseMisuse("the loop cannot be run from one of its own callbacks or handlers");
+    loop.inTurn_ = true;
+    loop.spinning_ = spinning;
+    loop.armed_ = loop.roused_ = false;
+  }
+  ~TurnScope() { loop_.inTurn_ = loop_.spinning_ = false; }
+
+ private:
+  Loop& loop_;
+};
+
 Loop::Loop(Options options, std::unique_ptr<Environment> environment)
     : options_(std::move(options)),
       environment_(std::move(environment)),
@@ -50,7 +77,10 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
       freshCycles_(environment_->realTime() ? cyclesInShortTime() : 0),
       clockSlack_(freshCycles_ != 0 ? kShortTime : Duration(0)),
       descriptorsPolledAt_(now_),
-      waiting_(environment_->realTime() ? options_.waiting : Waiting::Sleep),
+      spinPolicy_(environment_->spinningTakesTime() ? options_.waiting : Waiting::Sleep, options_.spinTime,
+                  now_),
+      realTime_(environment_->realTime()),
+      tidiedAt_(now_),
       trimmedAt_(now_),
       timers_(now_) {}
 
@@ -72,6 +102,7 @@ TimePoint Loop::now() {
 
 void Loop::rouse() {
   armed_ = false;
+  roused_ = true;
   if (hasDriver()) {
     again_();
   } else {
@@ -79,130 +110,203 @@ void Loop::rouse() {
   }
 }
 
-void Loop::trimPools() {
+// No timer does this, since it would wake an idle loop.
+void Loop::tidyUp() {
+  tidiedAt_ = now_;
+  int count = 0;
+  for (const Polled* polled = polled_.front(); polled != nullptr; polled = polled_.next(*polled)) ++count;
+  for (Polled* next = count > kMostPolledWhileIdle ? polled_.front() : nullptr; next != nullptr;) {
+    Polled& polled = *std::exchange(next, polled_.next(*next));
+    if (!std::exchange(polled.hadWork_, false) && &polled != waker_ && polled.arm()) polled.unlink();
+  }
+  if (now_ - trimmedAt_ < kTrimInterval) return;
   trimmedAt_ = now_;
   blocks_.trim();
   if (trim_) trim_();
 }
 
+bool Loop::inputIsOver() {
+  if (recentTime() < inputEndsAt_) return false;
+  lag_ = std::max(lag_, Lag::Behind);
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Loop::pollMemory() {
+  bool worked = false;
+  for (Polled* next = polled_.front(); next != nullptr;) {
+    Polled& polled = *std::exchange(next, polled_.next(*next));
+    const bool hadWork = polled.poll();
+    if (hadWork) worked = polled.hadWork_ = true;
+    // A callback can close another link. The rest then wait for the next turn.
+    if (isLikely(next == nullptr) || !next->linked()) break;
+    if (hadWork && inputIsOver()) {
+      // The next turn starts where this one stopped.
+      while (polled_.front() != next) polled_.pushBack(*polled_.popFront());
+      break;
+    }
+  }
+  return worked;
+}
+
 [[gnu::hot]] bool Loop::pollDescriptors() {
   descriptorsDue_ = false;
   ++counters_.kernelPolls;
-  // The time comes first, so that whatever arrived before it is read before a timer judges its sender.
-  descriptorsPolledAt_ = now();
-  turnsSinceClock_ = 0;
-  bool worked = environment_->poll();
-  if (waker_ != nullptr) {
-    startPolling(*waker_);
-    worked |= waker_->poll();
+  descriptorsPolledAt_ = recentTime();
+  if (waker_ != nullptr) startPolling(*waker_);
+  return environment_->poll();
+}
+
+bool Loop::takeAllInput() {
+  lag_ = Lag::None;
+  bool worked = false;
+  inputEndsAt_ = recentTime() + kPhaseTime;
+  for (int round = 0; round < kRoundsOfInput && pollDescriptors(); ++round) {
+    worked = true;
+    if (inputIsOver()) break;
   }
-  if (timers_.maybeDue(descriptorsPolledAt_)) {
-    worked |= pollEach(polled_);
-    worked |= timers_.advance(descriptorsPolledAt_);
+  inputEndsAt_ = recentTime() + kPhaseTime;
+  for (int round = 0; round < kRoundsOfInput; ++round) {
+    // A queue from another thread reports work until its job has run, so only frames count here.
+    const uint64_t framesBefore = counters_.framesReceived;
+    worked |= pollMemory();
+    if (counters_.framesReceived == framesBefore || inputIsOver()) break;
   }
-  // No timer does this, since it would wake an idle loop.
-  if (now_ - trimmedAt_ >= kTrimInterval) trimPools();
+  descriptorsDue_ = false;
   return worked;
+}
+
+void Loop::takeInputOutsideTurn() {
+  // A simulation runs the loop by itself whenever there is input.
+  if (!realTime_) return;
+  const bool hostMaySleep = armed_ || roused_;
+  {
+    const TurnScope scope(*this, false);
+    takeAllInput();
+    flush();
+  }
+  // This may have consumed what was to wake the host.
+  if (hostMaySleep) rouse();
+}
+
+bool Loop::runTimers() {
+  if (now_ - tidiedAt_ >= kIdleTime) tidyUp();
+  // Whatever arrived before this time is read before a timer judges its sender.
+  const TimePoint time = descriptorsPolledAt_;
+  if (!timers_.maybeDue(time)) return false;
+  const bool worked = pollMemory();
+  return timers_.advance(time) || worked;
+}
+
+[[gnu::always_inline]] inline bool Loop::takeInput() {
+  bool worked = false;
+  // The hints are for the way out with work, since that is what somebody waits for.
+  for (int polls = 1; isUnlikely(!(worked = pollMemory())); ++polls) {
+    if (!spinning_ || polls == kPollsPerSpin || descriptorsDue_ || !jobs_.empty()) break;
+    polledInVain_ = true;
+    pauseInSpin(polls <= kQuickPollsPerSpin);
+  }
+  if (!descriptorsDue_) [[likely]]
+    return worked;
+  if (worked) inputEndsAt_ = recentTime() + kPhaseTime;
+  worked |= pollDescriptors();
+  if (waker_ != nullptr) worked |= waker_->poll();
+  return runTimers() || worked;
 }
 
 [[gnu::always_inline]] inline bool Loop::runJobs() {
-  int count = 0;
   if (jobs_.empty()) return false;
-  turnEndsAt_ = recentTime() + kTurnTime;
+  turnEndsAt_ = std::max(turnEndsAt_, recentTime() + kPhaseTime);
+  int count = 0;
   do {
+    // Near a slow handler, each reply leaves before the next handler starts.
+    const bool flushes = jobsToFlushAfter_ > 0;
+    yieldAt_ = flushes ? TimePoint::min() : turnEndsAt_;
     jobs_.popFront()->run();
-  } while (!jobs_.empty() && ++count < kJobsPerTurn && !turnIsOver());
-  // Whatever came meanwhile is read before any more jobs run.
-  descriptorsDue_ |= now_ >= turnEndsAt_;
+    if (flushes) [[unlikely]] {
+      --jobsToFlushAfter_;
+      flush();
+    }
+  } while (!jobs_.empty() && ++count < kJobsPerTurn && recentTime() < turnEndsAt_);
   return true;
 }
 
-[[gnu::always_inline]] inline bool Loop::turn(int polls) {
-  requireOwnProcess();
-  if (inTurn_) [[unlikely]]
-    raiseMisuse("the loop cannot be run from one of its own callbacks or handlers");
-  struct Scope {
-    Loop& loop;
-    ~Scope() { loop.inTurn_ = false; }
-  } scope{*this};
-  inTurn_ = true;
-  spinning_ = polls > 1 && waiting_ != Waiting::Sleep;
-  armed_ = false;
-
+[[gnu::hot]] bool Loop::turn() {
   // What the host sent since the last turn leaves before anything is waited for.
+  const bool sent = !turnEnd_.empty();
   flush();
+
+  const TimePoint start = now();
+  turnEndsAt_ = start + kTurnTime;
+  inputEndsAt_ = start + kPhaseTime;
+  const Duration interval = linksOnDescriptors_ > 0 ? kTrafficInterval : kHousekeepingInterval;
+  descriptorsDue_ |= start - descriptorsPolledAt_ >= interval || timers_.maybeDue(start) || !realTime_;
+
+  const bool stalled = lag_ == Lag::Stalled;
   bool worked = false;
-  // The hints are for the way out with work, since that is what somebody waits for.
-  while (isUnlikely(!(worked = pollEach(polled_))) && --polls > 0 && !descriptorsDue_ && jobs_.empty())
-    pauseInSpin(polls >= kPollsPerSpin - kQuickPollsPerSpin);
-  if (isUnlikely(descriptorsDue_)) worked |= pollDescriptors();
+  if (lag_ != Lag::None) [[unlikely]] {
+    worked = takeAllInput();
+    worked |= runTimers();
+  } else {
+    worked = takeInput();
+  }
+  // Acks and answers to heartbeats must not wait for another slow handler.
+  if (isUnlikely(stalled)) flush();
   worked |= runJobs();
   flush();
+
+  const bool caught = std::exchange(polledInVain_, spinning_ && !worked) && worked;
+  if (worked || sent) {
+    spinPolicy_.onWork(start, caught);
+  } else {
+    spinPolicy_.onIdle(start);
+  }
+  if (worked && recentTime() >= turnEndsAt_) [[unlikely]] {
+    lag_ = now_ - turnEndsAt_ >= kTurnTime ? Lag::Stalled : Lag::Behind;
+    if (lag_ == Lag::Stalled) jobsToFlushAfter_ = kJobsFlushedAfterStall;
+  }
   return worked;
 }
 
-bool Loop::checkClock() {
-  turnsSinceClock_ = 0;
-  now();
-  const Duration interval = linksOnDescriptors_ > 0 ? kTrafficInterval : kHousekeepingInterval;
-  if (now_ - descriptorsPolledAt_ >= interval || timers_.maybeDue(now_)) descriptorsDue_ = true;
-  return descriptorsDue_;
-}
-
 [[gnu::hot]] bool Loop::progress() {
-  // A simulated clock stands still, so it cannot say when to look.
-  if (!environment_->realTime()) descriptorsDue_ = true;
-  const bool thorough = descriptorsDue_;
-  const bool worked = turn(1);
-  return !thorough && (descriptorsDue_ || checkClock()) ? turn(1) || worked : worked;
-}
-
-inline bool Loop::armEach() {
-  while (Polled* polled = polled_.front()) {
-    if (!polled->arm()) return false;
-    polled->unlink();
-  }
-  return true;
+  const TurnScope scope(*this, std::exchange(sliceDue_, false));
+  polledInVain_ = false;
+  if (!spinning_) return turn();
+  bool worked = false;
+  const TimePoint end = now() + kSliceTime;
+  do {
+    worked |= turn();
+  } while (now_ < end && spinPolicy_.spins(now_));
+  return worked;
 }
 
 [[gnu::hot]] bool Loop::arm() {
   requireOwnProcess();
-  if (inTurn_ || !jobs_.empty() || !turnEnd_.empty()) return false;
+  if (inTurn_) return false;
+  sliceDue_ = spinPolicy_.spins(now_);
+  return !sliceDue_ && armForSleep();
+}
+
+bool Loop::armForSleep() {
+  if (lag_ != Lag::None || !jobs_.empty() || !turnEnd_.empty()) return false;
   descriptorsDue_ = true;
-  const bool quiet = armEach();
-  if (!quiet || !jobs_.empty() || !turnEnd_.empty()) return false;
+  while (Polled* polled = polled_.front()) {
+    if (!polled->arm()) return false;
+    polled->unlink();
+  }
+  if (!jobs_.empty() || !turnEnd_.empty()) return false;
   environment_->wakeAt(timers_.next());
   ++counters_.sleeps;
   return armed_ = true;
 }
 
-[[gnu::hot]] void Loop::step(Patience& patience) {
-  if (waiting_ == Waiting::Sleep || std::exchange(patience.exhausted, false)) {
+[[gnu::hot]] void Loop::step() {
+  const bool spins = spinPolicy_.spins(now_);
+  if (!spins) {
+    polledInVain_ = false;
     if (arm()) environment_->sleep();
-    descriptorsDue_ = true;
-  } else if (++turnsSinceClock_ >= kBusyTurnsPerClock) {
-    checkClock();
   }
-  if (turn(kPollsPerSpin)) {
-    if (patience.spinUntil) fruitlessSpins_ = 0;
-    patience.spinUntil.reset();
-  } else if (waiting_ != Waiting::Sleep && !keepSpinning(patience)) {
-    patience = {.exhausted = true};
-  }
-}
-
-bool Loop::keepSpinning(Patience& patience) {
-  checkClock();
-  if (waiting_ == Waiting::Spin) return true;
-  if (!patience.spinUntil) {
-    // Each spin that found nothing halves the next, with a full one now and then to see if times have
-    // changed.
-    const uint32_t halvings = fruitlessSpins_ % 32 == 0 ? 0 : std::min(fruitlessSpins_, 8U);
-    patience.spinUntil = after(now_, options_.spinTime / (1 << halvings));
-  }
-  if (now_ < *patience.spinUntil) return true;
-  ++fruitlessSpins_;
-  return false;
+  const TurnScope scope(*this, spins);
+  turn();
 }
 
 }  // namespace errand::detail

@@ -5,6 +5,7 @@
 #include <errand/transport/base/cycle_counter.h>
 #include <errand/transport/base/job.h>
 #include <errand/transport/base/options.h>
+#include <errand/transport/base/spin_policy.h>
 #include <errand/transport/base/timers.h>
 #include <errand/transport/memory/mapping.h>
 
@@ -28,22 +29,15 @@ class Polled : public Listed<Polled> {
 
  protected:
   ~Polled() = default;
+
+ private:
+  friend class Loop;
+  bool hadWork_ = true;  // Since the loop last looked for idle ones.
 };
 
-/// Polls each, and says whether any had work.
-[[gnu::always_inline]] inline bool pollEach(const List<Polled>& list) {
-  bool worked = false;
-  for (Polled* polled = list.front(); polled != nullptr;) {
-    Polled* next = list.next(*polled);
-    worked |= polled->poll();
-    // A callback can close another link. The rest then wait for the next turn.
-    if (isLikely(next == nullptr) || !next->linked()) break;
-    polled = next;
-  }
-  return worked;
-}
-
-/// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output.
+/// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output. It ends
+/// after about a millisecond, plus the job that is running then. The next turn then reads all input before
+/// any job.
 class Loop : Immovable {
  public:
   /// `options` have been through `Options::effective()`.
@@ -72,7 +66,9 @@ class Loop : Immovable {
   /// What `now` or `recentTime` last gave.
   TimePoint lastTime() const { return now_; }
   /// Whether the jobs of this turn have had their time. A job that has more to do then posts itself again.
-  bool turnIsOver() { return recentTime() >= turnEndsAt_; }
+  bool turnIsOver() { return recentTime() >= yieldAt_; }
+  /// Whether input has had its share of this turn. Whoever is told so stops, and the next turn goes on.
+  bool inputIsOver();
   /// As of the last `now`.
   bool timersMayBeDue() const { return timers_.maybeDue(now_); }
   void startTimer(Timer& timer, Duration wait) { startTimerAt(timer, after(now(), wait)); }
@@ -104,7 +100,8 @@ class Loop : Immovable {
   bool spinning() const { return spinning_; }
   bool hasJobs() const { return !jobs_.empty(); }
 
-  /// Does a bounded amount of work without blocking, and says whether there was any.
+  /// Takes a turn without blocking, and says whether there was any work. If `arm` has just declined in order
+  /// to spin, it takes turns for a few microseconds.
   bool progress();
   /// True if the host may sleep until the descriptor is readable; false if it must call `progress` again.
   bool arm();
@@ -115,6 +112,12 @@ class Loop : Immovable {
   void askDriverAgain() const {
     if (hasDriver()) again_();
   }
+  /// For before a send from outside a turn. If the loop has not run lately, this takes input, so that a
+  /// connection that has closed meanwhile is known. It runs no job and no timer.
+  void catchUp() {
+    if (!inTurn_ && isUnlikely(recentTime() - descriptorsPolledAt_ >= kHousekeepingInterval))
+      takeInputOutsideTurn();
+  }
   /// Runs what `atTurnEnd` has queued, outside a turn.
   void flush() {
     while (Job* job = turnEnd_.popFront()) job->run();
@@ -123,14 +126,21 @@ class Loop : Immovable {
   /// Takes turns, waiting as the options say, until `done()`. Not from within a turn.
   template <class Done>
   void runUntil(Done done) {
-    for (Patience patience; !done();) step(patience);
+    for (polledInVain_ = false; !done();) step();
   }
 
  private:
-  struct Patience {
-    std::optional<TimePoint> spinUntil = std::nullopt;
-    bool exhausted = false;
+  /// A loop that is busy or spinning on memory looks at its descriptors this often, for new connections and
+  /// deaths.
+  static constexpr Duration kHousekeepingInterval = std::chrono::milliseconds(1);
+
+  /// How the last turn ended.
+  enum class Lag : uint8_t {
+    None,
+    Behind,   ///< It ran out of time, so input may have piled up.
+    Stalled,  ///< One job took longer than a whole turn, and the next may too.
   };
+  class TurnScope;
 
   template <class T>
   void enqueue(List<T>& list, T& item) {
@@ -140,14 +150,17 @@ class Loop : Immovable {
   }
 
   [[gnu::noinline]] void rouse();
-  inline bool armEach();
-  inline bool turn(int polls);
+  bool armForSleep();
+  void step();
+  bool turn();
+  inline bool pollMemory();
   [[gnu::noinline]] bool pollDescriptors();
-  [[gnu::cold, gnu::noinline]] void trimPools();
+  [[gnu::noinline]] bool takeAllInput();
+  [[gnu::noinline]] void takeInputOutsideTurn();
+  [[gnu::noinline]] bool runTimers();
+  inline bool takeInput();
   inline bool runJobs();
-  bool checkClock();
-  void step(Patience& patience);
-  bool keepSpinning(Patience& patience);
+  [[gnu::cold, gnu::noinline]] void tidyUp();
 
   Options options_;
   const std::unique_ptr<Environment> environment_;
@@ -163,18 +176,25 @@ class Loop : Immovable {
   uint64_t cyclesAtNow_ = 0;
   const uint64_t freshCycles_;
   const Duration clockSlack_;
+  TimePoint inputEndsAt_;
   TimePoint turnEndsAt_;
+  TimePoint yieldAt_;  // When a job that runs several handlers should return.
   TimePoint descriptorsPolledAt_;
-  const Waiting waiting_;
+  SpinPolicy spinPolicy_;
+  const bool realTime_;
+  Lag lag_ = Lag::None;
   bool inTurn_ = false;
   bool spinning_ = false;
+  bool polledInVain_ = false;  // The last poll of this spin found nothing.
+  bool sliceDue_ = false;      // `arm` has declined in order to spin.
   bool armed_ = false;
+  bool roused_ = false;  // The host has been told of work since it armed the loop.
   bool descriptorsDue_ = true;
   int linksOnDescriptors_ = 0;
-  uint32_t turnsSinceClock_ = 0;
-  uint32_t fruitlessSpins_ = 0;
+  int jobsToFlushAfter_ = 0;
   Polled* waker_ = nullptr;
   std::function<void()> again_;
+  TimePoint tidiedAt_;
   TimePoint trimmedAt_;
   std::function<void()> trim_;
   TimerWheel timers_;

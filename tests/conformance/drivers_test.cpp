@@ -96,9 +96,24 @@ ERRAND_TEST_UNDER_EACH_LOOP(idle_nodes_do_not_wake_the_host, Pair) {
   BOOST_TEST(wakeUps == 0U);
 }
 
+ERRAND_TEST_UNDER_EACH_LOOP(spinning_nodes_never_sleep_and_still_let_the_host_run, Rig) {
+  clientOptions.waiting = serverOptions.waiting = Waiting::Spin;
+  start();
+  const auto serverDriver = host.drive(*server);
+  const auto clientDriver = host.drive(*client);
+  PendingNote call = probe.echoRequest().send();
+  runHostUntil(host, [&] { return call.ready(); });
+  BOOST_TEST(succeeded(call.wait()));
+  size_t passes = 0;
+  for (int attempt = 0; attempt < 100 && passes < 20; ++attempt) passes = wakeUpsWithin(host, 10ms);
+  BOOST_TEST(passes >= 20U);
+  BOOST_TEST(client->counters().sleeps + server->counters().sleeps == 0U);
+}
+
 ERRAND_TEST_UNDER_EACH_LOOP(an_awaited_peer_costs_only_its_heartbeats, Rig) {
   const auto beat = std::chrono::duration_cast<milliseconds>(scaled(100ms));
   clientOptions.peerTimeout = 5 * beat;
+  clientOptions.waiting = serverOptions.waiting = Waiting::Sleep;  // The slices of a spin would count too.
   start();
   PendingNote held = hold();
   const auto serverDriver = host.drive(*server);

@@ -126,6 +126,31 @@ ERRAND_TEST_UNDER_EACH_LOOP(nodes_lose_no_wake_up, Loops) {
   BOOST_TEST(succeeded(outcome.value()));
 }
 
+ERRAND_TEST_UNDER_EACH_LOOP(adaptive_nodes_lose_no_wake_up, Loops) {
+  converseWith(kHostedServer, Waiting::Adaptive, 600, [&] { host.stop(); }, {hostName});
+  const auto driver = host.drive(*client);
+  host.run();
+  BOOST_TEST(succeeded(outcome.value()));
+}
+
+ERRAND_TEST_UNDER_EACH_LOOP(an_adaptive_node_does_not_sleep_between_quick_calls, Loops) {
+  Options options = testOptions();
+  // Long enough for a reply on a busy machine, or on one core.
+  options.spinTime = patience();
+  client = &addNode(options);
+  serverOptions.waiting = Waiting::Sleep;
+  probe = connect(*client, startChild(kHostedServer, serverOptions, freshAddress(), {hostName}).address);
+  const auto driver = host.drive(*client);
+  const uint64_t before = client->counters().sleeps;
+  client->start(converse(probe, 30)).then([&](const Status& status) {
+    outcome = status;
+    host.stop();
+  });
+  host.run();
+  BOOST_TEST(succeeded(outcome.value()));
+  BOOST_TEST(client->counters().sleeps == before);
+}
+
 BOOST_AUTO_TEST_CASE(a_host_with_only_the_descriptor_loses_no_wake_up) {
   converseWith(kServer, Waiting::Sleep, 600, [] {});
   while (!outcome) {
@@ -178,6 +203,32 @@ BOOST_AUTO_TEST_CASE(stop_works_from_another_thread_and_ahead_of_run) {
   BOOST_REQUIRE(stopper.joinable());
   stopper.join();
   BOOST_TEST((now() - began < patience()));
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+BOOST_FIXTURE_TEST_SUITE(only_shm, Rig)
+
+BOOST_AUTO_TEST_CASE(a_spinning_node_does_not_poll_idle_peers_and_still_hears_them) {
+  serverOptions.waiting = Waiting::Spin;
+  start();
+  std::vector<std::pair<Node*, Ref<Probe>>> peers;
+  for (int i = 0; i < 8; ++i) {
+    Node& peer = addNode();
+    peers.emplace_back(&peer, connect(peer, address));
+  }
+  // A peer rings the doorbell only if its ring is not being polled.
+  size_t unpolled = 0;
+  for (int attempt = 0; attempt < 20 && unpolled < peers.size() - 4; ++attempt) {
+    runFor(30ms);
+    unpolled = 0;
+    for (const auto& [peer, target] : peers) {
+      const uint64_t before = peer->counters().wakeUpsSent;
+      BOOST_TEST(echoes(target));
+      unpolled += peer->counters().wakeUpsSent - before;
+    }
+  }
+  BOOST_TEST(unpolled >= peers.size() - 4);
+  BOOST_TEST(server->counters().sleeps == 0U);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

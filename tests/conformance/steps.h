@@ -2,10 +2,19 @@
 #pragma once
 
 #include <poll.h>
+#include <sched.h>
 
 #include "rig.h"
 
 namespace errand::test {
+
+/// A precondition for tests in which two processes must run at once.
+inline Verdict hasTwoCores(boost::unit_test::test_unit_id) {
+  cpu_set_t allowed;
+  Verdict result(sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_COUNT(&allowed) >= 2);
+  result.message() << "this needs two cores";
+  return result;
+}
 
 /// Whether bytes have begun to land on a canary.
 inline bool hasBegun(Bytes destination) { return !isCanary(destination.first(64)); }

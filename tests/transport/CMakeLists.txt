@@ -7,12 +7,14 @@ add_executable(errand_unit
   arbiter_test.cpp
   descriptors_test.cpp
   framing_test.cpp
+  loop_test.cpp
   names_test.cpp
   parsing_test.cpp
   peer_process_test.cpp
   pools_test.cpp
   ring_test.cpp
   system_limits_test.cpp
+  spin_policy_test.cpp
   timers_test.cpp
   ${protocols}/golden_messaging_test.cpp
   ${protocols}/golden_test.cpp

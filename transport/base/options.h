@@ -12,7 +12,7 @@
 
 namespace errand {
 
-/// How `run()` and `wait()` pass the time when there is nothing to do.
+/// How a node passes the time when there is nothing to do, in its own loop or in a host's.
 enum class Waiting : uint8_t {
   Adaptive,  ///< Spins for up to `spinTime` while that pays off, then sleeps.
   Spin,      ///< Never sleeps. Lowest latency, for a core of its own.

@@ -29,7 +29,14 @@ void Waker::add(Polled& queue) {
 
 bool Waker::poll() {
   if (std::exchange(armed_, false)) bell_->asleep_.store(false, std::memory_order_relaxed);
-  return pollEach(queues_);
+  bool worked = false;
+  for (Polled* queue = queues_.front(); queue != nullptr;) {
+    Polled* next = queues_.next(*queue);
+    worked |= queue->poll();
+    // A callback can close another link. The rest then wait for the next turn.
+    queue = next != nullptr && next->linked() ? next : nullptr;
+  }
+  return worked;
 }
 
 bool Waker::arm() {

@@ -1,5 +1,7 @@
 #include <errand/transport/system/poller.h>
 
+#include <errand/transport/loop.h>
+
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -35,24 +37,32 @@ Poller::Poller()
   }
 }
 
-void Poller::sleep() { readyCount_ = std::max(0, epoll_wait(epoll_.get(), ready_, kBatch, -1)); }
+void Poller::fetch(int timeoutMilliseconds) {
+  if (dispatched_ < readyCount_) return;
+  dispatched_ = 0;
+  readyCount_ = std::max(0, epoll_wait(epoll_.get(), ready_, kBatch, timeoutMilliseconds));
+}
 
-[[gnu::hot]] bool Poller::poll() {
-  if (readyCount_ == 0) readyCount_ = std::max(0, epoll_wait(epoll_.get(), ready_, kBatch, 0));
-  bool worked = false;
-  for (int i = 0; i < readyCount_; ++i) {
-    void* target = ready_[i].data.ptr;
+void Poller::sleep() { fetch(-1); }
+
+[[gnu::hot]] bool Poller::poll(Loop& loop) {
+  // A batch that was left over says nothing of what is ready now, so the caller should ask again.
+  bool worked = dispatched_ > 0 && dispatched_ < readyCount_;
+  fetch(0);
+  while (dispatched_ < readyCount_) {
+    const epoll_event event = ready_[dispatched_++];
+    void* target = event.data.ptr;
     if (target == &timer_) {
       clear(timer_);
       timerSetFor_ = kNever;
     } else if (target == &wake_) {
       clear(wake_);
     } else if (target != nullptr) {
-      static_cast<Watcher*>(target)->onEvents(ready_[i].events);
+      static_cast<Watcher*>(target)->onEvents(event.events);
       worked = true;
+      if (dispatched_ < readyCount_ && loop.inputIsOver()) break;
     }
   }
-  readyCount_ = 0;
   return worked;
 }
 

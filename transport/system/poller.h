@@ -8,6 +8,8 @@
 
 namespace errand::detail {
 
+class Loop;
+
 /// One epoll descriptor, with a timer and a wake-up inside it. Everything is level-triggered.
 class Poller : Immovable {
  public:
@@ -15,8 +17,9 @@ class Poller : Immovable {
   Poller();
 
   int descriptor() const { return epoll_.get(); }
-  /// Calls the watchers that are ready, and says whether there were any.
-  bool poll();
+  /// Calls the watchers that are ready, and says whether there were any. If the loop's time for input runs
+  /// out, the rest come first in the next call.
+  bool poll(Loop& loop);
   /// Blocks until something is ready. The next `poll` dispatches it without asking again.
   void sleep();
   void wakeAt(TimePoint time);
@@ -26,12 +29,15 @@ class Poller : Immovable {
   friend class Watcher;
   static constexpr int kBatch = 64;
 
+  void fetch(int timeoutMilliseconds);
+
   Fd epoll_;
   Fd timer_;
   Fd wake_;
   TimePoint timerSetFor_ = kNever;
   epoll_event ready_[kBatch];
   int readyCount_ = 0;
+  int dispatched_ = 0;
 };
 
 /// Hears of events on one descriptor, which must stay open until `unwatch` or destruction.

@@ -69,7 +69,7 @@ class SystemEnvironment final : public Environment {
     return gethostname(name, sizeof name - 1) == 0 ? name : Environment::hostName();
   }
 
-  bool poll() override { return poller_.poll(); }
+  bool poll() override { return poller_.poll(*loop_); }
   void sleep() override { poller_.sleep(); }
   int descriptor() override { return poller_.descriptor(); }
   void wakeAt(TimePoint time) override { poller_.wakeAt(time); }
