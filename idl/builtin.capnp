@@ -69,6 +69,7 @@ interface Statistics @0xe44a9d5c0b7f32d3 {
     incomingCalls @5 :UInt64;
     openTransfers @6 :UInt64;
     failedActors @7 :UInt64;
+    memoryBytes @8 :UInt64;
   }
 
   struct ErrorCount {

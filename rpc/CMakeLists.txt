@@ -1,32 +1,9 @@
 add_library(errand_rpc
-  core/tasks.cpp
-  builtin/builtins.cpp
-  builtin/health.cpp
-  builtin/reflection.cpp
-  builtin/statistics.cpp
-  client/call_ending.cpp
-  client/call_sending.cpp
-  client/channel.cpp
-  client/handles.cpp
-  client/landings.cpp
-  client/plain_call.cpp
-  client/promise_route.cpp
-  client/route.cpp
-  client/stream.cpp
-  cluster/balanced_route.cpp
-  cluster/dns.cpp
-  cluster/membership.cpp
-  core/call_notes.cpp
-  core/credentials.cpp
-  core/drain.cpp
-  core/driver.cpp
-  core/node.cpp
-  core/node_core.cpp
-  core/session.cpp
-  core/window.cpp
+  references/hooks.cpp
+  references/target.cpp
   message/built_message.cpp
   message/bulk.cpp
-  message/header_fields.cpp
+  message/metadata.cpp
   message/received_message.cpp
   message/rewind.cpp
   message/small_reader.cpp
@@ -37,27 +14,63 @@ add_library(errand_rpc
   observe/exposition.cpp
   observe/histogram.cpp
   observe/prometheus.cpp
-  observe/statistics.cpp
-  observe/survey.cpp
   observe/trace_headers.cpp
-  references/holds.cpp
-  references/hooks.cpp
-  references/reference.cpp
-  references/table.cpp
-  references/target.cpp
+  runtime/call_notes.cpp
+  runtime/call_runtime.cpp
+  runtime/window.cpp
+  client/call_ending.cpp
+  client/call_sending.cpp
+  client/channel.cpp
+  client/destinations.cpp
+  client/handles.cpp
+  client/promise_route.cpp
+  client/reference.cpp
+  client/reference_encoding.cpp
+  client/route.cpp
+  client/stream.cpp
   server/actor_cell.cpp
   server/actor_life.cpp
-  server/binding.cpp
   server/call_admission.cpp
   server/call_answer.cpp
-  server/chore.cpp
+  server/caller.cpp
   server/directory.cpp
   server/handles.cpp
+  server/internal_task.cpp
+  server/load_shedder.cpp
   server/mailbox.cpp
-  server/plain_call.cpp
+  server/memory_budget.cpp
+  server/responder.cpp
+  local/local_carrier.cpp
+  local/local_message.cpp
+  session/binding.cpp
+  session/channel_ids.cpp
+  session/header_fields.cpp
+  session/holds.cpp
+  session/native_channel.cpp
+  session/peers.cpp
+  session/reference_decoding.cpp
+  session/replies.cpp
+  session/session.cpp
+  session/session_carrier.cpp
+  session/session_server.cpp
+  cluster/balanced_route.cpp
+  cluster/dns.cpp
+  cluster/membership.cpp
+  builtin/builtins.cpp
+  builtin/health.cpp
+  builtin/reflection.cpp
+  builtin/statistics.cpp
+  core/drain.cpp
+  core/driver.cpp
+  core/node.cpp
+  core/node_core.cpp
+  core/statistics.cpp
+  core/survey.cpp
+  core/tasks.cpp
   threads/blocking_client.cpp
-  threads/group_member.cpp
+  threads/credentials.cpp
   threads/cross_thread_queue.cpp
+  threads/group_member.cpp
   threads/node_group.cpp
   threads/offload.cpp
   threads/thread_hub.cpp)

@@ -11,7 +11,7 @@ namespace errand {
 struct Bulk;
 
 namespace detail {
-class PayloadReceive;
+class PayloadSource;
 class ReceivedMessage;
 
 /// The data section of an `Errand.Bulk`.
@@ -56,14 +56,14 @@ class IncomingBulk {
 
  private:
   friend class detail::ReceivedMessage;
-  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::PayloadReceive> incoming, Buffer fetched,
+  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::PayloadSource> incoming, Buffer fetched,
                uint64_t sizeBytes);
   template <class T>
   Pending<T> fetch(MutableBytes destination);
 
   detail::Rc<detail::Scheduler> scheduler_;
-  std::unique_ptr<detail::PayloadReceive> incoming_;
-  Buffer fetched_;  // In place of the payload receive, for a one-way call.
+  std::unique_ptr<detail::PayloadSource> incoming_;
+  Buffer fetched_;  // In place of the source, for a one-way call.
   uint64_t sizeBytes_;
 };
 

@@ -22,7 +22,7 @@ template <class T>
 concept OwnsBytes = std::is_convertible_v<T, Bytes> && !std::ranges::borrowed_range<T> &&
                     !std::is_convertible_v<T, SharedBuffer>;
 
-enum class CallKind : uint8_t { Plain = 0, OneWay = 1, Streaming = 2, Monitor = 4 };
+enum class CallKind : uint8_t { TwoWay = 0, OneWay = 1, Streaming = 2, Monitor = 4 };
 
 /// A call that has not been sent, whatever its types.
 class Draft {
@@ -130,7 +130,7 @@ class Request : public Params::Builder {
 
   /// Dropping the result cancels the call.
   PendingCall<Results> send() requires(!kStreaming) {
-    return PendingCall<Results>(spent().send(detail::CallKind::Plain));
+    return PendingCall<Results>(spent().send(detail::CallKind::TwoWay));
   }
 
   /// For a `-> stream` method. The result comes when the stream has room for more, or with the stream's first

@@ -18,7 +18,7 @@ struct Thresholds {
   /// For data that it can read remotely, and that lies in no Buffer. At least `rendezvousBytes`.
   size_t unsharedRendezvousBytes = SIZE_MAX;
   /// Below this, a payload that fits a frame needs no further thought.
-  size_t plainBytes = 0;
+  size_t singleFrameBytes = 0;
 
   Thresholds() = default;
   Thresholds(const LinkLimits& link, const Options& options)
@@ -31,7 +31,7 @@ struct Thresholds {
                                             : streamedRendezvousBytes;
     unsharedRendezvousBytes =
         std::max(rendezvousBytes, chosen(options.rendezvousBytes, link.unsharedRendezvousBytes));
-    plainBytes = std::min({zeroCopyBytes, rendezvousBytes, streamedRendezvousBytes});
+    singleFrameBytes = std::min({zeroCopyBytes, rendezvousBytes, streamedRendezvousBytes});
   }
 };
 

@@ -133,7 +133,7 @@ struct Ack {
 /// Distrust, `message` counts the times that the connection has changed streams.
 struct Notice {
   uint64_t message;  ///< Messages are numbered from 1 in each direction.
-  uint32_t part;     ///< 0 is the payload, and attachments count from 1.
+  uint32_t part;     ///< 0 is the payload, and attachments count from 1. In Refuse, a label or 0.
   uint32_t errorCode;
 };
 

@@ -112,7 +112,7 @@ void Connection::onStreamLost(const Error& error) {
 void Connection::startHeartbeat() {
   const Duration timeout = loop_.options().peerTimeout;
   if (timeout == kForever || !writer_.isOpen()) return;
-  heard_ = false;
+  framesAtBeat_ = framesHeard_;
   silentBeats_ = 0;
   loop_.startTimer(heartbeat_, timeout / kBeatsPerTimeout);
 }
@@ -120,7 +120,7 @@ void Connection::startHeartbeat() {
 void Connection::onHeartbeat() {
   if (outbox_.idle() && !inbox_.receiving() && !(observer_ != nullptr && observer_->awaitsPeer())) return;
   const Duration timeout = loop_.options().peerTimeout;
-  silentBeats_ = std::exchange(heard_, false) ? 0 : silentBeats_ + 1;
+  silentBeats_ = std::exchange(framesAtBeat_, framesHeard_) != framesHeard_ ? 0 : silentBeats_ + 1;
   if (silentBeats_ == kBeatsPerTimeout) {
     return fail(Error(ErrorCode::Disconnected,
                       concat("the peer was silent for peerTimeout (", formatDuration(timeout), ")")));

@@ -17,7 +17,7 @@ inline void Connection::dispatch(FrameTag tag, size_t headerBytes, Bytes body) {
 
 // Flattened, as are the other ways in for a small message: calls would be a third of its cost.
 [[gnu::hot, gnu::flatten]] void Connection::onFrame(FrameTag tag, Bytes frame) try {
-  heard_ = true;
+  ++framesHeard_;
   ++loop_.counters().framesReceived;
   writer_.trace().received(tag, frame, frame.size());
   if (wire::kindOf(tag) != Kind::Message) [[unlikely]] {
@@ -118,7 +118,7 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
     case Kind::Refuse: {
       bool unclaimed = false;
       if (status || !outbox_.onRefuse(notice.message, status.error(), unclaimed)) return false;
-      if (unclaimed && observer_ != nullptr) observer_->onRefused(status.error());
+      if (unclaimed && observer_ != nullptr) observer_->onRefused(status.error(), notice.message, notice.part);
       return true;
     }
     case Kind::Withdraw:
@@ -150,7 +150,7 @@ MutableBytes Connection::destinationOf(Bytes head, size_t offset) {
 }
 
 void Connection::onChunk(Bytes head, size_t offset, Bytes piece) {
-  heard_ = true;
+  ++framesHeard_;
   if (offset == 0) {
     ++loop_.counters().framesReceived;
     writer_.trace().received(kChunkBit, head, head.size() + piece.size());

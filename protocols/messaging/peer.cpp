@@ -138,7 +138,7 @@ void Peer::onClosed(const Error& error) {
   release();
 }
 
-void Peer::onRefused(const Error& error) {
+void Peer::onRefused(const Error& error, uint64_t, uint32_t) {
   core_.reportLoss(endpoint(), error.withContext(concat("message to ", name(), " not delivered")));
 }
 

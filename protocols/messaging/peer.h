@@ -73,7 +73,7 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   ~Peer() override;
   void onOpen() override;
   void onClosed(const Error& error) override;
-  void onRefused(const Error& error) override;
+  void onRefused(const Error& error, uint64_t message, uint32_t label) override;
   bool awaitsPeer() const override { return !flights_.empty(); }
   bool delaysClose() const override;
   void discard(Kept& kept) override;

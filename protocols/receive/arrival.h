@@ -52,8 +52,11 @@ class Arrival : Immovable {
   /// here. With `allOrNothing`, the failure of any part refuses the message. Call it before taking one.
   void deferAck(bool allOrNothing);
 
-  /// Only if no part has been taken.
-  void refuse(Error error) { nack_ = std::move(error); }
+  /// Only if no part has been taken. `label` is what the sender calls the message, if the handler knows that.
+void refuse(Error error, uint32_t label = 0) {
+  nack_ = std::move(error);
+  nackLabel_ = label;
+}
 
  private:
   friend class Inbox;
@@ -75,7 +78,8 @@ class Arrival : Immovable {
   Bytes eager_;
   Status nack_;
   Parts* parts_ = nullptr;
-  bool madeReceives_ = false;
+  uint32_t nackLabel_ = 0;
+bool madeReceives_ = false;
 };
 
 /// Runs while the link is reading, so it must be quick. It may send, and may close the connection.
@@ -83,7 +87,7 @@ class MessageHandler {
  public:
   virtual void onMessage(Arrival& arrival) = 0;
   /// A message for it was refused for its size.
-  virtual void onTurnedAway(const Arrival& /*arrival*/, const Error& /*why*/) {}
+  virtual void onTurnedAway(Arrival& /*arrival*/, const Error& /*why*/) {}
 
  protected:
   ~MessageHandler() = default;

@@ -87,7 +87,7 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
   }
 
   if (!arrival.nack_) [[unlikely]]
-    writer_.sendNotice(wire::Kind::Refuse, arriving(), 0, arrival.nack_);
+    writer_.sendNotice(wire::Kind::Refuse, arriving(), arrival.nackLabel_, arrival.nack_);
   if (arrival.madeReceives_) [[unlikely]]
     credit = finishReceives(arrival, credit);
   receipts.countAcked(arrival.sync);

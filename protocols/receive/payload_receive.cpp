@@ -14,12 +14,11 @@ constexpr uint64_t kBytesPerNanosecond = 4;
 }  // namespace
 
 PayloadReceive::PayloadReceive(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes)
-    : inbox_(inbox),
+    : PayloadSource(sizeBytes), inbox_(inbox),
       writer_(inbox.writer_),
       connection_(&inbox.owner_),
       message_(message),
       part_(part),
-      sizeBytes_(sizeBytes),
       unaskedBytes_(sizeBytes) {}
 
 PayloadReceive::~PayloadReceive() {
@@ -188,8 +187,7 @@ void PayloadReceive::onConnectionLost(const Error& error) {
   if (!complete()) abort(error, Urgency::Now);
 }
 
-void PayloadReceive::abort(const Error& error, Urgency urgency) {
-  if (ended()) return;
+void PayloadReceive::interrupt(const Error& error, Urgency urgency) {
   // A link that has closed has abandoned its reads.
   if (!writer_.isOpen()) reading_ = false;
   const bool first = status_.ok();

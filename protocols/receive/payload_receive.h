@@ -4,57 +4,31 @@
 #include <errand/protocols/base/cursor.h>
 #include <errand/protocols/base/link_writer.h>
 #include <errand/transport/base/counted.h>
+#include <errand/protocols/receive/payload_source.h>
 
 namespace errand::detail {
 
 class Inbox;
 
-/// One part of an incoming message, its payload or an attachment, which waits to be told where to go. It is
-/// used the same way whichever protocol carries it. It may outlive its connection, and data that had wholly
-/// arrived can then still be received. Destroying it declines it, and takes back any destination at once.
-class PayloadReceive final : Completion, Timer, Immovable {
+/// A part of a message that a connection brings. It is used the same way whichever protocol carries it. It
+/// may outlive its connection, and data that had wholly arrived can then still be received.
+class PayloadReceive final : public PayloadSource, Completion, Timer {
  public:
-  /// These can run within any call to the payload receive or its connection, so they must run no user code.
-  class Listener {
-   public:
-    /// Once: the data is in place, or never will be. The destination is free. It may destroy the payload
-    /// receive.
-    virtual void onReceiveEnded(const Status& status) = 0;
-    virtual void onReceiveProgress(uint64_t /*offset*/, uint64_t /*sizeBytes*/) {}
+  [[gnu::noinline]] ~PayloadReceive() override;
 
-   protected:
-    ~Listener() = default;
-  };
-
-  [[gnu::noinline]] ~PayloadReceive();
-
-  uint64_t size() const { return sizeBytes_; }
-  /// False once it has been given a destination, or has ended.
-  bool waiting() const { return state_ == State::Waiting; }
-  bool ended() const { return state_ == State::Ended; }
-  const Status& status() const { return status_; }
-
-  /// Also hears if the sender withdraws a payload receive that is waiting.
-  void setListener(Listener* listener) { listener_ = listener; }
   /// Its owner accounts for the bytes that wait in it, so the link's credit returns as they come. Only from
   /// the message's handler.
   void holdNoCredit() { holdsCredit_ = false; }
 
-  /// Only while waiting. A smaller destination gets the first bytes. It may end before this returns.
-  void receive(const Destination& destination);
-  /// Only while waiting. Ends it with the sender's own memory, if that may be kept; otherwise changes
-  /// nothing.
-  std::optional<SharedBuffer> borrow();
-  /// Ends it, unless it has ended, and tells the sender why. If the link is writing to the destination and
-  /// the urgency allows, it ends when that stops.
-  void abort(const Error& error, Urgency urgency = Urgency::Agreed);
+  void receive(const Destination& destination) override;
+  std::optional<SharedBuffer> borrow() override;
 
  private:
   friend class Inbox;
   friend class Arrival;
-  enum class State : uint8_t { Waiting, Receiving, Ended };
 
   PayloadReceive(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes);
+  void interrupt(const Error& error, Urgency urgency) override;
 
   // From the inbox.
   /// `frameCredit` is held for as long as the bytes are.
@@ -83,10 +57,6 @@ class PayloadReceive final : Completion, Timer, Immovable {
   const Rc<Counted> connection_;
   const uint64_t message_;
   const uint32_t part_;
-  const uint64_t sizeBytes_;
-  Listener* listener_ = nullptr;
-  State state_ = State::Waiting;
-  Status status_;
 
   bool remote_ = false;    // The sender has it on offer, and awaits a FIN.
   bool held_ = false;      // The message has had no ack.

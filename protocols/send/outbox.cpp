@@ -13,8 +13,8 @@ constexpr size_t kTurnBytes = 256 << 10;
 
 void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
   thresholds_ = Thresholds(writer_.link().limits(), writer_.loop().options());
-  thresholds_.plainBytes = std::min(thresholds_.plainBytes, maxPayloadBytes + 1);
-  plainBytes_ = paused_ ? 0 : thresholds_.plainBytes;
+  thresholds_.singleFrameBytes = std::min(thresholds_.singleFrameBytes, maxPayloadBytes + 1);
+  singleFrameBytes_ = paused_ ? 0 : thresholds_.singleFrameBytes;
   credit_.open(creditBytes);
   maxPayloadBytes_ = maxPayloadBytes;
   enter(*this);
@@ -22,7 +22,8 @@ void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
 
 void Outbox::close(const Error& error, bool peerSaidGoodbye) {
   closed_ = error;
-  plainBytes_ = thresholds_.plainBytes = 0;
+peerSaidGoodbye_ = peerSaidGoodbye;
+  singleFrameBytes_ = thresholds_.singleFrameBytes = 0;
   Contender::unlink();
   const auto next = [&] {
     return !unacked_.empty() ? unacked_.front() : !index_.empty() ? index_.begin()->second : queue_.front();
@@ -34,11 +35,29 @@ void Outbox::close(const Error& error, bool peerSaidGoodbye) {
   }
 }
 
+Delivery Outbox::deliveryOf(uint64_t message) const {
+  if (message == heldSmallMessage_) return Delivery::Unknown;
+  if (message <= acked_) return Delivery::Delivered;
+  return peerSaidGoodbye_ ? Delivery::NotDelivered : Delivery::Unknown;
+}
+
+void Outbox::awaitAck(Send& send, uint64_t message) {
+  send.active_ = send.awaitsAck_ = true;
+  send.number_ = message;
+  send.delivery_ = Delivery::Unknown;
+  if (message == heldSmallMessage_) return index(send);
+  Send* later = nullptr;
+  for (Send* other = unacked_.back(); other != nullptr && other->number_ > message; other = unacked_.previous(*other))
+    later = other;
+  unacked_.insertBefore(later, send);
+  control_.watchPeer();
+}
+
 void Outbox::send(Send& send) {
   send.active_ = send.usesMemory_ = true;
   send.delivery_ = Delivery::NotDelivered;
   send.number_ = 0;
-  if (queue_.empty() && isPlain(send) && emitPlain(send) == Emitted::All) [[likely]]
+  if (queue_.empty() && fitsOneFrame(send) && emitSingleFrame(send) == Emitted::All) [[likely]]
     return settle(send);
   if (!closed_) return abort(send, closed_.error(), Urgency::Now);
   queue_.pushBack(send);
@@ -48,34 +67,21 @@ void Outbox::send(Send& send) {
   enter(*this);
 }
 
-bool Outbox::isPlain(const Send& send) const {
-  return send.payload.size() < plainBytes_ && send.attachments.empty() &&
+bool Outbox::fitsOneFrame(const Send& send) const {
+  return send.payload.size() < singleFrameBytes_ && send.attachments.empty() &&
          send.protocol != Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
-         plainFrameBytes(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
+         frameBytesFor(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
 }
 
-Status Outbox::check(const Send& send) const {
-  if (send.header.size() > wire::kMaxHeaderBytes) {
-    return tooLarge(send.header.size(), "the limit on a header", wire::kMaxHeaderBytes);
-  }
-  if (send.attachments.size() > wire::kMaxAttachments) {
+Status Outbox::check(const Source& payload, std::span<const Attachment> attachments) const {
+  if (attachments.size() > wire::kMaxAttachments) {
     return Error(ErrorCode::TooLarge, concat("a message can carry ", wire::kMaxAttachments,
-                                             " bulk fields, not ", send.attachments.size()));
+                                             " bulk fields, not ", attachments.size()));
   }
-  uint64_t largest = send.payload.size();
-  for (const Attachment& attachment : send.attachments) largest = std::max(largest, attachment.data.size());
+  uint64_t largest = payload.size();
+  for (const Attachment& attachment : attachments) largest = std::max(largest, attachment.data.size());
   return largest > maxPayloadBytes_ ? tooLarge(largest, "the peer's maxBulkBytes", maxPayloadBytes_)
                                     : Status();
-}
-
-bool Outbox::mayOffer(const Send& send) const {
-  // Any link's first frame has this much left for attachments, whatever the header and RTSs take.
-  constexpr size_t kSurelyInlineBytes = 1024;
-  uint64_t attachedBytes = 0;
-  for (const Attachment& attachment : send.attachments) attachedBytes += roundUp(attachment.data.size(), 8);
-  return send.protocol == Protocol::Rendezvous || attachedBytes > kSurelyInlineBytes ||
-         std::max(send.payload.size(), attachedBytes) >=
-             std::min(thresholds_.rendezvousBytes, thresholds_.streamedRendezvousBytes);
 }
 
 void Outbox::enter(Contender& contender) {
@@ -118,9 +124,10 @@ Contender::Turn Outbox::takeTurn() {
 
 // A message that cannot be sent counts as wholly emitted, with its status set.
 Outbox::Emitted Outbox::emit(Send& send) {
-  if (isPlain(send)) return emitPlain(send);
+  if (fitsOneFrame(send)) return emitSingleFrame(send);
   if (send.transfer_ == nullptr) {
-    if (send.status_ = check(send); !send.status_) return Emitted::All;
+    send.status_ = send.header.size() > wire::kMaxHeaderBytes ? tooLarge(send.header.size(), "the limit on a header", wire::kMaxHeaderBytes) : check(send.payload, send.attachments);
+if (!send.status_) return Emitted::All;
     try {
       send.transfer_ = new Transfer(*this, send);
     } catch (const std::bad_alloc&) {
@@ -134,9 +141,9 @@ Outbox::Emitted Outbox::emit(Send& send) {
 
 void Outbox::failForShortage() { control_.fail(Error(ErrorCode::Overloaded, "out of memory")); }
 
-Outbox::Emitted Outbox::emitPlain(Send& send) {
+Outbox::Emitted Outbox::emitSingleFrame(Send& send) {
   const FrameTag tag = wire::messageTag(send.handler) | (send.sync ? wire::kSync : 0);
-  const bool written = writePlain(tag, send.header, send.payload.size(), [&](std::byte* to) {
+  const bool written = writeFrame(tag, send.header, send.payload.size(), [&](std::byte* to) {
     if (!send.payload.isContiguous()) [[unlikely]] {
       SourceCursor cursor(send.payload);
       return (send.status_ = writer_.fill({to, send.payload.size()}, cursor)).ok();
@@ -150,7 +157,13 @@ Outbox::Emitted Outbox::emitPlain(Send& send) {
 }
 
 void Outbox::markStarted(Send& send, bool awaitsAck) {
-  markLeft(send, awaitsAck);
+  send.number_ = sent_;
+send.delivery_ = Delivery::Unknown;
+send.awaitsAck_ = awaitsAck;
+if (awaitsAck) {
+  if (unacked_.empty()) control_.watchPeer();
+  unacked_.pushBack(send);
+}
   send.onStarted();
 }
 
@@ -184,7 +197,7 @@ void Outbox::withdraw(Send& send, Urgency urgency) {
 
 void Outbox::setPaused(bool paused) {
   if (std::exchange(paused_, paused) == paused) return;
-  plainBytes_ = paused ? 0 : thresholds_.plainBytes;
+  singleFrameBytes_ = paused ? 0 : thresholds_.singleFrameBytes;
   if (!paused && !queue_.empty() && closed_) enter(*this);
 }
 
@@ -234,32 +247,9 @@ void Outbox::finish(Send& send, const Status& status) {
   if (idle()) control_.onQuieter();
 }
 
-bool Outbox::onAcked(uint32_t acked) {
-  const uint32_t advance = acked - static_cast<uint32_t>(acked_);
-  if (advance > sent_ - acked_) [[unlikely]]
-    return false;
-  acked_ += advance;
-  while (!unacked_.empty() && unacked_.front()->number_ <= acked_) admit(*unacked_.popFront());
-  return true;
-}
-
-bool Outbox::onCredit(uint32_t units) {
-  if (isUnlikely(!credit_.restore(units))) return false;
-  if (isUnlikely(!queue_.empty()) && units > 0) enter(*this);
-  return true;
-}
-
 void Outbox::admit(Send& send) {
   send.awaitsAck_ = false;
   send.delivery_ = Delivery::Delivered;
-  if (isUnlikely(!send.unattended) || isUnlikely(send.usesMemory_) || isUnlikely(send.indexed_) ||
-      isUnlikely(!send.status_))
-    return reportAdmission(send);
-  send.active_ = false;
-  if (idle()) control_.onQuieter();
-}
-
-void Outbox::reportAdmission(Send& send) {
   send.onAdmitted();
   if (send.usesMemory_ || send.indexed_ || !send.status_) return settle(send);
   finish(send, {});
@@ -273,11 +263,12 @@ Send* Outbox::takeUnacked(uint64_t message) {
 
 bool Outbox::onHold(uint64_t message) {
   if (message > sent_) return false;
-  if (Send* send = takeUnacked(message)) index(*send);
+  if (Send* send = takeUnacked(message)) { index(*send); } else { heldSmallMessage_ = message; }
   return true;
 }
 
 void Outbox::onAdmit(uint64_t message) {
+if (message == heldSmallMessage_) heldSmallMessage_ = 0;
   Send* send = find(message);
   if (send == nullptr || !send->awaitsAck_) return;
   send->Listed<UnackedTag>::unlink();

@@ -28,22 +28,22 @@ class Outbox final : Contender, Immovable {
   /// Finishes everything. With `peerSaidGoodbye`, messages that have had no ack are known to be lost.
   void close(const Error& error, bool peerSaidGoodbye);
 
-  /// Sends a small message, with no ack, if that can be done at once.
-  [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload) {
-    return trySendTagged(wire::messageTag(handler), header, payload);
+  /// Sends a small message, if that can be done at once. Nothing is kept of it. Its number is then
+  /// `sentMessages()`. With `sync` the peer acks it promptly, and `deliveryOf` says what is known.
+  [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload, bool sync = false) {
+    return isLikely(queue_.empty()) && isLikely(payload.size() < singleFrameBytes_) &&
+           header.size() <= wire::kMaxHeaderBytes &&
+           writeFrame(wire::messageTag(handler) | (sync ? wire::kSync : 0), header, payload.size(), [&](std::byte* to) {
+             writer_.fill(to, payload);
+             return true;
+           });
   }
-  /// As `trySend`, for one whose ack `send` awaits. The memory is then the owner's again, with no call to
-  /// `onStarted` or `onReleased`.
-  [[gnu::always_inline]] bool trySendSync(Send& send, uint16_t handler, Bytes header, Bytes payload) {
-    if (!trySendTagged(wire::messageTag(handler) | wire::kSync, header, payload)) return false;
-    send.active_ = true;
-    markLeft(send, true);
-    return true;
-  }
-  /// Why `send` would fail for its size, if it would. Only once open.
-  Status check(const Send& send) const;
-  /// False if `send` is sure to leave the peer nothing to fetch. Only once open.
-  bool mayOffer(const Send& send) const;
+  /// Of such a message, unless it has been refused.
+  Delivery deliveryOf(uint64_t message) const;
+  /// Has `send` hear the ack of such a message, whose delivery is Unknown.
+  void awaitAck(Send& send, uint64_t message);
+  /// Why a message with these parts would fail for its size, if it would. Only once open.
+  Status check(const Source& payload, std::span<const Attachment> attachments) const;
   /// The hooks may run before this returns.
   void send(Send& send);
   /// Cancels what can still be cancelled. A message that has left goes on waiting for its ack.
@@ -89,31 +89,13 @@ class Outbox final : Contender, Immovable {
   friend class Transfer;
   enum class Emitted { All, Some, NoRoom, NoCredit };
 
-  static size_t plainFrameBytes(Bytes header, size_t payloadBytes) {
+  static size_t frameBytesFor(Bytes header, size_t payloadBytes) {
     return sizeof(wire::Prefix) + roundUp(header.size(), 8) + payloadBytes;
   }
 
-  [[gnu::always_inline]] bool trySendTagged(FrameTag tag, Bytes header, Bytes payload) {
-    return isLikely(queue_.empty()) && isLikely(payload.size() < plainBytes_) &&
-           header.size() <= wire::kMaxHeaderBytes &&
-           writePlain(tag, header, payload.size(), [&](std::byte* to) {
-             writer_.fill(to, payload);
-             return true;
-           });
-  }
-
-  void markLeft(Send& send, bool awaitsAck) {
-    send.number_ = sent_;
-    send.delivery_ = Delivery::Unknown;
-    send.awaitsAck_ = awaitsAck;
-    if (!awaitsAck) return;
-    if (unacked_.empty()) control_.watchPeer();
-    unacked_.pushBack(send);
-  }
-
   template <class Fill>
-  [[gnu::always_inline]] bool writePlain(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
-    const size_t frameBytes = plainFrameBytes(header, payloadBytes);
+  [[gnu::always_inline]] bool writeFrame(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
+    const size_t frameBytes = frameBytesFor(header, payloadBytes);
     const uint32_t cost = wire::creditCost(frameBytes);
     if (isUnlikely(frameBytes > thresholds_.maxFrameBytes) || isUnlikely(!credit_.covers(cost))) return false;
     std::byte* room = writer_.claim(frameBytes);
@@ -138,10 +120,10 @@ class Outbox final : Contender, Immovable {
     return true;
   }
 
-  bool isPlain(const Send& send) const;
+  bool fitsOneFrame(const Send& send) const;
   Turn takeTurn() override;
   Emitted emit(Send& send);
-  Emitted emitPlain(Send& send);
+  Emitted emitSingleFrame(Send& send);
   void failForShortage();
   void markStarted(Send& send, bool awaitsAck);
   void pump();
@@ -149,11 +131,20 @@ class Outbox final : Contender, Immovable {
   void dequeue(Send& send);
   void index(Send& send);
   Send* find(uint64_t message) const;
-  bool onAcked(uint32_t acked);
-  bool onCredit(uint32_t units);
+  bool onAcked(uint32_t acked) {
+  const uint32_t advance = acked - static_cast<uint32_t>(acked_);
+  if (isUnlikely(advance > sent_ - acked_)) return false;
+  acked_ += advance;
+  while (isUnlikely(!unacked_.empty()) && unacked_.front()->number_ <= acked_) admit(*unacked_.popFront());
+  return true;
+}
+bool onCredit(uint32_t units) {
+  if (isUnlikely(!credit_.restore(units))) return false;
+  if (isUnlikely(!queue_.empty()) && units > 0) enter(*this);
+  return true;
+}
   Send* takeUnacked(uint64_t message);
-  void admit(Send& send);
-  [[gnu::noinline]] void reportAdmission(Send& send);
+  [[gnu::noinline]] void admit(Send& send);
   void abort(Send& send, const Error& error, Urgency urgency);
   [[gnu::noinline]] void settle(Send& send);
   void finish(Send& send, const Status& status);
@@ -161,7 +152,7 @@ class Outbox final : Contender, Immovable {
   LinkWriter& writer_;
   ConnectionControl& control_;
   Thresholds thresholds_;
-  uint64_t plainBytes_ = 0;  // The threshold of that name, or 0 while no message may start.
+  uint64_t singleFrameBytes_ = 0;  // The threshold of that name, or 0 while no message may start.
   CreditWindow credit_;
   uint64_t sent_ = 0;
   uint64_t acked_ = 0;
@@ -175,6 +166,8 @@ class Outbox final : Contender, Immovable {
   size_t queuedMessages_ = 0;
   uint64_t queuedBytes_ = 0;
   uint64_t unclaimedRefusals_ = 0;
+uint64_t heldSmallMessage_ = 0;  // A peer holds only the one that it was handling as it said goodbye.
+bool peerSaidGoodbye_ = false;
   uint64_t maxPayloadBytes_ = UINT64_MAX;
   Status closed_;
   Calling<Job, Outbox, &Outbox::failForShortage> shortageJob_{*this};

@@ -33,8 +33,6 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   Protocol protocol = Protocol::Auto;
   /// Waits for the receiver's ack. So does any message with a part that the receiver fetches.
   bool sync = false;
-  /// While this is set, an admission that finishes the message calls no hook. It may change at any time.
-  bool unattended = false;
 
   /// Whether the connection still has this object, and whether it may still read the memory.
   bool active() const { return active_; }
@@ -47,12 +45,6 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
  protected:
   Send() = default;
   ~Send() = default;
-  /// For sending another message, once this is not active.
-  void forgetOutcome() {
-    unattended = false;
-    delivery_ = Delivery::NotDelivered;
-    number_ = 0;
-  }
 
   /// Its first frame has gone to the link.
   virtual void onStarted() {}

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <errand/rpc/node.h>
+#include <errand/rpc/server/directory.h>
 
 #include <array>
 
 namespace errand::detail {
 
-inline constexpr std::string_view kBuiltinPrefix = "errand.";
-inline constexpr std::string_view kHealthName = "errand.health";
 inline constexpr std::string_view kReflectionName = "errand.reflection";
 inline constexpr std::string_view kStatisticsName = "errand.statistics";
 
@@ -15,7 +14,9 @@ inline constexpr std::string_view kStatisticsName = "errand.statistics";
 /// looked for only once that has failed.
 class Builtins : Immovable {
  public:
-  explicit Builtins(NodeCore& node) : node_(node) {}
+  explicit Builtins(Directory& directory);
+
+Directory& directory() const { return directory_; }
 
   /// Null if this node offers no such service.
   [[gnu::cold, gnu::noinline]] ActorCell* find(std::string_view name);
@@ -26,13 +27,13 @@ class Builtins : Immovable {
   std::string healthReason;
 
  private:
-  NodeCore& node_;
+  Directory& directory_;
   std::array<ActorCell*, 3> cells_{};
 };
 
-std::unique_ptr<Actor> makeHealthService(NodeCore& node);
-std::unique_ptr<Actor> makeReflectionService(NodeCore& node);
-std::unique_ptr<Actor> makeStatisticsService(NodeCore& node);
+std::unique_ptr<Actor> makeHealthService(Builtins& host);
+std::unique_ptr<Actor> makeReflectionService(Builtins& host);
+std::unique_ptr<Actor> makeStatisticsService(Builtins& host);
 
 /// The service of that name on the very node that `actor` leads to, even if that is one of a group.
 AnyRef builtinBeside(const AnyRef& actor, std::string_view name);

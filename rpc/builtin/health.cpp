@@ -1,14 +1,13 @@
 #include <errand/builtin.errand.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/builtin/builtins.h>
 #include <errand/transport/base/text.h>
 
-namespace errand {
-namespace detail {
+namespace errand::detail {
 namespace {
 
 class HealthService final : public builtin::HealthActor {
  public:
-  explicit HealthService(NodeCore& node) : node_(node) {}
+  explicit HealthService(Builtins& host) : host_(host) {}
 
  private:
   using State = builtin::Health::State;
@@ -21,35 +20,28 @@ class HealthService final : public builtin::HealthActor {
   }
 
   std::pair<State, std::string> judge(const std::string& actor) const {
-    const Builtins& host = node_.builtins();
-    if (host.health == Health::Draining) return {State::DRAINING, host.healthReason};
-    if (node_.draining()) return {State::DRAINING, ""};
-    if (host.health != Health::Serving) return {State::NOT_SERVING, host.healthReason};
-    const auto& failed = node_.directory().failed();
+    const Directory& directory = host_.directory();
+    if (host_.health == Health::Draining) return {State::DRAINING, host_.healthReason};
+    if (directory.node().draining()) return {State::DRAINING, ""};
+    if (host_.health != Health::Serving) return {State::NOT_SERVING, host_.healthReason};
+    const auto& failed = directory.failed();
     if (actor.empty() ? !failed.empty() : failed.contains(actor)) {
       return {State::NOT_SERVING, concat("the actor \"", actor.empty() ? *failed.begin() : actor,
                                          "\" has crashed, and will not be restarted")};
     }
     if (!actor.empty()) {
-      const ActorCell* cell = node_.directory().find(actor);
-      if (cell == nullptr) return {State::NOT_SERVING, Binding(actor, 0, 0).noActor().message()};
+      const ActorCell* cell = directory.find(actor);
+      if (cell == nullptr) return {State::NOT_SERVING, noActor(actor).message()};
       if (cell->restarting()) return {State::NOT_SERVING, "the actor is waiting to be restarted"};
     }
-    return {State::SERVING, host.healthReason};
+    return {State::SERVING, host_.healthReason};
   }
 
-  NodeCore& node_;
+  const Builtins& host_;
 };
 
 }  // namespace
 
-std::unique_ptr<Actor> makeHealthService(NodeCore& node) { return std::make_unique<HealthService>(node); }
+std::unique_ptr<Actor> makeHealthService(Builtins& host) { return std::make_unique<HealthService>(host); }
 
-}  // namespace detail
-
-void Node::setHealth(Health health, std::string_view reason) {
-  core_.builtins().health = health;
-  core_.builtins().healthReason = reason;
-}
-
-}  // namespace errand
+}  // namespace errand::detail

@@ -1,5 +1,5 @@
 #include <errand/builtin.errand.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/builtin/builtins.h>
 
 #include <capnp/dynamic.h>
 #include <capnp/serialize-packed.h>
@@ -85,13 +85,13 @@ void writeBrand(const RawBrand& brand, capnp::schema::Brand::Builder to) {
 
 class ReflectionService final : public builtin::ReflectionActor {
  public:
-  explicit ReflectionService(NodeCore& node) : node_(node) {}
+  explicit ReflectionService(Directory& directory) : directory_(directory) {}
 
  private:
   static constexpr unsigned kNamesPerPage = 256;
 
   Task<> list(ListCall call) override {
-    const auto& names = node_.directory().published();
+    const auto& names = directory_.published();
     auto next = names.upper_bound(call.params().getAfter().cStr());
     unsigned count = 0;
     for (auto at = next; at != names.end() && count < kNamesPerPage; ++at) ++count;
@@ -123,19 +123,19 @@ class ReflectionService final : public builtin::ReflectionActor {
   ActorCell& find(builtin::Reflection::DescribeParams::Reader params) const {
     const Target target = params.hasReference() ? Target::parse(params.getReference().cStr()).value()
                                                 : Target{.name = params.getName()};
-    ActorCell* cell = target.name.empty() ? node_.findOwn(target) : node_.directory().find(target.name);
-    if (cell == nullptr) cell = node_.builtins().find(target.name);
-    if (cell == nullptr) throw Exception(Binding(target.name, 0, 0).noActor());
+    ActorCell* cell =
+        target.name.empty() ? directory_.findOwn(target) : directory_.findOrBuiltin(target.name);
+    if (cell == nullptr) throw Exception(noActor(target.name));
     return *cell;
   }
 
-  NodeCore& node_;
+  const Directory& directory_;
 };
 
 }  // namespace
 
-std::unique_ptr<Actor> makeReflectionService(NodeCore& node) {
-  return std::make_unique<ReflectionService>(node);
+std::unique_ptr<Actor> makeReflectionService(Builtins& host) {
+  return std::make_unique<ReflectionService>(host.directory());
 }
 
 }  // namespace errand::detail

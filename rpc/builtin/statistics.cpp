@@ -69,6 +69,7 @@ class StatisticsService final : public builtin::StatisticsActor {
     to.setConnections(gauges.connections);
     to.setActors(gauges.actors);
     to.setFailedActors(gauges.failedActors);
+    to.setMemoryBytes(gauges.memoryBytes);
     to.setBufferBytes(gauges.bufferBytes);
     to.setQueuedCalls(gauges.queuedCalls);
     to.setOutgoingCalls(gauges.outgoingCalls);
@@ -147,6 +148,6 @@ class StatisticsService final : public builtin::StatisticsActor {
 
 }  // namespace
 
-std::unique_ptr<Actor> makeStatisticsService(NodeCore&) { return std::make_unique<StatisticsService>(); }
+std::unique_ptr<Actor> makeStatisticsService(Builtins&) { return std::make_unique<StatisticsService>(); }
 
 }  // namespace errand::detail

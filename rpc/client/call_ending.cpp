@@ -1,43 +1,23 @@
-// An OutgoingCall from its launch to its end.
+// An OutgoingCall from its carrier's answer to its end.
 #include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/client/stream.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/runtime/monitors.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
-namespace {
-
-/// What the failure of a monitor says of its actor, if anything.
-std::optional<ActorEnd::Kind> endingOf(const Error& error) {
-  switch (error.code()) {
-    case ErrorCode::Stale:
-    case ErrorCode::NotFound:
-      return ActorEnd::Kind::Stopped;
-    case ErrorCode::Failed:
-      return error.delivery() == Delivery::Delivered ? ActorEnd::Kind::Crashed : ActorEnd::Kind::NodeLost;
-    case ErrorCode::Disconnected:
-    case ErrorCode::Protocol:
-      return ActorEnd::Kind::NodeLost;
-    default:
-      return std::nullopt;
-  }
-}
-
-}  // namespace
 
 /// A delivery event. Since anybody may ask for one, they form a list.
 class OutgoingCall::DeliveryNote : public Operation {
  public:
   DeliveryNote(Scheduler* scheduler, OutgoingCall& call)
-      : Operation(scheduler), previous(std::move(call.deliveryEvent_)), call_(call) {}
-  std::string_view label() const override { return "a delivery"; }
+      : Operation(scheduler), previous(std::move(call.extras().deliveryEvents)), call_(call) {}
 
+  std::string_view label() const override { return "a delivery"; }
   void cancel(const Error& why, Urgency urgency) override {
     if (done() || urgency == Urgency::Now) return finish(why);
     // The call goes on, so it must not seem safe to send again.
     finish(why.withDelivery(Delivery::Unknown)
-               .withContext(concat("stopped waiting for the delivery of ", call_.method_->name, " to ",
-                                   call_.where())));
+               .withContext(concat("stopped waiting for the delivery of ", call_.method_->name, " to ", call_.where())));
   }
 
   Rc<Operation> previous;
@@ -46,247 +26,191 @@ class OutgoingCall::DeliveryNote : public Operation {
   const OutgoingCall& call_;  // It finishes this before it goes.
 };
 
-[[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() {
-  if (!tryKeepAsSpare()) destroy(this);
+[[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() { destroy(this); }
+
+void OutgoingCall::onReply(Bytes results) {
+  results_.acceptSmall(node().readers(), results);
+  moveTo(State::Receiving);
+  delivery_ = Delivery::Delivered;
+  onResultsHere();
 }
 
-void OutgoingCall::leaveSession() {
-  std::exchange(session_, nullptr)->calls().remove(header_.call);
-  channel_->onAnswered(*this);
-}
-
-void OutgoingCall::cancel(const Error& why, Urgency urgency) {
-  const Rc<Operation> self(this);
-  unattended = plainSoFar_ = false;
-  if (failure_ && !succeeded_) failure_ = why;
-  // Each of these can call back, and none must conclude the call before all have been told.
-  const bool nested = std::exchange(stopping_, true);
-  if (Listed<Channel>::linked()) channel_->dequeue(*this);
-  if (active()) outbox_->withdraw(*this, borrows_ ? urgency : Urgency::Agreed);
-  if (kind_ != CallKind::OneWay && sessionAwaitingAnswer() != nullptr && !std::exchange(cancelSent_, true)) {
-    session_->notify(wire::kCancel, bytesOf(name()));
-  }
-  if (landings() != nullptr) landings()->abort(why, urgency);
-  if (!succeeded_ && !landing()) results_.abort(why);
-  stopping_ = nested;
-  settle();
-}
-
-void OutgoingCall::failAttempt(const Error& error) {
-  if (!steward_ || !failure_ || succeeded_) return fail(error);
-  const Rc<Operation> self(this);
-  if (extras().attemptFailure) extras_->attemptFailure = error;
-  if (active()) outbox_->withdraw(*this, Urgency::Agreed);
-  settle();
-}
-
-void OutgoingCall::onAdmitted() {
-  if (deliveryEvent_ && !mayBeSentBack()) announceDelivery({});
-}
-
-void OutgoingCall::onReleased() {
-  // References in the parameters keep their actors alive until the peer has taken its own holds.
-  if (params_ && !steward_ && !params_->hasReferences()) [[likely]]
-    params_.reset();
-  if (queuedPlain_) longHeader_.reset();
-  if (borrows_) settle();
-}
-
-void OutgoingCall::onFinished(const Status& status) {
-  if (status && !answered_ && kind_ != CallKind::OneWay && !done()) [[likely]]
-    return;
-  const Rc<Operation> self(this);
-  // Any other failure is followed by an answer, or by the end of the session.
-  if (!status && status.error().delivery() == Delivery::NotDelivered && session_ != nullptr) {
-    leaveSession();
-    return failAttempt(status.error());
-  }
-
-  if (kind_ == CallKind::OneWay && status && failure_ && !answered_) succeeded_ = true;
-  settle();
-}
-
-void OutgoingCall::onSessionClosed(const Error& error) {
-  const Rc<Operation> self(this);
-  leaveSession();
-  failAttempt(error);
-}
-
-[[gnu::flatten]] void OutgoingCall::onReply(Arrival& arrival, const wire::ReplyHeader& reply,
-                                            Bytes encodedFields) {
-  const Rc<Operation> self(this);
-  unattended = plainSoFar_ = false;
-  answered_ = true;
-  sentBack_ = (reply.flags & wire::kSentBack) != 0;
-  const ReceivedFields fields(encodedFields);
-  // The peer keeps results that have references until it hears Finish, and the call keeps its id until then.
-  if (fields->shape.referenceBytes == 0) [[likely]]
-    leaveSession();
-  if (done() || !failure_) [[unlikely]]
-    return settle();
-  try {
-    takeReply(arrival, reply, fields);
-  } catch (const std::bad_alloc&) {
-    // The session may no longer know of this call.
-    fail(currentExceptionAsError());
-  }
-}
-
-void OutgoingCall::takeReply(Arrival& arrival, const wire::ReplyHeader& reply, const ReceivedFields& fields) {
-  if (!fields.sound()) [[unlikely]]
-    return fail(Error(ErrorCode::Protocol, "the reply's header is malformed"));
-  if (!fields->metadata.empty() || existingNotes() != nullptr) [[unlikely]]
-    notes().info.replyMetadata = decodeMetadata(fields->metadata);
-  if (reply.errorCode != 0) [[unlikely]] {
-    const Error error(errorCodeFromWire(reply.errorCode), printable(asText(fields->errorText)));
-    return failAttempt(
-        error.withApplicationCode(fields->applicationCode, std::string(asText(fields->errorDetails))));
-  }
-  if (Status status = results_.accept(node().loop(), node().readers(), arrival, fields->shape, *this);
-      !status) [[unlikely]] {
+void OutgoingCall::onReply(ArrivingMessage& results) {
+  moveTo(State::Receiving);
+  delivery_ = Delivery::Delivered;
+  if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now); !status)
     return fail(status.error());
-  }
-  if (!results_.arriving()) [[likely]]
-    onResultsHere();
+  results_.fetch();
 }
 
-void OutgoingCall::onResultsHere() {
-  if (session_ != nullptr) [[unlikely]]
-    results_.takeReferences(*session_);
-  if (landings() != nullptr) [[unlikely]]
-    return landings()->start();
-  succeed();
+void OutgoingCall::onErrorReply(const Error& error, bool ran) {
+  // The actor's node knows only that something before this call failed.
+  const Stream* stream = kind_ != CallKind::Streaming && streamPlace() ? reference_->stream() : nullptr;
+  failAttempt(stream != nullptr && !stream->status() ? stream->status().error().withContext("the stream has failed") : error,
+              ran ? Delivery::Delivered : Delivery::NotDelivered);
 }
 
 void OutgoingCall::onReceiveEnded(const Status& status) {
-  if (stopping_) return;
+  if (state_ == State::Stopping) return;
+  // It has waited for the link to stop writing its results.
+  if (state_ == State::Done) return release();
   const Rc<Operation> self(this);
-  if (!status || !failure_) return fail(status ? failure_.error() : status.error());
-  if (landings() == nullptr || !landings()->started()) return onResultsHere();
-  if (!landing()) succeed();
+  if (state_ == State::Recalling) return concludeIfMemoryIsFree();
+  if (!status) return fail(status.error());
+  onResultsHere();
 }
 
-void OutgoingCall::succeed() {
-  succeeded_ = true;
-  // The actor has answered without reading all that it was sent.
-  if (active()) [[unlikely]]
-    return fail(Error(ErrorCode::Cancelled, "cancelled"));
-  settle();
-}
-
-// Tells the user once no memory of theirs is in use, and lets go once nothing else refers to the call.
-void OutgoingCall::settle() {
-  if (stopping_) return;
-  const bool acked = succeeded_ || !failure_;
-  if (!done() && acked && !(borrows_ && usesMemory()) && !landing()) conclude();
-  if (results_.arriving()) [[unlikely]]
-    return;
-  if (session_ != nullptr && answered_) [[unlikely]] {
-    session_->notify(wire::kFinish, bytesOf(name()));
-    leaveSession();
+inline void OutgoingCall::onResultsHere() {
+  if (isUnlikely(extras_ != nullptr)) {
+    if (destinations() != nullptr && !destinations()->started()) return destinations()->start();
+    // The actor has answered without reading all that it was sent.
+    if (hasLoans()) return windDown(node().dropped(), Urgency::Agreed);
   }
-  if (session_ != nullptr || active()) return;
-  if (!done()) [[unlikely]] {
-    if (!acked && extras_ && !extras_->attemptFailure) returnToSteward();
-  } else if (std::exchange(underWay_, false)) {
-    // A reply that is kept must not keep the actor.
-    params_.reset();
-    channel_.reset();
-    reference_.reset();
-    release();
+  conclude();
+}
+
+void OutgoingCall::cancel(const Error& why, Urgency urgency) {
+  if (state_ == State::Stopping || state_ == State::Done) return;
+  if (state_ != State::Recalling) error_ = why;
+  windDown(why, urgency);
+}
+
+void OutgoingCall::failAttempt(const Error& error, Delivery delivery) {
+  delivery_ = std::max(delivery_, delivery);
+  if (state_ != State::Queued && state_ != State::Sent) return;
+  if (state_ == State::Sent) moveTo(State::Queued);
+  if (retryOwner_ == nullptr) return fail(error);
+
+  const Rc<Operation> self(this);
+  recallLoans(Urgency::Agreed);
+  if (extras_) {
+    for (PromiseRoute& promise : extras_->promises) promise.onParentAttemptFailed();
+  }
+  Rc(retryOwner_)->onAttemptFailed(*this, error.withDelivery(delivery));
+}
+
+// Each step can call back, and Stopping keeps those from concluding the call before all have been taken.
+void OutgoingCall::windDown(const Error& why, Urgency urgency) {
+  const Rc<Operation> self(this);
+  Carrier* const carrier = this->carrier();
+  moveTo(State::Stopping);
+  if (Listed<Channel>::linked()) channel_->dequeue(*this);
+  // First, since a message that has not left needs no cancel.
+  recallLoans(extras_ && extras_->borrowsMemory ? urgency : Urgency::Agreed);
+  if (carrier != nullptr) delivery_ = std::max(carrier->cancel(*this), delivery_);
+  if (destinations() != nullptr) destinations()->abort(why, urgency);
+  if (error_ && results_.arriving()) results_.abort(why);
+  moveTo(State::Recalling);
+  concludeIfMemoryIsFree();
+}
+
+void OutgoingCall::recallLoans(Urgency urgency) {
+  if (!hasLoans()) return;
+  // A loan leaves the list as it ends, so each is recalled from the front and put back first.
+  size_t count = 0;
+  for ([[maybe_unused]] const ParamsLoan& loan : extras_->loans) ++count;
+  for (; count > 0 && hasLoans(); --count) {
+    ParamsLoan& loan = *extras_->loans.popFront();
+    extras_->loans.pushBack(loan);
+    loan.recall(urgency);
   }
 }
 
-void OutgoingCall::returnToSteward() {
-  const Error error = std::exchange(extras_->attemptFailure, {}).error().withDelivery(attemptDelivery());
-  // The steward may have let go while the attempt was winding down.
-  if (!steward_) return fail(error);
-  earlierAttempts_ = std::max(earlierAttempts_, error.delivery());
-  answered_ = sentBack_ = cancelSent_ = false;
-  outbox_ = nullptr;
-  for (PromiseRoute& promise : extras_->promises) promise.onParentAttemptFailed();
-  Rc(steward_)->onAttemptFailed(*this, error);
+void OutgoingCall::onLoanEnded() {
+  if (retryOwner_ == nullptr && !hasLoans()) params_.reset();
+  if (state_ == State::Recalling) concludeIfMemoryIsFree();
 }
 
-void OutgoingCall::conclude() {
-  stop();
-  if (!succeeded_) [[unlikely]]
-    failure_ = asCallOutcome(describe(failure_.error()));
+void OutgoingCall::concludeIfMemoryIsFree() {
+  if (extras_ && ((extras_->borrowsMemory && hasLoans()) || (destinations() != nullptr && destinations()->busy()))) return;
+  conclude();
+}
+
+inline void OutgoingCall::conclude() {
+  CallRuntime& node = this->node();
+  moveTo(State::Done);
+  Timer::stop();
+  const Status outcome = isUnlikely(error_.has_value()) ? concludeFailure() : Status();
   // First, so that the interceptors hear before the user does.
-  if (existingNotes() != nullptr) [[unlikely]] {
-    if (notes().span.open()) notes().span.setPeer(where());
-    notes().afterResult(failure_);
+  if (notes_) {
+    if (CallSpan* span = notes_->openSpan()) span->setPeer(where());
+    notes_->afterResult(outcome);
   }
-  node().madeCalls().end(meter_, method_, failure_);
-  finish(succeeded_ || (isMonitor() && endingOf(failure_.error())) ? Status() : failure_);
-  if (deliveryEvent_ || extras_ || steward_ || kind_ == CallKind::Streaming) [[unlikely]]
-    tellOthers();
-  if (!isMonitor()) node().countCalls(-1);
+  node.madeCalls().end(meter_, method_, outcome);
+  finish(isUnlikely(!outcome) && !(isMonitor() && endingOf(*error_)) ? outcome : Status());
+
+  if (isUnlikely(extras_ || kind_ == CallKind::Streaming)) tellExtras();
+  if (retryOwner_ != nullptr) std::exchange(retryOwner_, nullptr)->onCallEnded(*this);
+  if (isLikely(!isMonitor())) node.countOutgoing(-1);
+  if (!hasLoans()) params_.reset();
+  // A reply that is kept must not keep the actor.
+  channel_.reset();
+  reference_.reset();
+  if (isLikely(!results_.arriving())) release();
 }
 
-void OutgoingCall::tellOthers() {
-  announceDelivery(attemptDelivery() == Delivery::Delivered ? Status() : status());
+Status OutgoingCall::concludeFailure() {
+  results_.declineBulks();
+  const char* outcome = delivery_ == Delivery::NotDelivered ? " not delivered: "
+                        : delivery_ == Delivery::Unknown    ? " may or may not have been delivered: "
+                                                            : " failed: ";
+  const bool named = channel_ && !channel_->target().name.empty();
+  const std::string_view actor = named ? std::string_view(channel_->target().name) : method_->interfaceName;
+  error_ = asCallOutcome(error_->withDelivery(delivery_).withMessage(
+      concat(actor, ".", method_->name, " to ", where(), outcome, error_->message())));
+  return *error_;
+}
+
+void OutgoingCall::tellExtras() {
+  extras();
+  announceDelivery(delivery_ == Delivery::Delivered ? Status() : status());
   if (kind_ == CallKind::Streaming) {
+    Stream& stream = *reference_->stream();
     // One that failed before it had a place still ends the stream.
-    if (streamCostBytes_ == 0) streamNumber_ = reference_->stream()->add(0).number;
-    reference_->stream()->onEnded(streamNumber_, streamCostBytes_, status());
+    if (!extras_->streamPlace) extras_->streamPlace = stream.add(0);
+    stream.onEnded(extras_->streamPlace->number, extras_->streamCostBytes, status());
   }
-  while (PromiseRoute* promise = extras_ ? extras_->promises.front() : nullptr)
-    promise->resolve(resolutionOf(promise->path()));
-  if (const Rc<CallRoute> steward = std::move(steward_)) steward->onCallEnded(*this);
+  while (PromiseRoute* promise = extras_->promises.front()) promise->resolve(resolutionOf(promise->path()));
 }
 
 Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {
   if (!status()) return Reference::broken(node(), status().error().withDelivery(Delivery::NotDelivered));
   try {
-    if (Rc<Reference> reference = referenceAt(results_.root(), path)) return reference;
+    if (const AnyRef found = referenceAt(results_.root(), path)) return Rc(&RefAccess::reference(found));
   } catch (...) {
     return Reference::broken(node(), malformedReply().withDelivery(Delivery::NotDelivered));
   }
-  return Reference::broken(
-      node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
+  return Reference::broken(node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
 }
 
 ActorEnd OutgoingCall::actorEnd() const {
-  if (failure_) return {ActorEnd::Kind::Stopped, "the actor was stopped"};
-  return {*endingOf(failure_.error()), failure_.error().message()};
-}
-
-Delivery OutgoingCall::attemptDelivery() const {
-  if (outbox_ == nullptr || sentBack_) return Delivery::NotDelivered;
-  return answered_ ? Delivery::Delivered : delivery();
-}
-
-Error OutgoingCall::describe(const Error& cause) const {
-  const Delivery known = std::max(earlierAttempts_, attemptDelivery());
-  const char* outcome = known == Delivery::NotDelivered ? " not delivered: "
-                        : known == Delivery::Unknown    ? " may or may not have been delivered: "
-                                                        : " failed: ";
-  // The actor's node knows only that something before this call failed.
-  const Stream* stream = followsStream_ && answered_ ? reference_->stream() : nullptr;
-  const Error why = stream != nullptr && !stream->status()
-                        ? stream->status().error().withContext("the stream has failed")
-                        : cause;
-  const bool named = channel_ && !channel_->target().name.empty();
-  return why.withDelivery(known).withMessage(
-      concat(named ? std::string_view(channel_->target().name) : method_->interfaceName, ".", method_->name,
-             " to ", where(), outcome, why.message()));
+  if (!error_) return {ActorEnd::Kind::Stopped, "the actor was stopped"};
+  return {*endingOf(*error_), error_->message()};
 }
 
 Pending<void> OutgoingCall::deliveryEvent() {
-  unattended = false;
   const auto note = makeOperation<DeliveryNote>(scheduler(), *this);
-  deliveryEvent_ = Rc<Operation>(note.get());
-  if (attemptDelivery() == Delivery::Delivered && !mayBeSentBack()) {
+  extras_->deliveryEvents = Rc<Operation>(note.get());
+  if (delivery_ == Delivery::Delivered) {
     announceDelivery({});
   } else if (done()) {
     announceDelivery(status());
+  } else if (state_ == State::Sent) {
+    carrier_->watchDelivery(*this);
   }
   return Pending<void>(*note);
 }
 
+void OutgoingCall::onDelivered() {
+  // A call on a promise may yet be sent back, and go elsewhere.
+  if (!extras_ || !extras_->deliveryEvents || (retryOwner_ != nullptr && channel_->isPromised())) return;
+  // Once the user has been told so, no error may say otherwise.
+  delivery_ = Delivery::Delivered;
+  announceDelivery({});
+}
+
 void OutgoingCall::announceDelivery(const Status& status) {
-  for (Rc<Operation> note = std::move(deliveryEvent_); note;
+  for (Rc<Operation> note = std::move(extras_->deliveryEvents); note;
        note = std::move(static_cast<DeliveryNote&>(*note).previous)) {
     note->finish(status);
   }

@@ -1,194 +1,169 @@
-// An OutgoingCall from its making to its launch.
+// An OutgoingCall from its draft until a carrier has it.
 #include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/client/reference_encoding.h>
 #include <errand/rpc/client/stream.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/message/metadata_codec.h>
+#include <errand/rpc/runtime/monitors.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 namespace {
 
-// Launching or failing a chain recurses once for each link.
+// Starting or failing a chain recurses once for each link.
 constexpr size_t kMaxChainOfPromises = 256;
 
 }  // namespace
 
-Rc<OutgoingCall> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
-  CallRoute& route = reference.route();
-  NodeCore& node = route.node();
-  node.loop().requireOwnProcess();
-  if (const Session* session = isLikely(route.isChannel()) ? static_cast<Channel&>(route).session() : nullptr)
-    session->connection().expectToSend();
-  OutgoingCall* spare = node.spareOutgoing().take();
-  if (spare == nullptr) [[unlikely]]
-    return Rc(node.loop().blocks().make<OutgoingCall>(node, reference, method));
-  spare->reuse(node, reference, method);
-  return Rc(spare);
-}
-
-OutgoingCall::OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method)
-    : Operation(&node),
-      reference_(&reference),
-      method_(&method),
-      params_(node.newMessage(reference.route().sizeHint())) {
-  markAsCall();
-}
-
-OutgoingCall::Extras::~Extras() = default;
+static_assert(sizeof(OutgoingCall) <= 512, "the next size of block is twice that");
 
 OutgoingCall::Extras& OutgoingCall::extras() {
-  if (!extras_) extras_ = std::make_unique<Extras>();
+  BlockPool& pool = node().loop().blocks();
+  if (!extras_) extras_.reset(pool.make<Extras>(pool));
   return *extras_;
 }
 
-CallNotes& OutgoingCall::notes() {
-  if (!extras().notes) extras_->notes = Rc(new CallNotes(node()));
-  return *extras_->notes;
+void OutgoingCall::addDestination(Draft::Selector selector, MutableBytes destination) {
+  if (destinations() == nullptr)
+    extras().destinations.emplace(node().loop(), results_, static_cast<PayloadSource::Listener&>(*this));
+  destinations()->add(std::move(selector), destination);
 }
 
-void OutgoingCall::addLanding(Draft::Selector selector, MutableBytes destination) {
-  if (landings() == nullptr)
-    extras().landings.emplace(node(), results_, static_cast<PayloadReceive::Listener&>(*this));
-  landings()->add(std::move(selector), destination);
-}
-
-[[gnu::flatten]] void OutgoingCall::submit(CallKind kind) {
-  node().loop().requireOwnProcess();
-  results_.clearSmall();
+void OutgoingCall::send(CallKind kind) {
+  CallRuntime& node = this->node();
+  node.loop().requireOwnProcess();
+  // A connection that has closed since the loop last ran must not take the call with it.
+  node.loop().catchUp();
+  moveTo(State::Queued);
   kind_ = kind;
-  underWay_ = true;
   retain();
-  // A monitor may never end, so a drain does not wait for it.
-  if (!isMonitor()) {
-    node().countCalls(1);
-    node().madeCalls().begin(meter_, *method_);
-  }
-  // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
-  const bool tied = !independent() && (kind == CallKind::Plain || isMonitor());
-  Context& context = tied ? node().current() : node().root();
+  if (isLikely(!isMonitor())) node.countOutgoing(1);
 
-  const Status prepared = prepare(context);
-  if (!prepared) [[unlikely]]
-    return fail(context.cancellation() ? prepared.error() : context.cancellation().error());
-  context.adopt(*this);
-  if (done()) [[unlikely]]
-    return;
-  if (Status status = reference_->route().submit(*this); !status) [[unlikely]]
-    failAttempt(status.error());
-  // Last, so that reading the clock does not delay the frame.
-  if (!done()) node().loop().startTimer(*this, *timeout_);
-  if (*timeout_ == kForever) [[unlikely]]
-    node().madeCalls().keepAge(meter_, *this, kForever);
+  // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
+  const bool tied = !independent() && (kind == CallKind::TwoWay || isMonitor());
+  Context& context = isLikely(tied) ? node.current() : node.root();
+  Status status = prepare(isUnlikely(isMonitor()) ? nullptr : context.inheritance());
+  if (isUnlikely(!context.cancellation())) return fail(context.cancellation().error());
+  if (isUnlikely(!status)) return fail(status.error());
+
+  context.adoptNew(*this);
+  node.loop().startDeadline(*this, deadline_);
+  if (Status submitted = reference_->route().submit(*this); isUnlikely(!submitted))
+    failAttempt(submitted.error(), Delivery::NotDelivered);
+}
+
+inline Status OutgoingCall::prepare(const Inheritance* inherited) {
+  CallRuntime& node = this->node();
+  Status timely = setUpDeadline(inherited);
+  if (isLikely(!isMonitor())) node.madeCalls().begin(meter_, *method_);
+
+  const Inheritance* sender = node.current().inheritance();
+  if (notes_ || node.seesEveryCall() || (sender != nullptr && sender->trace != nullptr)) {
+    if (Status status = intercept(); !status) return status;
+  }
+  if (isUnlikely(!timely)) return timely;
+
+  const Bytes small = params_->sealIfSmall();
+  smallParams_ = small.data();
+  sizeBytes_ = small.size();
+  if (isUnlikely(small.empty())) {
+    if (Status status = sealLargeParams(); !status) return status;
+  }
+  reference_->route().sizeHint().learn(sizeBytes_);
+
+  // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
+  if (inherited != nullptr) {
+    if (inherited->holdsActor) token_ = node.nextToken();
+    if (!inherited->chain.empty()) inheritChain(inherited->chain);
+  }
+  Stream* stream = reference_->stream();
+  return isUnlikely(stream != nullptr) ? joinStream(*stream) : Status();
+}
+
+inline Status OutgoingCall::setUpDeadline(const Inheritance* inherited) {
+  Loop& loop = node().loop();
+  const TimePoint limit = inherited != nullptr ? inherited->deadline : kNever;
+  TimePoint now = loop.recentTime();
+  if (isUnlikely(extras_ && extras_->deadline)) {
+    now = loop.now();
+    timeout_ = *extras_->deadline == kNever ? kForever : std::max(*extras_->deadline, now) - now;
+  }
+  if (timeout_ == kNoTimeoutSet) {
+    timeout_ = method_->timeout;
+    if (timeout_ == Duration(0)) {
+      timeout_ = limit == kNever ? loop.options().callTimeout : kForever;
+      timedAtActor_ = kind_ != CallKind::OneWay;
+    }
+  }
+
+  TimePoint deadline = std::min(after(now, timeout_), limit);
+  if (isUnlikely(CallRuntime::needsExactTime(deadline - now))) {
+    now = loop.now();
+    deadline = std::min(after(now, timeout_), limit);
+  }
+  meter_.started = now;
+  deadline_ = deadline;
+  if (limit != kNever) timeout_ = std::max(deadline - now, Duration(0));
+  return isUnlikely(deadline <= now) ? timedOut() : Status();
 }
 
 Error OutgoingCall::timedOut() const {
-  return {ErrorCode::DeadlineExceeded,
-          concat("its deadline passed (", formatDuration(std::max(*timeout_, Duration(0))), ")")};
+  return {ErrorCode::DeadlineExceeded, concat("its deadline passed (", formatDuration(timeout_), ")")};
 }
 
-Status OutgoingCall::prepare(Context& context) {
-  // Even a call that is no part of a handler's work is part of its trace.
-  const TraceContext* trace =
-      node().current().inheritance() != nullptr ? node().current().inheritance()->trace : nullptr;
-  if ((node().seesEveryCall() || trace != nullptr) && !isMonitor()) [[unlikely]] {
-    if (Status status = notes().beforeSend(*method_, trace); !status) return status;
-  }
-  if (extras_ && extras_->deadline) [[unlikely]] {
-    const TimePoint now = node().loop().now(), deadline = *extras_->deadline;
-    timeout_ = deadline == kNever ? kForever : std::max(deadline, now) - now;
-  }
-  const bool inherits = context.inheritance() != nullptr && !isMonitor();
-  const Duration inherited = inherits && context.inheritance()->deadline != kNever
-                                 ? context.inheritance()->deadline - node().loop().recentTime()
-                                 : kForever;
-  timedAtActor_ = kind_ != CallKind::OneWay || timeout_ || method_->timeout != Duration(0);
-  timeout_ =
-      std::min(ownTimeout(inherited == kForever ? node().loop().options().callTimeout : kForever), inherited);
-  if (*timeout_ <= Duration(0)) [[unlikely]]
-    return timedOut();
+bool OutgoingCall::expireIfLate() {
+  if (isLikely(node().loop().recentTime() < Timer::due())) return false;
+  fail(timedOut());
+  return true;
+}
 
-  if (kind_ != CallKind::Plain) [[unlikely]] {
+Status OutgoingCall::intercept() {
+  // Even a call that is no part of a handler's work is part of its trace.
+  const Inheritance* sender = node().current().inheritance();
+  if (!isMonitor()) notes().startSpanOfMade(*method_, sender != nullptr ? sender->trace : nullptr);
+  if (Status status = notes().beforeSend(*method_); isUnlikely(!status))
+    return isMonitor() ? asMonitorRefusal(status.error()) : status;
+  return notes_->info.metadata.empty() ? Status() : checkSizeOf(notes_->info.metadata);
+}
+
+Status OutgoingCall::sealLargeParams() {
+  smallParams_ = nullptr;
+  if (kind_ != CallKind::TwoWay) {
     if (Status status = params_->ownAttachments(); !status) return status;
   }
-  borrows_ = params_->borrowsMemory();
-  if (Status status = params_->seal(*this); !status) [[unlikely]]
-    return status;
-  sizeBytes_ = payload.size();
-  reference_->route().sizeHint().learn(sizeBytes_);
-
-  handler = wire::kCall;
-  sync = true;
-  header = bytesOf(header_);
-  if (inherits || !payload.isContiguous() || !attachments.empty() || reference_->stream() != nullptr ||
-      existingNotes() != nullptr)
-    return prepareLongHeader(context);
+  if (params_->borrowsMemory()) extras().borrowsMemory = true;
+  if (Status status = sealWithReferences(*params_); !status) return status;
+  sizeBytes_ = params_->payload().size();
   return {};
 }
 
-Status OutgoingCall::prepareLongHeader(Context& context) {
-  const auto metadata = existingNotes() != nullptr ? encodeMetadata(notes().info.metadata) : ByteVector();
-  if (!metadata) return metadata.error();
-  HeaderFields fields{.shape = params_->shape(), .metadata = *metadata};
-  if (Stream* stream = reference_->stream()) {
-    if (!stream->status()) return stream->status().error().withContext("the stream has failed");
-    followsStream_ = kind_ != CallKind::Streaming && !stream->idle();
-    if (followsStream_) fields.streamPlace = stream->behind();
-    if (kind_ == CallKind::Streaming) {
-      fields.streamPlace = stream->add(streamCostBytes_ = sizeBytes_ + params_->attachedBytes());
-    }
-    if (fields.streamPlace) streamNumber_ = fields.streamPlace->number;
+void OutgoingCall::inheritChain(Bytes chain) {
+  chain = chain.last(std::min(chain.size(), wire::kMaxChainBytes - sizeof token_));
+  extras().inheritedChain = Block(node().loop().blocks(), chain.size());
+  copyBytes(extras_->inheritedChain.data(), chain);
+}
+
+void OutgoingCall::writeChain(ByteWriter& out) const {
+  if (extras_) out.put(extras_->inheritedChain.bytes());
+  if (token_ != 0) out.write(token_);
+}
+
+Status OutgoingCall::joinStream(Stream& stream) {
+  if (!stream.status()) return stream.status().error().withContext("the stream has failed");
+  if (kind_ == CallKind::Streaming) {
+    extras().streamCostBytes = sizeBytes_ + params_->attachedBytes();
+    extras_->streamPlace = stream.add(extras_->streamCostBytes);
+  } else if (!stream.idle()) {
+    extras().streamPlace = stream.behind();
   }
-  // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
-  std::byte chain[wire::kMaxChainBytes];
-  ByteWriter out(chain);
-  const Bytes inherited = context.inheritance() != nullptr ? context.inheritance()->chain : Bytes();
-  out.put(inherited.last(std::min(inherited.size(), sizeof chain - sizeof token_)));
-  if (context.inheritance() != nullptr && context.inheritance()->holdsActor)
-    out.write(token_ = node().nextToken());
-  fields.chain = {chain, out.at()};
-  longHeader_ = fields.encodeAfter(bytesOf(header_), node().loop().blocks());
-  header = longHeader_.bytes();
   return {};
 }
 
-Status OutgoingCall::checkFor(Session& session) const {
-  Connection& connection = session.connection();
-  if (sizeBytes_ > connection.peer().maxMessageBytes) {
-    return tooLarge(sizeBytes_, "the peer's maxMessageBytes", connection.peer().maxMessageBytes);
-  }
-  if (session.calls().full()) return Error(ErrorCode::Overloaded, "the connection has run out of call ids");
-  return connection.trust();
-}
-
-void OutgoingCall::launch(Session& session) {
-  static_assert(static_cast<uint16_t>(CallKind::OneWay) == wire::kOneWay &&
-                static_cast<uint16_t>(CallKind::Streaming) == wire::kStreaming &&
-                static_cast<uint16_t>(CallKind::Monitor) == wire::kMonitor);
-  session_ = &session;
-  outbox_ = &session.connection().outbox();
-  header_ = headerFor(session.calls().add(*this), *channel_,
-                      wire::encodeTimeout(timedAtActor_ ? timeLeft() : kForever));
-  header_.flags = static_cast<uint16_t>(kind_);
-  if (streamNumber_ != 0 && reference_->stream()->hasReached(streamNumber_)) [[unlikely]]
-    header_.flags |= wire::kCaughtUp;
-  if (longHeader_.data() != nullptr) ByteWriter(longHeader_.data()).write(header_);
-  if (kind_ == CallKind::Streaming) [[unlikely]]
-    reference_->stream()->onLaunched(session);
-  if (params_ && params_->hasReferences()) [[unlikely]]
-    session.onSending(params_->references());
-  if (payload.isContiguous() && attachments.empty() &&
-      outbox_->trySendSync(*this, handler, header, payload.bytes())) [[likely]] {
-    OutgoingCall::onReleased();
-  } else {
-    outbox_->send(*this);
-  }
-  if (extras_) [[unlikely]]
-    announceLaunch();
-}
-
-void OutgoingCall::announceLaunch() {
+void OutgoingCall::onParamsTakenWithExtras() {
+  if (retryOwner_ == nullptr && !hasLoans()) params_.reset();
+  if (extras_->deliveryEvents && state_ == State::Sent) carrier_->watchDelivery(*this);
   std::vector<Rc<PromiseRoute>> promises;
   for (PromiseRoute& promise : extras_->promises) promises.emplace_back(&promise);
-  for (const auto& promise : promises) promise->onParentLaunched();
+  for (const auto& promise : promises) promise->onParentSent();
 }
 
 size_t OutgoingCall::unresolvedAncestors() const {
@@ -217,7 +192,20 @@ Rc<Reference> OutgoingCall::promise(FieldPath path) {
 }
 
 bool OutgoingCall::wantedByOthers() const {
-  return extras_ && !extras_->promises.empty() && !borrows_ && landings() == nullptr;
+  return extras_ && !extras_->promises.empty() && !extras_->borrowsMemory && destinations() == nullptr;
+}
+
+ParamsLoan::ParamsLoan() = default;
+ParamsLoan::~ParamsLoan() { endLoan(); }
+
+void ParamsLoan::beginLoan(OutgoingCall& call) {
+  call.extras().loans.pushBack(*this);
+  call_ = Rc(&call);
+}
+
+void ParamsLoan::endLoan() {
+  unlink();
+  if (const Rc<OutgoingCall> call = std::move(call_)) call->onLoanEnded();
 }
 
 }  // namespace errand::detail

@@ -1,96 +1,107 @@
 #pragma once
 
-#include <errand/rpc/client/lookahead.h>
+#include <errand/rpc/client/carrier.h>
 #include <errand/rpc/client/route.h>
-#include <errand/rpc/core/window.h>
-#include <errand/transport/base/job.h>
-#include <errand/transport/base/timers.h>
+#include <errand/rpc/references/target.h>
+#include <errand/rpc/runtime/window.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
 
 namespace errand::detail {
 
-class Session;
+/// A node's channels, by `Target::key`. Each leaves when it is destroyed.
+using ChannelTable = std::unordered_map<std::string, Channel*>;
 
-/// The way from this node to one actor. It keeps calls in order, within the actor's window, and queues the
-/// rest. References and calls keep it alive.
-class Channel final : public CallRoute, public Listed<Channel>, Timer {
+/// The way from this node to one actor. It keeps calls in order and within the actor's window, and queues the
+/// rest. A subclass finds it a carrier. References and calls keep it alive.
+class Channel : public CallRoute {
  public:
-  Channel(NodeCore& node, Target target);
-  /// One that has been bound to a promise, and so is of use only on that session.
-  Channel(Session& session, uint32_t id);
+  /// Tells apart nodes, and the connections to one. Both are 0 between connections.
+  struct Path {
+    uint64_t incarnation = 0;
+    uint64_t connection = 0;
+  };
 
   const Target& target() const { return target_; }
-  bool isPromised() const { return promised_; }
-  /// Null between connections.
-  Session* session() const { return session_; }
-  uint32_t id() const { return *id_; }
+  /// One that is bound to a promise has no target, and is of use only on one connection.
+  bool isPromised() const { return table_ == nullptr; }
+  /// What its carrier calls it, while it has one.
+  uint32_t id() const { return id_; }
   uint64_t queuedCalls() const { return queued_.calls(); }
   uint64_t callsInFlight() const { return inFlight_.calls(); }
 
-  /// Whether its last connection failed or was lost, and no other has opened.
-  bool down() const { return down_; }
-  /// It is no longer down if nothing has tried it for longer than any backoff lasts.
-  void forgetOldFailure();
-
-  /// Starts connecting, now or when the backoff allows, unless it has a session.
-  Status connect();
-  /// Does nothing if it has a session, or if this one has closed.
-  void useSession(Session& session);
-  /// New calls wait until those in flight are answered, or for half of `graceTime`, and then dial again.
-  void leaveSession();
+  virtual Path path() const = 0;
+  /// While one is open.
+  virtual std::optional<ConnectionInfo> connection() const = 0;
+  /// Its target, as another node must be told.
+  virtual Target targetForOthers() const { return target_; }
+  virtual bool leadsToOwnedActorHere() const { return false; }
+  /// Starts to find a carrier, unless it has one or is doing so.
+  virtual Status connect() = 0;
+  /// Why its calls queue.
+  virtual CallWaitDetail describeWait() const;
 
   Status submit(OutgoingCall& call) override;
-  Result<Channel*> channel() override { return this; }
-  std::string where() const override;
+  Result<Channel*> channel() final { return this; }
 
   void dequeue(OutgoingCall& call);
   /// Takes every call out of the queue.
   std::vector<Rc<OutgoingCall>> takeQueue();
+
   /// While a gate is shut, calls queue. Opening it puts calls ahead of those.
   void shutGate() { ++shutGates_; }
-  bool gateIsShut() const { return shutGates_ > 0; }
   void openGate(std::span<const Rc<OutgoingCall>> first);
 
-  /// Whether a call of this size may go straight to the session, bypassing `submit`. It then tells
-  /// `onLaunched`.
-  bool isClearFor(uint64_t sizeBytes) const;
-  void onLaunched(uint64_t sizeBytes) { inFlight_.take(sizeBytes); }
-  /// The same for going straight to `pushBack`, behind calls that wait for the window.
-  bool canQueueBehindWindow(uint64_t sizeBytes) const;
-  void pushBack(OutgoingCall& call);
-  /// A launched call has had its answer.
-  void onAnswered(const OutgoingCall& call);
-  void onSessionOpen();
-  void onSessionClosed(const Error& error, bool wasOpen);
+  // From the carrier. Monitors take no place in the window.
+  void onStarted(uint64_t sizeBytes, bool isMonitor) { (isUnlikely(isMonitor) ? monitors_ : inFlight_).take(sizeBytes); }
+  void onAnswered(uint64_t sizeBytes, bool isMonitor) {
+    (isUnlikely(isMonitor) ? monitors_ : inFlight_).give(sizeBytes);
+    // One run serves all the answers of a turn, and comes before their callers hear of them.
+    if (isUnlikely(!queue_.empty())) node().loop().post(pumpJob_);
+  }
+  /// Whether its carrier has nothing of it.
+  bool allAnswered() const { return inFlight_.empty() && monitors_.empty(); }
+
+ protected:
+  /// `table` is null for a channel to a promise.
+  Channel(CallRuntime& node, Target target, ChannelTable* table);
+  ~Channel() override;
+
+  bool isOpen() const { return carrier_ != nullptr; }
+  void open(Carrier& carrier, uint32_t id, uint64_t windowCalls, uint64_t windowBytes);
+  void close() { carrier_ = nullptr; }
+  /// Calls wait, and it is not open. It opens if it can.
+  virtual void tryOpen() = 0;
+
+  /// Starts the calls that can start.
+  [[gnu::noinline]] void pump();
+  void pumpSoon() { node().loop().post(pumpJob_); }
+  /// Connects and pumps, or fails the calls that wait.
+  void resume();
+  void failQueue(const Error& error);
 
  private:
-  ~Channel() override;
-  void dispose() override;
-  Result<Session*> dial();
-  void run() override;
+  void dispose() final;
+  bool mayStart(const OutgoingCall& call) const;
   [[gnu::noinline]] Status enqueue(OutgoingCall& call);
   void remove(OutgoingCall& call);
-  void leaveIfDrained();
-  void finishLeaving();
-  bool isOpen() const;
-  bool windowHasRoom(uint64_t sizeBytes) const;
-  bool canLaunch(const OutgoingCall& call) const;
-  [[gnu::noinline]] Status launch(OutgoingCall& call);
-  [[gnu::noinline]] void pump();
 
-  Session* session_ = nullptr;
-  std::optional<uint32_t> id_;  // Once it is bound on this session.
+  Carrier* carrier_ = nullptr;
+  uint32_t id_ = 0;
+  uint32_t shutGates_ = 0;
+  uint64_t windowCalls_ = 0;
+  uint64_t windowBytes_ = 0;
   Window inFlight_;
+  Window monitors_;
   Window queued_;
   List<OutgoingCall, Channel> queue_;
-  uint32_t shutGates_ = 0;
   bool pumping_ = false;
-  bool down_ = false;
-  TimePoint failedAt_;
-  size_t address_ = 0;  // The one that is being tried, or that worked.
-  const bool promised_ = false;
-  Lookahead lookahead_;
   Calling<Job, Channel, &Channel::pump> pumpJob_{*this};
-  Calling<Timer, Channel, &Channel::finishLeaving> leaving_{*this};
+  ChannelTable* const table_;
   const Target target_;
 };
 

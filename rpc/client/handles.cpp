@@ -1,8 +1,9 @@
 // What the caller's public types do with their OutgoingCall and Channel.
 #include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/client/stream.h>
-#include <errand/rpc/cluster/membership.h>
 #include <errand/rpc/observe/trace_headers.h>
+#include <errand/rpc/runtime/monitors.h>
+#include <errand/rpc/client/stable_hash.h>
 
 namespace errand {
 
@@ -11,9 +12,7 @@ using namespace detail;
 std::optional<ConnectionInfo> AnyRef::connection() const {
   if (!reference_) return std::nullopt;
   const auto channel = RefAccess::reference(*this).route().channel();
-  Session* session = channel ? (*channel)->session() : nullptr;
-  if (session == nullptr || session->connection().state() == Connection::State::Opening) return std::nullopt;
-  return session->info();
+  return channel ? (*channel)->connection() : std::nullopt;
 }
 
 std::string AnyRef::toString() const { return RefAccess::reference(*this).target()->print(); }
@@ -21,10 +20,9 @@ std::string AnyRef::toString() const { return RefAccess::reference(*this).target
 Pending<void> AnyRef::flush() const { return RefAccess::reference(*this).startStream().flush(); }
 
 Pending<ActorEnd> AnyRef::monitor() const {
-  static constexpr MethodInfo kMonitor{0, 0, "actor", "monitor", false, kForever};
   // Through a reference of its own, which does not keep the actor alive.
   const AnyRef watching = RefAccess::make(Rc(new Reference(RefAccess::reference(*this).route())));
-  return Pending<ActorEnd>(*Draft(watching, kMonitor).send(CallKind::Monitor));
+  return Pending<ActorEnd>(*Draft(watching, kMonitorMethod).send(CallKind::Monitor));
 }
 
 namespace detail {
@@ -47,8 +45,12 @@ Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
 }
 
 // Flattened, like each step of a small call: calling functions would be a third of its cost.
-[[gnu::hot, gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method)
-    : call_(OutgoingCall::make(RefAccess::reference(ref), method)) {}
+[[gnu::hot, gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method) {
+  Reference& reference = RefAccess::reference(ref);
+  CallRuntime& node = reference.route().node();
+  node.loop().requireOwnProcess();
+  std::construct_at(&call_, node.loop().blocks().make<OutgoingCall>(node, reference, method));
+}
 
 OutgoingCall& Draft::call() const {
   if (!call_) [[unlikely]]
@@ -78,12 +80,11 @@ const BulkName& Draft::attach(SharedBuffer data, bool owned) {
 }
 
 void Draft::receiveInto(Selector selector, MutableBytes destination) {
-  call().addLanding(std::move(selector), destination);
+  call().addDestination(std::move(selector), destination);
 }
 
 [[gnu::hot, gnu::flatten]] Rc<Operation> Draft::send(CallKind kind) {
-  if (kind != CallKind::Plain || !call().trySendPlain()) [[unlikely]]
-    call().submit(kind);
+  call().send(kind);
   return std::move(call_);
 }
 
@@ -96,7 +97,7 @@ Pending<void> Draft::stream() {
 
 capnp::AnyPointer::Pipeline pipelineOf(Operation& call) {
   return makePipeline([parent = Rc(&static_cast<OutgoingCall&>(call))](FieldPath path) {
-    return parent->promise(std::move(path));
+    return RefAccess::make(parent->promise(std::move(path)));
   });
 }
 
@@ -116,7 +117,7 @@ IncomingBulk takeResultBulk(Operation& call, BulkName name) {
 }
 
 const Metadata& replyMetadataOf(Operation& call) {
-  return static_cast<OutgoingCall&>(call).notes().info.replyMetadata;
+  return static_cast<OutgoingCall&>(call).replyMetadata();
 }
 
 Pending<void> deliveryOf(Operation& call) { return static_cast<OutgoingCall&>(call).deliveryEvent(); }

@@ -1,45 +1,60 @@
 #pragma once
 
-#include <errand/rpc/client/landings.h>
+#include <errand/rpc/client/channel.h>
+#include <errand/rpc/client/destinations.h>
 #include <errand/rpc/client/promise_route.h>
-#include <errand/rpc/core/call_notes.h>
-#include <errand/rpc/core/node_core.h>
-#include <errand/rpc/message/header_fields.h>
+#include <errand/rpc/client/reference.h>
+#include <errand/rpc/message/wire.h>
+#include <errand/transport/base/invariant.h>
+#include <errand/rpc/message/metadata_codec.h>
+
+#include <memory>
+#include <optional>
 
 namespace errand::detail {
 
-/// The caller's side of one call, from its first parameter to the last use of its results. Sending is in
-/// call_sending.cpp, and ending in call_ending.cpp. The common case of both has a short cut in
-/// plain_call.cpp.
-///
-/// Its user may be told of the ending well before this goes: a cancelled call keeps its place in the window
-/// until the actor's node answers, as that does exactly once for every call that it admits.
-class OutgoingCall final : public Operation,
-                           public Listed<Channel>,
-                           Send,
-                           Timer,
-                           PayloadReceive::Listener,
-                           public SpareLink {
+/// The caller's side of one call, from its first parameter to the last use of its results. It knows no
+/// protocol: a route finds it a Channel, and the channel's Carrier takes it from there. Sending is in
+/// call_sending.cpp, and ending in call_ending.cpp.
+class OutgoingCall final : public Operation, public Listed<Channel>, Timer, PayloadSource::Listener {
  public:
-  static Rc<OutgoingCall> make(Reference& reference, const MethodInfo& method);
-  OutgoingCall(NodeCore& node, Reference& reference, const MethodInfo& method);
+  enum class State : uint8_t {
+    Draft,      ///< The user is filling in its parameters.
+    Queued,     ///< A route has it. It comes back here when an attempt fails and may be made again.
+    Sent,       ///< A carrier has it.
+    Receiving,  ///< Its reply has come, and the results are arriving.
+    Stopping,   ///< Its outcome is settled, and whatever works for it is being told.
+    Recalling,  ///< It waits until the user's memory is out of use.
+    Done,
+  };
+
+  OutgoingCall(CallRuntime& node, Reference& reference, const MethodInfo& method)
+      : Operation(&node), reference_(&reference), method_(&method), params_(node.newMessage(reference.route().sizeHint())) {
+    markAsCall();
+  }
+
+  State state() const { return state_; }
 
   // From the user.
+
   Reference& reference() const { return *reference_; }
-  BuiltMessage& params() { return *params_; }
+  /// Until it is sent, and then for a carrier within `start` or with a loan.
+  BuiltMessage& params() const { return *params_; }
   void setTimeout(Duration timeout) {
-    timeout_ = timeout;
-    if (extras_) [[unlikely]]
-      extras_->deadline.reset();
+    timeout_ = std::max(timeout, Duration(0));
+    if (isUnlikely(extras_ != nullptr)) extras_->deadline.reset();
   }
   void setDeadline(TimePoint deadline) { extras().deadline = deadline; }
-  [[gnu::cold, gnu::noinline]] CallNotes& notes();
+  CallNotes& notes() {
+    if (!notes_) notes_ = node().notes().take();
+    return *notes_;
+  }
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
-  void addLanding(Draft::Selector selector, MutableBytes destination);
-  /// Sends a plain call if nothing is in its way, and otherwise does nothing.
-  bool trySendPlain();
-  [[gnu::noinline]] void submit(CallKind kind);
+  void addDestination(Draft::Selector selector, MutableBytes destination);
+
+  void send(CallKind kind);
   [[gnu::cold, gnu::noinline]] void cancel(const Error& why, Urgency urgency) override;
+
   ReceivedMessage& results() { return results_; }
   Pending<void> deliveryEvent();
   Rc<Reference> promise(FieldPath path);
@@ -47,6 +62,7 @@ class OutgoingCall final : public Operation,
   ActorEnd actorEnd() const;
 
   // From routes.
+
   const MethodInfo& method() const { return *method_; }
   CallKind kind() const { return kind_; }
   bool isMonitor() const { return kind_ == CallKind::Monitor; }
@@ -54,134 +70,164 @@ class OutgoingCall final : public Operation,
   std::optional<uint64_t> balanceKey() const { return extras_ ? extras_->balanceKey : std::nullopt; }
   /// Of the last attempt, or null.
   Channel* lastChannel() const { return channel_.get(); }
-  /// See CallRoute. Null ends the stewardship.
-  void setSteward(CallRoute* steward) { steward_ = Rc(steward); }
   void setChannel(Channel& channel) { channel_ = Rc(&channel); }
-  Status checkFor(Session& session) const;
-  Lookahead::Hint hint() const { return {this, header.data()}; }
-  void launch(Session& session);
-  /// A quicker `checkFor` and `launch` on a bound channel. It does nothing unless it is a plain call.
-  bool tryLaunchQueuedPlain();
-  /// Gives the call back to its steward, if it has one, and otherwise fails it.
-  [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error);
+  /// See CallRoute. It is the route of the call's own reference, or null.
+  void setRetryOwner(CallRoute* route) { retryOwner_ = route; }
+  /// Fails a call whose deadline has passed while it queued, and says whether it did.
+  bool expireIfLate();
+  /// Gives the call back to its retry owner, if it has one, and otherwise fails it.
+  [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error, Delivery delivery);
   void fail(const Error& error) { cancel(error, Urgency::Agreed); }
-  Session* sessionAwaitingAnswer() const { return answered_ ? nullptr : session_; }
-  wire::CallName name() const { return {header_.channel, header_.call}; }
+  /// Null unless it is Sent.
+  Carrier* carrier() const { return state_ == State::Sent ? carrier_ : nullptr; }
 
-  // From the session.
-  /// For a reply with no error, flags or fields. Ends a plain call, and otherwise does nothing.
-  bool tryEndPlain(const Arrival& arrival);
-  [[gnu::noinline]] void onReply(Arrival& arrival, const wire::ReplyHeader& reply, Bytes fields);
-  void onSessionClosed(const Error& error);
+  // What a carrier reads.
+
+  /// The parameters if they are one segment and nothing more. Otherwise empty.
+  Bytes smallParams() const { return {smallParams_, isLikely(smallParams_ != nullptr) ? sizeBytes_ : 0}; }
+  /// False if it surely has no metadata, chain or place in a stream.
+  bool mayHaveFields() const { return token_ != 0 || extras_ || metadata() != nullptr; }
+  /// Null if there is none.
+  const Metadata* metadata() const { return notes_ && !notes_->info.metadata.empty() ? &notes_->info.metadata : nullptr; }
+  /// Writes the tokens of the serial actors that wait for it, at most kMaxChainBytes.
+  void writeChain(ByteWriter& out) const;
+  std::optional<wire::StreamPlace> streamPlace() const { return extras_ ? extras_->streamPlace : std::nullopt; }
+  /// What its actor may take, as of `Loop::lastTime`.
+  Duration timeAtActor() const {
+    return isLikely(timedAtActor_) && isLikely(deadline_ != kNever) ? deadline_ - node().loop().lastTime() : kForever;
+  }
+  /// What the carrier gave to `onStarted`.
+  uint32_t id() const { return id_; }
+
+  // From the carrier.
+
+  void onStarted(Carrier& carrier, uint32_t id) {
+    moveTo(State::Sent);
+    // What came with the failure of an earlier attempt is no part of this one's reply.
+    if (notes_) MetadataAccess::clear(notes_->info.replyMetadata);
+    carrier_ = &carrier;
+    id_ = id;
+  }
+  /// Last in `start`: the carrier has copied the parameters, or has a loan of them.
+  void onParamsTaken() {
+    if (isUnlikely(extras_ != nullptr)) return onParamsTakenWithExtras();
+    if (retryOwner_ == nullptr) params_.reset();
+  }
+  void onDelivered();
+  /// Before the reply or the failure that it comes with.
+  Metadata& replyMetadata() { return notes().info.replyMetadata; }
+  /// For results that `ReceivedMessage::isSmall`. A one-way call has empty ones as soon as it is admitted.
+  void onReply(Bytes results);
+  [[gnu::noinline]] void onReply(ArrivingMessage& results);
+  /// The actor has answered with an error. With `ran` false, it admitted the call and then turned it away.
+  [[gnu::cold, gnu::noinline]] void onErrorReply(const Error& error, bool ran);
 
  private:
-  friend class SpareCalls<OutgoingCall>;
+  friend class ParamsLoan;
   friend class Survey;
   class DeliveryNote;
 
-  /// What a plain call does without.
+  /// What most calls do without.
   struct Extras {
-    [[gnu::noinline]] ~Extras();
-
-    std::optional<Landings> landings;
+    explicit Extras(BlockPool& from) : pool(from) {}
+    BlockPool& pool;
+    std::optional<Destinations> destinations;
     List<PromiseRoute> promises;
-    Status attemptFailure;
+    List<ParamsLoan> loans;
+    Rc<Operation> deliveryEvents;
     std::optional<uint64_t> balanceKey;
     std::optional<TimePoint> deadline;
-    Rc<CallNotes> notes;
+    std::optional<wire::StreamPlace> streamPlace;
+    uint64_t streamCostBytes = 0;
+    Block inheritedChain;
+    bool borrowsMemory = false;
+  };
+  struct DestroyExtras {
+    [[gnu::noinline]] void operator()(Extras* extras) const { extras->pool.destroy(extras); }
   };
 
-  NodeCore& node() const { return *static_cast<NodeCore*>(scheduler()); }
-  [[gnu::cold, gnu::noinline]] Extras& extras();
-  Landings* landings() const { return extras_ && extras_->landings ? &*extras_->landings : nullptr; }
-  CallNotes* existingNotes() const { return extras_ ? extras_->notes.get() : nullptr; }
+  static constexpr Duration kNoTimeoutSet = Duration::min();
+
+  static constexpr bool mayMove(State from, State to) {
+    switch (to) {
+      case State::Queued:
+        return from == State::Draft || from == State::Sent;
+      case State::Sent:
+        return from == State::Queued;
+      case State::Receiving:
+        return from == State::Sent;
+      case State::Stopping:
+        return from != State::Draft && from != State::Stopping && from != State::Done;
+      case State::Recalling:
+        return from == State::Stopping;
+      case State::Done:
+        return from == State::Receiving || from == State::Recalling;
+      default:
+        return false;
+    }
+  }
+  void moveTo(State next) {
+    invariant(mayMove(state_, next));
+    state_ = next;
+  }
+
+  CallRuntime& node() const { return *static_cast<CallRuntime*>(scheduler()); }
+  [[gnu::noinline]] Extras& extras();
+  Destinations* destinations() const { return extras_ && extras_->destinations ? &*extras_->destinations : nullptr; }
+  bool hasLoans() const { return extras_ && !extras_->loans.empty(); }
   std::string where() const { return channel_ ? channel_->where() : reference_->route().where(); }
-  bool mayBeSentBack() const { return steward_ && channel_ && channel_->isPromised(); }
-  bool landing() const { return landings() != nullptr && landings()->busy(); }
   bool waitsFor(uint64_t token) const override { return token == token_; }
   bool wantedByOthers() const override;
 
-  Duration ownTimeout(Duration otherwise) const {
-    return timeout_.value_or(method_->timeout != Duration(0) ? method_->timeout : otherwise);
-  }
-  Duration timeLeft() const {
-    return Timer::running() ? TimerWheel::remaining(*this, node().loop().recentTime()) : *timeout_;
-  }
-  wire::CallHeader headerFor(uint32_t id, const Channel& channel, uint32_t encodedTimeout) const {
-    return {.interfaceId = method_->interfaceId,
-            .call = id,
-            .channel = channel.id(),
-            .timeout = encodedTimeout,
-            .method = method_->index,
-            .flags = 0};
-  }
-  bool tryLaunchPlain(Channel& channel, Bytes message, Duration timeout);
-  bool tryQueuePlain(Channel& channel, Bytes message);
-  bool tryKeepAsSpare();
-  /// Every use of a call starts with this part. The leak checker must see the rest.
-  static void guard(const OutgoingCall& call, bool on) { poison(bytesOf<Operation>(call), on); }
-  void reuse(NodeCore& node, Reference& reference, const MethodInfo& method);
-  Status prepare(Context& context);
-  [[gnu::noinline]] Status prepareLongHeader(Context& context);
+  // The stages of sending.
+  Status prepare(const Inheritance* inherited);
+  Status setUpDeadline(const Inheritance* inherited);
+  [[gnu::noinline]] Status intercept();
+  [[gnu::noinline]] Status sealLargeParams();
+  [[gnu::noinline]] Status joinStream(Stream& stream);
+  [[gnu::noinline]] void inheritChain(Bytes chain);
+  [[gnu::noinline]] void onParamsTakenWithExtras();
   [[gnu::cold, gnu::noinline]] Error timedOut() const;
-  [[gnu::cold, gnu::noinline]] void announceLaunch();
   size_t unresolvedAncestors() const;
 
-  void leaveSession();
-  void takeReply(Arrival& arrival, const wire::ReplyHeader& reply, const ReceivedFields& fields);
+  // The stages of ending.
   void onResultsHere();
-  void succeed();
-  void settle();
-  [[gnu::cold, gnu::noinline]] void returnToSteward();
+  [[gnu::noinline]] void windDown(const Error& why, Urgency urgency);
+  void recallLoans(Urgency urgency);
+  void onLoanEnded();
+  void concludeIfMemoryIsFree();
   void conclude();
-  [[gnu::cold, gnu::noinline]] void tellOthers();
+  [[gnu::cold, gnu::noinline]] Status concludeFailure();
+  [[gnu::noinline]] void tellExtras();
   Rc<Reference> resolutionOf(const FieldPath& path);
-  Delivery attemptDelivery() const;
-  [[gnu::cold, gnu::noinline]] Error describe(const Error& cause) const;
-  [[gnu::cold, gnu::noinline]] void announceDelivery(const Status& status);
+  void announceDelivery(const Status& status);
 
   void dispose() override;
   void run() override { fail(timedOut()); }
-  void onAdmitted() override;
-  void onReleased() override;
-  void onFinished(const Status& status) override;
-  /// Of the results themselves, and then of all the landings together.
+  /// Of the results themselves, and then of all the destinations together.
   void onReceiveEnded(const Status& status) override;
 
   Rc<Reference> reference_;
-  const MethodInfo* method_;
-  Rc<Channel> channel_;
-  Session* session_ = nullptr;  // While it is in the session's table.
-  Outbox* outbox_ = nullptr;    // During an attempt, and after the last.
-  wire::CallHeader header_{};
-  uint64_t sizeBytes_ = 0;
-  std::optional<Duration> timeout_;
-  uint64_t token_ = 0;
-  uint64_t streamCostBytes_ = 0;  // Once a streaming call has its place.
-  uint64_t streamNumber_ = 0;
-
-  CallKind kind_ = CallKind::Plain;
-  Delivery earlierAttempts_ = Delivery::NotDelivered;
-  bool timedAtActor_ = true;
-  bool borrows_ = false;
-  bool underWay_ = false;  // It holds a reference to itself.
-  bool answered_ = false;
-  bool sentBack_ = false;
-  bool cancelSent_ = false;
-  bool succeeded_ = false;
-  bool stopping_ = false;
-  bool followsStream_ = false;
-  bool queuedPlain_ = false;
-  bool plainSoFar_ = false;  // It has been sent by the short way, and has not left it.
-  Status failure_;           // The first cause, which is what the user will be told.
-  CallMeter meter_;
-
-  Block longHeader_;  // Or room for the header and message of a plain call, should it have to queue.
-  Rc<CallRoute> steward_;
-  Rc<Operation> deliveryEvent_;
+  const MethodInfo* const method_;
   BuiltMessage::Handle params_;
+  Duration timeout_ = kNoTimeoutSet;
+  Rc<Channel> channel_;
+  CallRoute* retryOwner_ = nullptr;
+  uint64_t token_ = 0;  // Set if a serial actor waits for it.
+  uint64_t sizeBytes_ = 0;
+  CallMeter meter_;
+  Rc<CallNotes> notes_;
+  std::unique_ptr<Extras, DestroyExtras> extras_;
   ReceivedMessage results_;
-  std::unique_ptr<Extras> extras_;
+  std::optional<Error> error_;  // The first cause, which is what the user will be told.
+  State state_ = State::Draft;
+  CallKind kind_ = CallKind::TwoWay;
+  Delivery delivery_ = Delivery::NotDelivered;  // The most that is known of any attempt.
+  bool timedAtActor_ = true;  // A one-way call's default timeout covers only its delivery.
+uint32_t id_ = 0;
+  Carrier* carrier_ = nullptr;
+  const std::byte* smallParams_ = nullptr;
+  TimePoint deadline_;
 };
 
 }  // namespace errand::detail

@@ -1,11 +1,10 @@
 #include <errand/rpc/client/promise_route.h>
 
 #include <errand/rpc/client/outgoing_call.h>
-#include <errand/rpc/core/node_core.h>
 
 namespace errand::detail {
 
-PromiseRoute::PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path)
+PromiseRoute::PromiseRoute(CallRuntime& node, OutgoingCall& parent, FieldPath path)
     : CallRoute(node), parent_(&parent), path_(std::move(path)) {}
 
 PromiseRoute::~PromiseRoute() = default;
@@ -22,72 +21,76 @@ std::string PromiseRoute::where() const {
 
 Status PromiseRoute::submit(OutgoingCall& call) {
   if (resolution_) return resolution_->route().submit(call);
-  if (Status status = checkQueueRoom(held_, call.sizeBytes(), node().loop().options()); !status)
+  if (Status status = checkQueueRoom(load_, call.sizeBytes(), node().loop().options()); !status)
     return status;
-  held_.take(call.sizeBytes());
-  call.setSteward(this);
-  calls_.push_back({Rc(&call)});
+  load_.take(call.sizeBytes());
+  call.setRetryOwner(this);
+  index_[&call] = calls_.insert(calls_.end(), {Rc(&call)});
   // Its ack must mean that it will run, which no node can say of a promise. Later calls keep their order.
-  if (call.kind() == CallKind::OneWay) mayFly_ = false;
-  if (wire_ && mayFly_) {
-    fly(calls_.back());
+  if (call.kind() == CallKind::OneWay) mayPipeline_ = false;
+  if (pipeline_ && mayPipeline_) {
+    pipeline(calls_.back());
   } else {
-    onParentLaunched();
+    onParentSent();
   }
   return {};
 }
 
-void PromiseRoute::onParentLaunched() {
-  Session* session = parent_->sessionAwaitingAnswer();
-  if (!mayFly_ || wire_ || session == nullptr || calls_.empty()) return;
-  const auto id = session->bindPromise(parent_->name(), std::as_bytes(std::span(path_)));
-  mayFly_ = id.ok();
-  if (!mayFly_) return;
-  wire_ = Rc(new Channel(*session, *id));
+void PromiseRoute::onParentSent() {
+  Carrier* carrier = parent_ != nullptr ? parent_->carrier() : nullptr;
+  if (!mayPipeline_ || pipeline_ || carrier == nullptr || calls_.empty()) return;
+  pipeline_ = carrier->bindPromise(*parent_, path_);
+  mayPipeline_ = static_cast<bool>(pipeline_);
+  if (!mayPipeline_) return;
   std::vector<Rc<OutgoingCall>> waiting;
   for (const Entry& entry : calls_) waiting.push_back(entry.call);
   for (const auto& call : waiting) {
-    if (Entry* entry = find(*call)) fly(*entry);
+    if (const auto found = index_.find(call.get()); found != index_.end()) pipeline(*found->second);
   }
 }
 
-void PromiseRoute::fly(Entry& entry) {
-  const Rc<OutgoingCall> call = entry.call;
-  entry.flying = true;
-  if (Status status = wire_->submit(*call); !status) call->failAttempt(status.error());
+void PromiseRoute::setPipelined(Entry& entry, bool pipelined) {
+  if (std::exchange(entry.pipelined, pipelined) != pipelined) pipelinedCalls_ += pipelined ? 1 : -1;
 }
 
-void PromiseRoute::ground() {
-  mayFly_ = false;
-  if (!wire_) return;
-  const size_t queued = wire_->takeQueue().size();
-  // They are the last that were flown.
-  size_t grounded = 0;
-  for (auto entry = calls_.rbegin(); grounded < queued; ++entry)
-    grounded += std::exchange(entry->flying, false) ? 1 : 0;
+void PromiseRoute::pipeline(Entry& entry) {
+  const Rc<OutgoingCall> call = entry.call;
+  setPipelined(entry, true);
+  if (Status status = pipeline_->submit(*call); !status)
+    call->failAttempt(status.error(), Delivery::NotDelivered);
+}
+
+void PromiseRoute::stopPipelining() {
+  mayPipeline_ = false;
+  if (!pipeline_) return;
+  for (const auto& call : pipeline_->takeQueue()) setPipelined(*index_.at(call.get()), false);
 }
 
 void PromiseRoute::onParentAttemptFailed() {
-  ground();
-  wire_.reset();
+  stopPipelining();
+  pipeline_.reset();
 }
 
-PromiseRoute::Entry* PromiseRoute::find(const OutgoingCall& call) {
-  const auto found =
-      std::find_if(calls_.begin(), calls_.end(), [&](const Entry& e) { return e.call.get() == &call; });
-  return found == calls_.end() ? nullptr : &*found;
+Rc<OutgoingCall> PromiseRoute::takeOut(Entries::iterator entry) {
+  setPipelined(*entry, false);
+  Rc<OutgoingCall> call = std::move(entry->call);
+  call->setRetryOwner(nullptr);
+  load_.give(call->sizeBytes());
+  index_.erase(call.get());
+  calls_.erase(entry);
+  return call;
 }
 
 void PromiseRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
   if (error.delivery() != Delivery::NotDelivered || ranThere_) return call.fail(error);
-  *find(call) = {Rc(&call), false, error};
+  Entry& entry = *index_.at(&call);
+  setPipelined(entry, false);
+  entry.refusal = error;
   handOver();
 }
 
 void PromiseRoute::onCallEnded(OutgoingCall& call) {
-  held_.give(call.sizeBytes());
-  calls_.erase(
-      std::find_if(calls_.begin(), calls_.end(), [&](const Entry& e) { return e.call.get() == &call; }));
+  takeOut(index_.at(&call));
   handOver();
 }
 
@@ -95,45 +98,41 @@ void PromiseRoute::resolve(Rc<Reference> reference) {
   const Rc<CallRoute> self(this);
   unlink();
   parent_ = nullptr;
-  ground();
+  stopPipelining();
   resolution_ = std::move(reference);
+
   const auto target = channel();
-  const Session* session = wire_ ? wire_->session() : nullptr;
-  ranThere_ = target && session != nullptr &&
-              (*target)->target().incarnation == session->connection().peer().incarnation;
-  const bool sameConnection = ranThere_ && (*target)->session() == session;
-  wire_.reset();
+  const Channel::Path taken = pipeline_ ? pipeline_->path() : Channel::Path();
+  ranThere_ = target && taken.connection != 0 && (*target)->target().incarnation == taken.incarnation;
+  const bool sameConnection = ranThere_ && (*target)->path().connection == taken.connection;
+  pipeline_.reset();
   if (target) {
     shut_ = Rc(*target);
     shut_->shutGate();
   }
-  std::vector<Entry> refused;
-  if (ranThere_) {
-    // Those that left have met their own fate at the actor. The rest have yet to go.
-    for (Entry& entry : std::exchange(calls_, {})) {
-      const bool couldBeOvertaken = entry.flying && !sameConnection && !entry.call->isMonitor();
-      if (couldBeOvertaken || (!entry.flying && entry.failure)) {
-        calls_.push_back(std::move(entry));
-        continue;
-      }
-      entry.call->setSteward(nullptr);
-      if (!entry.failure) refused.push_back(std::move(entry));
+
+  // Those that left have met their own fate at the actor. The rest have yet to go.
+  std::vector<std::pair<Rc<OutgoingCall>, Error>> refused;
+  for (auto next = calls_.begin(); ranThere_ && next != calls_.end();) {
+    const auto entry = next++;
+    if (std::optional<Error> refusal = entry->refusal) {
+      refused.emplace_back(takeOut(entry), *std::move(refusal));
+    } else if (entry->pipelined && (sameConnection || entry->call->isMonitor())) {
+      // No later call can overtake it.
+      takeOut(entry);
     }
   }
   handOver();
-  for (const Entry& entry : refused) entry.call->fail(entry.failure.error());
+  for (const auto& [call, why] : refused) call->fail(why);
 }
 
 void PromiseRoute::handOver() {
-  if (!resolution_ ||
-      std::any_of(calls_.begin(), calls_.end(), [](const Entry& entry) { return entry.flying; }))
-    return;
+  if (!resolution_ || pipelinedCalls_ > 0) return;
   const Rc<CallRoute> self(this);
   std::vector<Rc<OutgoingCall>> calls;
-  for (Entry& entry : std::exchange(calls_, {})) {
-    entry.call->setSteward(nullptr);
-    calls.push_back(std::move(entry.call));
-  }
+  while (!calls_.empty()) calls.push_back(takeOut(calls_.begin()));
+  // One that is ending must not go anywhere.
+  std::erase_if(calls, [](const auto& call) { return call->state() != OutgoingCall::State::Queued; });
   if (const Rc<Channel> target = std::move(shut_)) return target->openGate(calls);
   for (const auto& call : calls) call->fail(channel().error());
 }

@@ -1,21 +1,24 @@
 #pragma once
 
 #include <errand/rpc/client/channel.h>
+#include <errand/rpc/client/reference.h>
 #include <errand/rpc/references/hooks.h>
 
-#include <deque>
+#include <list>
+#include <optional>
+#include <unordered_map>
 
 namespace errand::detail {
 
 /// The way to a reference in results that have not arrived.
 ///
-/// Calls follow their parent onto its connection. If the reference turns out to be an actor of that node,
-/// they run there. Otherwise the node sends them back unrun, and they go to the real target, whose channel is
-/// held shut until all are back so that nothing overtakes them. It is also held shut, until they have ended,
-/// if it reaches that same node by another connection. No node ever forwards a call.
+/// Calls follow their parent onto its connection, if the carrier can do that. If the reference turns out to
+/// be an actor of that node, they run there. Otherwise the node sends them back unrun, and they go to the
+/// real target, whose channel is held shut until all are back so that nothing overtakes them. It is also held
+/// shut, until they have ended, if it reaches that same node by another connection. No node forwards a call.
 class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
  public:
-  PromiseRoute(NodeCore& node, OutgoingCall& parent, FieldPath path);
+  PromiseRoute(CallRuntime& node, OutgoingCall& parent, FieldPath path);
 
   const FieldPath& path() const { return path_; }
   /// Null once it is resolved.
@@ -28,7 +31,7 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   void onCallEnded(OutgoingCall& call) override;
 
   // From the parent.
-  void onParentLaunched();
+  void onParentSent();
   /// Wherever it goes next, nothing follows it there.
   void onParentAttemptFailed();
   void resolve(Rc<Reference> reference);
@@ -36,23 +39,31 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
  private:
   struct Entry {
     Rc<OutgoingCall> call;
-    bool flying = false;
-    Status failure{};
+    /// Whether it has been submitted to `pipeline_`, and has not come back.
+    bool pipelined = false;
+    /// Why it came back.
+    std::optional<Error> refusal{};
   };
+  using Entries = std::list<Entry>;
 
   ~PromiseRoute() override;
-  void fly(Entry& entry);
-  void ground();
-  Entry* find(const OutgoingCall& call);
+
+  void pipeline(Entry& entry);
+  void setPipelined(Entry& entry, bool pipelined);
+  void stopPipelining();
+  /// Takes the call off the list, and stops being its retry owner.
+  Rc<OutgoingCall> takeOut(Entries::iterator entry);
   void handOver();
 
-  OutgoingCall* parent_;  // Null once it is resolved.
+  OutgoingCall* parent_;
   const FieldPath path_;
-  bool mayFly_ = true;
+  bool mayPipeline_ = true;
   bool ranThere_ = false;
-  Rc<Channel> wire_;
-  std::deque<Entry> calls_;  // In the order sent.
-  Window held_;
+  Rc<Channel> pipeline_;  // Bound to the promise at the parent's node.
+  Entries calls_;         // In the order sent.
+  std::unordered_map<const OutgoingCall*, Entries::iterator> index_;
+  size_t pipelinedCalls_ = 0;
+  Window load_;
   Rc<Reference> resolution_;
   Rc<Channel> shut_;
 };

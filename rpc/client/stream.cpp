@@ -1,7 +1,5 @@
 #include <errand/rpc/client/stream.h>
 
-#include <errand/rpc/core/node_core.h>
-
 namespace errand::detail {
 namespace {
 
@@ -10,23 +8,9 @@ constexpr uint64_t kMostUnansweredCalls = 256;
 
 }  // namespace
 
-Stream::Stream(NodeCore& node) : node_(node), id_(node.nextToken()) {}
-
-Stream::~Stream() { tellSessionOfEnd(); }
-
-void Stream::tellSessionOfEnd() {
-  if (session_) session_->notify(wire::kEndStream, bytesOf(id_));
-}
-
 wire::StreamPlace Stream::add(uint64_t costBytes) {
   unanswered_.take(costBytes);
   return {id_, next_++};
-}
-
-void Stream::onLaunched(Session& session) {
-  if (session_.get() == &session) return;
-  tellSessionOfEnd();
-  session_ = Rc(&session);
 }
 
 bool Stream::hasRoom() const {

@@ -1,22 +1,24 @@
 #pragma once
 
-#include <errand/rpc/core/window.h>
+#include <errand/rpc/runtime/window.h>
 #include <errand/rpc/message/wire.h>
 #include <errand/rpc/pending.h>
+#include <errand/rpc/runtime/call_runtime.h>
 
 #include <vector>
+#include <optional>
 
 namespace errand::detail {
 
-class NodeCore;
-class Session;
+
 
 /// The streaming calls of one reference. They are numbered, and the actor's node runs each only if the one
 /// before it succeeded, so nothing that follows a failure or a gap ever runs.
 class Stream : Immovable {
  public:
-  explicit Stream(NodeCore& node);
-  ~Stream();
+  explicit Stream(CallRuntime& node) : node_(node), id_(node.nextToken()) {}
+
+uint64_t id() const { return id_; }
 
   /// The first error, which stays.
   const Status& status() const { return status_; }
@@ -28,7 +30,13 @@ class Stream : Immovable {
   wire::StreamPlace behind() const { return {id_, next_}; }
   /// Whether every call before that place has succeeded.
   bool hasReached(uint64_t number) const { return earliestFailure_ && ended_ == number; }
-  [[gnu::noinline]] void onLaunched(Session& session);
+  /// The connection that its calls last took, as `Channel::Path` numbers it.
+std::optional<uint64_t> connection() const { return endNotice_ ? std::optional(connection_) : std::nullopt; }
+/// Dropping `endNotice` tells the node at the end of that connection to forget the stream.
+void moveTo(uint64_t connection, Rc<Counted> endNotice) {
+  connection_ = connection;
+  endNotice_ = std::move(endNotice);
+}
   void onEnded(uint64_t number, uint64_t costBytes, const Status& status);
 
   /// Ends when the window has room, or when every call has been answered; or with the first error.
@@ -39,9 +47,8 @@ class Stream : Immovable {
   using Waiters = std::vector<Rc<Operation>>;
   bool hasRoom() const;
   Pending<void> waitIn(Waiters& waiters, bool satisfied);
-  void tellSessionOfEnd();
 
-  NodeCore& node_;
+  CallRuntime& node_;
   const uint64_t id_;
   uint64_t next_ = 0;
   uint64_t ended_ = 0;
@@ -50,7 +57,8 @@ class Stream : Immovable {
   Window unanswered_;
   Status earliestFailure_;
   Status status_;
-  Rc<Session> session_;
+  uint64_t connection_ = 0;
+Rc<Counted> endNotice_;
   Waiters wantRoom_;
   Waiters wantIdle_;
 };

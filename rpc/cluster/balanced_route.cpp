@@ -23,11 +23,11 @@ bool isOutOfService(const Error& error) {
 
 }  // namespace
 
-BalancedRoute::BalancedRoute(NodeCore& node, std::string actor, Resolver resolver,
+BalancedRoute::BalancedRoute(Peers& peers, std::string actor, Resolver resolver,
                              const BalanceOptions& options)
-    : CallRoute(node),
+    : CallRoute(peers.node()),
       options_(options),
-      members_(*this, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
+      members_(*this, peers, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
       retryBudget_(options.retryBurst) {}
 
 BalancedRoute::~BalancedRoute() = default;
@@ -36,7 +36,7 @@ Result<Channel*> BalancedRoute::channel() {
   return Error(ErrorCode::InvalidArgument, "a balanced reference leads to no one actor");
 }
 
-Status BalancedRoute::submit(OutgoingCall& call) {
+[[gnu::hot]] Status BalancedRoute::submit(OutgoingCall& call) {
   if (call.isMonitor() || call.kind() == CallKind::Streaming) return channel().error();
   if (options_.strategy == Strategy::ConsistentHash && !call.balanceKey()) {
     return Error(ErrorCode::InvalidArgument, "a consistent hash needs the request's balanceKey");
@@ -49,7 +49,7 @@ Status BalancedRoute::submit(OutgoingCall& call) {
     awaitingLoad_.take(call.sizeBytes());
     awaitingMembers_.pushBack(delayed_.try_emplace(&call, *this, call).first->second);
   }
-  call.setSteward(this);
+  call.setRetryOwner(this);
   return members_.empty() ? Status() : pick(call, nullptr).submit(call);
 }
 
@@ -59,11 +59,13 @@ Channel& BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
 
 void BalancedRoute::resume(const Delayed& delayed) {
   OutgoingCall& call = delayed.call;
+// It is ending, and waits only for its memory.
+if (call.state() != OutgoingCall::State::Queued) return;
   const Rc<OutgoingCall> held(&call);
   const Rc<CallRoute> self(this);
   if (members_.empty()) return call.fail(members_.status().error());
   if (const Status status = pick(call, delayed.avoid.get()).submit(call); !status)
-    call.failAttempt(status.error());
+    call.failAttempt(status.error(), Delivery::NotDelivered);
 }
 
 void BalancedRoute::onResolved() {
@@ -89,7 +91,8 @@ void BalancedRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
 }
 
 void BalancedRoute::onCallEnded(OutgoingCall& call) {
-  const auto found = delayed_.find(&call);
+  if (delayed_.empty()) return;
+const auto found = delayed_.find(&call);
   if (found == delayed_.end()) return;
   if (found->second.Listed<Delayed>::linked()) awaitingLoad_.give(call.sizeBytes());
   delayed_.erase(found);

@@ -9,7 +9,7 @@ namespace errand::detail {
 /// Spreads calls over the members, and tries again where that is known to be safe.
 class BalancedRoute final : public CallRoute {
  public:
-  BalancedRoute(NodeCore& node, std::string actor, Resolver resolver, const BalanceOptions& options);
+  BalancedRoute(Peers& peers, std::string actor, Resolver resolver, const BalanceOptions& options);
 
   Membership& members() { return members_; }
 

@@ -1,6 +1,7 @@
 #include <errand/rpc/cluster/dns.h>
 
-#include <errand/rpc/core/node_core.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/loop.h>
 
 namespace errand::detail {
 namespace {
@@ -27,7 +28,7 @@ class Lookup : public ValueOperation<std::vector<std::string>> {
 
 }  // namespace
 
-Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address) {
+Pending<std::vector<std::string>> resolveAll(Scheduler& node, const Address& address) {
   const auto lookup = makeOperation<Lookup>(&node, address);
   node.root().adopt(*lookup);
   return Pending<std::vector<std::string>>(*lookup);

@@ -5,9 +5,7 @@
 
 namespace errand::detail {
 
-class NodeCore;
-
 /// Every address of `host:port`, without blocking.
-Pending<std::vector<std::string>> resolveAll(NodeCore& node, const Address& address);
+Pending<std::vector<std::string>> resolveAll(Scheduler& node, const Address& address);
 
 }  // namespace errand::detail

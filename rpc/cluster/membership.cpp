@@ -1,6 +1,6 @@
 #include <errand/rpc/cluster/membership.h>
 
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/client/stable_hash.h>
 #include <errand/transport/base/text.h>
 
 #include <set>
@@ -11,23 +11,11 @@ namespace {
 // While a member is down the list may be out of date, so the resolver is asked this often at least.
 constexpr Duration kUrgentRefresh = std::chrono::seconds(1);
 
-uint64_t mixBits(uint64_t value) {
-  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31);
-}
-
 }  // namespace
 
-uint64_t stableHash(std::string_view text) {
-  uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3;
-  return mixBits(hash);
-}
-
-Membership::Membership(CallRoute& owner, std::string actor, Resolver resolver, Duration refresh,
+Membership::Membership(CallRoute& owner, Peers& peers, std::string actor, Resolver resolver, Duration refresh,
                        std::function<void()> onResolved)
-    : owner_(owner),
+    : owner_(owner), peers_(peers),
       node_(owner.node()),
       actor_(std::move(actor)),
       resolver_(std::move(resolver)),
@@ -50,14 +38,13 @@ Status Membership::assign(const std::vector<std::string>& addresses) {
     if (!address) return address.error();
     if (!seen.insert(address->toString()).second) continue;
     members.push_back(
-        {node_.channelTo({.addresses = {*address}, .name = actor_}), stableHash(address->toString())});
+        {peers_.remoteChannelTo({.addresses = {*address}, .name = actor_}), stableHash(address->toString())});
   }
   members_ = std::move(members);
   return {};
 }
 
-void Membership::refresh() {
-  if (!resolver_ || answer_.valid() || Waiter::linked()) return;
+void Membership::askIfStale() { if ( answer_.valid() || Waiter::linked()) return;
   const bool troubled = !status_ || std::any_of(members_.begin(), members_.end(),
                                                 [](const Member& m) { return m.channel->down(); });
   if (empty() ||
@@ -107,12 +94,13 @@ void Membership::finish(const Status& status) {
   std::function<void()>{onResolved_}();
 }
 
-Channel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid) {
+NativeChannel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid) {
   size_t best = 0;
   std::pair<int, uint64_t> bestRank{INT32_MAX, 0};
-  for (size_t step = 1; step <= members_.size(); ++step) {
-    const size_t index = (turn_ + step) % members_.size();
-    Channel& channel = *members_[index].channel;
+  size_t index = turn_ < members_.size() ? turn_ : turn_ % members_.size();
+for (size_t left = members_.size(); left > 0; --left) {
+  if (++index == members_.size()) index = 0;
+  NativeChannel& channel = *members_[index].channel;
     // A member may have come back while no call was made, and must then have its keys again.
     if (strategy == Strategy::ConsistentHash) channel.forgetOldFailure();
     if (channel.down()) (void)channel.connect();
@@ -122,6 +110,8 @@ Channel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid)
                                : 0;
     const std::pair rank{(channel.down() ? 2 : 0) + (&channel == avoid ? 1 : 0), score};
     if (rank < bestRank) std::tie(best, bestRank) = std::pair(index, rank);
+// None can be better.
+if (rank == std::pair<int, uint64_t>(0, 0)) break;
   }
   turn_ = best;
   return *members_[best].channel;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/rpc/balance.h>
-#include <errand/rpc/client/channel.h>
+#include <errand/rpc/session/peers.h>
 
 namespace errand::detail {
 
@@ -10,12 +10,12 @@ namespace errand::detail {
 class Membership final : Waiter, Timer {
  public:
   struct Member {
-    Rc<Channel> channel;
+    Rc<NativeChannel> channel;
     uint64_t hash;
   };
 
   /// `onResolved` runs no user code.
-  Membership(CallRoute& owner, std::string actor, Resolver resolver, Duration refresh,
+  Membership(CallRoute& owner, Peers& peers, std::string actor, Resolver resolver, Duration refresh,
              std::function<void()> onResolved);
   ~Membership();
 
@@ -26,17 +26,21 @@ class Membership final : Waiter, Timer {
   const Status& status() const { return status_; }
 
   /// Has the resolver asked, unless its answer is fresh.
-  void refresh();
+  void refresh() {
+if (resolver_) askIfStale();
+}
   /// One that is up and is not `avoid`, as far as there are any. It also probes those that are down.
-  Channel& pick(Strategy strategy, uint64_t key, const Channel* avoid);
+  NativeChannel& pick(Strategy strategy, uint64_t key, const Channel* avoid);
 
  private:
   void run() override;
-  void ask();
+  [[gnu::noinline]] void askIfStale();
+void ask();
   void finish(const Status& status);
 
   CallRoute& owner_;
-  NodeCore& node_;
+  Peers& peers_;
+CallRuntime& node_;
   const std::string actor_;
   const Resolver resolver_;
   const Duration refresh_;
@@ -47,8 +51,5 @@ class Membership final : Waiter, Timer {
   Pending<std::vector<std::string>> answer_;
   TimePoint answeredAt_;
 };
-
-/// The same on every node and in every release.
-uint64_t stableHash(std::string_view text);
 
 }  // namespace errand::detail

@@ -1,6 +1,5 @@
 #include <errand/rpc/core/drain.h>
 
-#include <errand/rpc/core/node_core.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -10,23 +9,24 @@ Pending<void> Drain::start(Duration timeout) {
   node_.root().adopt(*watcher);
   if (watcher->done()) return Pending<void>(*watcher);
   watchers_.push_back(watcher);
-  started_ = true;
-  node_.engine().stopListening();
+  node_.startDraining(job_);
+  engine_.stopListening();
   if (timeout < node_.loop().remaining(timer_)) node_.loop().startTimer(timer_, timeout);
-  check();
+  node_.checkDrain();
   return Pending<void>(*watcher);
 }
 
-void Drain::check() {
-  if (started_) node_.loop().post(job_);
+void Drain::stopConnecting() {
+  // A node that is going has said why already.
+  if (!std::exchange(closing_, true) && node_.root().cancellation().ok()) peers_.close(Error(ErrorCode::Disconnected, "this node has been drained"));
 }
 
 void Drain::advance() {
   if (!closing_ && node_.callsUnderWay() == 0 && (!mayClose_ || mayClose_())) {
-    closing_ = true;
-    for (const auto& connection : node_.engine().connections()) connection->close();
+    stopConnecting();
+    for (const auto& connection : engine_.connections()) connection->close();
   }
-  if (!closing_ || node_.engine().connectionCount() > 0) return;
+  if (!closing_ || engine_.connectionCount() > 0) return;
   timer_.stop();
   for (const auto& watcher : std::exchange(watchers_, {})) watcher->finish(outcome_);
 }
@@ -36,8 +36,8 @@ void Drain::cutOff() {
     outcome_ = Error(ErrorCode::DeadlineExceeded,
                      concat("draining timed out, and cut off ", node_.callsUnderWay(), " calls"));
   }
-  closing_ = true;
-  for (const auto& connection : node_.engine().connections()) {
+  stopConnecting();
+  for (const auto& connection : engine_.connections()) {
     connection->abort(Error(ErrorCode::Disconnected, "this node has been drained"));
   }
   advance();

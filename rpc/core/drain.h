@@ -1,24 +1,22 @@
 #pragma once
 
 #include <errand/rpc/pending.h>
+#include <errand/rpc/session/peers.h>
 
 #include <vector>
 
 namespace errand::detail {
 
-class NodeCore;
+
 
 /// A node's graceful end: first its calls finish, then its connections close.
 class Drain {
  public:
-  explicit Drain(NodeCore& node) : node_(node) {}
+  Drain(Engine& engine, Peers& peers) : node_(peers.node()), engine_(engine), peers_(peers) {}
 
   Pending<void> start(Duration timeout);
-  bool started() const { return started_; }
   /// Whether it is too late to open a connection.
   bool closing() const { return closing_; }
-  /// A call has ended, or a connection.
-  [[gnu::noinline]] void check();
 
   /// Asked whenever no call is under way. Connections stay open while it says no.
   void setGate(std::function<bool()> mayClose) { mayClose_ = std::move(mayClose); }
@@ -28,9 +26,11 @@ class Drain {
 
  private:
   void advance();
+void stopConnecting();
 
-  NodeCore& node_;
-  bool started_ = false;
+  CallRuntime& node_;
+Engine& engine_;
+Peers& peers_;
   bool closing_ = false;
   Status outcome_;
   std::function<bool()> mayClose_;

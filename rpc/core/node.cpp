@@ -27,7 +27,7 @@ Node::~Node() {
 
 ActorCell& Node::adopt(ActorSpec spec) {
   core_.root().cancellation().value();
-  return core_.directory().add(core_, std::move(spec));
+  return core_.directory().add(std::move(spec));
 }
 
 void Node::publish(std::string_view name, const AnyLocal& actor) {
@@ -48,15 +48,15 @@ void Node::advertise(const std::vector<std::string>& addresses) {
   std::vector<Address> parsed;
   parsed.reserve(addresses.size());
   for (const std::string& address : addresses) parsed.push_back(Address::parsePeer(address).value());
-  core_.advertise(std::move(parsed));
+  core_.directory().advertise(std::move(parsed));
 }
 
 void Node::setDialFilter(std::function<bool(std::string_view)> allow) {
-  core_.setDialFilter(std::move(allow));
+  core_.peers().setDialFilter(std::move(allow));
 }
 
 AnyRef Node::connectAny(std::string_view reference) {
-  const Rc<Reference> made = core_.referenceTo(Target::parse(reference).value());
+  const Rc<Reference> made = core_.peers().referenceTo(Target::parse(reference).value());
   // If this fails, the first call tries again and reports why.
   (void)(*made->route().channel())->connect();
   return RefAccess::make(made);
@@ -72,7 +72,7 @@ AnyRef Node::balanceAny(std::string_view name, Members members, const BalanceOpt
     };
   }
   const bool fixed = !members.resolver_;
-  const Rc route(new BalancedRoute(core_, std::string(name), std::move(members.resolver_), options));
+  const Rc route(new BalancedRoute(core_.peers(), std::string(name), std::move(members.resolver_), options));
   if (fixed) route->members().assign(members.addresses_).value();
   return RefAccess::make(Rc(new Reference(*route)));
 }
@@ -106,26 +106,14 @@ bool Node::progress() {
 const Counters& Node::counters() const { return core_.loop().counters(); }
 std::vector<TransportInfo> Node::transports() const { return core_.engine().transports().describe(); }
 
-Gauges Node::gauges() const {
-  Gauges gauges;
-  gauges.connections = core_.engine().connectionCount();
-  gauges.actors = core_.directory().size();
-  gauges.failedActors = core_.directory().failed().size();
-  gauges.bufferBytes = core_.loop().buffers().usedBytes();
-  gauges.incomingCalls = core_.incomingCalls();
-  for (Session& session : core_.sessions()) {
-    gauges.outgoingCalls += session.calls().size();
-    gauges.openTransfers += session.connection().inbox().openReceives();
-    for (const Channel& channel : session.channels()) gauges.queuedCalls += channel.queuedCalls();
-  }
-  for (const auto& [key, channel] : core_.channels())
-    gauges.queuedCalls += channel->session() == nullptr ? channel->queuedCalls() : 0;
-  return gauges;
+void Node::setHealth(Health health, std::string_view reason) {
+  core_.builtins().health = health;
+  core_.builtins().healthReason = reason;
 }
 
 std::vector<ConnectionInfo> Node::connections() const {
   std::vector<ConnectionInfo> all;
-  for (const Session& session : core_.sessions()) {
+  for (const Session& session : core_.peers().sessions()) {
     if (session.connection().state() != Connection::State::Opening) all.push_back(session.info());
   }
   return all;

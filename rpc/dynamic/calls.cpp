@@ -102,7 +102,7 @@ Draft& DynamicRequest::spent() {
 }
 
 DynamicPendingCall DynamicRequest::send() {
-  return {method_, PendingCall<capnp::AnyStruct>(spent().send(CallKind::Plain))};
+  return {method_, PendingCall<capnp::AnyStruct>(spent().send(CallKind::TwoWay))};
 }
 
 Pending<void> DynamicRequest::stream() {

@@ -93,7 +93,7 @@ inline void BuiltMessage::release() {
 }
 
 kj::Maybe<kj::Own<capnp::ClientHook>> BuiltMessage::extractCap(capnp::uint index) {
-  return hookOf(large_ && index < large_->references.size() ? large_->references[index].get() : nullptr);
+  return hookOf(large_ && index < large_->references.size() ? large_->references[index] : AnyRef());
 }
 
 capnp::uint BuiltMessage::injectCap(kj::Own<capnp::ClientHook>&& cap) {
@@ -102,7 +102,7 @@ capnp::uint BuiltMessage::injectCap(kj::Own<capnp::ClientHook>&& cap) {
 }
 
 void BuiltMessage::dropCap(capnp::uint index) {
-  if (large_ && index < large_->references.size()) large_->references[index].reset();
+  if (large_ && index < large_->references.size()) large_->references[index] = {};
 }
 
 uint64_t BuiltMessage::attachedBytes() const {
@@ -152,11 +152,11 @@ Status BuiltMessage::ownAttachments() {
   return {};
 }
 
-Status BuiltMessage::sealLarge(Send& send) {
+Status BuiltMessage::sealLarge(ByteVector encodedReferences) {
   const auto segments = builder_.getSegmentsForOutput();
-  send.attachments = large().attachments;
+  large();
   if (segments.size() == 1 && !hasReferences()) {
-    send.payload = segmentBytes(segments[0]);
+    large_->payload = segmentBytes(segments[0]);
     return {};
   }
   if (segments.size() > wire::kMaxSegments) {
@@ -168,12 +168,9 @@ Status BuiltMessage::sealLarge(Send& send) {
     large_->segmentWords.push_back(static_cast<uint32_t>(segment.size()));
   }
   if (segments.size() == 1) large_->segmentWords.clear();
-  if (hasReferences()) {
-    auto encoded = encodeReferences(large_->references);
-    if (!encoded) return encoded.error();
-    large_->segments.emplace_back(large_->encodedReferences = *std::move(encoded));
-  }
-  send.payload = std::span<const Bytes>(large_->segments);
+  if (hasReferences())
+    large_->segments.emplace_back(large_->encodedReferences = std::move(encodedReferences));
+  large_->payload = std::span<const Bytes>(large_->segments);
   return {};
 }
 

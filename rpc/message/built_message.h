@@ -7,6 +7,7 @@
 #include <errand/rpc/message/rewind.h>
 #include <errand/rpc/message/size_hint.h>
 #include <errand/rpc/references/table.h>
+#include <errand/transport/base/codec.h>
 #include <errand/transport/loop.h>
 
 #include <capnp/message.h>
@@ -65,12 +66,13 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
       return onlySegment();
     return {firstSegment(), usedBytes()};
   }
-  /// Points `send` at any message.
-  Status seal(Send& send) {
-    send.payload = sealIfSmall();
-    return send.payload.size() != 0 ? Status() : sealLarge(send);
+  /// For any other. `encodedReferences` follow its segments.
+  [[gnu::noinline]] Status sealLarge(ByteVector encodedReferences);
+  /// These three only once it is sealed, in either way.
+  Source payload() { return large_ ? large_->payload : Source(sealIfSmall()); }
+  std::span<const Attachment> attachments() const {
+    return large_ ? large_->attachments : std::span<const Attachment>();
   }
-  /// Only after `seal`.
   MessageShape shape() const {
     if (!large_) [[likely]]
       return {};
@@ -79,7 +81,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   }
   bool hasReferences() const { return large_ && !large_->references.empty(); }
   /// Only if it has any.
-  const ReferenceTable& references() const { return large_->references; }
+  ReferenceTable& references() { return large_->references; }
   uint64_t attachedBytes() const;
 
   static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)
@@ -111,6 +113,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     uint64_t id = 0;
     ReferenceTable references;
     ByteVector encodedReferences;
+    Source payload;
     bool borrows = false;
   };
 
@@ -128,7 +131,6 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   [[gnu::noinline]] void beginEmpty();
   [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
   Large& large();
-  [[gnu::noinline]] Status sealLarge(Send& send);
   void recycle();
   [[gnu::noinline]] void recycleLarge();
   /// Returns a message whose first segment has been cleared to the pool.

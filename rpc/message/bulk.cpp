@@ -1,8 +1,9 @@
 #include <errand/rpc/bulk.h>
 
-#include <errand/protocols/receive/payload_receive.h>
+#include <errand/protocols/receive/payload_source.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
+#include <errand/transport/loop.h>
 
 namespace errand {
 namespace {
@@ -12,12 +13,12 @@ using namespace detail;
 /// Brings a payload receive into the caller's memory, if T is void, and otherwise into a buffer that becomes
 /// the T.
 template <class T>
-class Fetch : public ValueOperation<T>, PayloadReceive::Listener {
+class Fetch : public ValueOperation<T>, PayloadSource::Listener {
  public:
   using ValueOperation<T>::ValueOperation;
 
   /// Takes the payload receive or the buffer, unless it fails before it starts.
-  void start(std::unique_ptr<PayloadReceive>& incoming, Buffer& fetched, uint64_t sizeBytes,
+  void start(std::unique_ptr<PayloadSource>& incoming, Buffer& fetched, uint64_t sizeBytes,
              MutableBytes destination) {
     if (sizeBytes == 0) return deliver();
     if (fetched.size() > 0) return handOver(fetched, destination);
@@ -82,7 +83,7 @@ class Fetch : public ValueOperation<T>, PayloadReceive::Listener {
   }
 
   Buffer buffer_;
-  std::unique_ptr<PayloadReceive> incoming_;
+  std::unique_ptr<PayloadSource> incoming_;
 };
 
 }  // namespace
@@ -95,7 +96,7 @@ void BulkName::requireIn(uint64_t owner, size_t attachments) const {
                   : "the bulk field names no data in this message; a field must be set from attach()");
 }
 
-IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<PayloadReceive> incoming, Buffer fetched,
+IncomingBulk::IncomingBulk(Scheduler& scheduler, std::unique_ptr<PayloadSource> incoming, Buffer fetched,
                            uint64_t sizeBytes)
     : scheduler_(&scheduler),
       incoming_(std::move(incoming)),
@@ -116,7 +117,7 @@ IncomingBulk::~IncomingBulk() { decline(); }
 
 void IncomingBulk::decline() {
   // A child must leave the parent's connections alone.
-  [[maybe_unused]] const PayloadReceive* leaked =
+  [[maybe_unused]] const PayloadSource* leaked =
       incoming_ && scheduler_->inForkedChild() ? incoming_.release() : nullptr;
   incoming_.reset();
   fetched_ = {};

@@ -13,8 +13,6 @@ struct MessageShape {
   uint32_t referenceBytes = 0;
   /// What its bulk fields call it, if it has any.
   uint64_t id = 0;
-
-  bool isPlain() const { return segmentWords.empty() && referenceBytes == 0; }
 };
 
 }  // namespace errand::detail

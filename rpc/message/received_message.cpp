@@ -15,81 +15,121 @@ Error malformed() { return {ErrorCode::Protocol, "the message's segments do not 
 
 void ReceivedMessage::Destroy::operator()(Large* large) const { large->loop->blocks().destroy(large); }
 
-Status ReceivedMessage::acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                    PayloadReceive::Listener& listener, Fetching fetching) {
-  if (arrival.payloadBytes > loop.options().maxMessageBytes) {
-    return tooLarge(arrival.payloadBytes, "maxMessageBytes", loop.options().maxMessageBytes);
-  }
-  if ((arrival.payloadBytes | shape.referenceBytes) % kWordBytes != 0 ||
-      shape.referenceBytes > arrival.payloadBytes)
+Status ReceivedMessage::accept(Loop& loop, ArrivingMessage& message, PayloadSource::Listener& listener,
+                               Allocation allocation) {
+  if (message.sizeBytes > loop.options().maxMessageBytes)
+    return tooLarge(message.sizeBytes, "maxMessageBytes", loop.options().maxMessageBytes);
+  if ((message.sizeBytes | message.shape.referenceBytes) % kWordBytes != 0 ||
+      message.shape.referenceBytes > message.sizeBytes)
     return malformed();
+
   std::unique_ptr<Large, Destroy> large(loop.blocks().make<Large>());
   large->loop = &loop;
   large->listener = &listener;
-  large->id = shape.id;
-  if (arrival.isWhole()) {
-    large->block = Block(loop.blocks(), arrival.payloadBytes);
-    large->whole = large->block.bytes();
-    copyBytes(large->block.data(), arrival.payload());
-  } else {
-    auto buffer = loop.buffers().allocatePrivate(arrival.payloadBytes);
-    if (!buffer) return buffer.error();
-    large->buffer = *std::move(buffer);
-    large->whole = large->buffer.bytes();
+  large->id = message.shape.id;
+  large->sizeBytes = message.sizeBytes;
+  large->bodyBytes = message.sizeBytes - message.shape.referenceBytes;
+  large->fetchesBulks = message.fetchBulkFirst;
+  if (Status status = large->readSegmentTable(message.shape.segmentWords); !status) return status;
+  for (const uint64_t sizeBytes : message.attachmentBytes) large->bulks.push_back({sizeBytes});
+
+  if (message.whole) {
+    large->block = Block(loop.blocks(), message.sizeBytes);
+    large->payload = large->block.bytes();
+    copyBytes(large->payload.data(), *message.whole);
+  } else if (!message.offered || allocation == Allocation::Now) {
+    if (Status status = large->allocatePayload(); !status) return status;
   }
-  large->encodedReferences = large->whole.last(shape.referenceBytes);
-  large->whole = large->whole.first(large->whole.size() - shape.referenceBytes);
-  if (!shape.segmentWords.empty()) {
-    ByteReader table(shape.segmentWords);
-    ByteReader body(large->whole);
-    while (!table.rest().empty()) large->segments.push_back(body.take(table.read<uint32_t>() * kWordBytes));
-    if (!table.ok() || !body.ok() || !body.rest().empty() || large->segments.size() > wire::kMaxSegments ||
-        large->segments[0].empty()) {
-      return malformed();
-    }
-  }
-  for (const auto& attachment : arrival.attachments()) {
-    BulkField& field = large->bulks.emplace_back(BulkField{attachment->size()});
-    if (fetching == Fetching::OnDemand) continue;
-    auto buffer = loop.buffers().allocatePrivate(field.sizeBytes);
-    if (!buffer) return buffer.error();
-    field.fetched = *std::move(buffer);
+  if (allocation == Allocation::Now) {
+    if (Status status = large->allocateBulks(); !status) return status;
   }
 
   large_ = std::move(large);
-  if (fetching == Fetching::BeforeAck) arrival.deferAck(true);
-  if (!arrival.isWhole()) large_->receive(arrival.takePayload(), large_->buffer.bytes());
-  auto field = large_->bulks.begin();
-  for (auto& attachment : arrival.takeAttachments()) {
-    if (fetching == Fetching::OnDemand) {
-      field->incoming = std::move(attachment);
+  large_->referenceSource = std::move(message.references);
+  auto [payload, attachments] = message.takeParts();
+  large_->payloadIsPart = payload != nullptr;
+  if (payload) large_->expect(std::move(payload));
+  for (size_t i = 0; i < attachments.size(); ++i) {
+    if (large_->fetchesBulks) {
+      large_->expect(std::move(attachments[i]));
     } else {
-      large_->receive(std::move(attachment), field->fetched.bytes());
+      large_->bulks[i].source = std::move(attachments[i]);
     }
-    ++field;
+  }
+  // Bytes that come unasked would otherwise hold the link's credit.
+  if (large_->payloadIsPart && !message.offered && large_->parts[0]->waiting())
+    large_->parts[0]->receive(large_->payload);
+  return {};
+}
+
+Status ReceivedMessage::Large::readSegmentTable(Bytes table) {
+  if (table.empty()) return {};
+  uint64_t totalWords = 0;
+  ByteReader words(table);
+  while (!words.rest().empty()) totalWords += segmentWords.emplace_back(words.read<uint32_t>());
+  const bool sound = words.ok() && totalWords * kWordBytes == bodyBytes &&
+                     segmentWords.size() <= wire::kMaxSegments && segmentWords[0] != 0;
+  return sound ? Status() : malformed();
+}
+
+Status ReceivedMessage::Large::allocatePayload() {
+  if (payload.size() == sizeBytes) return {};
+  auto allocated = loop->buffers().allocatePrivate(sizeBytes);
+  if (!allocated) return allocated.error();
+  buffer = *std::move(allocated);
+  payload = buffer.bytes();
+  return {};
+}
+
+Status ReceivedMessage::Large::allocateBulks() {
+  for (BulkField& field : bulks) {
+    if (!fetchesBulks || field.fetched.size() == field.sizeBytes) continue;
+    auto allocated = loop->buffers().allocatePrivate(field.sizeBytes);
+    if (!allocated) return allocated.error();
+    field.fetched = *std::move(allocated);
   }
   return {};
 }
 
-void ReceivedMessage::Large::receive(std::unique_ptr<PayloadReceive> part, MutableBytes destination) {
-  part->receive(destination);
-  if (part->ended()) return;
-  parts.emplace_back(std::move(part))->setListener(this);
+void ReceivedMessage::Large::expect(std::unique_ptr<PayloadSource> part) {
+  PayloadSource& added = *parts.emplace_back(std::move(part));
+  if (added.ended()) {
+    if (outcome) outcome = added.status();
+    return;
+  }
+  added.setListener(this);
   ++partsDue;
 }
 
-void ReceivedMessage::Large::onReceiveEnded(const Status& status) {
-  if (!status && outcome) {
-    outcome = status;
-    for (const auto& part : parts) part->abort(outcome.error());
+void ReceivedMessage::Large::fetch() {
+  if (!std::exchange(awaitsFetch, false)) return;
+  Status status = outcome ? allocatePayload() : outcome;
+  if (status) status = allocateBulks();
+  for (size_t i = 0; status && i < parts.size(); ++i) {
+    const size_t first = payloadIsPart ? 1 : 0;
+    if (parts[i]->waiting()) parts[i]->receive(i < first ? payload : bulks[i - first].fetched.bytes());
   }
+  onReceiveEnded(status);
+}
+
+void ReceivedMessage::Large::onReceiveEnded(const Status& status) {
+  if (!status) {
+    if (outcome) outcome = status;
+    if (std::exchange(awaitsFetch, false)) --partsDue;
+    if (!std::exchange(aborted, true)) {
+      for (const auto& part : parts) part->abort(outcome.error());
+    }
+  }
+  if (--partsDue > 0) return;
+  if (outcome && referenceSource) references = referenceSource->take(payload.subspan(bodyBytes));
+  referenceSource.reset();
   // Last, and from a copy, since the listener may destroy this.
-  if (--partsDue == 0) listener->onReceiveEnded(Status(outcome));
+  listener->onReceiveEnded(Status(outcome));
 }
 
 void ReceivedMessage::Large::declineBulks() {
   for (BulkField& field : bulks) {
-    field.incoming.reset();
+    field.source.reset();
     if (partsDue == 0) field.fetched = {};
   }
 }
@@ -104,10 +144,13 @@ void ReceivedMessage::abort(const Error& why) {
 
 capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
   // A handler that never touched its results sends nothing, which reads as their defaults.
-  if (!large_ || large_->whole.empty()) return {};
+  if (!large_ || large_->bodyBytes == 0) return {};
   if (!large_->reader) {
-    const auto segments =
-        large_->segments.empty() ? std::span(&large_->whole, 1) : std::span(large_->segments);
+    large_->onlySegment = large_->payload.first(large_->bodyBytes);
+    large_->segments.clear();
+    ByteReader body(large_->onlySegment);
+    for (const uint32_t words : large_->segmentWords) large_->segments.push_back(body.take(words * kWordBytes));
+    const auto segments = large_->segments.empty() ? std::span(&large_->onlySegment, 1) : std::span(large_->segments);
     const uint64_t maxDepth = large_->loop->options().maxNestingDepth;
     checkTraversal(segments, maxDepth);
     large_->reader.emplace(segments, maxDepth);
@@ -118,12 +161,11 @@ capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
 }
 
 kj::Maybe<kj::Own<capnp::ClientHook>> ReceivedMessage::Large::extractCap(capnp::uint index) {
-  return hookOf(index < references.size() ? references[index].get() : nullptr);
+  return hookOf(index < references.size() ? references[index] : AnyRef());
 }
 
-PayloadReceive* ReceivedMessage::bulk(uint32_t slot) const {
-  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].incoming.get()
-                                                             : nullptr;
+PayloadSource* ReceivedMessage::bulk(uint32_t slot) const {
+  return large_ && slot >= 1 && slot <= large_->bulks.size() ? large_->bulks[slot - 1].source.get() : nullptr;
 }
 
 uint32_t ReceivedMessage::slotOf(BulkName name) const {
@@ -135,7 +177,7 @@ IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name) {
   const uint32_t slot = slotOf(name);
   if (slot == 0) return {scheduler, nullptr, {}, 0};
   BulkField& field = large_->bulks[slot - 1];
-  return {scheduler, std::move(field.incoming), std::move(field.fetched), field.sizeBytes};
+  return {scheduler, std::move(field.source), std::move(field.fetched), field.sizeBytes};
 }
 
 }  // namespace errand::detail

@@ -1,48 +1,38 @@
 #pragma once
 
-#include <errand/protocols/receive/arrival.h>
 #include <errand/rpc/bulk.h>
-#include <errand/rpc/message/message_shape.h>
+#include <errand/rpc/message/arriving_message.h>
 #include <errand/rpc/message/small_reader.h>
-#include <errand/rpc/references/table.h>
+#include <errand/transport/loop.h>
+
+#include <memory>
+#include <optional>
+#include <vector>
 
 namespace errand::detail {
 
 /// Parameters or results, in memory that no peer can write, and their bulk fields.
 class ReceivedMessage : Immovable {
  public:
-  /// Whether bulk fields wait for somebody to ask for them, or are fetched before the sender has its ack.
-  enum class Fetching : uint8_t { OnDemand, BeforeAck };
-
-  /// Takes the payload and attachments. If the message is still `arriving()` afterwards, the listener hears
-  /// once how that ends. Nothing is taken if this fails.
-  Status accept(Loop& loop, SmallReader::Pool& pool, Arrival& arrival, const MessageShape& shape,
-                PayloadReceive::Listener& listener, Fetching fetching = Fetching::OnDemand) {
-    if (!isSmall(arrival) || !shape.isPlain()) return acceptLarge(loop, arrival, shape, listener, fetching);
-    clearSmall();
-    acceptSmall(pool, arrival);
-    return {};
+  /// Whether a message of one segment, and nothing else, can be taken by `acceptSmall`.
+  static bool isSmall(uint64_t sizeBytes) {
+    return isLikely(sizeBytes <= SmallReader::kMaxBytes) && isLikely(sizeBytes % kWordBytes == 0);
   }
-  static bool isSmall(const Arrival& arrival) {
-    return isLikely(arrival.payloadBytes <= SmallReader::kMaxBytes) &&
-           isLikely(arrival.payloadBytes % 8 == 0) && isLikely(arrival.isWhole()) &&
-           !arrival.hasAttachments();
-  }
-  /// For a small one of plain shape, while this is empty.
-  void acceptSmall(SmallReader::Pool& pool, const Arrival& arrival) {
-    if (arrival.payloadBytes > 0) [[likely]]
-      std::construct_at(&small_, SmallReader::make(pool, arrival.payload()));
+  /// Only while this is empty.
+  void acceptSmall(SmallReader::Pool& pool, Bytes message) {
+    if (!message.empty()) [[likely]]
+      std::construct_at(&small_, SmallReader::make(pool, message));
   }
 
-  void clearSmall() { small_.reset(); }
-
-  bool isLarge() const { return static_cast<bool>(large_); }
+  /// Whether `accept` finds the memory for what is to be fetched, or leaves that to `fetch`.
+  enum class Allocation : uint8_t { Now, Later };
+  /// Takes any other message, or fails and takes nothing. It is then `arriving` until `fetch` or `abort` has
+  /// been called, and the listener has heard once how that ended.
+  Status accept(Loop& loop, ArrivingMessage& message, PayloadSource::Listener& listener, Allocation allocation);
+  /// The listener may hear within this call.
+  void fetch() { large_->fetch(); }
   bool arriving() const { return large_ && large_->partsDue > 0; }
-  /// Once the payload is here, and before the sender is answered.
-  void takeReferences(Session& from) {
-    if (large_) [[unlikely]]
-      large_->takeReferences(from);
-  }
+
   /// Stops the message arriving, and declines the bulk fields that nobody has taken.
   [[gnu::cold, gnu::noinline]] void abort(const Error& why);
   void declineBulks() {
@@ -57,6 +47,7 @@ class ReceivedMessage : Immovable {
       return structAt(largeRoot());
     return small_->rootStruct();
   }
+
   /// What its bulk fields call it.
   uint64_t id() const { return large_ ? large_->id : 0; }
   /// 0 for a field that is not set. Throws if the field is not of this message.
@@ -64,48 +55,55 @@ class ReceivedMessage : Immovable {
   /// Moves a bulk field out. Throws likewise.
   IncomingBulk takeBulk(Scheduler& scheduler, BulkName name);
   /// Null if it has been taken, or if there is no such slot.
-  PayloadReceive* bulk(uint32_t slot) const;
+  PayloadSource* bulk(uint32_t slot) const;
 
  private:
   struct BulkField {
     uint64_t sizeBytes = 0;
-    std::unique_ptr<PayloadReceive> incoming{};
+    std::unique_ptr<PayloadSource> source{};
     Buffer fetched{};
   };
 
   /// It comes from the loop's pool, so that a message of a few kilobytes allocates nothing either.
-  struct Large final : capnp::_::CapTableReader, PayloadReceive::Listener {
+  struct Large final : capnp::_::CapTableReader, PayloadSource::Listener {
     kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
-    [[gnu::noinline]] void takeReferences(Session& from) {
-      references = decodeReferences(from, encodedReferences);
-    }
-    [[gnu::noinline]] void declineBulks();
-    void receive(std::unique_ptr<PayloadReceive> part, MutableBytes destination);
+    Status allocatePayload();
+    Status allocateBulks();
+    Status readSegmentTable(Bytes table);
+    void expect(std::unique_ptr<PayloadSource> part);
+    void fetch();
     void onReceiveEnded(const Status& status) override;
+    [[gnu::noinline]] void declineBulks();
 
     Loop* loop = nullptr;
+    uint64_t sizeBytes = 0;
+    uint64_t bodyBytes = 0;  // The segments. The table of references follows them.
     Block block;
     Buffer buffer;
-    Bytes whole;
-    Bytes encodedReferences;
+    MutableBytes payload;
+    std::unique_ptr<ReferenceSource> referenceSource;
     ReferenceTable references;
+    std::vector<uint32_t> segmentWords;
     std::vector<Bytes> segments;
+    Bytes onlySegment;
     std::optional<SegmentReader> reader;
     uint64_t id = 0;
     std::vector<BulkField> bulks;
-
-    // The parts that the message cannot do without. They come after their destinations, and so go first.
-    std::vector<std::unique_ptr<PayloadReceive>> parts;
-    size_t partsDue = 0;
+    // The parts that the message cannot do without: its payload, unless that came whole, and then any bulk
+    // fields that are fetched first. They come after their destinations, and so are destroyed first.
+    std::vector<std::unique_ptr<PayloadSource>> parts;
+    bool payloadIsPart = false;
+    bool fetchesBulks = false;
+bool aborted = false;
+    bool awaitsFetch = true;  // This counts as one more part that is due.
+    size_t partsDue = 1;
     Status outcome;
-    PayloadReceive::Listener* listener = nullptr;
+    PayloadSource::Listener* listener = nullptr;
   };
   struct Destroy {
     [[gnu::noinline]] void operator()(Large* large) const;
   };
 
-  [[gnu::noinline]] Status acceptLarge(Loop& loop, Arrival& arrival, const MessageShape& shape,
-                                       PayloadReceive::Listener& listener, Fetching fetching);
   [[gnu::noinline]] capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;

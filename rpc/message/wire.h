@@ -40,9 +40,9 @@ enum RpcField : uint16_t {
 /// The entries of a table of references. The value is the printed reference.
 enum ReferenceEntry : uint16_t {
   kNoReference = 0,
-  kPlainReference = 1,
+  kOrdinaryReference = 1,
   kOwnedReference = 2,
-  kForeignReference = 3,  ///< Plain, with addresses that the sender had from another host.
+  kForeignReference = 3,  ///< Not owned, and with addresses that the sender had from another host.
 };
 
 inline constexpr size_t kMaxSegments = 256;
@@ -59,8 +59,8 @@ inline constexpr uint16_t kStreaming = 2;
 inline constexpr uint16_t kMonitor = 4;
 /// All that came before it in its stream has succeeded, though perhaps on another connection.
 inline constexpr uint16_t kCaughtUp = 8;
-// Flag of a reply: the call was made on a promise that did not lead to an actor here.
-inline constexpr uint16_t kSentBack = 1;
+/// Flag of a reply: the call was admitted, and then turned away unrun.
+inline constexpr uint16_t kNotRun = 1;
 
 struct CallHeader {
   uint64_t interfaceId;

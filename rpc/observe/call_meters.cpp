@@ -36,7 +36,6 @@ void CallMeters::sample(CallMeter& meter) {
   MethodTally& tally = *meter.tally;
   const TimePoint now = loop_.now();
   meter.weight = tally.stride;
-  meter.stamped = true;
   meter.started = tally.lastTimed = now;
   if (tally.allowanceSpentTo <= now) {
     tally.allowanceSpentTo = std::max(tally.allowanceSpentTo, now - kTimingBurst) + kTimingInterval;
@@ -50,7 +49,7 @@ void CallMeters::sample(CallMeter& meter) {
 }
 
 void CallMeters::beginUnnamed(CallMeter& meter) {
-  if (enabled_) meter = {.weight = 1, .stamped = true, .started = loop_.now()};
+  if (enabled_) meter = {.weight = 1,  .started = loop_.now()};
 }
 
 void CallMeters::recordMailboxTime(CallMeter& meter, const MethodInfo& method) {
@@ -64,19 +63,6 @@ void CallMeters::record(CallMeter& meter, const MethodInfo* method, const Status
   ++tally.calls;
   if (!outcome) ++tally.errors[outcome.error().code()];
   if (meter.weight != 0) tally.latency.add(loop_.now() - meter.started, meter.weight);
-}
-
-void CallMeters::keepAge(CallMeter& meter, const Timer& timer, Duration timeout) {
-  if (meter.stamped) return;
-  const TimePoint now = loop_.recentTime();
-  meter.started = now - ageOf(meter, timer, timeout, now);
-  meter.stamped = true;
-}
-
-Duration CallMeters::ageOf(const CallMeter& meter, const Timer& timer, Duration timeout, TimePoint now) {
-  if (meter.stamped) return now - meter.started;
-  return timeout == kForever ? Duration(0)
-                             : std::max(timeout - TimerWheel::remaining(timer, now), Duration(0));
 }
 
 void CallMeters::report(std::vector<MethodStatistics>& methods) {

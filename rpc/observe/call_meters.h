@@ -30,8 +30,7 @@ struct CallMeter {
   MethodTally* tally = nullptr;
   /// How many calls its time counts for: 0 if it is not timed.
   uint32_t weight = 0;
-  /// Most calls never read the clock. Their deadline's timer gives their age.
-  bool stamped = false;
+  /// From `Loop::recentTime`, unless it is timed.
   TimePoint started;
 };
 
@@ -62,9 +61,6 @@ class CallMeters : Immovable {
     if (meter.tally != nullptr) ++meter.tally->calls;
   }
 
-  /// For a call whose timer, started for `timeout`, cannot tell its age or soon will not.
-  [[gnu::noinline]] void keepAge(CallMeter& meter, const Timer& timer, Duration timeout);
-  static Duration ageOf(const CallMeter& meter, const Timer& timer, Duration timeout, TimePoint now);
 
   /// One for each pair of names.
   void report(std::vector<MethodStatistics>& methods);

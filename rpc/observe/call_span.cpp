@@ -1,7 +1,10 @@
 #include <errand/rpc/observe/call_span.h>
 
-#include <errand/rpc/core/node_core.h>
+#include <errand/protocols/async/scheduler.h>
 #include <errand/rpc/observe/trace_headers.h>
+#include <errand/rpc/method.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/loop.h>
 
 namespace errand::detail {
 namespace {
@@ -16,24 +19,23 @@ void makeRandomId(Environment& environment, std::span<uint8_t> id) {
 
 }  // namespace
 
-void CallSpan::startMade(NodeCore& node, const MethodInfo& method, const TraceContext* inherited,
+void CallSpan::startMade(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const TraceContext* inherited,
                          Metadata& metadata) {
   span_.context = readTrace(metadata);
   const bool inherits = !span_.context.valid() && inherited != nullptr;
   if (inherits) span_.context = *inherited;
-  start(node, CallSide::Made, method);
+  start(node, tracer, CallSide::Made, method);
   if (inherits || open()) writeTrace(span_.context, metadata);
 }
 
-void CallSpan::startServed(NodeCore& node, const MethodInfo& method, const std::string& peer,
+void CallSpan::startServed(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const std::string& peer,
                            const Metadata& metadata) {
   span_.context = readTrace(metadata);
-  if (node.tracer()) span_.peer = peer;
-  start(node, CallSide::Served, method);
+  if (tracer) span_.peer = peer;
+  start(node, tracer, CallSide::Served, method);
 }
 
-void CallSpan::start(NodeCore& node, CallSide side, const MethodInfo& method) {
-  const std::shared_ptr<Tracer> tracer = node.tracer();
+void CallSpan::start(Scheduler& node, std::shared_ptr<Tracer> tracer, CallSide side, const MethodInfo& method) {
   if (!tracer) return;
   span_.side = side;
   span_.interfaceName = method.interfaceName;
@@ -48,14 +50,13 @@ void CallSpan::start(NodeCore& node, CallSide side, const MethodInfo& method) {
     span_.parentId = context.spanId;
     makeRandomId(node.loop().environment(), context.spanId);
     span_.started = node.loop().now();
-    tracer_ = tracer;
-    tracer->onSpanStart(span_);
+    tracer_ = std::move(tracer); tracer_->onSpanStart(span_);
   } catch (...) {
     node.reportEscapedException();
   }
 }
 
-void CallSpan::end(NodeCore& node, const Status& outcome) {
+void CallSpan::end(Scheduler& node, const Status& outcome) {
   const std::shared_ptr<Tracer> tracer = std::move(tracer_);
   if (!tracer) return;
   span_.ended = node.loop().now();

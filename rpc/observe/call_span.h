@@ -5,15 +5,15 @@
 
 namespace errand::detail {
 
-class NodeCore;
+class Scheduler;
 struct MethodInfo;
 
 /// One side of a call's part in a trace. With no tracer it has no span of its own, and passes its parent on.
 class CallSpan {
  public:
   /// A trace in the metadata comes before the one that is inherited, which may be null.
-  void startMade(NodeCore& node, const MethodInfo& method, const TraceContext* inherited, Metadata& metadata);
-  void startServed(NodeCore& node, const MethodInfo& method, const std::string& peer,
+  void startMade(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const TraceContext* inherited, Metadata& metadata);
+  void startServed(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const std::string& peer,
                    const Metadata& metadata);
 
   /// Not valid outside a trace.
@@ -21,10 +21,10 @@ class CallSpan {
   /// Whether a tracer awaits its end.
   bool open() const { return tracer_ != nullptr; }
   void setPeer(std::string peer) { span_.peer = std::move(peer); }
-  void end(NodeCore& node, const Status& outcome);
+  void end(Scheduler& node, const Status& outcome);
 
  private:
-  void start(NodeCore& node, CallSide side, const MethodInfo& method);
+  void start(Scheduler& node, std::shared_ptr<Tracer> tracer, CallSide side, const MethodInfo& method);
 
   Span span_;
   std::shared_ptr<Tracer> tracer_;

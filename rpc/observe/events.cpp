@@ -1,6 +1,6 @@
 #include <errand/rpc/observe/events.h>
 
-#include <errand/rpc/core/session.h>
+#include <errand/rpc/method.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -29,26 +29,23 @@ void Events::log(Quota& quota, LogLevel level, const Parts&... parts) {
   loop_.log(level, line);
 }
 
-void Events::onRefused(const Session& session, const Arrival& call, const Error& why) {
+void Events::onRefused(std::string_view peer, std::string_view actor, const Error& why) {
   ++refusals_[why.code()];
-  ByteReader reader(call.header);
-  const Binding* binding = session.binding(reader.read<wire::CallHeader>().channel);
-  const std::string_view actor = reader.ok() && binding != nullptr ? binding->name() : std::string_view();
   // A drain and a promise that leads elsewhere are no faults.
   const bool routine = why.code() == ErrorCode::Disconnected || why.code() == ErrorCode::Stale;
   log(refusalLines_, routine ? LogLevel::Info : LogLevel::Warning, "refused a call",
-      actor.empty() ? "" : " to ", actor, " from ", session.connection().peerName(), ": ", why.message());
+      actor.empty() ? "" : " to ", actor, " from ", peer, ": ", why.message());
 }
 
-void Events::onIntercepted(const Session& session, const MethodInfo& method, const Error& why) {
+void Events::onIntercepted(std::string_view peer, const MethodInfo& method, const Error& why) {
   log(refusalLines_, LogLevel::Warning, "an interceptor refused ", method.interfaceName, ".", method.name,
-      " from ", session.connection().peerName(), ": ", why.message());
+      " from ", peer, ": ", why.message());
 }
 
-void Events::onHandlerThrew(const Session& session, const MethodInfo& method, const Error& what) {
+void Events::onHandlerThrew(std::string_view peer, const MethodInfo& method, const Error& what) {
   ++handlerExceptions_;
   log(exceptionLines_, LogLevel::Warning, "the handler of ", method.interfaceName, ".", method.name, " from ",
-      session.connection().peerName(), " threw: ", what.message());
+      peer, " threw: ", what.message());
 }
 
 void Events::onOneWayFailed(std::string_view method, const Error& why) {

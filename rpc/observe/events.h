@@ -5,8 +5,6 @@
 
 namespace errand::detail {
 
-class Arrival;
-class Session;
 struct MethodInfo;
 
 /// Counts and logs what goes wrong with calls and actors. A peer can cause these at will, so each kind gets
@@ -15,10 +13,10 @@ class Events : Immovable {
  public:
   explicit Events(Loop& loop) : loop_(loop), started_(loop.now()) {}
 
-  [[gnu::cold, gnu::noinline]] void onRefused(const Session& session, const Arrival& call, const Error& why);
-  [[gnu::cold, gnu::noinline]] void onIntercepted(const Session& session, const MethodInfo& method,
+  [[gnu::cold, gnu::noinline]] void onRefused(std::string_view peer, std::string_view actor, const Error& why);
+  [[gnu::cold, gnu::noinline]] void onIntercepted(std::string_view peer, const MethodInfo& method,
                                                   const Error& why);
-  [[gnu::cold, gnu::noinline]] void onHandlerThrew(const Session& session, const MethodInfo& method,
+  [[gnu::cold, gnu::noinline]] void onHandlerThrew(std::string_view peer, const MethodInfo& method,
                                                    const Error& what);
   [[gnu::cold, gnu::noinline]] void onOneWayFailed(std::string_view method, const Error& why);
   [[gnu::cold, gnu::noinline]] void onCrashed(std::string_view actorName, const Error& why, bool restarts);

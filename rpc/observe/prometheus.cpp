@@ -20,6 +20,7 @@ constexpr MetricRow<Gauges> kGaugeRows[] = {
     {"connections", &Gauges::connections, "Connections, those still opening too."},
     {"actors", &Gauges::actors, "Actors that have not been stopped."},
     {"failed_actors", &Gauges::failedActors, "Published actors that crashed, and were not restarted."},
+    {"memory_bytes", &Gauges::memoryBytes, "How much of the memory budget peers are using."},
     {"buffer_bytes", &Gauges::bufferBytes, "Memory in Buffers of 16 KiB and more."},
     {"calls_in_flight", &Gauges::queuedCalls, "Calls that have not ended.", "state", "queued"},
     {"calls_in_flight", &Gauges::outgoingCalls, "", "state", "outgoing"},

@@ -15,7 +15,7 @@ constexpr char kBrand = 0;
 
 class Hook final : public capnp::ClientHook {
  public:
-  explicit Hook(Rc<Reference> carried) : reference(std::move(carried)) {}
+  explicit Hook(AnyRef carried) : reference(std::move(carried)) {}
 
   capnp::Request<capnp::AnyPointer, capnp::AnyPointer> newCall(
       uint64_t, uint16_t, kj::Maybe<capnp::MessageSize> ERRAND_CALL_HINTS) override {
@@ -31,7 +31,7 @@ class Hook final : public capnp::ClientHook {
   const void* getBrand() override { return &kBrand; }
   kj::Maybe<int> getFd() override { return nullptr; }
 
-  const Rc<Reference> reference;
+  const AnyRef reference;
 
  private:
   [[noreturn]] static void refuse() {
@@ -41,7 +41,7 @@ class Hook final : public capnp::ClientHook {
 
 class PromiseHook final : public capnp::PipelineHook {
  public:
-  explicit PromiseHook(std::function<Rc<Reference>(FieldPath)> promiseOf)
+  explicit PromiseHook(std::function<AnyRef(FieldPath)> promiseOf)
       : promiseOf_(std::move(promiseOf)) {}
 
   using PipelineHook::getPipelinedCap;
@@ -55,25 +55,24 @@ class PromiseHook final : public capnp::PipelineHook {
   }
 
  private:
-  const std::function<Rc<Reference>(FieldPath)> promiseOf_;
+  const std::function<AnyRef(FieldPath)> promiseOf_;
 };
 
 }  // namespace
 
-void prepareHooks() { const Hook first({}); }
+void prepareHooks() { const Hook first{AnyRef()}; }
 
-kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(Reference* reference) {
-  if (reference == nullptr) return nullptr;
-  return kj::Own<capnp::ClientHook>(kj::heap<Hook>(Rc(reference)));
+kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(const AnyRef& reference) { if (!reference) return nullptr;
+  return kj::Own<capnp::ClientHook>(kj::heap<Hook>(reference));
 }
 
-Rc<Reference> referenceOf(kj::Own<capnp::ClientHook> hook) {
+AnyRef referenceOf(kj::Own<capnp::ClientHook> hook) {
   if (hook.get() == nullptr || hook->isNull()) return {};
   if (hook->getBrand() != &kBrand) raiseMisuse("the capability is not a reference to an Errand actor");
   return static_cast<Hook&>(*hook).reference;
 }
 
-Rc<Reference> referenceAt(capnp::AnyPointer::Reader root, const FieldPath& path) {
+AnyRef referenceAt(capnp::AnyPointer::Reader root, const FieldPath& path) {
   std::vector<capnp::PipelineOp> steps;
   steps.reserve(path.size());
   for (const uint16_t index : path) steps.push_back({capnp::PipelineOp::GET_POINTER_FIELD, {index}});
@@ -84,17 +83,17 @@ Rc<Reference> referenceAt(capnp::AnyPointer::Reader root, const FieldPath& path)
   }
 }
 
-capnp::AnyPointer::Pipeline makePipeline(std::function<Rc<Reference>(FieldPath)> promiseOf) {
+capnp::AnyPointer::Pipeline makePipeline(std::function<AnyRef(FieldPath)> promiseOf) {
   return capnp::AnyPointer::Pipeline(kj::heap<PromiseHook>(std::move(promiseOf)));
 }
 
 kj::Own<capnp::ClientHook> RefAccess::toHook(const AnyRef& ref) {
   if (!ref) return capnp::ClientHook::from(nullptr);
-  return kj::heap<Hook>(Rc(&reference(ref)));
+  return kj::heap<Hook>(ref);
 }
 
 AnyRef RefAccess::fromClient(capnp::Capability::Client client) {
-  return make(referenceOf(capnp::ClientHook::from(kj::mv(client))));
+  return referenceOf(capnp::ClientHook::from(kj::mv(client)));
 }
 
 }  // namespace errand::detail

@@ -1,9 +1,9 @@
 // Cap'n Proto keeps an interface-typed field as an index into a table of ClientHooks. Errand's hooks are
-// inert: they only carry a Reference through generated getters and setters. Hooks differ between versions of
+// inert: they only carry a reference through generated getters and setters. Hooks differ between versions of
 // Cap'n Proto, and only hooks.cpp knows their functions.
 #pragma once
 
-#include <errand/rpc/references/reference.h>
+#include <errand/rpc/ref.h>
 
 #include <capnp/any.h>
 
@@ -17,14 +17,14 @@ using FieldPath = std::vector<uint16_t>;
 /// Cap'n Proto cannot read even a null field until some hook has existed.
 void prepareHooks();
 
-kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(Reference* reference);
-/// Null for a null capability. Throws for a capability that is not Errand's.
-Rc<Reference> referenceOf(kj::Own<capnp::ClientHook> hook);
+kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(const AnyRef& reference);
+/// Empty for a null capability. Throws for a capability that is not Errand's.
+AnyRef referenceOf(kj::Own<capnp::ClientHook> hook);
 
-/// Null if the field is, or if the message is malformed.
-Rc<Reference> referenceAt(capnp::AnyPointer::Reader root, const FieldPath& path);
+/// Empty if the field is, or if the message is malformed.
+AnyRef referenceAt(capnp::AnyPointer::Reader root, const FieldPath& path);
 
 /// What a generated Pipeline is made from.
-capnp::AnyPointer::Pipeline makePipeline(std::function<Rc<Reference>(FieldPath)> promiseOf);
+capnp::AnyPointer::Pipeline makePipeline(std::function<AnyRef(FieldPath)> promiseOf);
 
 }  // namespace errand::detail

@@ -2,54 +2,71 @@
 
 #include <errand/protocols/async/actor_scope.h>
 #include <errand/rpc/actor.h>
-#include <errand/rpc/core/window.h>
+#include <errand/rpc/runtime/call_runtime.h>
+#include <errand/rpc/runtime/window.h>
+#include <errand/rpc/server/load_shedder.h>
 #include <errand/rpc/server/mailbox.h>
+
+#include <memory>
 
 namespace errand::detail {
 
-class NodeCore;
 class ActorAlarm;
+class Directory;
 
-/// An actor's identity and mailbox, which outlast restarts of its object. Running its letters is in
+/// An actor's identity and mailbox, which outlast restarts of its object. Running its entries is in
 /// actor_cell.cpp, and starting, stopping and restarting in actor_life.cpp.
 class ActorCell final : Job, public Counted {
  public:
-  ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token);
+  ActorCell(Directory& directory, ActorSpec spec, uint32_t id, uint64_t token);
 
-  NodeCore& node() const { return *node_; }
+  CallRuntime& node() const { return *node_; }
+  Directory& directory() const { return directory_; }
   uint32_t id() const { return id_; }
   uint64_t token() const { return token_; }
   bool owned() const { return owned_; }
+  /// The silence after which a node that holds this actor loses it, or kForever.
+  Duration lease() const;
   bool stopped() const { return stopped_; }
   /// From a crash until there is a new object.
   bool restarting() const { return phase_ > Phase::Running && !stopped_; }
   ActorScope& scope() { return scope_; }
+
   /// As its own class. Null while it waits for a restart, and once it is gone.
   void* object() const { return instance_.object; }
-
   /// Only while it has an object.
-  BoundMethod findMethod(uint64_t interfaceId, uint16_t index) {
-    return instance_.actor->errand_findMethod(interfaceId, index);
-  }
+  BoundMethod findMethod(uint64_t interfaceId, uint16_t index) { return instance_.actor->errand_findMethod(interfaceId, index); }
   /// Empty while it has no object.
   ActorSchema schema() const { return instance_.actor ? instance_.actor->errand_schema() : ActorSchema(); }
-  /// Why a call of this size, that came by way of `chain`, cannot be admitted, if it cannot.
-  Status checkAdmission(uint64_t sizeBytes, Bytes chain) const;
-  void admit(Letter& letter);
-  /// The letter is interrupted when the actor ends: as Stale if it was stopped, and as Failed if it crashed.
-  [[gnu::noinline]] void addMonitor(Letter& letter);
-  void onLetterReady(const Letter& letter);
-  /// A letter has ended, whether or not it started.
-  void onLetterEnded(Letter& letter);
-  bool isHeldBy(const Letter& letter) const { return holder_ == &letter; }
-  const Mailbox& waitingLetters() const { return mailbox_; }
-  const List<Letter, ActorCell>& runningLetters() const { return running_; }
+
+  /// Why a call that would join `queue` cannot be admitted, if it cannot.
+  Status checkAdmission(const MailboxEntry& call, const EntryQueue& queue);
+  void admit(MailboxEntry& entry, EntryQueue& queue);
+  /// For its timers.
+  void admit(MailboxEntry& entry) { admit(entry, ownQueue_); }
+  /// Its first entry has become ready, or its gate has opened.
+  void resume(EntryQueue& queue);
+  /// An entry has ended, whether or not it started.
+  void onEntryEnded(MailboxEntry& entry);
+  /// It is interrupted when the actor ends: as Stale if that was stopped, and as Failed if it crashed. It
+  /// takes no place in the mailbox, and leaves by unlinking itself.
+  [[gnu::noinline]] void addMonitor(MailboxEntry& monitor);
+
+  const MailboxEntry* holder() const { return holder_; }
+  const Mailbox& waitingEntries() const { return mailbox_; }
+  const List<MailboxEntry, ActorCell>& runningEntries() const { return running_; }
   const Window& load() const { return load_; }
-  /// What has been fetched, or is being, for one-way calls that have not ended.
-  uint64_t& oneWayBulkBytes() { return oneWayBulkBytes_; }
+
+  /// Parameters that are fetched count against the mailbox from when they have memory. One always fits.
+  bool hasRoomToFetch(uint64_t sizeBytes) const;
+  void countFetched(int64_t changeBytes) {
+    fetchedBytes_ += changeBytes;
+    load_.resize(changeBytes);
+  }
 
   /// An owned actor stops once nothing holds it and it is idle.
   void countHolds(int change);
+
   void stop() { end(Error(ErrorCode::Stale, "the actor was stopped")); }
   /// Restarts it if its policy allows, and otherwise ends it.
   void crash(const Error& why);
@@ -62,10 +79,18 @@ class ActorCell final : Job, public Counted {
   struct Extras;
 
   ~ActorCell() override;
+
   Extras& extras();
   void run() override;
   void wake();
-  void startLetter(Letter& letter);
+  void startEntry(MailboxEntry& entry);
+  [[gnu::noinline]] Status checkForDeadlock(Bytes chain) const;
+  [[gnu::noinline]] Status checkInTime(const MailboxEntry& call, const EntryQueue& queue);
+  /// False if it has ended the entry, which was too late.
+  [[gnu::noinline]] bool checkTurn(MailboxEntry& entry);
+  [[gnu::noinline]] void withdraw(MailboxEntry& entry);
+  [[gnu::noinline]] void tellShedderOfIdleness();
+
   [[gnu::noinline]] void advanceLife();
   void runHook(std::string_view name, Task<> (Actor::*hook)());
   [[gnu::noinline]] void end(const Error& why);
@@ -75,13 +100,16 @@ class ActorCell final : Job, public Counted {
   void rest();
   void revive();
 
-  const Rc<NodeCore> node_;
+  const Rc<CallRuntime> node_;
+  Directory& directory_;
   ActorInstance instance_;
   Mailbox mailbox_;
-  List<Letter, ActorCell> running_;
-  Letter* holder_ = nullptr;  // The serial letter that is running.
+  EntryQueue ownQueue_;
+  List<MailboxEntry, ActorCell> running_;
+  MailboxEntry* holder_ = nullptr;  // The serial entry that is running.
   Window load_;
-  uint64_t oneWayBulkBytes_ = 0;
+  uint64_t fetchedBytes_ = 0;
+  std::unique_ptr<LoadShedder> shedder_;
   ActorScope scope_;
   const uint64_t token_;
   const uint32_t id_;
@@ -93,5 +121,11 @@ class ActorCell final : Job, public Counted {
   bool started_ = false;  // Its object's onStart has succeeded.
   std::unique_ptr<Extras> extras_;
 };
+
+/// Keeps an actor of this node alive. Null if it is not owned.
+Rc<Counted> holdLocally(ActorCell& cell);
+
+/// Why a call ends whose deadline has passed.
+Error deadlinePassedAtActor();
 
 }  // namespace errand::detail

@@ -1,13 +1,14 @@
 // How an actor starts, stops and restarts. Its hooks, constructor and destructor run from the run queue.
-#include <errand/rpc/core/node_core.h>
-#include <errand/rpc/server/chore.h>
+#include <errand/protocols/base/backoff.h>
+#include <errand/rpc/server/directory.h>
+#include <errand/rpc/server/internal_task.h>
 #include <errand/transport/base/text.h>
 
 #include <deque>
 
 namespace errand::detail {
 
-/// What an idle, plain actor does without.
+/// What an idle, unsupervised actor does without.
 struct ActorCell::Extras final : Timer {
   explicit Extras(ActorCell& owner) : cell(owner) {}
   // The rest is over.
@@ -16,17 +17,20 @@ struct ActorCell::Extras final : Timer {
   ActorCell& cell;
   std::function<ActorInstance()> make;
   RestartPolicy policy;
+  Duration lease = kForever;
   std::deque<TimePoint> restarts;
-  List<Letter, ActorCell> monitors;
+  List<MailboxEntry, ActorCell> monitors;
   List<ActorAlarm> alarms;
   Status ending;
 };
 
 // It holds a reference to itself until it is gone.
-ActorCell::ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token)
-    : node_(&node),
+ActorCell::ActorCell(Directory& directory, ActorSpec spec, uint32_t id, uint64_t token)
+    : node_(&directory.node()),
+      directory_(directory),
       instance_(std::move(spec.instance)),
-      scope_(node.loop(), *this),
+      ownQueue_(directory.openGate()),
+      scope_(node_->loop(), *this),
       token_(token),
       id_(id),
       reentrant_(spec.reentrant),
@@ -36,6 +40,7 @@ ActorCell::ActorCell(NodeCore& node, ActorSpec spec, uint32_t id, uint64_t token
     extras().make = std::move(spec.make);
     extras_->policy = spec.policy;
   }
+  if (spec.lease != kForever) extras().lease = spec.lease;
   retain();
   wake();
 }
@@ -49,10 +54,9 @@ ActorCell::Extras& ActorCell::extras() {
 
 bool ActorCell::supervised() const { return extras_ && extras_->make; }
 
-void ActorCell::addMonitor(Letter& letter) {
-  load_.take(letter.sizeBytes);
-  extras().monitors.pushBack(letter);
-}
+Duration ActorCell::lease() const { return extras_ ? extras_->lease : kForever; }
+
+void ActorCell::addMonitor(MailboxEntry& monitor) { extras().monitors.pushBack(monitor); }
 
 void ActorCell::addAlarm(ActorAlarm& alarm) {
   extras().alarms.pushBack(alarm);
@@ -63,10 +67,10 @@ void ActorCell::end(const Error& why) {
   if (std::exchange(stopped_, true)) return;
   const bool crashed = why.code() != ErrorCode::Stale;
   if (crashed) extras().ending = why;
-  node_->directory().remove(*this, crashed);
+  directory_.remove(*this, crashed);
   const Error interruption(ErrorCode::Cancelled, why.message());
   if (phase_ <= Phase::Running) phase_ = Phase::Ending;
-  while (Letter* letter = mailbox_.any()) letter->interrupt(interruption);
+  while (MailboxEntry* entry = mailbox_.any()) entry->interrupt(interruption);
   // Its onStop is left to finish.
   if (phase_ == Phase::Ending) interrupt(interruption);
   wake();
@@ -79,18 +83,19 @@ void ActorCell::crash(const Error& why) {
   std::deque<TimePoint>& restarts = extras().restarts;
   while (!restarts.empty() && after(restarts.front(), extras_->policy.within) <= now) restarts.pop_front();
   const bool again = supervised() && restarts.size() < extras_->policy.maxRestarts;
-  node_->events().onCrashed(node_->directory().nameOf(*this), why, again);
+  node_->events().onCrashed(directory_.nameOf(*this), why, again);
   if (!again)
     return end(Error(ErrorCode::Failed,
                      supervised() ? concat(what, ", after ", restarts.size(), " restarts") : what));
   restarts.push_back(now);
+  shedder_.reset();
   phase_ = Phase::Ending;
   interrupt(Error(ErrorCode::Cancelled, what));
   wake();
 }
 
 void ActorCell::interrupt(const Error& why) {
-  for (Letter& letter : running_) letter.interrupt(why);
+  for (MailboxEntry& entry : running_) entry.interrupt(why);
   scope_.cancel(why);
 }
 
@@ -138,11 +143,11 @@ void ActorCell::runHook(std::string_view name, Task<> (Actor::*hook)()) {
       node_->loop().log(LogLevel::Warning, outcome.error().withContext("an actor's onStop failed").message());
     }
   };
-  const auto chore = makeOperation<Chore>(
+  const auto task = makeOperation<InternalTask>(
       node_.get(), *this, name, [this, hook] { return (*instance_.actor.*hook)(); }, onEnd);
-  chore->alwaysSerial = true;
+  task->concurrency = MailboxEntry::Concurrency::Serial;
   load_.take(0);
-  startLetter(*chore);
+  startEntry(*task);
 }
 
 void ActorCell::rest() {
@@ -158,7 +163,7 @@ void ActorCell::revive() {
     return crash(describeException().withContext("its constructor failed"));
   }
   instance_.actor->errand_cell = this;
-  mailbox_.forEach([](Letter& letter) { letter.rebind(); });
+  mailbox_.forEach([](MailboxEntry& entry) { entry.rebind(); });
   wake();
 }
 
@@ -167,7 +172,7 @@ void ActorCell::depart() {
   if (extras_) {
     const Error why =
         extras_->ending ? Error(ErrorCode::Stale, "the actor was stopped") : extras_->ending.error();
-    while (Letter* monitor = extras_->monitors.front()) monitor->interrupt(why);
+    while (MailboxEntry* monitor = extras_->monitors.popFront()) monitor->interrupt(why);
     extras_.reset();
   }
   unlink();

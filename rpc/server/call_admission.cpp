@@ -1,186 +1,173 @@
 // An IncomingCall from its arrival to its mailbox.
-#include <errand/rpc/core/node_core.h>
 #include <errand/rpc/server/incoming_call.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-Rc<IncomingCall> IncomingCall::make(Session& session, Binding& binding, const wire::CallHeader& header) {
-  NodeCore& node = session.node();
-  IncomingCall* call = node.spareIncoming().take();
-  if (call == nullptr) [[unlikely]]
-    call = node.loop().blocks().make<IncomingCall>(node);
-  std::construct_at(&call->session_, &session);
-  std::construct_at(&call->binding_, &binding);
-  call->header_ = header;
-  call->reply_.call = header.call;
-  return Rc(call);
-}
+static_assert(sizeof(IncomingCall) <= 512, "the next size of block is twice that");
 
-[[gnu::flatten]] Status IncomingCall::admit(Session& session, Arrival& arrival) {
-  ByteReader reader(arrival.header);
-  const auto header = reader.read<wire::CallHeader>();
-  const ReceivedFields fields(reader.rest());
-  Binding* binding = session.binding(header.channel);
-  if (!reader.ok() || binding == nullptr || !fields.sound()) [[unlikely]] {
-    return Error(ErrorCode::Protocol, "the call is malformed");
-  }
-  NodeCore& node = session.node();
+IncomingCall::IncomingCall(CallRuntime& node, Responder& responder, const Head& head)
+    : MailboxEntry(node), responder_(&responder), interfaceId_(head.interfaceId), id_(head.id), methodIndex_(head.method),
+      kind_(head.kind), messageBytes_(head.sizeBytes) {
   Loop& loop = node.loop();
-  if (node.draining() && !session.isLocal() && binding->name() != kHealthName) [[unlikely]]
-    return Error(ErrorCode::Disconnected, "the peer is shutting down");
-  if (!session.connection().trust()) [[unlikely]]
-    return session.connection().trust();
+  meter_.started = isUnlikely(CallRuntime::needsExactTime(head.timeout)) ? loop.now() : loop.recentTime();
+  timeout = head.timeout;
+  passedOn.deadline = after(meter_.started, timeout);
+  sizeBytes = head.sizeBytes;
+}
 
-  const Rc<IncomingCall> call = make(session, *binding, header);
-  call->sizeBytes = arrival.payloadBytes;
-  call->streamPlace_ = fields->streamPlace;
-  if (!fields->metadata.empty()) [[unlikely]]
-    call->notes().info.metadata = decodeMetadata(fields->metadata);
-  if (!fields->chain.empty()) {
-    call->chain_ = Block(loop.blocks(), fields->chain.size());
-    copyBytes(call->chain_.data(), fields->chain);
-  }
-  if (Status status = call->checkWindow(); !status) [[unlikely]]
-    return status;
-  if (Status status = call->findActor(); !status) [[unlikely]]
-    return status;
-  if (Status status = call->acceptParams(arrival, fields->shape); !status) [[unlikely]]
-    return status;
+IncomingCall::Extras& IncomingCall::extras() {
+  if (!extras_) extras_.reset(node().loop().blocks().make<Extras>(*this));
+  return *extras_;
+}
 
-  call->retain();
-  // A monitor may never end, so a drain does not wait for it.
-  if (!call->is(wire::kMonitor)) node.countIncoming(1);
-  call->inWindow_ = true;
-  call->window().take(call->sizeBytes);
-  binding->calls.pushBack(*call);
-  loop.startTimer(*call, wire::decodeTimeout(header.timeout));
-  if (call->method_.info != nullptr) [[likely]] {
-    node.servedCalls().begin(call->meter_, *call->method_.info);
-  } else if (!call->is(wire::kMonitor)) {
-    node.servedCalls().beginUnnamed(call->meter_);
-  }
-  if (header.timeout == 0) node.servedCalls().keepAge(call->meter_, *call, kForever);
-  call->ready = !call->params_.arriving();
-  if (call->ready) [[likely]]
-    call->params_.takeReferences(session);
-  if (call->cell_) [[likely]] {
-    call->enterMailbox();
-  } else {
-    session.promisedCalls().take(call->sizeBytes);
-  }
+void IncomingCall::setChain(Bytes chain) {
+  extras().chain = Block(node().loop().blocks(), chain.size());
+  copyBytes(extras_->chain.data(), chain);
+  passedOn.chain = extras_->chain.bytes();
+}
+
+void IncomingCall::setStreamPlace(const wire::StreamPlace& place, bool caughtUp) {
+  extras().streamPlace = place;
+  extras_->caughtUp = caughtUp;
+}
+
+Status IncomingCall::admit(Bytes params, Actor actor) {
+  if (Status status = checkAdmission(actor); isUnlikely(!status)) return status;
+  params_.acceptSmall(node().readers(), params);
+  enter();
   return {};
 }
 
-Status IncomingCall::acceptParams(Arrival& arrival, const MessageShape& shape) {
-  NodeCore& node = session_->node();
-  if (!is(wire::kOneWay)) [[likely]]
-    return params_.accept(node.loop(), node.readers(), arrival, shape, *this);
+Status IncomingCall::admit(ArrivingMessage& params, Actor actor) {
+  // What stays with its sender counts from when it is fetched.
+  if (params.offered) sizeBytes = 0;
+  Extras& claim = extras();
+  claim.sizeBytes = params.bytesToFetch();
+  const uint64_t limit = node().loop().options().maxMailboxBytes;
+  if (kind_ == CallKind::OneWay && params.bulkBytes() > limit)
+    return tooLarge(params.bulkBytes(), "the peer's maxMailboxBytes", limit).withContext("the bulk fields of a one-way call");
+  if (Status status = caller().memory().check(claim); !status) return status;
+  if (Status status = checkAdmission(actor); !status) return status;
+  if (isMonitor()) return Error(ErrorCode::Protocol, "a monitor has no parameters");
 
-  // The sender of a one-way call may leave once it has its ack, so all that the handler needs comes first.
-  uint64_t bulkBytes = 0;
-  for (const auto& attachment : arrival.attachments()) bulkBytes += attachment->size();
-  const uint64_t limit = node.loop().options().maxMailboxBytes;
-  if (bulkBytes > limit)
-    return tooLarge(bulkBytes, "the peer's maxMailboxBytes", limit)
-        .withContext("the bulk fields of a one-way call");
-  // Such calls outlive their connections, so the actor has a limit too.
-  if (bulkBytes > limit - std::max(session_->oneWayBulkBytes(), cell_->oneWayBulkBytes())) {
-    return Error(ErrorCode::Overloaded,
-                 concat("the bulk fields of the one-way calls that wait would pass maxMailboxBytes (",
-                        formatBytes(limit), ")"));
-  }
-  Status status = params_.accept(node.loop(), node.readers(), arrival, shape, *this,
-                                 ReceivedMessage::Fetching::BeforeAck);
-  if (!status) return status;
-  fetchedBytes_ = bulkBytes;
-  session_->oneWayBulkBytes() += bulkBytes;
-  cell_->oneWayBulkBytes() += bulkBytes;
+  const bool hasMemory = claim.sizeBytes == 0 || (queue_ && caller().memory().canGrantNow(claim));
+  using Allocation = ReceivedMessage::Allocation;
+  if (Status status = params_.accept(node().loop(), params, claim, hasMemory ? Allocation::Now : Allocation::Later); !status) return status;
+  ready = false;
+  enter();
+  if (claim.sizeBytes == 0) params_.fetch();
   return {};
 }
 
-Status IncomingCall::checkWindow() const {
-  const Options& options = scheduler().loop().options();
-  // Windows alone would let a caller that reads no replies leave one full for each of its channels.
-  if (const Window& unsent = session_->unsentReplies();
-      !unsent.hasRoom(0, options.maxMailboxCalls, options.maxMailboxBytes)) [[unlikely]] {
-    return unsent.overloaded("the queue of unread replies", "maxMailbox", options.maxMailboxCalls,
-                             options.maxMailboxBytes);
+inline Status IncomingCall::checkAdmission(Actor actor) {
+  if (isUnlikely(isMonitor())) {
+    if (Status status = checkRoomForMonitor(); !status) return status;
   }
-  if (is(wire::kMonitor)) [[unlikely]] {
-    if (sizeBytes <= 8 && window().calls() < wire::kMaxMonitorsPerChannel) return {};
-    return Error(ErrorCode::Overloaded,
-                 concat("a node can have ", wire::kMaxMonitorsPerChannel, " monitors on one actor"));
-  }
-  if (window().hasRoom(sizeBytes, options.windowCalls, options.windowBytes)) [[likely]]
-    return {};
-  return Error(ErrorCode::Overloaded, "the caller went past windowCalls or windowBytes");
+if (isUnlikely(!caller().memory().hasEagerRoom(eagerCost()))) return caller().memory().noEagerRoom();
+  if (isLikely(actor == Actor::Known)) return findActor();
+  if (kind_ == CallKind::OneWay) return Error(ErrorCode::Protocol, "a one-way call cannot wait for a promise");
+  return checkMailboxRoom(caller().callsWithoutActor(), sizeBytes, node().loop().options());
 }
 
-// Succeeds with no cell for a call that must wait for its promise.
-Status IncomingCall::findActor() {
-  if (binding_->state() != Binding::State::Bound) [[unlikely]] {
-    if (binding_->state() == Binding::State::Elsewhere)
-      return Error(ErrorCode::Stale, "the promise leads elsewhere");
-    if (is(wire::kOneWay)) return Error(ErrorCode::Protocol, "a one-way call cannot wait for a promise");
-    return checkMailboxRoom(session_->promisedCalls(), sizeBytes, scheduler().loop().options());
+Status IncomingCall::checkRoomForMonitor() const {
+if (messageBytes_ > kWordBytes) return Error(ErrorCode::Protocol, "a monitor has no parameters");
+if (responder_->monitors >= wire::kMaxMonitorsPerChannel) {
+  return Error(ErrorCode::Overloaded, concat("a node can have ", wire::kMaxMonitorsPerChannel, " monitors on one actor"));
+}
+  const uint64_t limit = node().loop().options().maxMonitorsPerConnection;
+  if (caller().monitors().calls() < limit) return {};
+  return Error(ErrorCode::Overloaded, concat("this connection has reached the peer's maxMonitorsPerConnection (", limit, ")"));
+}
+
+inline Status IncomingCall::findActor() {
+  CallQueue* queue = responder_->resolved();
+  if (isUnlikely(queue == nullptr)) {
+    const Result<CallQueue*> found = responder_->resolve();
+    if (!found) return found.error();
+    queue = *found;
   }
-  // First, since a binding that has been resolved is trusted from then on.
-  if (Status status = session_->checkMayCall(*binding_); !status) [[unlikely]]
-    return status;
-  ActorCell* cell = binding_->resolve(session_->node().directory());
-  if (cell == nullptr) [[unlikely]] {
-    cell = session_->node().builtins().find(binding_->name());
-    if (cell == nullptr) return binding_->noActor();
+  if (isLikely(!isMonitor())) {
+    ActorCell& cell = queue->cell();
+    // An actor that awaits its restart cannot say what it has.
+    if (isLikely(cell.object() != nullptr)) {
+      method_ = cell.findMethod(interfaceId_, methodIndex_);
+      if (isUnlikely(method_.info == nullptr)) return noSuchMethod();
+    }
+    if (Status status = cell.checkAdmission(*this, *queue); isUnlikely(!status)) return status;
   }
-  if (Status status = cell->checkAdmission(sizeBytes, is(wire::kMonitor) ? Bytes() : chain()); !status)
-      [[unlikely]]
-    return status;
-  // An actor that awaits its restart cannot say what it has.
-  if (cell->object() != nullptr && !is(wire::kMonitor)) [[likely]] {
-    method_ = cell->findMethod(header_.interfaceId, header_.method);
-    if (method_.info == nullptr) [[unlikely]]
-      return noSuchMethod();
-    reentrant = method_.info->reentrant;
-  }
-  cell_ = Rc(cell);
+  std::construct_at(&queue_, queue);
   return {};
 }
 
 Error IncomingCall::noSuchMethod() { return {ErrorCode::Unimplemented, "the actor has no such method"}; }
 
-uint64_t IncomingCall::source() const { return session_->number(); }
+inline void IncomingCall::enter() {
+  CallRuntime& node = this->node();
+  retain();
+  responder_->calls.pushBack(*this);
+  node.loop().startDeadline(*this, passedOn.deadline);
+  if (isUnlikely(isMonitor())) {
+    caller().monitors().take(0); ++responder_->monitors;
+  } else {
+    caller().memory().takeEager(eagerCost());
+    node.countIncoming(1);
+    if (isLikely(method_.info != nullptr)) {
+      node.servedCalls().begin(meter_, *method_.info);
+    } else {
+      node.servedCalls().beginUnnamed(meter_);
+    }
+  }
+  if (isLikely(static_cast<bool>(queue_))) return enterMailbox();
+  moveTo(State::Unassigned);
+  caller().callsWithoutActor().take(sizeBytes);
+}
+
+inline void IncomingCall::enterMailbox() {
+  if (isUnlikely(isMonitor())) return startMonitor();
+  moveTo(State::Waiting);
+  chooseConcurrency();
+  cell().admit(*this, *queue_);
+  if (isUnlikely(!ready) && extras_->sizeBytes > 0) claimMemory();
+}
+
+inline void IncomingCall::chooseConcurrency() {
+  // The next call of a stream must know how this one ended.
+  concurrency = isUnlikely(kind_ == CallKind::Streaming)              ? Concurrency::Serial
+                : method_.info != nullptr && method_.info->reentrant ? Concurrency::Reentrant
+                                                                     : Concurrency::AsActor;
+}
 
 void IncomingCall::rebind() {
-  method_ = cell_->findMethod(header_.interfaceId, header_.method);
-  reentrant = method_.info != nullptr && method_.info->reentrant;
+  method_ = cell().findMethod(interfaceId_, methodIndex_);
+  chooseConcurrency();
 }
 
-void IncomingCall::enterMailbox() {
-  if (is(wire::kMonitor)) [[unlikely]]
-    return cell_->addMonitor(*this);
-  // The next call of a stream must know how this one ended.
-  alwaysSerial = is(wire::kStreaming);
-  cell_->admit(*this);
-}
-
-void IncomingCall::onPromiseKept() {
-  if (Status status = findActor(); !status) return interrupt(status.error());
-  session_->promisedCalls().give(sizeBytes);
+void IncomingCall::assign() {
+  if (Status status = findActor(); !status) return turnAway(status.error());
+  caller().callsWithoutActor().give(sizeBytes);
   enterMailbox();
 }
 
-void IncomingCall::sendBack() {
-  reply_.flags = wire::kSentBack;
-  interrupt(Error(ErrorCode::Stale, "the promise leads elsewhere"));
+void IncomingCall::claimMemory() {
+  MemoryBudget::Share& memory = caller().memory();
+  if (!memory.canGrantNow(*extras_)) return memory.wait(*extras_);
+  memory.grant(*extras_);
+  onMemoryGranted();
 }
 
-void IncomingCall::onReceiveEnded(const Status& status) {
+void IncomingCall::onMemoryGranted() {
+  extras_->granted = true;
+  cell().countFetched(static_cast<int64_t>(extras_->sizeBytes));
+  params_.fetch();
+}
+
+void IncomingCall::onParamsArrived(const Status& status) {
+  // It has waited for the link to stop writing them.
   if (state_ == State::Ended) return release();
   if (!status) return interrupt(status.error());
   ready = true;
-  params_.takeReferences(*session_);
-  if (cell_) cell_->onLetterReady(*this);
+  if (waitingIn != nullptr) cell().resume(*waitingIn);
 }
 
 }  // namespace errand::detail

@@ -1,252 +1,191 @@
-// An IncomingCall from its handler to its answer.
-#include <errand/rpc/core/node_core.h>
+// An IncomingCall from its handler to its reply.
+#include <errand/rpc/client/reference_encoding.h>
+#include <errand/rpc/message/metadata_codec.h>
+#include <errand/rpc/runtime/monitors.h>
 #include <errand/rpc/server/incoming_call.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
 [[gnu::hot, gnu::flatten]] void IncomingCall::dispose() {
-  const Rc<NodeCore> node(&session_->node());
-  if (!node->inForkedChild() && !tryKeepAsSpare(*node)) [[unlikely]]
-    node->loop().blocks().destroy(this);
+  const Rc<CallRuntime> node(&this->node());
+  if (isLikely(!node->inForkedChild())) node->loop().blocks().destroy(this);
 }
 
 BuiltMessage& IncomingCall::results() {
-  if (state_ == State::Ended) [[unlikely]]
-    raiseMisuse("the call has ended, so its results cannot change");
-  if (isLikely(!results_)) {
-    session_->connection().expectToSend();
-    std::construct_at(&results_, session_->node().newMessage(binding_->sizeHint));
-  }
+  if (isUnlikely(state_ == State::Ended)) raiseMisuse("the call has ended, so its results cannot change");
+  if (isLikely(!results_)) std::construct_at(&results_, node().newMessage(responder_->sizeHint));
   return *results_;
 }
 
-CallNotes& IncomingCall::notes() {
-  if (!notes_) notes_ = Rc(new CallNotes(session_->node()));
-  return *notes_;
-}
-
 const PeerIdentity& IncomingCall::identity() {
-  if (!identity_) identity_ = session_->connection().lastingIdentity();
-  return *identity_;
+  if (!extras().identity) extras_->identity = caller().identity();
+  return *extras_->identity;
 }
 
-Duration IncomingCall::remaining() {
-  const bool expired = !cancellation() && cancellation().error().code() == ErrorCode::DeadlineExceeded;
-  return expired ? Duration(0) : scheduler().loop().remaining(*this);
-}
-
-const TraceContext* IncomingCall::trace() const {
-  return notes_ && notes_->span.context().valid() ? &notes_->span.context() : nullptr;
+bool IncomingCall::cancelled() {
+  if (state_ == State::Running && cancellation().ok() && node().loop().now() >= passedOn.deadline) interrupt(deadlinePassedAtActor());
+  return !cancellation().ok();
 }
 
 [[gnu::hot, gnu::flatten]] void IncomingCall::start() {
-  if (method_.info == nullptr) [[unlikely]]
-    return interrupt(noSuchMethod());
-  if (streamPlace_) [[unlikely]] {
-    if (Status status = session_->streams().begin(*streamPlace_, is(wire::kStreaming), is(wire::kCaughtUp));
-        !status)
-      return interrupt(status.error());
-  }
-  state_ = State::Running;
-  passedOn.deadline = after(scheduler().loop().recentTime(), remaining());
-  passedOn.chain = chain();
-  passedOn.trace = nullptr;
-  session_->node().servedCalls().onHandlerStart(meter_, *method_.info);
-  const RunningScope scope(&scheduler(), this);
+  if (isUnlikely(method_.info == nullptr)) return interrupt(noSuchMethod());
+  if (isUnlikely(extras_ != nullptr) && !joinStream()) return;
+  CallRuntime& node = this->node();
+  moveTo(State::Running);
+  node.servedCalls().onHandlerStart(meter_, *method_.info);
+  const RunningScope scope(&node, this);
   try {
-    if ((!session_->node().seesEveryCall() && !notes_) || intercept()) [[likely]]
-      task_ = method_.invoke(method_.self, *this);
+    if ((!node.seesEveryCall() && !notes_) || intercept()) task_ = method_.invoke(method_.self, *this);
   } catch (...) {
     onException();
   }
   if (TaskAccess::start(task_, *this)) onTaskEnded();
 }
 
+bool IncomingCall::joinStream() {
+  if (!extras_->streamPlace) return true;
+  const Status status = caller().streams().begin(*extras_->streamPlace, kind_ == CallKind::Streaming, extras_->caughtUp);
+  if (!status) interrupt(status.error());
+  return status.ok();
+}
+
 bool IncomingCall::intercept() {
-  if (Status status = notes().beforeHandler(*method_.info, AnyCall(*this)); !status) {
-    session_->node().events().onIntercepted(*session_, *method_.info, status.error());
-    failure_ = std::move(status);
+  const MethodInfo& method = isMonitor() ? kMonitorMethod : *method_.info;
+  const AnyCall call(*this);
+  if (!isMonitor()) notes().startSpanOfServed(method, call);
+  passedOn.trace = notes().trace();
+  if (const Status status = notes_->beforeHandler(method, call); isUnlikely(!status)) {
+    node().events().onIntercepted(caller().name(), method, status.error());
+    error_ = status.error();
   }
-  passedOn.trace = trace();
-  return failure_.ok();
+  return !error_;
 }
 
 void IncomingCall::onException() {
-  failure_ = asHandlerFailure(describeException());
+  error_ = asHandlerFailure(describeException());
   try {
     throw;
   } catch (const Exception&) {
     // A deliberate answer.
   } catch (const kj::Exception&) {
     // Most likely a malformed message, with which no caller may restart an actor.
-    session_->node().events().onHandlerThrew(*session_, *method_.info, failure_.error());
+    node().events().onHandlerThrew(caller().name(), *method_.info, *error_);
   } catch (...) {
-    session_->node().events().onHandlerThrew(*session_, *method_.info, failure_.error());
-    if (cell_->supervised()) cell_->crash(failure_.error().withContext(name()));
+    node().events().onHandlerThrew(caller().name(), *method_.info, *error_);
+    if (cell().supervised()) cell().crash(error_->withContext(name()));
   }
 }
 
-[[gnu::flatten]] void IncomingCall::onTaskEnded() {
+[[gnu::hot, gnu::flatten]] void IncomingCall::onTaskEnded() {
   try {
     TaskAccess::take(std::move(task_));
   } catch (...) {
     onException();
   }
-  if (!tryAnswerPlain()) [[unlikely]]
-    concludeHandler();
+  concludeHandler();
 }
 
-[[gnu::flatten]] void IncomingCall::concludeHandler() {
+inline void IncomingCall::concludeHandler() {
   // A handler that was cut short may have left its results half made.
-  if (failure_ && !cancellation()) [[unlikely]]
-    failure_ = cancellation();
-  if (notes_) [[unlikely]]
-    notes_->afterHandler(failure_);
-  if (streamPlace_ && is(wire::kStreaming) && failure_) [[unlikely]]
-    session_->streams().succeed(*streamPlace_);
+  if (isUnlikely(!cancellation().ok()) && !error_) error_ = cancellation().error();
+  if (notes_) notes_->afterHandler(error_ ? Status(*error_) : Status());
+  if (isUnlikely(kind_ == CallKind::Streaming) && extras_ && extras_->streamPlace && !error_)
+    caller().streams().succeed(*extras_->streamPlace);
   end();
 }
 
-void IncomingCall::run() {
-  interrupt(Error(ErrorCode::DeadlineExceeded, "its deadline passed at the actor"));
+// A monitor has no handler and does not wait for the actor. Its interceptors run from the run queue.
+void IncomingCall::startMonitor() {
+  moveTo(State::Running);
+  cell().addMonitor(*this);
+  node().loop().post(extras());
+}
+
+void IncomingCall::advanceMonitor() {
+  const RunningScope scope(&node(), nullptr);
+  if (!std::exchange(extras_->intercepted, true) && !node().interceptors().empty() && !intercept())
+    error_ = asMonitorRefusal(*error_);
+  if (error_ || !cancellation().ok()) concludeHandler();
 }
 
 void IncomingCall::interrupt(const Error& why) {
-  if (state_ == State::Running) return cancel(why);
   if (state_ == State::Ended) return;
-  failure_ = why;
+  if (state_ == State::Running) {
+    if (isMonitor()) node().loop().post(*extras_);
+    return cancel(why);
+  }
+  error_ = why;
   end();
 }
 
-void IncomingCall::onCallerGone(const Error& why) {
-  if (!is(wire::kOneWay))
-    interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
+void IncomingCall::turnAway(const Error& why) {
+  extras().turnedAway = true;
+  interrupt(why);
 }
 
-void IncomingCall::end() {
-  state_ = State::Ended;
-  plainSoFar_ = false;
-  stop();
+void IncomingCall::onCallerGone(const Error& why) {
+  if (kind_ != CallKind::OneWay) interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
+}
+
+inline void IncomingCall::end() {
+  CallRuntime& node = this->node();
+  const bool assigned = state_ != State::Unassigned;
+  moveTo(State::Ended);
+  Timer::stop();
   close();
   Listed<IncomingCall>::unlink();
-  params_.declineBulks();
-  if (fetchedBytes_ > 0) [[unlikely]] {
-    session_->oneWayBulkBytes() -= fetchedBytes_;
-    cell_->oneWayBulkBytes() -= fetchedBytes_;
+  if (isUnlikely(!assigned)) {
+    caller().callsWithoutActor().give(sizeBytes);
+  } else if (isLikely(!isMonitor())) {
+    cell().onEntryEnded(*this);
   }
-  if (params_.arriving()) [[unlikely]] {
-    // Its buffer must stay until the link has stopped writing there.
-    retain();
-    params_.abort(failure_.error());
+  if (isUnlikely(extras_ != nullptr)) endExtras();
+
+  sealResults();
+  responder_->reply(*this);
+
+  if (isUnlikely(isMonitor())) {
+    caller().monitors().give(0); --responder_->monitors;
+  } else {
+    if (isUnlikely(error_.has_value()) && kind_ == CallKind::OneWay) node.events().onOneWayFailed(name(), *error_);
+    node.servedCalls().end(meter_, method_.info, isUnlikely(error_.has_value()) ? Status(*error_) : Status());
+    caller().memory().giveEager(eagerCost());
+    node.countIncoming(-1);
   }
-  answer();
+  release();
 }
 
-Status IncomingCall::sealResults() {
-  if (Status status = results_->seal(*this); !status) [[unlikely]]
-    return status;
-  binding_->sizeHint.learn(payload.size());
-  Connection& connection = session_->connection();
-  if (payload.size() > connection.peer().maxMessageBytes) [[unlikely]] {
-    return tooLarge(payload.size(), "the caller's maxMessageBytes", connection.peer().maxMessageBytes);
+void IncomingCall::endExtras() {
+  extras_->Job::unlink();
+  if (isMonitor()) Listed<ActorCell>::unlink();
+  if (extras_->Claim::linked()) caller().memory().withdraw(*extras_);
+  if (std::exchange(extras_->granted, false)) {
+    caller().memory().giveBack(*extras_);
+    cell().countFetched(-static_cast<int64_t>(extras_->sizeBytes));
   }
-  const bool small = payload.size() < connection.outbox().thresholds().plainBytes && attachments.empty();
-  if (small && !results_->hasReferences()) [[likely]]
-    return {};
-  if (Status status = connection.outbox().check(*this); !status) return status;
-  const bool offers = connection.outbox().mayOffer(*this);
-  if (!offers && !results_->hasReferences()) return {};
-  if (Status status = session_->checkRoomForReply(); !status) return status;
-  if (offers) session_->countLargeReplies(1);
-  openReply_ = offers;
-  if (!results_->hasReferences()) return {};
-  session_->onSending(results_->references());
-  session_->keepUntilFinished(*this);
-  return {};
+  params_.declineBulks();
+  if (!params_.arriving()) return;
+  // Its buffer must stay until the link has stopped writing there.
+  retain();
+  params_.abort(*error_);
+}
+
+inline void IncomingCall::sealResults() {
+  if (replyMetadata() != nullptr) checkReplyMetadata();
+  if (isUnlikely(kind_ == CallKind::OneWay)) results_.reset();
+  if (isUnlikely(error_.has_value()) || !results_) return;
+  smallResults_ = results_->sealIfSmall();
+  if (isLikely(!smallResults_.empty())) return responder_->sizeHint.learn(smallResults_.size());
+  if (const Status status = sealWithReferences(*results_); !status) return fail(status.error().withContext("its results"));
+  responder_->sizeHint.learn(results_->payload().size());
 }
 
 void IncomingCall::checkReplyMetadata() {
-  if (const auto encoded = encodeMetadata(notes_->info.replyMetadata); !encoded)
-    failure_ = encoded.error().withContext("its reply");
-}
-
-void IncomingCall::encodeLongHeader() {
-  const auto metadata = notes_ ? encodeMetadata(notes_->info.replyMetadata) : ByteVector();
-  HeaderFields fields{.metadata = metadata ? Bytes(*metadata) : Bytes()};
-  if (failure_) {
-    if (!payload.isContiguous() || !attachments.empty()) fields.shape = results_->shape();
-  } else {
-    const Error& error = failure_.error();
-    if (is(wire::kOneWay)) session_->node().events().onOneWayFailed(name(), error);
-    reply_.errorCode = static_cast<uint16_t>(error.code());
-    fields.errorText = textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes));
-    fields.applicationCode = error.applicationCode();
-    fields.errorDetails = textBytes(error.details());
-    payload = {};
-    attachments = {};
-  }
-  longHeader_ = fields.encodeAfter(bytesOf(reply_), scheduler().loop().blocks());
-  header = longHeader_.bytes();
-}
-
-void IncomingCall::answer() {
-  if (notes_ && failure_) [[unlikely]]
-    checkReplyMetadata();
-  if (failure_ && results_ && !is(wire::kOneWay)) [[likely]] {
-    if (Status status = sealResults(); !status) [[unlikely]]
-      failure_ = status.error().withContext("its results");
-  }
-  handler = wire::kReply;
-  header = bytesOf(reply_);
-  if (!failure_ || !payload.isContiguous() || !attachments.empty() || notes_) [[unlikely]]
-    encodeLongHeader();
-  Outbox& outbox = session_->connection().outbox();
-  // A one-way call that never wholly arrived has been refused, which is its only answer.
-  const bool sent =
-      (is(wire::kOneWay) && !ready) || (!openReply_ && attachments.empty() && payload.isContiguous() &&
-                                        outbox.trySend(wire::kReply, header, payload.bytes()));
-  session_->node().servedCalls().end(meter_, method_.info, failure_);
-  if (cell_) [[likely]] {
-    cell_->onLetterEnded(*this);
-  } else {
-    session_->promisedCalls().give(sizeBytes);
-  }
-  if (sent && !promises_) [[likely]]
-    return onFinished({});
-  const Rc<IncomingCall> self(this);
-  if (sent) {
-    onFinished({});
-  } else {
-    unsent_ = true;
-    session_->node().servedCalls().keepAge(meter_, *this, wire::decodeTimeout(header_.timeout));
-    session_->unsentReplies().take(sizeBytes + payload.size());
-    outbox.send(*this);
-  }
-  while (Binding* binding = promises_ ? promises_->front() : nullptr) keepPromise(*binding);
-}
-
-void IncomingCall::promiseTo(Binding& binding) {
-  if (state_ == State::Ended) return keepPromise(binding);
-  if (!promises_) promises_ = std::make_unique<List<Binding>>();
-  promises_->pushBack(binding);
-}
-
-void IncomingCall::keepPromise(Binding& binding) {
-  Rc(&binding)->keep(session_->node(),
-                     failure_ && results_ ? results_->root().asReader() : capnp::AnyPointer::Reader());
-}
-
-void IncomingCall::leaveWindow() {
-  if (std::exchange(inWindow_, false)) window().give(sizeBytes);
-  if (std::exchange(unsent_, false)) session_->unsentReplies().give(sizeBytes + payload.size());
-}
-
-void IncomingCall::onFinished(const Status&) {
-  leaveWindow();
-  if (openReply_) session_->countLargeReplies(-1);
-  if (!is(wire::kMonitor)) session_->node().countIncoming(-1);
-  release();
+  const Status status = checkSizeOf(notes_->info.replyMetadata);
+  if (status) return;
+  notes_->info.replyMetadata = {};
+  if (!error_) fail(status.error().withContext("its reply"));
 }
 
 }  // namespace errand::detail

@@ -1,32 +1,29 @@
 #include <errand/rpc/server/directory.h>
 
-#include <errand/rpc/core/node_core.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-ActorCell& Directory::add(NodeCore& node, ActorSpec spec) {
+ActorCell& Directory::add(ActorSpec spec) {
   if (vacant_.empty()) {
     vacant_.push_back(static_cast<uint32_t>(cells_.size()));
     cells_.push_back(nullptr);
   }
   const uint32_t id = vacant_.back();
-  cells_[id] = new ActorCell(node, std::move(spec), id, node.loop().environment().random());
+  cells_[id] = new ActorCell(*this, std::move(spec), id, node_.loop().environment().random());
   vacant_.pop_back();
   return *cells_[id];
 }
 
 void Directory::remove(ActorCell& cell, bool crashed) {
+  ++version_;
   if (cell.id() == kUnlisted) return;
   cells_[cell.id()] = nullptr;
   vacant_.push_back(cell.id());
-  const auto [first, last] = names_.equal_range(&cell);
-  for (auto at = first; at != last; ++at) {
+  for (auto at = names_.lower_bound({&cell, ""}); at != names_.end() && at->first == &cell; at = names_.erase(at)) {
     byName_.erase(at->second);
     if (crashed) failed_.insert(at->second);
   }
-  names_.erase(first, last);
-  ++version_;
 }
 
 void Directory::stopAll() {
@@ -55,9 +52,7 @@ void Directory::unpublish(std::string_view name) {
   failed_.erase(std::string(name));
   const auto found = byName_.find(name);
   if (found == byName_.end()) return;
-  auto at = names_.lower_bound(found->second);
-  while (at->second != name) ++at;
-  names_.erase(at);
+  names_.erase({found->second, found->first});
   byName_.erase(found);
   ++version_;
 }
@@ -67,8 +62,23 @@ ActorCell* Directory::find(std::string_view name) const {
   return found == byName_.end() ? nullptr : found->second;
 }
 
+ActorCell* Directory::findOrBuiltin(std::string_view name) const {
+  ActorCell* cell = find(name);
+  return cell == nullptr && findBuiltin_ ? findBuiltin_(name) : cell;
+}
+
+std::string_view Directory::nameOf(const ActorCell& cell) const {
+  const auto found = names_.lower_bound({&cell, ""});
+  return found != names_.end() && found->first == &cell ? found->second : std::string_view();
+}
+
 ActorCell* Directory::find(uint32_t id, uint64_t token) const {
   return id < cells_.size() && cells_[id] != nullptr && cells_[id]->token() == token ? cells_[id] : nullptr;
+}
+
+Error noActor(std::string_view name) {
+  if (name.empty()) return {ErrorCode::Stale, "no such actor: it has been stopped, or the reference is not genuine"};
+  return {ErrorCode::NotFound, concat("no actor is published as \"", printable(name), "\"")};
 }
 
 }  // namespace errand::detail

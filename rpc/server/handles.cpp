@@ -1,6 +1,5 @@
 // What the actor's public types do with their IncomingCall and ActorCell.
-#include <errand/rpc/core/node_core.h>
-#include <errand/rpc/server/chore.h>
+#include <errand/rpc/server/internal_task.h>
 #include <errand/rpc/server/incoming_call.h>
 
 namespace errand {
@@ -11,12 +10,6 @@ namespace {
 
 // Not a function's static, whose guard a forked child could find taken.
 const TraceContext kNoTrace;
-
-AnyRef refTo(ActorCell& cell) {
-  NodeCore& node = cell.node();
-  const Target target{.incarnation = node.incarnation(), .actor = cell.id(), .token = cell.token()};
-  return RefAccess::make(node.referenceTo(target, true));
-}
 
 }  // namespace
 
@@ -31,19 +24,16 @@ IncomingCall& AnyCall::call() const {
 void AnyCall::fail(Error error) const { call().fail(std::move(error)); }
 
 const TraceContext& AnyCall::trace() const {
-  const TraceContext* trace = call().trace();
+  const TraceContext* trace = call().passedOn.trace;
   return trace != nullptr ? *trace : kNoTrace;
 }
 
-TimePoint AnyCall::deadline() const {
-  const Duration remaining = call().remaining();
-  return after(call().scheduler().loop().now(), remaining);
-}
+TimePoint AnyCall::deadline() const { return call().passedOn.deadline; }
 
 const Metadata& AnyCall::metadata() const { return call().notes().info.metadata; }
 Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetadata; }
-bool AnyCall::cancelled() const { return !call().cancellation(); }
-const std::string& AnyCall::peer() const { return call().session().connection().peerName(); }
+bool AnyCall::cancelled() const { return call().cancelled(); }
+const std::string& AnyCall::peer() const { return call().caller().name(); }
 const PeerIdentity& AnyCall::identity() const { return call().identity(); }
 [[gnu::hot, gnu::flatten]] capnp::_::StructReader AnyCall::anyParams() const {
   return call().params().rootStruct();
@@ -55,7 +45,7 @@ IncomingBulk AnyCall::takeBulk(BulkName name) const {
   return call().params().takeBulk(call().scheduler(), name);
 }
 const BulkName& AnyCall::attachData(SharedBuffer data) const {
-  return call().results().attach({std::move(data), true}, call().session().node().nextToken());
+  return call().results().attach({std::move(data), true}, call().caller().node().nextToken());
 }
 
 Task<> detail::unimplemented(const AnyCall& call) {
@@ -69,7 +59,7 @@ ActorCell& Actor::errand_checkedCell() const {
 }
 
 Node& Actor::node() const { return errand_checkedCell().node().facade(); }
-AnyRef Actor::errand_self() const { return refTo(errand_checkedCell()); }
+AnyRef Actor::errand_self() const { return errand_checkedCell().node().referenceTo(errand_checkedCell()); }
 void Actor::stopSelf() { errand_checkedCell().stop(); }
 void Actor::crash(const Error& why) { errand_checkedCell().crash(why); }
 
@@ -96,7 +86,7 @@ ActorCell& AnyLocal::cell() const {
 void AnyLocal::stop() const { cell().stop(); }
 bool AnyLocal::stopped() const { return cell().stopped(); }
 
-AnyRef AnyLocal::anyRef() const { return refTo(cell()); }
+AnyRef AnyLocal::anyRef() const { return cell().node().referenceTo(cell()); }
 
 void* AnyLocal::object() const {
   if (stopped()) raiseMisuse("the actor has been stopped");

@@ -1,123 +1,189 @@
 #pragma once
 
-#include <errand/rpc/core/call_notes.h>
-#include <errand/rpc/core/spare_calls.h>
 #include <errand/rpc/message/built_message.h>
-#include <errand/rpc/message/header_fields.h>
 #include <errand/rpc/message/received_message.h>
-#include <errand/rpc/observe/call_meters.h>
-#include <errand/rpc/server/binding.h>
+#include <errand/rpc/server/responder.h>
+#include <errand/rpc/message/wire.h>
+
+#include <memory>
+#include <optional>
 
 namespace errand::detail {
 
-class Session;
-
-/// The actor's side of one call, from admission until its answer has gone. It answers exactly once. The way
-/// in is in call_admission.cpp, and the way out in call_answer.cpp. The common case of both has a short cut
-/// in plain_call.cpp.
-class IncomingCall final : public Letter,
-                           public Counted,
-                           public Listed<IncomingCall>,
-                           Send,
-                           Timer,
-                           PayloadReceive::Listener,
-                           public SpareLink {
+/// The actor's side of one call, from its arrival until its Responder has the reply. It knows no protocol. The
+/// way in is in call_admission.cpp, and the way out in call_answer.cpp.
+class IncomingCall final : public MailboxEntry, public Counted, public Listed<IncomingCall>, Timer {
  public:
-  /// Puts the call in its actor's mailbox, or says why not.
-  [[gnu::noinline]] static Status admit(Session& session, Arrival& arrival);
-  /// The same for a plain call that has nothing in its way. With any other, it does nothing.
-  static bool tryAdmitPlain(Session& session, const Arrival& arrival);
+  enum class State : uint8_t {
+    New,         ///< Its carrier is filling it in. Dropping it refuses it.
+    Unassigned,  ///< It has been admitted, and waits to be told its actor.
+    Waiting,     ///< It is in a mailbox, and its parameters may be arriving.
+    Running,     ///< Its handler has started. For a monitor: it watches its actor.
+    Ended,
+  };
 
-  explicit IncomingCall(Scheduler& node) : Letter(node) {}
+  struct Head {
+    uint64_t interfaceId;
+    /// What its carrier calls it.
+    uint32_t id;
+    uint16_t method;
+    CallKind kind;
+    /// Of its message.
+    uint64_t sizeBytes;
+    Duration timeout;
+  };
+
+  /// Its deadline counts from here.
+  static Rc<IncomingCall> make(Responder& responder, const Head& head) {
+    CallRuntime& node = responder.caller().node();
+    return Rc(node.loop().blocks().make<IncomingCall>(node, responder, head));
+  }
+  IncomingCall(CallRuntime& node, Responder& responder, const Head& head);
+
+  State state() const { return state_; }
+  uint32_t id() const { return id_; }
+  CallKind kind() const { return kind_; }
+  bool isMonitor() const { return kind_ == CallKind::Monitor; }
+  uint64_t messageBytes() const { return messageBytes_; }
+  Caller& caller() const { return responder_->caller(); }
+
+  // From the carrier, while it is New.
+
+  CallNotes& notes() {
+    if (!notes_) notes_ = node().notes().take();
+    return *notes_;
+  }
+  void setChain(Bytes chain);
+  void setStreamPlace(const wire::StreamPlace& place, bool caughtUp);
+  /// Whether `admit` looks for the actor, or `assign` will.
+  enum class Actor : uint8_t { Known, Promised };
+  /// These admit it, after which it is answered exactly once; or refuse it, and take nothing. The first is for
+  /// parameters that `ReceivedMessage::isSmall`.
+  Status admit(Bytes params, Actor actor = Actor::Known);
+  [[gnu::noinline]] Status admit(ArrivingMessage& params, Actor actor = Actor::Known);
+
+  // From the carrier, later.
+
+  /// Its responder now knows the actor.
+  void assign();
+  [[gnu::noinline]] void interrupt(const Error& why) override;
+  void turnAway(const Error& why) override;
+  /// A one-way call goes on.
+  void onCallerGone(const Error& why);
+
+  // From the handler.
+
+  ReceivedMessage& params() { return params_; }
+  BuiltMessage& results();
+  void fail(Error error) { error_ = std::move(error); }
+  /// It looks at the clock, so that a handler which never awaits sees its deadline pass.
+  bool cancelled();
+  const PeerIdentity& identity();
+
+  // What `Responder::reply` reads.
+
+  const std::optional<Error>& error() const { return error_; }
+  /// Whether it has failed by being turned away, and so may be sent again.
+  bool turnedAway() const { return extras_ && extras_->turnedAway; }
+  /// Null if it has failed, is one-way, or never touched its results.
+  BuiltMessage* sealedResults() const { return error_ ? nullptr : results_.get(); }
+  /// The same if they are one segment and nothing more, and otherwise empty.
+  Bytes smallResults() const { return smallResults_; }
+  /// Null if there is none. It is within the limit.
+  const Metadata* replyMetadata() const {
+    return notes_ && !notes_->info.replyMetadata.empty() ? &notes_->info.replyMetadata : nullptr;
+  }
 
   std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
   void start() override;
-  uint64_t source() const override;
-  [[gnu::noinline]] void interrupt(const Error& why) override;
-  void rebind() override;
-
-  // From the session and the binding.
-  uint32_t id() const { return header_.call; }
-  void onCallerGone(const Error& why);
-  /// Keeps the promise now, if the call has ended, or when it does.
-  void promiseTo(Binding& binding);
-  void onPromiseKept();
-  void sendBack();
-
-  // From the handler.
-  ReceivedMessage& params() { return params_; }
-  BuiltMessage& results();
-  [[gnu::cold, gnu::noinline]] CallNotes& notes();
-  void fail(Error error) { failure_ = std::move(error); }
-  Session& session() const { return *session_; }
-  const PeerIdentity& identity();
-  Duration remaining();
-  const TraceContext* trace() const;
 
  private:
-  friend class SpareCalls<IncomingCall>;
   friend class Survey;
-  enum class State : uint8_t { Waiting, Running, Ended };
 
-  static Rc<IncomingCall> make(Session& session, Binding& binding, const wire::CallHeader& header);
-  bool is(uint16_t flag) const { return (header_.flags & flag) != 0; }
-  Window& window() const { return is(wire::kMonitor) ? binding_->monitors : binding_->window; }
-  [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
-  Status acceptParams(Arrival& arrival, const MessageShape& shape);
-  Status checkWindow() const;
-  Status findActor();
-  void enterMailbox();
+  /// What most calls do without.
+  struct Extras final : MemoryBudget::Claim, PayloadSource::Listener, Job {
+    explicit Extras(IncomingCall& owner) : call(owner) {}
+    bool fitsItsActor() const override { return call.cell().hasRoomToFetch(sizeBytes); }
+    void onGranted() override { call.onMemoryGranted(); }
+    void onReceiveEnded(const Status& status) override { call.onParamsArrived(status); }
+    void run() override { call.advanceMonitor(); }
 
-  void dispose() override;
-  Bytes chain() const { return chain_.bytes(); }
-  ActorScope* actorScope() const override { return &cell_->scope(); }
-  void onTaskEnded() override;
-  [[gnu::cold, gnu::noinline]] void onException();
-  bool tryAnswerPlain();
-  bool tryKeepAsSpare(NodeCore& node);
-  /// The leak checker must see the link.
-  static void guard(const IncomingCall& call, bool on) {
-    poison(bytesOf(call), on);
-    poison(bytesOf<SpareLink>(call), false);
+    IncomingCall& call;
+    Block chain;
+    std::optional<wire::StreamPlace> streamPlace;
+    std::shared_ptr<const PeerIdentity> identity;  // Once it has been asked for.
+    bool caughtUp = false;
+    bool granted = false;
+    bool turnedAway = false;
+    bool intercepted = false;  // Of a monitor.
+  };
+  struct DestroyExtras {
+    [[gnu::noinline]] void operator()(Extras* extras) const { extras->call.node().loop().blocks().destroy(extras); }
+  };
+
+  static constexpr bool mayMove(State from, State to) {
+    return to == State::Ended ? from != State::New && from != State::Ended
+                              : from < to && (to != State::Unassigned || from == State::New);
   }
-  [[gnu::noinline]] void concludeHandler();
+  void moveTo(State next) {
+    invariant(mayMove(state_, next));
+    state_ = next;
+  }
+
+  CallRuntime& node() const { return static_cast<CallRuntime&>(scheduler()); }
+  /// Only once it is Waiting.
+  ActorCell& cell() const { return queue_->cell(); }
+  [[gnu::noinline]] Extras& extras();
+  uint64_t eagerCost() const { return sizeBytes + MemoryBudget::kOverheadBytes; }
+  [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
+
+  // The stages of admission.
+  Status checkAdmission(Actor actor);
+  Status findActor();
+  [[gnu::cold, gnu::noinline]] Status checkRoomForMonitor() const;
+  void enter();
+  void enterMailbox();
+void chooseConcurrency();
+  [[gnu::noinline]] void claimMemory();
+  void onMemoryGranted();
+  void onParamsArrived(const Status& status);
+
+  // The stages of running and answering.
+  [[gnu::noinline]] bool joinStream();
+  [[gnu::noinline]] bool intercept();
+  [[gnu::cold, gnu::noinline]] void onException();
+  [[gnu::cold, gnu::noinline]] void startMonitor();
+  void advanceMonitor();
+  void concludeHandler();
   void end();
-  void answer();
-  Status sealResults();
-  [[gnu::cold, gnu::noinline]] void checkReplyMetadata();
-  [[gnu::cold, gnu::noinline]] void encodeLongHeader();
-  [[gnu::cold, gnu::noinline]] bool intercept();
-  [[gnu::cold, gnu::noinline]] void keepPromise(Binding& binding);
-  void leaveWindow();
+  [[gnu::noinline]] void endExtras();
+  void sealResults();
+  [[gnu::noinline]] void checkReplyMetadata();
 
-  void run() override;
-  void onStarted() override { leaveWindow(); }
-  void onFinished(const Status& status) override;
-  void onReceiveEnded(const Status& status) override;
+  uint64_t methodKey() const override { return interfaceId_ + methodIndex_; }
+  void rebind() override;
+  ActorScope* actorScope() const override { return &cell().scope(); }
+  void onTaskEnded() override;
+  void run() override { interrupt(deadlinePassedAtActor()); }
+  void dispose() override;
 
-  Rc<Session> session_;
-  Rc<Binding> binding_;
-  Rc<ActorCell> cell_;  // Null while it waits for a promise.
+  const Rc<Responder> responder_;
+  Rc<CallQueue> queue_;
   BoundMethod method_;
-  wire::CallHeader header_{};
-  wire::ReplyHeader reply_{};
-  State state_ = State::Waiting;
-  bool inWindow_ = false;
-  bool unsent_ = false;
-  bool openReply_ = false;
-  bool plainSoFar_ = false;    // It has been admitted by the short way, and has not been ended by the long.
-  uint64_t fetchedBytes_ = 0;  // Of the bulk fields of a one-way call.
-  std::optional<wire::StreamPlace> streamPlace_;
-  Status failure_;
+  const uint64_t interfaceId_;
+  const uint32_t id_;
+  const uint16_t methodIndex_;
+  const CallKind kind_;
+  State state_ = State::New;
+  const uint64_t messageBytes_;
   CallMeter meter_;
+  std::optional<Error> error_;
   Task<> task_;
   Rc<CallNotes> notes_;
-  std::shared_ptr<const PeerIdentity> identity_;  // Once it has been asked for.
-  Block chain_;
-  Block longHeader_;
+  std::unique_ptr<Extras, DestroyExtras> extras_;
   ReceivedMessage params_;
   BuiltMessage::Handle results_;
-  std::unique_ptr<List<Binding>> promises_;
+  Bytes smallResults_;
 };
 
 }  // namespace errand::detail

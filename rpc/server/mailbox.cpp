@@ -2,38 +2,32 @@
 
 namespace errand::detail {
 
-Letter* Mailbox::popPastArriving() {
-  if (!aside_) aside_ = std::make_unique<Aside>();
-  Letter* letter = aside_->released.popFront();
-  while (letter == nullptr && !queue_.empty()) {
-    const uint64_t source = queue_.front()->source();
-    if (queue_.front()->ready && !aside_->arriving.contains(source)) {
-      letter = queue_.popFront();
-    } else {
-      Letters& behind = aside_->arriving[source];
-      behind.pushBack(*queue_.popFront());
-    }
-  }
-  dropAsideIfEmpty();
-  return letter;
+void Mailbox::stall(EntryQueue& queue) {
+  queue.Listed<EntryQueue>::unlink();
+  queue.stalled_ = true;
+  stalled_.pushBack(queue);
+  if (queue.heldBack()) queue.gate_.waiting.pushBack(queue);
 }
 
-void Mailbox::release(uint64_t source) {
-  if (const auto found = aside_->arriving.find(source); found != aside_->arriving.end()) {
-    Letters& letters = found->second;
-    while (!letters.empty() && letters.front()->ready) aside_->released.pushBack(*letters.popFront());
-    if (letters.empty()) aside_->arriving.erase(found);
-  }
-  dropAsideIfEmpty();
+void Mailbox::resume(EntryQueue& queue) {
+  if (!std::exchange(queue.stalled_, false)) return;
+  queue.Listed<HandlerGate>::unlink();
+  queue.Listed<EntryQueue>::unlink();
+  turns_.pushBack(queue);
 }
 
-void Mailbox::dropAsideIfEmpty() {
-  if (aside_->released.empty() && aside_->arriving.empty()) aside_.reset();
+void Mailbox::remove(MailboxEntry& entry) {
+  EntryQueue& queue = *std::exchange(entry.waitingIn, nullptr);
+  entry.unlink();
+  resume(queue);
+  if (--queue.size_ > 0) return;
+  queue.Listed<EntryQueue>::unlink();
+  --queueCount_;
 }
 
-Letter* Mailbox::any() const {
-  if (!aside_) return queue_.front();
-  return aside_->released.empty() ? aside_->arriving.begin()->second.front() : aside_->released.front();
+MailboxEntry* Mailbox::any() const {
+  const EntryQueue* queue = turns_.empty() ? stalled_.front() : turns_.front();
+  return queue != nullptr ? queue->entries_.front() : nullptr;
 }
 
 }  // namespace errand::detail

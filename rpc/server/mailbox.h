@@ -1,63 +1,96 @@
 #pragma once
 
-#include <errand/rpc/server/letter.h>
-
-#include <map>
-#include <memory>
+#include <errand/rpc/server/mailbox_entry.h>
+#include <errand/transport/base/invariant.h>
 
 namespace errand::detail {
 
-/// The letters that wait for an actor, in the order admitted. One that is still arriving holds up only the
-/// later letters of its own connection. A letter leaves by unlinking itself.
+/// Holds back the handlers of one connection, at every actor.
+struct HandlerGate {
+  bool shut = false;
+  /// The queues whose turn came while it was shut.
+  List<EntryQueue, HandlerGate> waiting;
+};
+
+/// What one connection, or the actor itself, has waiting in a mailbox. Its entries start in order.
+class EntryQueue : public Listed<EntryQueue>, public Listed<HandlerGate> {
+ public:
+  explicit EntryQueue(HandlerGate& gate) : gate_(gate) {}
+
+  size_t size() const { return size_; }
+  const MailboxEntry* front() const { return entries_.front(); }
+  bool heldBack() const { return gate_.shut; }
+
+ private:
+  friend class Mailbox;
+
+  HandlerGate& gate_;
+  List<MailboxEntry, ActorCell> entries_;
+  size_t size_ = 0;
+  bool stalled_ = false;
+};
+
+/// The entries that wait for an actor. Its queues take turns, one entry at a time. A queue whose first entry is
+/// still arriving, or whose connection is held back, is stalled and holds up no other.
 class Mailbox {
  public:
-  bool empty() const { return queue_.empty() && !aside_; }
-  void pushBack(Letter& letter) { queue_.pushBack(letter); }
+  bool empty() const { return turns_.empty() && stalled_.empty(); }
+  bool hasTurns() const { return !turns_.empty(); }
+  /// Those that are not stalled, in the order of their turns.
+  const List<EntryQueue>& turns() const { return turns_; }
+  /// All that have entries.
+  size_t queueCount() const { return queueCount_; }
+
+  void pushBack(EntryQueue& queue, MailboxEntry& entry) {
+    invariant(entry.waitingIn == nullptr);
+    entry.waitingIn = &queue;
+    queue.entries_.pushBack(entry);
+    if (queue.size_++ > 0) return;
+    turns_.pushBack(queue);
+    ++queueCount_;
+  }
 
   /// Takes out the next that can start, or gives null.
-  Letter* popReady() {
-    const Letter* first = queue_.front();
-    if (aside_ || (first != nullptr && !first->ready)) [[unlikely]]
-      return popPastArriving();
-    return queue_.popFront();
-  }
-  /// The letter has become ready, or has left.
-  void onChanged(const Letter& letter) {
-    if (aside_) [[unlikely]]
-      release(letter.source());
+  MailboxEntry* popReady() {
+    EntryQueue* queue = turns_.front();
+    while (queue != nullptr && isUnlikely(!queue->entries_.front()->ready || queue->heldBack())) {
+      stall(*queue);
+      queue = turns_.front();
+    }
+    if (queue == nullptr) return nullptr;
+    MailboxEntry* entry = queue->entries_.popFront();
+    entry->waitingIn = nullptr;
+    if (--queue->size_ == 0) {
+      turns_.popFront();
+      --queueCount_;
+    } else if (queueCount_ > 1) {
+      turns_.pushBack(*turns_.popFront());
+    }
+    return entry;
   }
 
+  void remove(MailboxEntry& entry);
+  /// Gives a queue its turns again, since what stalled it may have passed.
+  void resume(EntryQueue& queue);
+
   /// Any one, or null.
-  Letter* any() const;
+  MailboxEntry* any() const;
   /// `visit` must not add or remove any.
   template <class Visit>
   void forEach(Visit visit) const {
-    if (aside_) {
-      for (Letter& letter : aside_->released) visit(letter);
-      for (const auto& [source, letters] : aside_->arriving) {
-        for (Letter& letter : letters) visit(letter);
+    for (const List<EntryQueue>* queues : {&turns_, &stalled_}) {
+      for (const EntryQueue& queue : *queues) {
+        for (MailboxEntry& entry : queue.entries_) visit(entry);
       }
     }
-    for (Letter& letter : queue_) visit(letter);
   }
 
  private:
-  using Letters = List<Letter, ActorCell>;
+  [[gnu::noinline]] void stall(EntryQueue& queue);
 
-  /// Letters that have been passed over. It exists only while there are any.
-  struct Aside {
-    /// By connection. The first of each is not ready.
-    std::map<uint64_t, Letters> arriving;
-    /// They can start, and are older than any in the queue.
-    Letters released;
-  };
-
-  [[gnu::noinline]] Letter* popPastArriving();
-  [[gnu::noinline]] void release(uint64_t source);
-  void dropAsideIfEmpty();
-
-  Letters queue_;
-  std::unique_ptr<Aside> aside_;
+  List<EntryQueue> turns_;
+  List<EntryQueue> stalled_;
+  size_t queueCount_ = 0;
 };
 
 }  // namespace errand::detail

@@ -66,7 +66,7 @@ class Outcome {
   std::optional<Status> status_;
 };
 
-ThreadHub& hubOf(Node& node) { return coreOf(node).threads(); }
+ThreadHub& hubOf(Node& node) { return threadsOf(coreOf(node)); }
 
 std::shared_ptr<const std::string> checked(std::string_view reference) {
   Target::parse(reference).value();
@@ -77,7 +77,7 @@ std::shared_ptr<const std::string> checked(std::string_view reference) {
 AnyRef refFor(Node& node, const std::string& reference) {
   if (hubOf(node).closed()) raise(CrossThreadQueue::gone());
   AnyRef& kept = hubOf(node).clientRefs()[&reference];
-  if (!kept) kept = RefAccess::make(coreOf(node).referenceTo(*Target::parse(reference)));
+  if (!kept) kept = coreOf(node).referenceTo(*Target::parse(reference));
   return RefAccess::make(Rc(new Reference(RefAccess::reference(kept).route())));
 }
 
@@ -86,7 +86,7 @@ AnyRef refFor(Node& node, const std::string& reference) {
 Task<std::shared_ptr<DetachedResults>> DetachedResults::of(Rc<Operation> call) {
   ReceivedMessage& results = static_cast<OutgoingCall&>(*call).results();
   auto copy = std::make_shared<ResultsCopy>(results.root(), results.id());
-  for (uint32_t slot = 1; const PayloadReceive* incoming = results.bulk(slot); ++slot) {
+  for (uint32_t slot = 1; const PayloadSource* incoming = results.bulk(slot); ++slot) {
     copy->fields.emplace_back().sizeBytes = incoming->size();
     if (incoming->ended() && incoming->status()) continue;
     IncomingBulk field = results.takeBulk(*call->scheduler(), {slot, results.id()});

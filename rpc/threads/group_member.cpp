@@ -27,7 +27,7 @@ Status GroupCredentials::replace(const Credentials* credentials, std::span<const
   }
   for (const Seat& seat : seats) {
     (void)seat.queue->deliver([](Node& node) {
-      if (!coreOf(node).threads().closed()) coreOf(node).groupMember()->updateCredentials();
+      if (!threadsOf(coreOf(node)).closed()) groupMemberOf(coreOf(node))->updateCredentials();
     });
   }
   return {};
@@ -36,7 +36,7 @@ Status GroupCredentials::replace(const Credentials* credentials, std::span<const
 GroupMember::GroupMember(NodeCore& node, std::span<Seat> seats, size_t index)
     : node_(node), seats_(seats), index_(index) {
   seats_[index].facts = node.engine().facts();
-  seats_[index].queue = node.threads().queue();
+  seats_[index].queue = threadsOf(node).queue();
   if (index == 0) seats_[index].credentials->start(node.loop().options().tls);
   node.engine().setCredentialsUpdater([this] { updateCredentials(); });
   // A route is an index counted from 1.
@@ -88,8 +88,8 @@ void GroupMember::deal(Fd socket, uint64_t route) {
   (void)seat.queue->deliver([&seat, socket = std::move(socket)](Node& node) mutable {
     --seat.arriving;
     NodeCore& core = coreOf(node);
-    if (core.draining() || core.threads().closed()) return;
-    core.groupMember()->updateCredentials();
+    if (core.draining() || threadsOf(core).closed()) return;
+    groupMemberOf(core)->updateCredentials();
     core.engine().accept(core.loop().environment().adopt(std::move(socket)));
   });
 }
@@ -101,7 +101,7 @@ Result<Rc<Connection>> GroupMember::connect(size_t member) {
   if (!ports) return ports.error();
   const Status sent = theirs.deliver([port = std::move(ports->second), from = index_](Node& node) mutable {
     // A refusal closes the port, which the dialler sees.
-    if (!coreOf(node).drain().closing()) (void)coreOf(node).groupMember()->open(std::move(port), from, false);
+    if (!coreOf(node).drain().closing()) (void)groupMemberOf(coreOf(node))->open(std::move(port), from, false);
   });
   if (!sent) return sent.error();
   return open(std::move(ports->first), member, true);
@@ -109,30 +109,12 @@ Result<Rc<Connection>> GroupMember::connect(size_t member) {
 
 Result<Rc<Connection>> GroupMember::open(std::unique_ptr<ThreadPort> port, size_t member, bool dialled) {
   Agreement agreement;
-  agreement.upgrade = ThreadPort::open(std::move(port), node_.threads().waker());
+  agreement.upgrade = ThreadPort::open(std::move(port), threadsOf(node_).waker());
   agreement.peer = seats_[member].facts;
   agreement.identity.proof = PeerIdentity::Proof::SameGroup;
   agreement.version = wire::kNewestVersion;
   agreement.transport = kMemberTransport;
   return node_.engine().adopt(std::move(agreement), concat("member ", member), dialled);
-}
-
-GroupMember& NodeCore::join(std::span<Seat> seats, size_t index) {
-  return *(groupMember_ = std::make_unique<GroupMember>(*this, seats, index));
-}
-
-bool NodeCore::isMember(uint64_t incarnation) const {
-  return groupMember_ && groupMember_->indexOf(incarnation);
-}
-
-Result<Session*> NodeCore::sessionToMember(uint64_t incarnation) {
-  if (Status status = checkMayConnect(); !status) return status.error();
-  const size_t member = *groupMember_->indexOf(incarnation);
-  std::string key = concat("member ", member);
-  if (const auto found = dialled_.find(key); found != dialled_.end()) return found->second;
-  const auto connection = groupMember_->connect(member);
-  if (!connection) return connection.error();
-  return &addSession(**connection, std::move(key));
 }
 
 }  // namespace errand::detail

@@ -1,13 +1,13 @@
 #pragma once
 
-#include <errand/protocols/connection/connection.h>
+#include <errand/rpc/core/node_core.h>
 #include <errand/rpc/threads/cross_thread_queue.h>
 #include <errand/transport/local/thread_link.h>
 
 namespace errand::detail {
 
 class GroupCredentials;
-class NodeCore;
+
 
 /// What the members of a group know of one of their number. It is filled in before any of them runs.
 struct Seat {
@@ -43,7 +43,7 @@ class GroupCredentials : Immovable {
 };
 
 /// One node's side of a group: its links to the other members and, for the first, the listener.
-class GroupMember : Immovable {
+class GroupMember final : public GroupPlace {
  public:
   /// Takes the seat at `index`. The seats outlive the node.
   GroupMember(NodeCore& node, std::span<Seat> seats, size_t index);
@@ -51,13 +51,12 @@ class GroupMember : Immovable {
   NodeCore& node() const { return node_; }
   size_t index() const { return index_; }
   std::span<Seat> seats() const { return seats_; }
-  std::optional<size_t> indexOf(uint64_t incarnation) const;
+  std::optional<size_t> indexOf(uint64_t incarnation) const override;
 
   /// For the whole group.
   Result<Address> listen(std::string_view address);
-  void stopListening() { acceptor_.reset(); }
-  /// A connection to another member, open at once.
-  Result<Rc<Connection>> connect(size_t member);
+  void stopListening() override { acceptor_.reset(); }
+  Result<Rc<Connection>> connect(size_t member) override;
 
   /// For the whole group. This member has them when it returns.
   Status setCredentials(const Credentials& credentials);
@@ -75,5 +74,8 @@ class GroupMember : Immovable {
   size_t dealt_ = 0;
   uint64_t credentialsNumber_ = 0;
 };
+
+/// Null unless the node is in a group.
+inline GroupMember* groupMemberOf(NodeCore& node) { return static_cast<GroupMember*>(node.peers().group()); }
 
 }  // namespace errand::detail

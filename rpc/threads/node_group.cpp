@@ -102,7 +102,8 @@ void Group::live(size_t index, std::string_view address, const SetUp& setUp, con
     NodeCore& core = coreOf(node.emplace(options));
     std::unique_lock lock(mutex_);
     threadIds_.push_back(std::this_thread::get_id());
-    GroupMember& member = core.join(seats_, index);
+    core.peers().join(std::make_unique<GroupMember>(core, seats_, index));
+GroupMember& member = *groupMemberOf(core);
     lock.unlock();
     if (index == 0 && !address.empty()) {
       address_ = member.listen(address).value();
@@ -147,16 +148,16 @@ Status Group::drain(Duration timeout) {
 
 // A member that is quiet has no more calls from outside, but must serve the others until they are quiet too.
 void Group::drainMember(NodeCore& node, Duration timeout) {
-  node.groupMember()->stopListening();
+  groupMemberOf(node)->stopListening();
   const auto quiet = std::make_shared<bool>(false);
   node.drain().setGate([this, quiet] {
     if (!std::exchange(*quiet, true) && ++quiet_ == seats_.size()) {
       for (const Seat& seat : seats_)
-        (void)seat.queue->deliver([](Node& other) { coreOf(other).drain().check(); });
+        (void)seat.queue->deliver([](Node& other) { coreOf(other).checkDrain(); });
     }
     return quiet_ == seats_.size();
   });
-  node.drain().start(timeout).then([this, quiet, index = node.groupMember()->index()](const Status& status) {
+  node.drain().start(timeout).then([this, quiet, index = groupMemberOf(node)->index()](const Status& status) {
     announce([&] {
       // The member that held the others up has the most to say.
       if (!status && (drainOutcome_ || !*quiet))
@@ -222,7 +223,7 @@ size_t NodeGroup::Member::groupSize() const { return member_->seats().size(); }
 
 AnyRef NodeGroup::Member::connectAny(size_t index, std::string_view name) const {
   Target::checkName(name).value();
-  return RefAccess::make(member_->node().referenceTo(
+  return RefAccess::make(member_->node().peers().referenceTo(
       {.name = std::string(name), .incarnation = seatAt(member_->seats(), index).facts.incarnation}));
 }
 

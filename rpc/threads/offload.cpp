@@ -66,7 +66,7 @@ class Offloaded::Ticket : Immovable {
 
 void Offloaded::start(const Executor& executor) {
   auto& node = static_cast<NodeCore&>(*operation_.scheduler());
-  ThreadHub& hub = node.threads();
+  ThreadHub& hub = threadsOf(node);
   if (hub.closed()) return end(node.root().cancellation());
   handoff_ = std::make_shared<Handoff>(*this, hub.queue());
   operation_.retain();

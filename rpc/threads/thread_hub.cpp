@@ -1,7 +1,5 @@
 #include <errand/rpc/threads/thread_hub.h>
 
-#include <errand/rpc/core/node_core.h>
-
 namespace errand {
 namespace detail {
 namespace {
@@ -26,7 +24,7 @@ bool ThreadHub::poll() {
 
 void ThreadHub::run() {
   const RunningScope scope(&node_, nullptr);
-  for (int i = 0; i < kPostsPerTurn; ++i) {
+  for (int i = 0; i < kPostsPerTurn && (i == 0 || !node_.loop().turnIsOver()); ++i) {
     const std::unique_ptr<Posted> work = crossThreadQueue_->take();
     if (!work) return;
     try {
@@ -54,13 +52,13 @@ bool ThreadHub::endOffloaded() {
   return any;
 }
 
-ThreadHub& NodeCore::threads() {
-  if (!threads_) threads_ = std::make_unique<ThreadHub>(*this);
-  return *threads_;
+ThreadHub& threadsOf(NodeCore& node) {
+  if (!node.threadWork()) node.threadWork() = std::make_unique<ThreadHub>(node);
+  return static_cast<ThreadHub&>(*node.threadWork());
 }
 
 }  // namespace detail
 
-Poster Node::poster() { return Poster(core_.threads().queue()); }
+Poster Node::poster() { return Poster(threadsOf(core_).queue()); }
 
 }  // namespace errand

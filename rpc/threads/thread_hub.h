@@ -3,15 +3,16 @@
 #include <errand/rpc/offload.h>
 #include <errand/rpc/ref.h>
 #include <errand/rpc/threads/cross_thread_queue.h>
+#include <errand/rpc/core/node_core.h>
 
 #include <unordered_map>
 
 namespace errand::detail {
 
-class NodeCore;
+
 
 /// A node's dealings with other threads. It is made when first needed, so other nodes pay nothing for it.
-class ThreadHub final : Polled, Job {
+class ThreadHub final : public ThreadWork, Polled, Job {
  public:
   explicit ThreadHub(NodeCore& node);
 
@@ -23,10 +24,8 @@ class ThreadHub final : Polled, Job {
   std::unordered_map<const void*, AnyRef>& clientRefs() { return clientRefs_; }
   void add(Offloaded& work) { offloaded_.pushBack(work); }
 
-  /// The node is going: it accepts no more posts, and those that it has are in the run queue.
-  void close();
-  /// Ends offloaded work, waiting for what has started. Says whether there was any.
-  bool endOffloaded();
+  void close() override;
+  bool endOffloaded() override;
 
  private:
   bool poll() override;
@@ -40,5 +39,7 @@ class ThreadHub final : Polled, Job {
   List<Offloaded> offloaded_;
   bool closed_ = false;
 };
+
+ThreadHub& threadsOf(NodeCore& node);
 
 }  // namespace errand::detail

@@ -36,8 +36,6 @@ struct Abandoning : Rig {
     std::vector<NoteReply> unread;
     unread.reserve(slots);
     for (PendingNote& call : calls) unread.push_back(finish(call).value());
-    BOOST_TEST(
-        failed(finish(noted(probe.scriptRequest(), 1).send()), ErrorCode::Overloaded, "maxOpenReplies"));
     return unread;
   }
 

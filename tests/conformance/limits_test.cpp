@@ -117,34 +117,52 @@ BOOST_AUTO_TEST_CASE(max_mailbox_calls) {
 }
 
 BOOST_AUTO_TEST_CASE(max_mailbox_bytes) {
-  serverOptions.maxMailboxBytes = kMiB;
+  serverOptions.maxMailboxBytes = 10 * kKiB;
   start();
-  checkRoomFor(3, 300 * kKiB, "maxMailboxBytes (1");
+  checkRoomFor(3, 3 * kKiB, "maxMailboxBytes (10");
+}
+
+BOOST_AUTO_TEST_CASE(a_large_call_that_does_not_fit_the_mailbox_waits_at_its_sender) {
+  serverOptions.maxMailboxBytes = 2 * kMiB;
+  serverOptions.rendezvousBytes = clientOptions.rendezvousBytes = 64 * kKiB;
+  start();
+  auto calls = sendMany([&] { return probe.holdRequest(); }, 5, 600 * kKiB);
+  until([&] { return server->gauges().incomingCalls == 5 && server->gauges().openTransfers == 2; });
+  BOOST_TEST(server->gauges().memoryBytes < 2 * kMiB);
+  BOOST_TEST(echoes(addActor("other").second));
+  actor->releaseAll();
+  BOOST_TEST(allEchoed(calls, 600 * kKiB));
+  BOOST_TEST(actor->started == firstTags(5));
 }
 
 BOOST_AUTO_TEST_CASE(max_actors_per_connection) {
   serverOptions.maxActorsPerConnection = 2;
   start();
-  Ref<Probe> second = addActor("second").second;
+  const auto [secondActor, second] = addActor("second");
   const Ref<Probe> third = addActor("third").second;
-  BOOST_TEST(echoes(probe));
-  BOOST_TEST(echoes(second));
-  BOOST_TEST(failed(finish(third.echoRequest().send()), ErrorCode::Overloaded, Delivery::NotDelivered,
-                    "maxActorsPerConnection (2)"));
-  second = {};
-  BOOST_TEST(echoes(third));
-  BOOST_TEST(echoes(probe));
+  // Idle references give up their places.
+  for (const Ref<Probe>& target : {probe, second, third, probe}) BOOST_TEST(echoes(target));
+
+  PendingNote first = probe.holdRequest().send();
+  PendingNote next = second.holdRequest().send();
+  PendingNote waiting = third.echoRequest().send();
+  until([&] { return server->gauges().incomingCalls == 2; });
+  BOOST_TEST(client->gauges().queuedCalls == 1U);
+  secondActor->releaseAll();
+  BOOST_TEST(succeeded(finish(waiting)));
+  BOOST_TEST(succeeded(finish(next)));
+  BOOST_TEST(!first.ready());
 }
 
-BOOST_AUTO_TEST_CASE(max_open_replies) {
+BOOST_AUTO_TEST_CASE(a_reply_with_unfetched_bulk_does_not_count_against_max_open_replies) {
   serverOptions.maxOpenReplies = 2;
   start();
-  std::vector<NoteReply> unread{finish(mirror(kMiB)).value(), finish(mirror(kMiB)).value()};
-  BOOST_TEST(failed(finish(mirror(kMiB)), ErrorCode::Overloaded, Delivery::Delivered, "maxOpenReplies (2)"));
-  BOOST_TEST(echoes(probe));
-  BOOST_TEST(succeeded(finish(mirror(100))));
-  unread.pop_back();
-  BOOST_TEST(succeeded(finish(mirror(kMiB))));
+  std::vector<NoteReply> unread;
+  unread.reserve(5);
+  for (int i = 0; i < 5; ++i) unread.push_back(finish(mirror(kMiB)).value());
+  BOOST_TEST(server->gauges().memoryBytes >= 5 * kMiB);
+  unread.clear();
+  until([&] { return server->gauges().memoryBytes == 0; });
 }
 
 BOOST_AUTO_TEST_CASE(max_connections_holds_for_the_listener) {

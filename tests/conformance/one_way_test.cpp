@@ -73,29 +73,25 @@ BOOST_AUTO_TEST_CASE(a_call_whose_sender_leaves_at_any_step_runs_if_it_was_repor
   BOOST_TEST(whole > 0U);
 }
 
-BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_is_not_delivered_and_the_room_comes_back) {
+BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_waits_at_its_sender_until_there_is_room) {
   serverOptions.maxMailboxBytes = kMiB;
   start();
   countWholeCalls();
   const PendingNote busy = hold();
-  BOOST_TEST(failed(finish(tell(probe, 0, kMiB + 1)), ErrorCode::TooLarge, Delivery::NotDelivered,
-                    "maxMailboxBytes"));
+  BOOST_TEST(failed(finish(tell(probe, 0, kMiB + 1)), ErrorCode::TooLarge, Delivery::NotDelivered, "maxMailboxBytes"));
   BOOST_TEST(succeeded(finish(tell(probe, 0, 600 * kKiB))));
-  BOOST_TEST(failed(finish(tell(probe, 0, 600 * kKiB)), ErrorCode::Overloaded, Delivery::NotDelivered,
-                    "maxMailboxBytes"));
-  // Neither another connection to that actor, nor another actor on that connection, gets round it.
-  Node& other = addNode();
-  const auto [second, toSecond] = addActor("second");
-  BOOST_TEST(failed(finish(tell(connect(other, address), 0, 600 * kKiB)), ErrorCode::Overloaded));
-  BOOST_TEST(failed(finish(tell(toSecond, 0, 600 * kKiB)), ErrorCode::Overloaded));
-  second->onScript = actor->onScript;
-  BOOST_TEST(succeeded(finish(tell(connect(other, address, "second"), 0, 600 * kKiB))));
+  // Another connection to that actor does not get round it.
+  auto second = tell(probe, 0, 600 * kKiB);
+  auto third = tell(connect(addNode(), address), 0, 600 * kKiB);
+  until([&] { return server->gauges().incomingCalls == 4; });
+  BOOST_TEST(server->gauges().memoryBytes < kMiB);
+  BOOST_TEST((!second.ready() && !third.ready()));
   actor->releaseAll();
-  untilAtRest();
-  BOOST_TEST(succeeded(finish(tell(probe, 0, kMiB))));
+  BOOST_TEST(succeeded(finish(second)));
+  BOOST_TEST(succeeded(finish(third)));
   untilAtRest();
   BOOST_TEST(whole == 3U);
-  BOOST_TEST(actor->started.size() == 3U);
+  BOOST_TEST(server->gauges().memoryBytes == 0U);
 }
 
 BOOST_AUTO_TEST_CASE(bulk_for_which_there_is_no_memory_is_not_delivered) {

@@ -11,10 +11,10 @@ namespace {
 /// A reference that `from` calls over its one connection, however it came by the target.
 Ref<Thing> overItsConnection(Node& from, detail::Target target) {
   detail::NodeCore& core = detail::coreOf(from);
-  detail::Session& session = *core.sessions().front();
+  detail::Session& session = *core.peers().sessions().front();
   target.via = session.number();
   target.actor += target.name.size();  // It keys the channel.
-  const auto channel = core.channelTo(std::move(target));
+  const auto channel = core.peers().remoteChannelTo(std::move(target));
   channel->useSession(session);
   return detail::RefAccess::make(detail::Rc(new detail::Reference(*channel))).as<Thing>();
 }
@@ -59,7 +59,7 @@ struct TwoHosts : ThingRig {
 
   /// What the server makes of a reference that the other host sends it.
   Ref<Thing> received(const std::string& reference) {
-    const auto made = detail::coreOf(*client).referenceTo(detail::Target::parse(reference).value());
+    const auto made = detail::coreOf(*client).peers().referenceTo(detail::Target::parse(reference).value());
     return handOver(detail::RefAccess::make(made).as<Thing>(), thing);
   }
 

@@ -28,7 +28,13 @@ TimerWheel::Slot TimerWheel::firstSlot() {
   return {0, 0, UINT64_MAX};
 }
 
+void TimerWheel::placeLazyTimers() {
+  while (Timer* timer = lazy_.popFront()) slotFor(timer->due_).pushBack(*timer);
+  firstLazyDue_ = kNever;
+}
+
 bool TimerWheel::advance(TimePoint now) {
+  if (now >= firstLazyDue_) placeLazyTimers();
   const uint64_t nowTick = tickOf(now);
   bool ran = false;
   for (Slot slot = firstSlot(); slot.tick <= nowTick; slot = firstSlot()) {
@@ -49,6 +55,7 @@ bool TimerWheel::advance(TimePoint now) {
 }
 
 TimePoint TimerWheel::next() {
+placeLazyTimers();
   const uint64_t tick = firstSlot().tick;
   return tick >= (1ULL << (63 - kTickShift)) ? kNever : TimePoint(Duration(tick << kTickShift));
 }

@@ -3,6 +3,8 @@
 #include <errand/transport/base/list.h>
 #include <errand/transport/base/types.h>
 
+#include <algorithm>
+
 namespace errand::detail {
 
 /// Runs once, no earlier than the time it was started for. Destroying it stops it.
@@ -35,7 +37,16 @@ class TimerWheel : Immovable {
     if (due != kNever) slotFor(due).pushBack(timer);
   }
 
-  /// Of a timer that is running.
+  /// As `start`, for a timer that is not running and will most likely be stopped soon. It gets a place in the
+/// wheel only when the loop sleeps, or when one such timer is due.
+void startLazily(Timer& timer, TimePoint due) {
+  timer.due_ = due;
+  if (due == kNever) return;
+  lazy_.pushBack(timer);
+  firstLazyDue_ = std::min(firstLazyDue_, due);
+}
+
+/// Of a timer that is running.
   static Duration remaining(const Timer& timer, TimePoint now) { return timer.due_ - now; }
 
   /// Runs the timers that are due, in order of their ticks, and says whether there were any.
@@ -45,7 +56,7 @@ class TimerWheel : Immovable {
   TimePoint next();
 
   /// A quick test that errs towards true.
-  bool maybeDue(TimePoint now) const { return tickOf(now) >= earliestTick_; }
+  bool maybeDue(TimePoint now) const { return tickOf(now) >= earliestTick_ || now >= firstLazyDue_; }
 
  private:
   static constexpr int kTickShift = 16;  // 66 microseconds.
@@ -61,11 +72,14 @@ class TimerWheel : Immovable {
   }
   List<Timer>& slotFor(TimePoint due);
   Slot firstSlot();
+void placeLazyTimers();
 
   uint64_t tick_;
   uint64_t earliestTick_ = UINT64_MAX;
   uint64_t occupied_[kLevels] = {};  // May include slots whose timers have all stopped.
-  List<Timer> slots_[kLevels][64];
+  List<Timer> lazy_;
+TimePoint firstLazyDue_ = kNever;
+List<Timer> slots_[kLevels][64];
 };
 
 }  // namespace errand::detail

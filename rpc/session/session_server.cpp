@@ -1,0 +1,139 @@
+#include <errand/rpc/session/session_server.h>
+
+#include <errand/rpc/message/metadata_codec.h>
+#include <errand/rpc/session/header_fields.h>
+#include <errand/rpc/session/native_message.h>
+#include <errand/rpc/session/reference_decoding.h>
+#include <errand/rpc/session/session.h>
+#include <errand/transport/base/text.h>
+
+#include <algorithm>
+
+namespace errand::detail {
+namespace {
+
+[[gnu::cold, gnu::noinline]] Error malformedCall() { return {ErrorCode::Protocol, "the call is malformed"}; }
+
+}  // namespace
+
+[[gnu::hot, gnu::flatten]] void SessionServer::onCall(Arrival& arrival) {
+  ByteReader reader(arrival.header);
+  const auto header = reader.read<wire::CallHeader>();
+  if (isUnlikely(!reader.ok())) return refuse(arrival, malformedCall());
+  if (const Status status = admit(arrival, header, reader.rest()); isUnlikely(!status)) refuse(arrival, status.error());
+}
+
+inline Status SessionServer::admit(Arrival& arrival, const wire::CallHeader& header, Bytes fields) {
+  Binding* bound = binding(header.channel);
+  const auto kind = static_cast<CallKind>(header.flags & (wire::kOneWay | wire::kStreaming | wire::kMonitor));
+  if (isUnlikely(bound == nullptr)) return malformedCall();
+
+  CallRuntime& node = session_.node();
+  const Options& options = node.loop().options();
+  const uint64_t sizeBytes = arrival.payloadBytes;
+  if (isUnlikely(kind != CallKind::TwoWay || node.draining() || !arrival.connection.trust().ok() ||
+                 !bound->window.hasRoom(sizeBytes, options.windowCalls, options.windowBytes))) {
+    if (Status status = checkMayAdmit(*bound, kind, sizeBytes); !status) return status;
+  }
+
+  const Rc<IncomingCall> call = IncomingCall::make(*bound, {header.interfaceId, header.call, header.method, kind, sizeBytes, wire::decodeTimeout(header.timeout)});
+  // First, since a large call can be answered as it is admitted.
+  if (isLikely(kind != CallKind::Monitor)) bound->window.take(sizeBytes);
+  Status status = isLikely(fields.empty() && isSmall(arrival) && bound->state() == Binding::State::Bound)
+                      ? call->admit(arrival.payload())
+                      : admitWithFields(*bound, *call, arrival, header.flags, fields);
+  if (isUnlikely(!status)) bound->leaveWindow(*call);
+  return status;
+}
+
+Status SessionServer::checkMayAdmit(const Binding& binding, CallKind kind, uint64_t sizeBytes) const {
+  if (std::popcount(static_cast<unsigned>(kind)) > 1) return malformedCall();
+  if (session_.node().draining() && !session_.isToMember() && binding.address().name != kHealthName)
+    return Error(ErrorCode::Disconnected, "the peer is shutting down");
+  if (!session_.connection().trust()) return session_.connection().trust();
+  const Options& options = session_.node().loop().options();
+  if (kind == CallKind::Monitor || binding.window.hasRoom(sizeBytes, options.windowCalls, options.windowBytes)) return {};
+  return Error(ErrorCode::Overloaded, "the caller went past windowCalls or windowBytes");
+}
+
+Status SessionServer::admitWithFields(Binding& binding, IncomingCall& call, Arrival& arrival, uint16_t flags, Bytes encoded) {
+  HeaderFields fields;
+  if (isUnlikely(!fields.decode(encoded))) return malformedCall();
+  if (isUnlikely(binding.state() == Binding::State::Elsewhere)) return promiseLeadsElsewhere();
+  if (!fields.metadata.empty()) decodeMetadata(fields.metadata, call.notes().info.metadata);
+  if (!fields.chain.empty()) call.setChain(fields.chain);
+  if (!fields.streamPlace.empty()) call.setStreamPlace(ByteReader(fields.streamPlace).read<wire::StreamPlace>(), (flags & wire::kCaughtUp) != 0);
+
+  const auto actor = binding.state() == Binding::State::Bound ? IncomingCall::Actor::Known : IncomingCall::Actor::Promised;
+  if (fields.hasSimpleShape() && isSmall(arrival)) return call.admit(arrival.payload(), actor);
+  NativeMessage params(arrival, fields.shape);
+  params.fetchBulkFirst = call.kind() == CallKind::OneWay;
+  if (fields.shape.referenceBytes != 0) params.references = std::make_unique<SessionReferences>(session_);
+  return call.admit(params, actor);
+}
+
+void SessionServer::refuse(Arrival& arrival, const Error& why) {
+  ByteReader reader(arrival.header);
+  const auto header = reader.read<wire::CallHeader>();
+  const Binding* bound = reader.ok() ? binding(header.channel) : nullptr;
+  arrival.refuse(why, header.call);
+  session_.node().events().onRefused(session_.name(), bound != nullptr ? bound->address().name : "", why);
+}
+
+bool SessionServer::hasBindings() const {
+  return std::ranges::any_of(bindings_, [](const Rc<Binding>& binding) { return static_cast<bool>(binding); });
+}
+
+bool SessionServer::add(uint32_t channel, const Rc<Binding>& made) {
+  if (channel > bindings_.size() || channel >= session_.node().loop().options().maxActorsPerConnection || binding(channel) != nullptr) return false;
+  if (channel == bindings_.size()) bindings_.emplace_back();
+  bindings_[channel] = made;
+  return true;
+}
+
+bool SessionServer::onBind(const wire::ActorName& name, Bytes text) {
+  return text.size() <= wire::kMaxActorNameBytes &&
+         add(name.channel, Rc(new Binding(session_, Responder::ActorAddress{std::string(asText(text)), name.actor, name.token})));
+}
+
+bool SessionServer::onBindPromise(const wire::PromiseName& name, Bytes encodedPath) {
+  if (encodedPath.size() > 2 * wire::kMaxPathFields || encodedPath.size() % 2 != 0) return false;
+  FieldPath path;
+  for (ByteReader fields(encodedPath); !fields.rest().empty();) path.push_back(fields.read<uint16_t>());
+
+  const Binding* parentBinding = binding(name.parent.channel);
+  const bool parentIsOpen = parentBinding != nullptr && parentBinding->find(name.parent.call) != nullptr;
+  const Rc<Binding> promise(new Binding(session_, std::move(path)));
+  if (!add(name.channel, promise)) return false;
+  if (parentIsOpen) {
+    promises_[name.parent.call].pushBack(*promise);
+  } else {
+    // These are null if it was refused, or answered with no references.
+    promise->keep(session_.replies().unfinishedResults(name.parent.call));
+  }
+  return true;
+}
+
+void SessionServer::keepPromises(IncomingCall& parent) {
+  const auto promises = promises_.extract(parent.id());
+  while (Binding* promise = promises ? promises.mapped().front() : nullptr) promise->keep(parent.sealedResults());
+}
+
+void SessionServer::onUnbind(uint32_t channel) {
+  // One that still has calls stays, so that a caller cannot escape its window.
+  const Binding* bound = binding(channel);
+  if (bound != nullptr && bound->window.empty() && bound->calls.empty()) bindings_[channel].reset();
+}
+
+void SessionServer::onCancel(const wire::CallName& name) {
+  const Binding* bound = binding(name.channel);
+  if (IncomingCall* call = bound != nullptr ? bound->find(name.call) : nullptr) call->interrupt(Error(ErrorCode::Cancelled, "the caller cancelled it"));
+}
+
+void SessionServer::onClosed(const Error& error) {
+  for (const Rc<Binding>& binding : std::exchange(bindings_, {})) {
+    while (IncomingCall* call = binding ? binding->calls.popFront() : nullptr) call->onCallerGone(error);
+  }
+}
+
+}  // namespace errand::detail
