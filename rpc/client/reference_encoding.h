@@ -6,6 +6,6 @@ namespace errand::detail {
 
 /// Seals a message that is not small. Its references follow its segments, as a list of fields in the order of
 /// their indices. Fails if one of them cannot be sent.
-Status sealWithReferences(BuiltMessage& message);
+[[gnu::noinline]] Status sealWithReferences(BuiltMessage& message);
 
 }  // namespace errand::detail
