@@ -24,7 +24,9 @@ struct AnyInterface {
 };
 
 template <class Self>
-class detail::Stubs<0, Self> : public AnyRef {};
+class detail::Stubs<0, Self> : public AnyRef {
+  // AnyInterface has no methods.
+};
 
 /// Cap'n Proto's reader, which also takes a path such as "parts.0.name". A bad path throws InvalidArgument.
 class DynamicReader : public capnp::DynamicStruct::Reader {

@@ -125,9 +125,10 @@ Result<DynamicReply> DynamicPendingCall::withTypes(const DynamicMethod& method, 
 }
 
 DynamicRef DynamicPendingCall::pipeline(std::string_view path) const {
+  Operation& call = checked();
   const DynamicPath field(method_.schema(), method_.type().getResultType(), path);
   field.requireType(field.type().isInterface(), "an interface");
-  return {Ref<AnyInterface>(capnp::Capability::Client(field.follow(pipelineOf(checked())).asCap())),
+  return {Ref<AnyInterface>(capnp::Capability::Client(field.follow(pipelineOf(call)).asCap())),
           method_.schema().interface(field.type().asInterface())};
 }
 

@@ -175,7 +175,8 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(references_travel_in_fields_and_can_be_pipelined, 
   DynamicPendingCall opening = depot.request("open").send();
   DynamicPendingCall early = opening.pipeline("opened.counter").request("next").send();
   BOOST_TEST(!opening.ready());
-  BOOST_TEST(finish(std::move(early))->get("number").as<int>() == 1);
+  const DynamicReply first = finish(std::move(early)).value();
+  BOOST_TEST(first.get("number").as<int>() == 1);
   const DynamicRef counter = finish(std::move(opening))->getRef("opened.counter");
   BOOST_TEST(counter.interface().name() == "Counter");
   BOOST_TEST(next(counter) == 2U);
@@ -185,7 +186,8 @@ BOOST_AUTO_TEST_CASE_TEMPLATE(references_travel_in_fields_and_can_be_pipelined, 
   call(own.ref().nextRequest()).value();
   DynamicRequest request = depot.request("poke");
   request.setRef("counter", own.ref());
-  BOOST_TEST(call(request)->get("number").as<int>() == 2);
+  const DynamicReply poked = call(request).value();
+  BOOST_TEST(poked.get("number").as<int>() == 2);
 }
 
 BOOST_AUTO_TEST_CASE_TEMPLATE(streams_and_one_way_calls_arrive_in_order, Server, Servers) {
@@ -210,6 +212,7 @@ BOOST_AUTO_TEST_CASE(results_come_to_callbacks_and_from_when_all) {
       [&](Result<DynamicReply> reply) { number = reply->get("number").as<int>(); });
   runUntil([&] { return number == 1; });
   std::vector<DynamicPendingCall> calls;
+  calls.reserve(2);
   for (int i = 0; i < 2; ++i) calls.push_back(depot.request("next").send());
   const auto replies = finish(whenAll(std::move(calls))).value();
   BOOST_TEST(DynamicReply(depot.interface().method("next"), *replies[1]).get("number").as<int>() == 3);
