@@ -62,7 +62,7 @@ check(protocols HEADERS "^errand/rpc/" ${not_library} ${serialisation} ${concret
 check(rpc HEADERS ${not_library} ${concrete_transport} ${verbs})
 check(services/examples HEADERS "(^|/)detail[/.]" "^errand/(tools|tests)/" CODE "::detail|detail::")
 # The command uses only the public API, but for one benchmark, which replaces name resolution to get many connections.
-check(tools/errand HEADERS "^errand/(rpc|protocols)/.*/" CODE "::detail|detail::|namespace detail" EXCEPT bench/scale.cpp)
+check(tools/errand HEADERS "^errand/(rpc|protocols)/.*/" CODE "::detail|detail::|namespace detail")
 
 if(violations)
   message(FATAL_ERROR "Layering is broken:\n${violations}")

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <filesystem>
+#include <sstream>
 
 #include "echo.errand.h"
 #include "pattern.h"
@@ -281,8 +282,25 @@ BOOST_AUTO_TEST_CASE(variables_take_any_case_spaces_and_units) {
 BOOST_AUTO_TEST_SUITE_END()
 BOOST_AUTO_TEST_SUITE(bench)
 
-BOOST_AUTO_TEST_CASE(lines_are_those_that_have_targets) {
+BOOST_AUTO_TEST_CASE(the_lines_are_the_workloads_then_those_with_a_floor_then_bare_messages) {
   std::string lines = "^";
+  for (const std::string name :
+       {"shm-echo", "shm-stat", "shm-metadata", "shm-from-handler", "shm-intercepted", "shm-embedded",
+        "shm-one-core", "shm-one-core-embedded", "tcp-echo", "tcp-embedded", "tls-echo", "shm-4m",
+        "shm-4m-embedded", "tcp-4m", "tls-4m"}) {
+#ifndef ERRAND_TLS
+    if (name.starts_with("tls")) continue;
+#endif
+    const auto expect = [&](const char* figure) {
+      lines.append(name).append(figure).append(kAboveZero).append("\n");
+    };
+    if (name.find("4m") != name.npos) {
+      expect(" bulk_GBps ");
+    } else {
+      expect(" rtt_mean_us ");
+      expect(" calls_per_s ");
+    }
+  }
   for (const char* line :
        {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
         "shm-pipelined bulk_GBps", "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s",
@@ -290,7 +308,7 @@ BOOST_AUTO_TEST_CASE(lines_are_those_that_have_targets) {
         "tag-shm oneway_msgs_per_s", "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
     lines.append("errand-").append(line).append(" ").append(kAboveZero).append("\n");
   // Each line chooses its own transport.
-  const Outcome outcome = run({"errand", "bench", "--lines", "--time", "20ms"}, {"ERRAND_TRANSPORTS=tcp"});
+  const Outcome outcome = run({"errand", "bench", "--lines", "--time", "10ms"}, {"ERRAND_TRANSPORTS=tcp"});
   BOOST_TEST(outcome.is(0, lines));
   BOOST_TEST(outcome.err == "");
 }
@@ -323,6 +341,23 @@ BOOST_AUTO_TEST_CASE(load_measures_calls_beside_a_transfer_and_in_crowds) {
                  .is(0, "^(transfer-[a-z-]+ extra_MiB [0-9.]+\ntransfer-[a-z-]+ rtt_p99_us " + kAboveZero +
                             "\n){4}(in-flight-(shm|tcp) [a-z_01]+ " + kAboveZero +
                             "\n){6}(statistics-shm [a-z]+_ratio " + kAboveZero + "\n){2}$"));
+}
+
+BOOST_AUTO_TEST_CASE(overload_has_a_row_for_each_handler_and_load) {
+  const Outcome outcome = run({"errand", "bench", "--overload", "--time=50ms"});
+  BOOST_TEST(outcome.is(0, "^handler +load +offered/s +goodput/s .*\n(computes .*\n){6}(awaits .*\n){6}$"));
+  const auto rows = outcome.lines();
+  double allGoodput = 0;
+  for (size_t i = 1; i < rows.size(); ++i) {
+    std::string handler;
+    double load = 0, offered = 0, goodput = 0;
+    std::istringstream(rows[i]) >> handler >> load >> offered >> goodput;
+
+    // Calls that end in time during the 50 ms were served within 150 ms, and each takes 1 ms.
+    BOOST_TEST(goodput <= 3000);
+    allGoodput += goodput;
+  }
+  BOOST_TEST(allGoodput > 0);
 }
 
 BOOST_AUTO_TEST_CASE(only_selects_lines_and_a_changed_option_is_pointed_out) {
@@ -379,8 +414,9 @@ BOOST_AUTO_TEST_CASE(its_server_does_not_outlive_it) {
     client.signal(signal);
     BOOST_TEST(client.finish().status == 128 + signal);
   }
-  BOOST_TEST(run({"errand", "bench", "--lines", "--time=5ms"}, {"ERRAND_MAX_BULK_BYTES=1MiB"})
-                 .is(1, "errand-shm bulk_GBps: .*maxBulkBytes"));
+  BOOST_TEST(
+      run({"errand", "bench", "--lines", "--only=shm-4m", "--time=5ms"}, {"ERRAND_MAX_BULK_BYTES=1MiB"})
+          .is(1, "shm-4m bulk_GBps: .*maxBulkBytes"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

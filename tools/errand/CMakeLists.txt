@@ -33,22 +33,26 @@ target_link_libraries(errand_command_peer PRIVATE errand_echo_idl Errand::dynami
 
 add_executable(errand_command
   bench.cpp
+  bench/echo_clients.cpp
   bench/lines.cpp
   bench/load.cpp
   bench/measure.cpp
   bench/message_lines.cpp
+  bench/overload.cpp
   bench/rpc_lines.cpp
   bench/scale.cpp
   bench/server_process.cpp
   bench/sweep.cpp
   bench/trial.cpp
-  bench/workloads.cpp
+  bench/workload_lines.cpp
   echo_service.cpp
   info.cpp
   ping.cpp
   serve.cpp)
 set_target_properties(errand_command PROPERTIES OUTPUT_NAME errand)
-target_link_libraries(errand_command PRIVATE errand_command_usage errand_command_peer errand_echo_idl Errand::libevent)
+target_link_libraries(errand_command PRIVATE errand_command_usage errand_command_peer errand_echo_idl errand_workloads
+  Errand::libevent)
+target_compile_definitions(errand_command PRIVATE $<$<BOOL:${ERRAND_TLS}>:ERRAND_TLS>)
 
 foreach(target errand_command_usage errand_command_peer errand_command)
   target_include_directories(${target} PRIVATE .)

@@ -3,6 +3,7 @@
 
 #include "bench/lines.h"
 #include "bench/load.h"
+#include "bench/overload.h"
 #include "bench/scale.h"
 #include "bench/sweep.h"
 #include "commands.h"
@@ -62,10 +63,12 @@ void warnOfChangedOptions(Options options) {
 void bench(const BenchArguments& arguments) {
   const Options options = nodeOptions();
   const auto timeOr = [&](Duration otherwise) { return arguments.time > 0s ? arguments.time : otherwise; };
-  if (arguments.lines || arguments.sweep || arguments.load) warnOfChangedOptions(options);
+  if (arguments.lines || arguments.sweep || arguments.load || arguments.overload)
+    warnOfChangedOptions(options);
   if (arguments.lines) return printLines(arguments.only, options, timeOr(1s));
   if (arguments.sweep) return printSweep(arguments.largestBytes, options, timeOr(10ms));
   if (arguments.load) return printLoad(arguments.largestBytes, options, timeOr(500ms));
+  if (arguments.overload) return printOverload(options, timeOr(1s));
   if (arguments.scale) return printScale(arguments.actors, arguments.connections, options, timeOr(100ms));
   if (arguments.address) return printTable(*arguments.address, arguments);
   const ServerProcess server([&](const ServerProcess::Ready& ready) {

@@ -76,6 +76,7 @@ struct BenchArguments {
   std::vector<std::string> only;
   bool sweep = false;
   bool load = false;
+  bool overload = false;
   uint64_t largestBytes = 1 << 30;
   bool scale = false;
   uint64_t actors = 1'000'000;

@@ -1,8 +1,8 @@
 #include <cinttypes>
 #include <cstdio>
 
+#include "bench/echo_clients.h"
 #include "bench/measure.h"
-#include "bench/workloads.h"
 #include "peer/client.h"
 
 namespace errand::cli {

@@ -57,7 +57,7 @@ class Client {
   kj::Promise<void> echoUntilTimeIsUp() {
     return sendEcho().then([this](auto&&) -> kj::Promise<void> {
       ++calls_;
-      if (nowSeconds() > startSeconds_ + kMeasureSeconds) return kj::READY_NOW;
+      if (nowSeconds() > startSeconds_ + measureSeconds) return kj::READY_NOW;
       return echoUntilTimeIsUp();
     });
   }
@@ -72,7 +72,8 @@ class Client {
 }  // namespace
 }  // namespace peers
 
-int main() {
+int main(int argc, char** argv) {
+  if (!peers::readArguments(argc, argv).empty()) peers::fail("usage", "give only the seconds");
   const peers::Server server(peers::serve);
   peers::Client client(server.port());
   peers::measureLatency("capnp-tcp", [&] { client.echo(); });

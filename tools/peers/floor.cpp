@@ -190,8 +190,9 @@ constexpr std::pair<std::string_view, void (*)()> kMeasures[] = {
 }  // namespace peers
 
 int main(int argc, char** argv) {
+  const std::string_view wanted = peers::readArguments(argc, argv);
   for (const auto& [name, measure] : peers::kMeasures) {
-    if (argc != 2 || name != argv[1]) continue;
+    if (name != wanted) continue;
     measure();
     return 0;
   }

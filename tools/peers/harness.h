@@ -1,4 +1,4 @@
-// The method that all peers share: a server process on CPU 0, the client on CPU 1, a second for each
+// The method that all peers share: a server process on CPU 0, the client on CPU 1, a set time for each
 // figure, and a `NAME FIGURE VALUE` line for each result.
 #pragma once
 
@@ -14,6 +14,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <numeric>
+#include <string_view>
 #include <vector>
 
 namespace peers {
@@ -21,13 +23,21 @@ namespace peers {
 constexpr size_t kSmallBytes = 64;
 constexpr size_t kBulkBytes = 4 << 20;
 constexpr int kCallsInFlight = 128;
-constexpr double kWarmUpSeconds = 0.2;
-constexpr double kMeasureSeconds = 1.0;
+/// For each figure. It is a peer's first argument.
+inline double measureSeconds = 0;
 
 /// Ends the process: after any failure the figures would mean nothing.
 [[noreturn]] inline void fail(const char* what, const char* why) {
   fprintf(stderr, "%s: %s: %s\n", program_invocation_short_name, what, why);
   _exit(1);
+}
+
+/// Reads `SECONDS [WHAT]`, and returns WHAT or "".
+inline std::string_view readArguments(int argc, char** argv) {
+  if (argc == 2 || argc == 3) measureSeconds = strtod(argv[1], nullptr);
+  if (!(measureSeconds > 0))
+    fail("usage", "give the seconds for each figure, and then what to measure, if any");
+  return argc == 3 ? argv[2] : "";
 }
 
 /// Returns the result of a system call, unless it reports an error.
@@ -104,9 +114,9 @@ inline void report(const char* name, const char* figure, double value) {
 /// Times `batch` round trips a sample, so that the clock's own cost stays out of short ones.
 template <class Call>
 void measureLatency(const char* name, Call call, int batch = 1) {
-  for (double end = nowSeconds() + kWarmUpSeconds; nowSeconds() < end;) call();
+  for (double end = nowSeconds() + measureSeconds / 5; nowSeconds() < end;) call();
   std::vector<double> samples;
-  const double end = nowSeconds() + kMeasureSeconds;
+  const double end = nowSeconds() + measureSeconds;
   for (double start = nowSeconds(); start < end; start = nowSeconds()) {
     for (int i = 0; i < batch; ++i) call();
     samples.push_back((nowSeconds() - start) / batch);
@@ -114,6 +124,8 @@ void measureLatency(const char* name, Call call, int batch = 1) {
   if (samples.empty()) fail(name, "the process was stalled for the whole measurement");
   std::sort(samples.begin(), samples.end());
   report(name, "rtt_p50_us", samples[samples.size() / 2] * 1e6);
+  report(name, "rtt_mean_us",
+         std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size()) * 1e6);
 }
 
 /// Returns how many times a second `step` runs.
@@ -121,7 +133,7 @@ template <class Step>
 double stepsPerSecond(Step step) {
   double steps = 0;
   const double start = nowSeconds();
-  for (; nowSeconds() < start + kMeasureSeconds; ++steps) step();
+  for (; nowSeconds() < start + measureSeconds; ++steps) step();
   return steps / (nowSeconds() - start);
 }
 

@@ -24,3 +24,8 @@ interface Work {
   relay @3 (count :UInt32) -> () $Errand.reentrant;
   # Makes `count` echo calls from within the handler.
 }
+
+interface Slow {
+  work @0 () -> ();
+  # Takes a millisecond.
+}

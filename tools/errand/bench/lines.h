@@ -1,5 +1,8 @@
-// The standard figures, which `tools/dev bench` holds against tools/peers/targets.txt.
+// The standard figures, which `tools/dev bench` measures beside the peers.
 #pragma once
+
+#include <functional>
+#include <vector>
 
 #include "bench/trial.h"
 
@@ -11,10 +14,11 @@ struct Line {
   const char* transport;
   Waiting waiting;
   /// Starts a ServerProcess of its own, and returns the figure or throws.
-  double (*measure)(const Trial& trial);
+  std::function<double(const Trial&)> measure;
 };
 
 // A group of lines has a file to itself, and a place in `allLines`.
+std::vector<Line> workloadLines();
 std::vector<Line> rpcLines();
 std::vector<Line> messageLines();
 

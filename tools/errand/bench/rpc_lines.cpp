@@ -1,39 +1,9 @@
-// The lines for calls through generated stubs.
-#include <errand/rpc/libevent.h>
-
+// The lines for calls that have a floor to compare with. Each waits as its floor does.
+#include "bench/host_loop.h"
 #include "bench/lines.h"
 
 namespace errand::cli {
 namespace {
-
-/// Drives a node from a libevent loop with the default settings, as a host would.
-class HostLoop {
- public:
-  explicit HostLoop(Node& node) : driver_(node, base_.get()) {}
-
-  void run() {
-    if (event_base_dispatch(base_.get()) != 0) throw Exception(ErrorCode::Failed, "libevent's loop failed");
-  }
-
-  Status runUntil(Pending<void> pending) {
-    Status outcome;
-    pending.then([&](Status status) {
-      outcome = std::move(status);
-      event_base_loopbreak(base_.get());
-    });
-    run();
-    return outcome;
-  }
-
- private:
-  static event_base* newBase() {
-    if (event_base* base = event_base_new()) return base;
-    throw Exception(ErrorCode::Failed, "libevent cannot make a loop");
-  }
-
-  std::unique_ptr<event_base, decltype(&event_base_free)> base_{newBase(), event_base_free};
-  LibeventDriver driver_;
-};
 
 void runUnderLibevent(Node& node) { HostLoop(node).run(); }
 
@@ -51,7 +21,7 @@ double latencyUnderLibevent(const Trial& trial) {
   return meter.percentileMicros(50);
 }
 
-double rate(const Trial& trial) {
+double callRate(const Trial& trial) {
   Pair pair(trial);
   return callsPerSecond(pair.echo, kCallsInFlight, trial.time);
 }
@@ -74,13 +44,13 @@ double pipelinedBulk(const Trial& trial) {
 std::vector<Line> rpcLines() {
   return {
       {"errand-shm", "rtt_p50_us", "shm", Waiting::Spin, latency<16>},
-      {"errand-shm", "calls_per_s", "shm", Waiting::Spin, rate},
+      {"errand-shm", "calls_per_s", "shm", Waiting::Spin, callRate},
       {"errand-shm", "bulk_GBps", "shm", Waiting::Spin, bulk<true>},
       {"errand-shm-anymem", "bulk_GBps", "shm", Waiting::Spin, bulk<false>},
       {"errand-shm-pipelined", "bulk_GBps", "shm", Waiting::Spin, pipelinedBulk},
       {"errand-tcp-spin", "rtt_p50_us", "tcp", Waiting::Spin, latency<1>},
       {"errand-tcp-sleep", "rtt_p50_us", "tcp", Waiting::Sleep, latencyUnderLibevent},
-      {"errand-tcp", "calls_per_s", "tcp", Waiting::Adaptive, rate},
+      {"errand-tcp", "calls_per_s", "tcp", Waiting::Adaptive, callRate},
       {"errand-tcp", "bulk_GBps", "tcp", Waiting::Adaptive, bulk<false>},
   };
 }

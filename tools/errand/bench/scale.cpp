@@ -1,27 +1,26 @@
 #include "bench/scale.h"
 
-#include <errand/transport/environment.h>
-#include <errand/transport/transport.h>
-
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
+#include <iterator>
+#include <sstream>
 #include <thread>
 
+#include "bench/echo_clients.h"
 #include "bench/server_process.h"
-#include "bench/workloads.h"
 #include "text.h"
 
 namespace errand::cli {
 namespace {
 
-using namespace detail;
-
 constexpr int kScaleRounds = 15;
 constexpr uint64_t kConnectingAtOnce = 64;
-constexpr uint64_t kSpareDescriptors = 64;
+constexpr uint64_t kMaxListeners = 500;
+constexpr uint64_t kSpareDescriptors = 128;
 
 /// Resident memory that no file backs: the heap with its overheads, and shared memory.
 double residentBytes(pid_t process) {
@@ -43,31 +42,9 @@ void measureActors(uint64_t count, const Options& options) {
   printFigure(concat("actors-", count), "bytes_each", grown / static_cast<double>(count), 0);
 }
 
-/// Takes every host name for the loopback address. A node has one connection for each name that it dials.
-class EveryNameIsLoopback final : public Environment {
- public:
-  std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) override {
-    return real_->dial({"127.0.0.1", address.port}, std::move(callback));
-  }
-
-  std::vector<std::unique_ptr<Transport>> start(Loop& loop) override { return real_->start(loop); }
-  TimePoint now() override { return real_->now(); }
-  uint64_t random() override { return real_->random(); }
-  Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) override {
-    return real_->listen(address, std::move(callback));
-  }
-  bool poll() override { return real_->poll(); }
-  void sleep() override { real_->sleep(); }
-  int descriptor() override { return real_->descriptor(); }
-  void wakeAt(TimePoint time) override { real_->wakeAt(time); }
-  void wake() override { real_->wake(); }
-
- private:
-  const std::unique_ptr<Environment> real_ = makeSystemEnvironment();
-};
-
 void allowDescriptors(uint64_t connections) {
-  const uint64_t needed = connections + kSpareDescriptors;
+  // A node leaves part of the limit to its host.
+  const uint64_t needed = connections + connections / 2 + kMaxListeners + kSpareDescriptors;
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   if (limit.rlim_cur >= needed) return;
@@ -78,48 +55,53 @@ void allowDescriptors(uint64_t connections) {
                                             "; raise it, or lower --connections"));
 }
 
-/// Two nodes, of which one will be crowded. They take turns on one CPU, and sleep in between.
-void serveTwice(const Options& options, const ServerProcess::Ready& ready) {
+/// Two nodes, of which the second will be crowded. They take turns on one CPU, and sleep in between. The
+/// addresses are the first node's, and then `listeners` of the second's.
+void serveTwice(const Options& options, uint64_t listeners, const ServerProcess::Ready& ready) {
   Node nodes[] = {Node(options), Node(options)};
   for (Node& node : nodes) publishEchoService(node);
-  const std::string addresses = nodes[0].listen(kAnyLoopbackPort) + "," + nodes[1].listen(kAnyLoopbackPort);
+  std::string addresses = nodes[0].listen(kAnyLoopbackPort);
+  for (uint64_t i = 0; i < listeners; ++i) addresses += " " + nodes[1].listen(kAnyLoopbackPort);
   const std::jthread second([&] { nodes[1].run(); });
   ready(addresses);
   nodes[0].run();
 }
 
-/// Each connection has carried a call, and keeps its reference.
-std::vector<Ref<Echo>> connectCrowd(Node& node, const std::string& address, uint64_t count) {
-  std::vector<Ref<Echo>> crowd;
-  crowd.reserve(count);
-  while (crowd.size() < count) {
+/// Adds a connection to each address. Each has carried a call, and keeps its reference.
+void connectCrowd(Node& node, std::span<const std::string> addresses, std::vector<Ref<Echo>>& crowd) {
+  for (auto address = addresses.begin(); address != addresses.end();) {
     std::vector<PendingCall<Echo::EchoResults>> calls;
-    while (calls.size() < kConnectingAtOnce && crowd.size() < count) {
-      crowd.push_back(
-          node.connect<Echo>(concat("peer", crowd.size(), address.substr(address.rfind(':')), "/echo")));
+    while (calls.size() < kConnectingAtOnce && address != addresses.end()) {
+      crowd.push_back(node.connect<Echo>(*address++ + "/echo"));
       auto request = crowd.back().echoRequest();
       request.initData(kSmallBytes);
       calls.push_back(request.send());
     }
     for (auto& call : calls) call.wait().value();
   }
-  return crowd;
 }
 
+/// A node has one connection to an address, so the crowd is a few nodes that each dial many addresses.
 void measureConnections(uint64_t count, const Options& options, Duration time) {
-  const ServerProcess server([&](const ServerProcess::Ready& ready) { serveTwice(options, ready); });
-  const std::string both = server.address();
-  const std::string addresses[] = {both.substr(0, both.find(',')), both.substr(both.find(',') + 1)};
-  Node crowded(options, std::make_unique<EveryNameIsLoopback>());
-  Node lonely(options, std::make_unique<EveryNameIsLoopback>());
-  EchoClient among(crowded, addresses[0], kSmallBytes);
-  EchoClient alone(lonely, addresses[1], kSmallBytes);
-  among.call().value();
+  const uint64_t listeners = std::min(count, kMaxListeners);
+  const ServerProcess server(
+      [&](const ServerProcess::Ready& ready) { serveTwice(options, listeners, ready); });
+  std::istringstream words(server.address());
+  const std::vector<std::string> addresses(std::istream_iterator<std::string>(words), {});
+  std::deque<Node> clients;
+  while (clients.size() * listeners < count) clients.emplace_back(options);
+  Node lonely(options);
+  EchoClient alone(lonely, addresses[0], kSmallBytes);
+  EchoClient among(clients[0], addresses[1], kSmallBytes);
   alone.call().value();
+  among.call().value();
 
   const std::string name = concat("connections-", count);
   const double serverBefore = residentBytes(server.pid()), clientBefore = residentBytes(getpid());
-  const std::vector<Ref<Echo>> crowd = connectCrowd(crowded, addresses[0], count);
+  std::vector<Ref<Echo>> crowd;
+  crowd.reserve(count);
+  for (Node& client : clients)
+    connectCrowd(client, std::span(addresses).subspan(1, std::min(listeners, count - crowd.size())), crowd);
   const auto each = [&](double bytes) { return bytes / static_cast<double>(count); };
   printFigure(name, "server_bytes_each", each(residentBytes(server.pid()) - serverBefore), 0);
   printFigure(name, "client_bytes_each", each(residentBytes(getpid()) - clientBefore), 0);
@@ -129,8 +111,12 @@ void measureConnections(uint64_t count, const Options& options, Duration time) {
     aloneMicros.push_back(roundTripMicros(alone, time));
     amongMicros.push_back(roundTripMicros(among, time));
   }
-  if (crowded.gauges().connections != count + 1)
-    throw Exception(ErrorCode::Failed, "some connections were lost");
+  uint64_t connections = 0;
+  for (Node& client : clients) {
+    client.progress();
+    connections += client.gauges().connections;
+  }
+  if (connections != count) throw Exception(ErrorCode::Failed, "some connections were lost");
   printFigure(name, "rtt_alone_us", median(aloneMicros), 2);
   printFigure(name, "rtt_among_us", median(amongMicros), 2);
   printFigure(name, "rtt_ratio", median(amongMicros) / median(aloneMicros), 3);

@@ -76,7 +76,8 @@ std::string readAndClose(int pipe) {
 
 }  // namespace
 
-ServerProcess::ServerProcess(const std::function<void(const Ready&)>& serve) : allowedCpus_(allowedCpus()) {
+ServerProcess::ServerProcess(const std::function<void(const Ready&)>& serve, Cpus cpus)
+    : allowedCpus_(allowedCpus()) {
   int ends[2];
   checked(pipe(ends), "making a pipe");
   const pid_t parent = getpid();
@@ -88,7 +89,7 @@ ServerProcess::ServerProcess(const std::function<void(const Ready&)>& serve) : a
     if (word.empty()) throw Exception(ErrorCode::Failed, "the server died as it started");
     if (word[0] == kFailed) throw Exception(ErrorCode::Failed, "the server did not start: " + word.substr(1));
     address_ = word.substr(1);
-    pin(allowedCpus_, 1);
+    pin(allowedCpus_, cpus == Cpus::Shared ? 0 : 1);
   } catch (...) {
     end();
     throw;

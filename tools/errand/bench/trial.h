@@ -1,7 +1,7 @@
 #pragma once
 
+#include "bench/echo_clients.h"
 #include "bench/server_process.h"
-#include "bench/workloads.h"
 #include "pages.h"
 
 namespace errand::cli {

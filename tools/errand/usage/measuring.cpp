@@ -80,6 +80,10 @@ void addBench(CLI::App& parent) {
   sweep->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale);
   auto* load = app.add_flag("--load", arguments->load, "Measure small calls beside a transfer and in crowds");
   load->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale)->excludes(sweep);
+  auto* overload =
+      app.add_flag("--overload", arguments->overload, "Measure goodput and latency against offered load");
+  overload->excludes(address)->excludes(sizes)->excludes(lines)->excludes(scale)->excludes(sweep)->excludes(
+      load);
   const auto* largest =
       addOption(app, "--largest", "SIZE", "The largest transfer of --sweep or --load (default 1g)",
                 [arguments](const std::string& text) {
@@ -92,7 +96,7 @@ void addBench(CLI::App& parent) {
   app.footer(
       "Examples:\n"
       "  errand bench node1:7000 --sizes 64,64KiB,16MiB\n"
-      "  errand bench --lines --only errand-tcp,errand-shm:rtt_p50_us");
+      "  errand bench --lines --only tcp-echo,shm-stat:calls_per_s");
   app.callback([arguments, largest] {
     if (*largest && !arguments->sweep && !arguments->load)
       throw CLI::RequiresError("--largest", "--sweep or --load");

@@ -1,4 +1,4 @@
-#include "bench/workloads.h"
+#include "bench/echo_clients.h"
 
 namespace errand::cli {
 
