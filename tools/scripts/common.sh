@@ -30,7 +30,7 @@ quietly() {
 # shellcheck source=tools/scripts/packages.sh
 source "$root/tools/scripts/packages.sh"
 
-is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang|newest)$ ]]; }
+is_preset() { [[ $1 =~ ^(release|asan|tsan|fuzz|clang|newest|coverage)$ ]]; }
 
 # conda_forge create|install PREFIX ARGUMENT...
 conda_forge() { quietly micromamba "$1" --yes --prefix "$2" --override-channels --channel conda-forge "${@:3}"; }
