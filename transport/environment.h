@@ -4,6 +4,7 @@
 #include <errand/transport/base/address.h>
 #include <errand/transport/base/error.h>
 #include <errand/transport/base/fd.h>
+#include <errand/transport/base/system_limits.h>
 #include <errand/transport/base/types.h>
 
 #include <sys/uio.h>
@@ -58,6 +59,8 @@ class Acceptor : Immovable {
   virtual ~Acceptor() = default;
   /// With the real port, if 0 was asked for.
   virtual Address address() const = 0;
+  /// While it is paused, diallers wait in its backlog. One that has no backlog goes on accepting.
+  virtual void setPaused(bool /*paused*/) {}
 };
 
 /// Comes before all else on a stream whose dialler has been told which member of a group to ask for.
@@ -105,6 +108,9 @@ class Environment : Immovable {
   }
   /// Takes such a socket, whichever environment accepted it.
   virtual Result<std::unique_ptr<ByteStream>> adopt(Fd /*socket*/) { return noSockets(); }
+
+  /// It costs a few system calls.
+  virtual DescriptorRoom descriptorRoom() { return {}; }
 
   /// Calls the handlers of what is ready, and says whether there were any. It may leave some for the next
   /// call.

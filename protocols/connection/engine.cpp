@@ -1,6 +1,7 @@
 #include <errand/protocols/connection/engine.h>
 
 #include <errand/protocols/connection/renewal.h>
+#include <errand/transport/accept_limits.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/tls/tls.h>
 
@@ -9,7 +10,9 @@ namespace errand::detail {
 Engine::Engine(const Options& options, std::unique_ptr<Environment> environment)
     : loop_(options.effective().value(), std::move(environment)),
       transports_(loop_),
-      facts_(PeerFacts::of(loop_.options(), loop_.environment().random() | 1, transports_.enabled())) {
+      facts_(PeerFacts::of(loop_.options(), loop_.environment().random() | 1, transports_.enabled())),
+      handshakes_(loop_,
+                  [this](auto stream, bool inHostShare) { startAccepted(std::move(stream), inHostShare); }) {
   if (loop_.options().tls.empty()) return;
   tls_ = Tls::load(loop_.options().tls).value();
   // It may yet be replaced, or come into its time.
@@ -54,13 +57,12 @@ Result<Address> Engine::listen(std::string_view text) {
   if (!running_) return running_.error();
   const auto address = Address::parse(text);
   if (!address) return address.error();
-  auto acceptor = loop_.environment().listen(*address, [this](auto stream) { accept(std::move(stream)); });
-  if (!acceptor) return acceptor.error().withContext(concat("cannot listen on ", printable(trim(text))));
-  return acceptors_.emplace_back(*std::move(acceptor))->address();
+  const auto bound = handshakes_.listen(*address);
+  return bound ? bound : bound.error().withContext(concat("cannot listen on ", printable(trim(text))));
 }
 
 void Engine::stopListening() {
-  acceptors_.clear();
+  handshakes_.stopListening();
   while (Connection* connection = greeting_.front()) {
     connection->fail(Error(ErrorCode::Disconnected, "this node has stopped listening"));
   }
@@ -70,40 +72,27 @@ Connection& Engine::add(std::string peerName, bool dialled) {
   auto* connection = new Connection(*this, std::move(peerName), dialled);
   connection->retain();
   (dialled ? connections_ : greeting_).pushBack(*connection);
-  greetingCount_ += dialled ? 0 : 1;
   ++connectionCount_;
   return *connection;
 }
 
-void Engine::accept(Result<std::unique_ptr<ByteStream>> stream) {
-  if (!stream) return loop_.log(LogLevel::Warning, stream.error().message());
-  // The oldest makes way, so that peers that say nothing cannot keep the others out.
-  if (greetingCount_ >= loop_.options().maxHandshakes) {
-    greeting_.front()->handshake_->reject(
-        Error(ErrorCode::Overloaded,
-              concat("its handshake was the oldest of maxHandshakes (", loop_.options().maxHandshakes, ")")));
-  }
-  const Address from = (*stream)->peerAddress();
-  add(printable((from.isUnix ? (*stream)->localAddress() : from).toString()), false)
+void Engine::startAccepted(std::unique_ptr<ByteStream> stream, bool inHostShare) {
+  const Address from = stream->peerAddress();
+  add(printable((from.isUnix ? stream->localAddress() : from).toString()), false)
       .startHandshake()
-      .accept(*std::move(stream));
+      .accept(std::move(stream), inHostShare);
 }
 
-Status Engine::checkRoom(size_t connections, std::string_view whose) const {
+// Peers that have been welcomed count, or many handshakes at once would all find room.
+Status Engine::checkRoom(std::string_view whose, bool inHostShare) const {
+  const size_t connections = connectionCount_ - handshakes_.size();
+  if (inHostShare && connections >= kAssuredConnections)
+    return hostShareError().withContext(concat(whose, " can have no more connections"));
   if (connections + lingeringCount_ < loop_.options().maxConnections) return {};
   return Error(
       ErrorCode::Overloaded,
       concat(whose, " has reached maxConnections (", loop_.options().maxConnections, ")",
              lingeringCount_ > 0 ? ", counting closed ones whose messages wait past maxKeptBytes" : ""));
-}
-
-// Those that have been welcomed count, or many handshakes at once would all find room.
-Status Engine::checkRoomToAccept() const {
-  size_t connections = connectionCount_ - greetingCount_;
-  if (connectionCount_ + lingeringCount_ > loop_.options().maxConnections) {
-    for (const Connection& connection : greeting_) connections += connection.handshake_->welcomed() ? 1 : 0;
-  }
-  return checkRoom(connections, "the peer");
 }
 
 Status Engine::checkMayContinue(const ByteVector& streamName) const {
@@ -114,7 +103,7 @@ Status Engine::checkMayContinue(const ByteVector& streamName) const {
 
 Result<Rc<Connection>> Engine::connect(const Address& address, uint64_t wantedIncarnation) {
   if (!running_) return running_.error();
-  if (Status status = checkRoom(connectionCount_ - greetingCount_, "this node"); !status)
+  if (Status status = checkRoom("this node", loop_.environment().descriptorRoom().spare <= 0); !status)
     return status.error();
   Connection& connection = add(address.toString(), true);
   connection.startHandshake().dial(address, wantedIncarnation);
@@ -152,12 +141,10 @@ void Engine::onOpened(Connection& connection) {
   if (connection.dialled()) return;
   connection.unlink();
   connections_.pushBack(connection);
-  --greetingCount_;
   if (onAccepted_) onAccepted_(connection);
 }
 
 void Engine::onClosed(Connection& connection) {
-  if (!connection.dialled() && connection.transport().empty()) --greetingCount_;
   --connectionCount_;
   connection.unlink();
   closed_.pushBack(connection);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/connection/connection.h>
+#include <errand/protocols/connection/handshake_queue.h>
 
 #include <map>
 
@@ -44,8 +45,8 @@ class Engine final : public Counted {
   Rc<Connection> connectToSelf();
 
   // For the members of a group, which share one listener.
-  /// Starts the handshake on a stream that a listener accepted.
-  void accept(Result<std::unique_ptr<ByteStream>> stream);
+  /// Takes a stream that a listener accepted, and starts its handshake once there is room.
+  void accept(Result<std::unique_ptr<ByteStream>> stream) { handshakes_.add(std::move(stream)); }
   /// A connection that needs no handshake, and is open at once.
   Result<Rc<Connection>> adopt(Agreement agreement, std::string peerName, bool dialled);
   /// Gives the route to another node at the same address, for a dialler that wanted that one; or 0.
@@ -71,8 +72,9 @@ class Engine final : public Counted {
 
   ~Engine() override;
   Connection& add(std::string peerName, bool dialled);
-  Status checkRoom(size_t connections, std::string_view whose) const;
-  Status checkRoomToAccept() const;
+  void startAccepted(std::unique_ptr<ByteStream> stream, bool inHostShare);
+  Status checkRoom(std::string_view whose, bool inHostShare) const;
+  Status checkRoomToAccept(bool inHostShare) const { return checkRoom("the peer", inHostShare); }
   Status checkMayContinue(const ByteVector& streamName) const;
   void onOpened(Connection& connection);
   void onClosed(Connection& connection);
@@ -88,7 +90,7 @@ class Engine final : public Counted {
   const PeerFacts facts_;
   std::shared_ptr<Tls> tls_;
   Inbox::Handlers handlers_;
-  std::vector<std::unique_ptr<Acceptor>> acceptors_;
+  HandshakeQueue handshakes_;
   std::function<void(Connection&)> onAccepted_;
   std::function<uint64_t(uint64_t)> router_;
   std::function<void()> updateCredentials_;
@@ -99,7 +101,6 @@ class Engine final : public Counted {
   List<Connection> greeting_;  // Accepted, and in their handshake; oldest first.
   List<Connection> connections_;
   List<Connection> closed_;
-  size_t greetingCount_ = 0;
   size_t connectionCount_ = 0;
   size_t lingeringCount_ = 0;
 

@@ -2,6 +2,7 @@
 
 #include <errand/protocols/connection/engine.h>
 #include <errand/protocols/connection/handshake_fields.h>
+#include <errand/transport/accept_limits.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/tls/tls.h>
 
@@ -11,6 +12,8 @@ namespace errand::detail {
 namespace {
 
 using wire::Kind;
+
+constexpr int kMaxRedials = 3;
 
 std::string versions(uint16_t oldest, uint16_t newest) {
   return oldest == newest ? concat("version ", oldest) : concat("versions ", oldest, " to ", newest);
@@ -47,6 +50,10 @@ void Handshake::Sink::onLinkFailed(const Error& error) {
     handshake_.engine_.updateCredentials_();
     if (handshake_.awaiting_ != Awaiting::Welcome) return;
   }
+  if (handshake_.mayHaveMadeWay(error)) {
+    ++handshake_.redials_;
+    return handshake_.startAgain();
+  }
   // Any answer in the clear shows a TLS dialler that there is no TLS here.
   if (handshake_.secure_ == nullptr && error.code() == ErrorCode::PermissionDenied)
     return handshake_.reject(error);
@@ -58,7 +65,7 @@ void Handshake::Sink::onLinkFailed(const Error& error) {
 
 Handshake::Handshake(Engine& engine, const FrameTrace& trace, Callback callback)
     : engine_(engine), loop_(engine.loop()), trace_(trace), callback_(std::move(callback)) {
-  loop_.startTimer(*this, loop_.options().connectTimeout);
+  loop_.startTimer(timer_, loop_.options().connectTimeout);
 }
 
 void Handshake::dial(const Address& address, uint64_t wantedIncarnation) {
@@ -78,6 +85,7 @@ void Handshake::redial(const Agreement& open, const ByteVector& streamName) {
 
 void Handshake::connect() {
   request_.dialling = true;
+  startedAt_ = loop_.now();
   dial_ = loop_.environment().dial(target_, [this](Result<std::unique_ptr<ByteStream>> stream) {
     if (!stream) return fail(stream.error());
     if (Status status = route_ != 0 ? sendSlip(**stream, route_) : Status(); !status)
@@ -89,8 +97,12 @@ void Handshake::connect() {
   });
 }
 
-void Handshake::accept(std::unique_ptr<ByteStream> stream) {
-  if (adopt(std::move(stream))) awaiting_ = Awaiting::Hello;
+void Handshake::accept(std::unique_ptr<ByteStream> stream, bool inHostShare) {
+  startedAt_ = loop_.now();
+  inHostShare_ = inHostShare;
+  if (!adopt(std::move(stream))) return;
+  awaiting_ = Awaiting::Hello;
+  engine_.handshakes_.enter(*this);
 }
 
 bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
@@ -182,6 +194,13 @@ void Handshake::onCredentialsChanged() {
   if (dial_ || awaiting_ == Awaiting::Welcome) startAgain();
 }
 
+// A crowded listener closes streams that are slow to greet it, and cannot say why before TLS is up. It
+// closes none sooner than this.
+bool Handshake::mayHaveMadeWay(const Error& error) const {
+  return awaiting_ == Awaiting::Welcome && error.code() == ErrorCode::Disconnected &&
+         redials_ < kMaxRedials && loop_.now() - startedAt_ >= kSilenceGrace;
+}
+
 void Handshake::startAgain() {
   awaiting_ = Awaiting::Stream;
   secure_ = nullptr;
@@ -233,12 +252,14 @@ void Handshake::onHello(Bytes frame) {
     return reject(Error(ErrorCode::Stale, "the node that was wanted is no longer at this address"));
   }
   const ByteVector& continues = agreement_.peer.continues;
-  if (Status status = continues.empty() ? engine_.checkRoomToAccept() : engine_.checkMayContinue(continues);
+  if (Status status =
+          continues.empty() ? engine_.checkRoomToAccept(inHostShare_) : engine_.checkMayContinue(continues);
       !status)
     return reject(status.error());
   greet(Kind::Welcome, agreement_.version, agreement_.version, 0);
   if (!continues.empty()) return succeed();
   awaiting_ = Awaiting::Offer;
+  engine_.handshakes_.leave(*this);
 }
 
 bool Handshake::send(Link& link, Kind kind, Bytes frame) {
@@ -252,7 +273,7 @@ void Handshake::sendOnStream(Kind kind, const Fields& fields) {
   send(*agreement_.stream, kind, fields.encode());
 }
 
-void Handshake::run() {
+void Handshake::onTimeout() {
   reject(Error(
       ErrorCode::Disconnected,
       concat(awaiting_ == Awaiting::Stream ? "could not connect" : "the peer did not finish the handshake",
@@ -280,7 +301,8 @@ void Handshake::fail(const Error& error) {
 
 void Handshake::abandon() {
   awaiting_ = Awaiting::Nothing;
-  stop();
+  engine_.handshakes_.leave(*this);
+  timer_.stop();
   dial_.reset();
   secure_ = nullptr;
   dropCandidate();

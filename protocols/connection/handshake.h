@@ -45,7 +45,7 @@ struct Agreement {
 
 /// Brings a connection up: TLS, versions, identity and limits first, then the best transport that proves that
 /// it can carry a frame. The dialler leads. The choice of transport is in handshake_transport.cpp.
-class Handshake final : Timer, Immovable {
+class Handshake final : public Listed<Handshake>, Immovable {
  public:
   /// Called once, from the loop. It must not destroy the handshake within the call.
   using Callback = std::function<void(Result<Agreement>)>;
@@ -56,17 +56,24 @@ class Handshake final : Timer, Immovable {
   void dial(const Address& address, uint64_t wantedIncarnation);
   /// Gets a new stream to the peer of `open`, to replace the one of that name. It chooses no transport.
   void redial(const Agreement& open, const ByteVector& streamName);
-  void accept(std::unique_ptr<ByteStream> stream);
+  /// With `inHostShare`, the stream's descriptor is one that a connection should not keep.
+  void accept(std::unique_ptr<ByteStream> stream, bool inHostShare);
   /// A dialler starts again, since the listener may be about to withdraw those that it began with.
   void onCredentialsChanged();
   /// Closes the links, with no callback.
   void abandon();
-  /// Fails it, and tells the peer why.
-  void reject(const Error& error);
+  /// Fails it, and tells the peer nothing.
+  void fail(const Error& error);
   /// What a Reject frame says.
   static Error rejection(Bytes frame);
   /// Whether this side has accepted the peer, and only the transport remains to be chosen.
   bool welcomed() const { return awaiting_ == Awaiting::Offer; }
+  /// Whether an accepted peer has yet to say anything that this side could answer.
+  bool silent() const { return secure_ == nullptr || !secure_->hasAnswered(); }
+  /// When the present stream was accepted, or its dial began.
+  TimePoint startedAt() const { return startedAt_; }
+  /// Handles what has arrived on the stream, which may end the handshake.
+  void readArrived() { agreement_.stream->drain(); }
 
  private:
   enum class Awaiting { Stream, Hello, Welcome, Offer, Answer, Probe, Nothing };
@@ -89,6 +96,7 @@ class Handshake final : Timer, Immovable {
   static Error outOfTurn();
   void connect();
   void startAgain();
+  bool mayHaveMadeWay(const Error& error) const;
   bool adopt(std::unique_ptr<ByteStream> stream);
   Status secure(std::unique_ptr<ByteStream>& stream);
   Status authorize();
@@ -115,9 +123,10 @@ class Handshake final : Timer, Immovable {
   void sendOnStream(wire::Kind kind, const Fields& fields);
   void sendOnCandidate(wire::Kind kind);
   void onProbeTimeout();
-  void run() override;
+  void onTimeout();
   void succeed();
-  void fail(const Error& error);
+  /// Fails it, and tells the peer why.
+  void reject(const Error& error);
 
   Engine& engine_;
   Loop& loop_;
@@ -134,10 +143,14 @@ class Handshake final : Timer, Immovable {
   SecureStream* secure_ = nullptr;  // Within `agreement_.stream`, if there is TLS.
   ByteVector ownProof_;
   ByteVector peerProof_;
+  TimePoint startedAt_;
+  bool inHostShare_ = false;
+  int redials_ = 0;
   size_t transportsTried_ = 0;
   std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
   Sink streamSink_{*this, false};
   Sink candidateSink_{*this, true};
+  Calling<Timer, Handshake, &Handshake::onTimeout> timer_{*this};
   Calling<Timer, Handshake, &Handshake::onProbeTimeout> probeTimer_{*this};
 };
 

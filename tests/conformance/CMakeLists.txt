@@ -20,6 +20,7 @@ add_executable(errand_conformance
   clusters_test.cpp
   costs_test.cpp
   crashes_test.cpp
+  crowds_test.cpp
   datatypes_test.cpp
   drivers_test.cpp
   durations_test.cpp
@@ -97,7 +98,7 @@ errand_add_conformance(namespaces ${in_namespaces} ENV ${apart})
 
 # The situations of docs/reliability.md at their full size.
 errand_add_conformance(full_namespaces ${in_namespaces} LABELS full ENV ${apart} ERRAND_TEST_FULL=1)
-set(full_suites cancellation,closing,crashes,extremes,wake_ups)
+set(full_suites cancellation,closing,crashes,crowds,extremes,wake_ups)
 errand_add_conformance(full_tcp LABELS full ARGS --run_test=${full_suites}
   ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_FULL=1)
 errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${full_suites},only_shm
@@ -108,7 +109,7 @@ set_tests_properties(conformance_full_tcp conformance_full_shm PROPERTIES RESOUR
 function(errand_add_full_size name)
   if(NOT ERRAND_SANITIZE)
     errand_add_conformance(full_size_${name} ${ARGN} LABELS full ENV ERRAND_TEST_FULL=1
-      ARGS --run_test=cancellation,closing,crashes,extremes,wake_ups)
+      ARGS --run_test=cancellation,closing,crashes,crowds,extremes,wake_ups)
     set_tests_properties(conformance_full_size_${name} PROPERTIES RESOURCE_LOCK 8_GiB_of_memory)
   endif()
 endfunction()

@@ -188,23 +188,6 @@ BOOST_AUTO_TEST_CASE(max_connections_holds_for_the_dialler) {
   BOOST_TEST(echoes(elsewhere));
 }
 
-BOOST_AUTO_TEST_CASE(past_max_handshakes_the_oldest_makes_way) {
-  serverOptions.maxHandshakes = 1;
-  startApart();
-  pause(*server);
-  probe = client->connect<Probe>(address + "/probe");
-  PendingNote stalled = probe.echoRequest().send();
-  until([&] { return client->counters().streamWrites > 0; });
-  pause(*client);
-  resume(*server);
-  until([&] { return server->counters().streamWrites > 0; });
-
-  BOOST_TEST(echoes(connect(addNode(), address)));
-  resume(*client);
-  BOOST_TEST(failed(finish(stalled), ErrorCode::Overloaded, Delivery::NotDelivered, "maxHandshakes (1)"));
-  BOOST_TEST(echoes(probe));
-}
-
 BOOST_AUTO_TEST_CASE(max_buffer_bytes) {
   serverOptions.maxBufferBytes = 2 * kMiB;
   start();

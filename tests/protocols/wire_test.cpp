@@ -223,7 +223,9 @@ BOOST_AUTO_TEST_CASE(silent_peers_make_way_at_max_handshakes) {
   Served rig(options);
   std::vector<std::unique_ptr<MockPeer>> silent(8);
   for (auto& mock : silent) mock = rig.mockAt(0);
-  for (size_t i = 0; i < silent.size(); ++i) BOOST_TEST(silent[i]->awaitClose(1ms) == (i < 5), "peer " << i);
+  BOOST_TEST(!silent[0]->awaitClose(50ms));
+  for (size_t i = 0; i < silent.size(); ++i)
+    BOOST_TEST(silent[i]->awaitClose(300ms) == (i < 5), "peer " << i);
   BOOST_TEST(rig.server.node.gauges().connections == 4U);
   {
     Node late(pinnedOptions(), rig.simulation.environment("late"));

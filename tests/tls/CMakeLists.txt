@@ -28,9 +28,8 @@ if(ERRAND_RDMA)
 endif()
 
 set(with_credentials ${CMAKE_CURRENT_SOURCE_DIR}/with_credentials)
-# A dialler that is turned away before TLS is up cannot be told why, and OpenSSL allocates for each record.
-set(untold --run_test=!limits/past_max_handshakes_*)
+# OpenSSL allocates for each record.
 errand_add_conformance(tls_tcp ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates
-  ARGS ${untold} --run_test=!costs/*_allocate_nothing)
-errand_add_conformance(tls_shm ALIKE ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key ARGS ${untold})
+  ARGS --run_test=!costs/*_allocate_nothing)
+errand_add_conformance(tls_shm ALIKE ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key)
 errand_add_full_size(tls ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates)

@@ -4,10 +4,12 @@
 #include <errand/transport/base/text.h>
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <sstream>
 
 namespace errand::detail {
@@ -36,6 +38,15 @@ uint64_t leastLimit(const std::string& mount, std::string group, std::string_vie
   }
 }
 
+int64_t descriptorLimit() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0
+             ? static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT_MAX))
+             : INT_MAX;
+}
+
+int64_t firstOfHostShare(int64_t limit) { return limit - std::min<int64_t>(limit / 8, 1024); }
+
 }  // namespace
 
 std::optional<uint64_t> cgroupMemoryLimitBytes(const std::string& root) {
@@ -57,6 +68,21 @@ std::optional<uint64_t> cgroupMemoryLimitBytes(const std::string& root) {
 uint64_t usableMemoryBytes() {
   const auto machine = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   return std::min(machine, cgroupMemoryLimitBytes().value_or(machine));
+}
+
+DescriptorRoom measureDescriptorRoom(int any) {
+  const int64_t limit = descriptorLimit();
+  const Fd lowestFree(fcntl(any, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  return {static_cast<uint64_t>(limit), firstOfHostShare(limit) - (lowestFree ? lowestFree.get() : limit)};
+}
+
+Status checkOutsideHostShare(const Fd& file) {
+  return file.get() < firstOfHostShare(descriptorLimit()) ? Status() : hostShareError();
+}
+
+Error hostShareError() {
+  return {ErrorCode::Overloaded, concat("Too many open files: the rest of RLIMIT_NOFILE (", descriptorLimit(),
+                                        ") is left to the host")};
 }
 
 }  // namespace errand::detail

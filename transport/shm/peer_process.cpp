@@ -1,5 +1,6 @@
 #include <errand/transport/shm/peer_process.h>
 
+#include <errand/transport/base/system_limits.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -68,7 +69,10 @@ Result<PeerLiveness> PeerLiveness::of(const Fd& socket) {
     socklen_t length = sizeof pidfd;
     return getsockopt(socket.get(), SOL_SOCKET, kPeerPidfdOption, &pidfd, &length) == 0 ? pidfd : -1;
   });
-  if (liveness.pidfd_) return liveness;
+  if (liveness.pidfd_) {
+    if (Status status = checkOutsideHostShare(liveness.pidfd_); !status) return status.error();
+    return liveness;
+  }
   if (errno == EMFILE || errno == ENFILE || errno == ENOMEM) return systemError("opening a pidfd", errno);
   liveness.reaped_ = errno == ESRCH || errno == EINVAL;
   return liveness;
@@ -112,6 +116,7 @@ Result<Fd> openPeerArena(const Fd& socket, pid_t process, const ArenaLocation& l
   // Without O_NONBLOCK, this would wait for a lease on the file.
   Fd file = openPath(concat("/proc/thread-self/fd/", held.get()), O_RDONLY | O_NONBLOCK);
   if (!file) return systemError(path, errno);
+  if (Status status = checkOutsideHostShare(file); !status) return status.error();
   return file;
 }
 

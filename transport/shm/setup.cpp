@@ -1,5 +1,6 @@
 #include <errand/transport/shm/setup.h>
 
+#include <errand/transport/base/system_limits.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
 #include <errand/transport/memory/buffer_pool.h>
@@ -70,6 +71,7 @@ Result<ByteVector> ShmSetup::invite() {
       bind(listener_.get(), address.get(), address.length()) != 0 || listen(listener_.get(), kBacklog) != 0) {
     return systemError("opening a Unix socket", errno);
   }
+  if (Status status = checkOutsideHostShare(listener_); !status) return status.error();
   const Bytes bytes = bytesOf(invitation);
   return ByteVector(bytes.begin(), bytes.end());
 }
@@ -85,6 +87,7 @@ Status ShmSetup::join(Bytes invitationBytes, ShmSession& session) {
     if (errno != ECONNREFUSED) return systemError("opening a Unix socket", errno);
     return Error(ErrorCode::Failed, "the two are on different hosts or in different network namespaces");
   }
+  if (Status status = checkOutsideHostShare(session.socket); !status) return status;
   if (!passCredentials(session.socket)) return systemError("opening a Unix socket", errno);
   if (Status status = identifyPeer(session); !status) return status;
   const auto rings = createSealedFile("errand-rings", ShmSession::fileBytes(loop_.options().shmRingBytes));

@@ -64,6 +64,8 @@ class SystemEnvironment final : public Environment {
     return makeSocketStream(*loop_, poller_, std::move(socket));
   }
 
+  DescriptorRoom descriptorRoom() override { return measureDescriptorRoom(poller_.descriptor()); }
+
   std::string hostName() override {
     char name[256] = "";
     return gethostname(name, sizeof name - 1) == 0 ? name : Environment::hostName();

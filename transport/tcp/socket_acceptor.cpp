@@ -9,11 +9,14 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 
 namespace errand::detail {
 namespace {
 
-constexpr int kAcceptsPerTurn = 32;
+constexpr int kAcceptsPerTurn = 16;
+// The kernel lowers it to net.core.somaxconn.
+constexpr int kListenBacklog = INT_MAX;
 constexpr Duration kShortagePause = std::chrono::milliseconds(50);
 
 /// The inode of the socket file at `address`, or 0.
@@ -62,7 +65,7 @@ Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates) {
       setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
       setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
       removeDeadSocketFile(address);
-      if (bind(socket.get(), address.get(), address.length()) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
+      if (bind(socket.get(), address.get(), address.length()) == 0 && listen(socket.get(), kListenBacklog) == 0) {
         return socket;
       }
     }
@@ -101,29 +104,37 @@ class SocketAcceptor final : public Acceptor, Watcher, Timer {
   Address address() const override { return address_; }
   Status start() { return watch(poller_, socket_.get(), EPOLLIN); }
 
+  void setPaused(bool paused) override {
+    if (std::exchange(paused_, paused) == paused) return;
+    stop();
+    if (paused) return unwatch();
+    // The timer reports a failure, since the caller does not expect to be called back.
+    if (!start()) loop_.startTimer(*this, kShortagePause);
+  }
+
  private:
   void onEvents(uint32_t) override {
     const auto next = [&] { return accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); };
-    for (int i = 0; i < kAcceptsPerTurn; ++i) {
+    for (int i = 0; i < kAcceptsPerTurn && !paused_; ++i) {
       if (Fd socket = openDescriptor(next)) {
         callback_(std::move(socket));
       } else if (errno == EAGAIN) {
         return;
       } else if (errno != ECONNABORTED && errno != EINTR) {
-        return pause(systemError("accept", errno));
+        return backOff(systemError("accept", errno));
       }
     }
   }
 
   // Out of descriptors, the socket stays readable, and the loop would never sleep.
-  void pause(const Error& error) {
+  void backOff(const Error& error) {
     unwatch();
     loop_.startTimer(*this, kShortagePause);
     callback_(error);
   }
 
   void run() override {
-    if (Status status = start(); !status) pause(status.error());
+    if (Status status = start(); !status) backOff(status.error());
   }
 
   Loop& loop_;
@@ -132,6 +143,7 @@ class SocketAcceptor final : public Acceptor, Watcher, Timer {
   const Address address_;
   const ino_t socketFile_;
   const SocketCallback callback_;
+  bool paused_ = false;
 };
 
 }  // namespace

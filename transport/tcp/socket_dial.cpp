@@ -6,6 +6,8 @@
 namespace errand::detail {
 namespace {
 
+constexpr Duration kBacklogPause = std::chrono::milliseconds(20);
+
 class SocketDial final : public Dial, Watcher, Timer {
  public:
   SocketDial(Loop& loop, Poller& poller, const Address& address, Environment::StreamCallback callback)
@@ -29,6 +31,11 @@ class SocketDial final : public Dial, Watcher, Timer {
     socket_ = openSocket(address.family());
     if (!socket_) return giveUpAddress(systemError("cannot open a socket", errno));
     if (connect(socket_.get(), address.get(), address.length()) != 0 && errno != EINPROGRESS) {
+      // The backlog of a Unix socket is full. TCP would try again by itself.
+      if (errno == EAGAIN && address.family() == AF_UNIX) {
+        --tried_;
+        return loop_.startTimer(backlogTimer_, kBacklogPause);
+      }
       return giveUpAddress(failure(errno));
     }
     if (Status status = watch(poller_, socket_.get(), EPOLLOUT); !status)
@@ -72,6 +79,7 @@ class SocketDial final : public Dial, Watcher, Timer {
   std::vector<SocketAddress> addresses_;
   size_t tried_ = 0;
   Fd socket_;
+  Calling<Timer, SocketDial, &SocketDial::tryNext> backlogTimer_{*this};
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Accepts sockets for a group of loops, and looks at how each begins without taking what is not its own.
+#include <errand/transport/accept_limits.h>
 #include <errand/transport/base/codec.h>
 #include <errand/transport/tcp/sockets.h>
 
@@ -31,7 +32,8 @@ class SocketSorter final : public Acceptor {
   /// A socket that has not yet said enough.
   class Newcomer final : Watcher, Timer {
    public:
-    Newcomer(SocketSorter& sorter, Fd socket) : sorter_(sorter), socket_(std::move(socket)) {}
+    Newcomer(SocketSorter& sorter, Fd socket)
+        : sorter_(sorter), socket_(std::move(socket)), acceptedAt_(sorter.loop_.now()) {}
     ~Newcomer() { unwatch(); }
 
     Status start(std::list<Newcomer>::iterator place) {
@@ -41,11 +43,15 @@ class SocketSorter final : public Acceptor {
       return watch(sorter_.poller_, socket_.get(), EPOLLIN | EPOLLRDHUP | EPOLLET);
     }
 
+    TimePoint acceptedAt() const { return acceptedAt_; }
+    /// Leaves, with what has arrived if that is enough. Without EPOLLIN, `onEvents` waits for no more.
+    void makeWay() { onEvents(0); }
+
    private:
     void onEvents(uint32_t events) override {
       RoutingSlip slip;
       const ssize_t got = recv(socket_.get(), &slip, sizeof slip, MSG_PEEK);
-      if (got < 0 && errno == EAGAIN) return;
+      if (got < 0 && errno == EAGAIN && events == EPOLLIN) return;
       if (got <= 0) return leave();
       if (std::memcmp(&slip, &RoutingSlip::kMagic, std::min<size_t>(got, sizeof slip.magic)) != 0)
         return handOver(0);
@@ -60,20 +66,35 @@ class SocketSorter final : public Acceptor {
       leave();
     }
     void run() override { leave(); }
-    void leave() { sorter_.newcomers_.erase(place_); }
+    void leave() {
+      if (sorter_.retryTimer_.running()) sorter_.loop_.post(sorter_.roomJob_);
+      sorter_.newcomers_.erase(place_);
+    }
 
     SocketSorter& sorter_;
     Fd socket_;
+    const TimePoint acceptedAt_;
     std::list<Newcomer>::iterator place_;
   };
 
   Status greet(Fd socket) {
-    // The oldest makes way, so that peers that say nothing cannot keep the others out.
-    if (newcomers_.size() >= loop_.options().maxHandshakes) newcomers_.pop_front();
     const auto place = newcomers_.emplace(newcomers_.end(), *this, std::move(socket));
     Status status = place->start(place);
     if (!status) newcomers_.erase(place);
+    makeRoom();
     return status;
+  }
+
+  // Past the limit, the oldest makes way once it has had its time to speak. Until then the others wait in the
+  // backlog.
+  void makeRoom() {
+    const auto overLimit = [this] { return newcomers_.size() > handshakeLimit(loop_); };
+    while (overLimit() && loop_.now() - newcomers_.front().acceptedAt() >= kSilenceGrace)
+      newcomers_.front().makeWay();
+    const bool full = overLimit();
+    acceptor_->setPaused(full);
+    retryTimer_.stop();
+    if (full) loop_.startTimer(retryTimer_, kSilenceGrace / 4);
   }
 
   Loop& loop_;
@@ -81,6 +102,8 @@ class SocketSorter final : public Acceptor {
   const Environment::SortedCallback callback_;
   std::list<Newcomer> newcomers_;  // Oldest first.
   std::unique_ptr<Acceptor> acceptor_;
+  Calling<Job, SocketSorter, &SocketSorter::makeRoom> roomJob_{*this};
+  Calling<Timer, SocketSorter, &SocketSorter::makeRoom> retryTimer_{*this};  // Runs while it is paused.
 };
 
 }  // namespace

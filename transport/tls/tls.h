@@ -25,6 +25,9 @@ class Authentication : Immovable {
 /// and reports its failure.
 class SecureStream : public ByteStream {
  public:
+  /// Whether a listener has had a whole first flight from its peer, and has answered it.
+  virtual bool hasAnswered() const = 0;
+
   // These three are for a stream from which bytes have been read.
   virtual Result<PeerIdentity> identity() const = 0;
   virtual Result<std::unique_ptr<Authentication>> authentication() const = 0;

@@ -111,6 +111,8 @@ class TlsStream final : public SecureStream, ByteStream::Handler {
   Address localAddress() const override { return below_->localAddress(); }
   Address peerAddress() const override { return below_->peerAddress(); }
 
+  bool hasAnswered() const override { return BIO_number_written(SSL_get_wbio(ssl_)) > 0; }
+
   Result<PeerIdentity> identity() const override {
     const ErrorQueueScope scope;
     if (const ClusterKey* key = session_->clusterKey)
