@@ -32,7 +32,7 @@ class Fetch : public ValueOperation<T>, PayloadSource::Listener {
       if (auto borrowed = incoming->borrow()) return this->succeed(*std::move(borrowed));
     }
     if constexpr (!std::is_void_v<T>) {
-      auto buffer = this->scheduler()->loop().buffers().allocate(sizeBytes);
+      auto buffer = this->scheduler()->loop().buffers().allocateForReceiving(sizeBytes);
       if (!buffer) return this->finish(buffer.error());
       buffer_ = *std::move(buffer);
       destination = buffer_.bytes();

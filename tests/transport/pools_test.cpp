@@ -4,9 +4,11 @@
 #include <support/checks.h>
 #include <support/own_process.h>
 #include <support/pattern.h>
+#include <support/scale.h>
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,11 +22,12 @@ namespace {
 
 using namespace test;
 
-std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes) {
+std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes, bool (*isStrict)() = [] { return false; }) {
   Options options;
+  options.maxMemoryBytes = 256 * kMiB;
   options.maxBufferBytes = maxBytes;
   options.bufferCacheBytes = cacheBytes;
-  return std::make_shared<BufferPool>(options);
+  return std::make_shared<BufferPool>(options, isStrict);
 }
 
 uintptr_t addressOf(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
@@ -33,6 +36,12 @@ size_t residentBytesOf(const Buffer& buffer) {
   std::vector<unsigned char> pages(buffer.size() / pageBytes());
   requireCall(mincore(buffer.data(), buffer.size(), pages.data()) == 0, "mincore");
   return pageBytes() * std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; });
+}
+
+size_t committedBytesOf(BufferPool& pool) {
+  struct stat facts {};
+  requireCall(fstat(pool.arenaFile().get(), &facts) == 0, "fstat");
+  return facts.st_blocks * 512;
 }
 
 /// Whether `check` holds in a forked child, which may do to itself what it likes.
@@ -236,6 +245,83 @@ BOOST_AUTO_TEST_CASE(pages_that_cannot_be_given_up_are_cleared) {
     uint64_t word = 1;
     return pread(pool->arenaFile().get(), &word, sizeof word, 0) == sizeof word && word == 0;
   }));
+}
+
+BOOST_AUTO_TEST_CASE(a_large_buffer_is_committed_as_it_is_touched) {
+  const auto pool = makePool(1024 * kMiB, 0);
+  const Buffer buffer = *pool->allocateForReceiving(1024 * kMiB);
+  BOOST_TEST(pool->arenaOffset(buffer.bytes()).has_value());
+  BOOST_TEST(committedBytesOf(*pool) <= BufferPool::kStepBytes);
+  fillCanary(buffer.bytes().first(8 * kMiB));
+  BOOST_TEST(committedBytesOf(*pool) == 8 * kMiB);
+}
+
+BOOST_AUTO_TEST_CASE(under_strict_overcommit_no_shared_page_is_left_to_fault) {
+  const auto pool = makePool(64 * kMiB, 0, [] { return true; });
+  const Buffer received = *pool->allocateForReceiving(16 * kMiB);
+  BOOST_TEST(!pool->arenaOffset(received.bytes()).has_value());
+  BOOST_TEST(residentBytesOf(received) == 0U);
+  const Buffer own = *pool->allocate(16 * kMiB);
+  BOOST_TEST(committedBytesOf(*pool) == own.size());
+}
+
+BOOST_AUTO_TEST_CASE(the_loop_releases_a_large_buffer_in_steps) {
+  const auto pool = makePool(64 * kMiB, 0);
+  int wakes = 0;
+  pool->setOwner({.isCaller = [] { return true; }, .wake = [&] { ++wakes; }});
+  fillCanary(pool->allocate(4 * BufferPool::kStepBytes)->bytes());
+  BOOST_TEST(wakes == 1);
+  for (size_t left = 4; left > 0; --left, pool->releaseStep())
+    BOOST_TEST(committedBytesOf(*pool) == left * BufferPool::kStepBytes);
+  BOOST_TEST((committedBytesOf(*pool) == 0 && !pool->hasSurplus()));
+
+  const MutableBytes bytes = pool->allocatePrivate(2 * BufferPool::kStepBytes)->bytes();
+  const auto isMapped = [](MutableBytes part) { return msync(part.data(), part.size(), MS_ASYNC) == 0; };
+  pool->releaseStep();
+  BOOST_TEST((isMapped(bytes.first(BufferPool::kStepBytes)) && !isMapped(bytes)));
+  // What has not been released yet stands in nobody's way.
+  BOOST_TEST(succeeded(pool->allocate(64 * kMiB)));
+}
+
+BOOST_AUTO_TEST_CASE(the_surplus_is_bounded_even_if_the_loop_releases_nothing) {
+  const auto pool = makePool(2048 * kMiB, 0);
+  pool->setOwner({.isCaller = [] { return true; }});
+  for (int i = 0; i < 100; ++i) pool->allocate(16 * kMiB)->data()[0] = std::byte{1};
+  size_t steps = 0;
+  for (; pool->hasSurplus(); ++steps) pool->releaseStep();
+  BOOST_TEST(steps * BufferPool::kStepBytes == 128 * kMiB + 16 * kMiB);
+}
+
+BOOST_AUTO_TEST_CASE(a_trim_releases_only_the_buffers_that_were_not_needed_since_the_last) {
+  const auto pool = makePool(kMiB, kMiB);
+  { const Buffer first = *pool->allocate(64 * kKiB), second = *pool->allocate(64 * kKiB); }
+  for (const size_t keptBytes : {128 * kKiB, 64 * kKiB}) {
+    BOOST_TEST(succeeded(pool->allocate(64 * kKiB)));
+    pool->trim();
+    pool->releaseSurplus();
+    BOOST_TEST(committedBytesOf(*pool) == keptBytes);
+    BOOST_TEST(pool->needsTrimming());
+  }
+  pool->trim();
+  pool->releaseSurplus();
+  BOOST_TEST((committedBytesOf(*pool) == 0 && !pool->needsTrimming()));
+}
+
+BOOST_AUTO_TEST_CASE(free_ranges_give_the_best_fit_and_stay_quick_with_many_holes) {
+  // A search through every hole would take 10^10 steps.
+  constexpr size_t kHoles = 100'000;
+  FreeRanges ranges;
+  for (size_t i = 0; i < kHoles; ++i) ranges.give({2 * i, 1});
+  ranges.give({2 * kHoles, 2 * kHoles});
+  const TimePoint began = now();
+  size_t misplaced = 0;
+  for (size_t i = 0; i < kHoles; ++i) misplaced += ranges.take(2) == 2 * (kHoles + i) ? 0 : 1;
+  BOOST_TEST((now() - began < patience()));
+  BOOST_TEST(misplaced == 0U);
+  BOOST_TEST(!ranges.take(2).has_value());
+  const FreeRanges::Range joined = ranges.give({1, 1});
+  BOOST_TEST((joined.offset == 0 && joined.sizeBytes == 3));
+  BOOST_TEST(ranges.take(1).value() == 4U);
 }
 
 BOOST_AUTO_TEST_CASE(a_buffer_outlives_its_pools_owner_and_may_go_on_another_thread) {

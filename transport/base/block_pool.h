@@ -64,6 +64,11 @@ class BlockPool : Immovable {
 
   /// Frees those that have not been needed since the last call.
   void trim();
+  size_t keptBytes() const {
+    size_t total = 0;
+    for (const Class& kept : classes_) total += kept.sizeBytes;
+    return total;
+  }
 
   template <class T, class... Args>
   T* make(Args&&... args) {

@@ -70,6 +70,11 @@ uint64_t usableMemoryBytes() {
   return std::min(machine, cgroupMemoryLimitBytes().value_or(machine));
 }
 
+bool overcommitIsStrict() {
+  const std::string mode = readFile("/proc/sys/vm/overcommit_memory");
+  return !mode.starts_with('0') && !mode.starts_with('1');
+}
+
 DescriptorRoom measureDescriptorRoom(int any) {
   const int64_t limit = descriptorLimit();
   const Fd lowestFree(fcntl(any, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));

@@ -17,6 +17,10 @@ uint64_t usableMemoryBytes();
 /// looked for under `root`.
 std::optional<uint64_t> cgroupMemoryLimitBytes(const std::string& root = "");
 
+/// Whether the kernel may refuse a page of shared memory when it is first touched, which raises SIGBUS. That
+/// is so with vm.overcommit_memory=2, and is assumed if the setting cannot be read.
+bool overcommitIsStrict();
+
 /// The kernel gives out the lowest free descriptor. So the host keeps a share of RLIMIT_NOFILE, whatever the
 /// number of nodes, as long as they hold none of the highest numbers: the last eighth, and 1,024 at most.
 struct DescriptorRoom {

@@ -27,12 +27,14 @@ Result<Buffer> allocateSmall(size_t sizeBytes, bool zeroed) {
 
 }  // namespace
 
-BufferPool::BufferPool(const Options& options)
-    : maxBytes_(roundUp(options.maxBufferBytes, pageBytes())), maxCachedBytes_(options.bufferCacheBytes) {}
+BufferPool::BufferPool(const Options& options, bool (*isStrict)()) : maxBytes_(roundUp(options.maxBufferBytes, pageBytes())), maxCachedBytes_(options.bufferCacheBytes), maxSurplusBytes_(options.maxMemoryBytes / 2), isStrict_(isStrict) {}
 
 Result<Buffer> BufferPool::allocate(size_t sizeBytes) { return allocate(sizeBytes, Kind::Shared); }
 Result<Buffer> BufferPool::allocateZeroed(size_t sizeBytes) {
   return allocate(sizeBytes, Kind::SharedZeroed);
+}
+Result<Buffer> BufferPool::allocateForReceiving(size_t sizeBytes) {
+  return allocate(sizeBytes, sizeBytes > kStepBytes && isStrict_() ? Kind::Private : Kind::Shared);
 }
 Result<Buffer> BufferPool::allocatePrivate(size_t sizeBytes) { return allocate(sizeBytes, Kind::Private); }
 
@@ -43,7 +45,13 @@ Result<Buffer> BufferPool::allocate(size_t sizeBytes, Kind kind) {
   if (sizeBytes > maxBytes_) return tooLarge(sizeBytes, "maxBufferBytes", maxBytes_);
   if (mark_.inForkedChild())
     return Error(ErrorCode::InvalidArgument, "a forked child needs a node of its own");
+  // Otherwise a loop that fills and frees faster than it releases would grow without bound.
+  if (surplusBytes_ > maxSurplusBytes_) releaseSurplus(sizeBytes);
   auto extent = take(roundUp(sizeBytes, pageBytes()), kind == Kind::Private);
+  if (!extent) {
+    releaseSurplus();
+    extent = take(roundUp(sizeBytes, pageBytes()), kind == Kind::Private);
+  }
   if (!extent) return extent.error().withContext(concat("allocating ", formatBytes(sizeBytes)));
   if (!std::exchange((*extent)->fresh, false) && zeroed) std::memset((*extent)->bytes.data(), 0, sizeBytes);
   return Buffer(
@@ -110,10 +118,11 @@ Status BufferPool::openArena() {
   if (!mapping) return mapping.error();
   file_ = *std::move(file);
   arena_ = *std::move(mapping);
-  gaps_[0] = maxBytes_;
+  gaps_.give({0, maxBytes_});
   return {};
 }
 
+// If it fails, the whole cache has become surplus, and releasing that may make room.
 Result<BufferPool::Extent*> BufferPool::take(size_t sizeBytes, bool isPrivate) {
   const std::lock_guard lock(mutex_);
   // After a refusal, only a new peer is worth another try.
@@ -127,9 +136,8 @@ Result<BufferPool::Extent*> BufferPool::take(size_t sizeBytes, bool isPrivate) {
   if (cached != cache_.rend()) {
     cachedBytes_ -= (*extent)->bytes.size();
     cache_.erase(std::next(cached).base());
-  } else if (!extent && !cache_.empty()) {
+  } else if (!extent) {
     trimCache(0, 0);
-    extent = create(sizeBytes, isPrivate);
   }
   if (extent) usedBytes_ += (*extent)->bytes.size();
   return extent;
@@ -141,22 +149,20 @@ Error BufferPool::noRoom() const {
 }
 
 Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes, bool isPrivate) {
-  if (usedBytes_ + cachedBytes_ + sizeBytes > maxBytes_) return noRoom();
+  if (usedBytes_ + cachedBytes_ + surplusBytes_ + sizeBytes > maxBytes_) return noRoom();
   Extent extent;
   extent.isPrivate = isPrivate;
   if (!isPrivate && file_) {
-    const auto gap =
-        std::find_if(gaps_.begin(), gaps_.end(), [&](const auto& g) { return g.second >= sizeBytes; });
-    if (gap == gaps_.end()) return noRoom();
-    const auto [offset, gapBytes] = *gap;
-    sharing_ = arena_.enable(offset, sizeBytes);
-    if (sharing_) sharing_ = reserveFileRange(file_, offset, sizeBytes);
+    const auto offset = gaps_.take(sizeBytes);
+    if (!offset) return noRoom();
+    // Unless overcommit is strict, touching a page cannot fail, any more than one of the heap.
+    const size_t committedBytes = sizeBytes > kStepBytes && !isStrict_() ? pageBytes() : sizeBytes;
+    sharing_ = arena_.enable(*offset, sizeBytes);
+    if (sharing_) sharing_ = reserveFileRange(file_, *offset, committedBytes);
     if (sharing_) {
-      gaps_.erase(gap);
-      if (gapBytes > sizeBytes) gaps_[offset + sizeBytes] = gapBytes - sizeBytes;
-      extent.bytes = {arena_.data() + offset, sizeBytes};
+      extent.bytes = {arena_.data() + *offset, sizeBytes};
     } else {
-      arena_.disable(offset, gapBytes);
+      vacate(*offset, sizeBytes);
     }
   }
   if (extent.bytes.empty()) {
@@ -173,42 +179,87 @@ Result<BufferPool::Extent*> BufferPool::create(size_t sizeBytes, bool isPrivate)
 void BufferPool::giveBack(Extent& extent) {
   // The child shares the file, so freeing there would clear the parent's data.
   if (mark_.inForkedChild()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    usedBytes_ -= extent.bytes.size();
+    if (extent.retired) return;
+    // One that can never be kept goes to the front, so that it does not push the others out.
+    cache_.insert(extent.bytes.size() > maxCachedBytes_ ? cache_.begin() : cache_.end(), &extent);
+    cachedBytes_ += extent.bytes.size();
+    extent.idle = false;
+    const size_t surplusBefore = surplusBytes_;
+    trimCache(maxCachedBytes_, kMaxCachedExtents);
+    const bool addedSurplus = surplusBytes_ > surplusBefore;
+    const bool defers = addedSurplus && owner_.isCaller && owner_.isCaller();
+    const bool beganCaching = !cache_.empty() && !needsTrimming_.exchange(true);
+    if (owner_.wake && (beganCaching || (defers && surplusBefore == 0))) owner_.wake();
+    if (defers || !addedSurplus) return;
+  }
+  releaseSurplus();
+}
+
+void BufferPool::setOwner(Owner owner) {
+  if (mark_.inForkedChild()) return;
   const std::lock_guard lock(mutex_);
-  usedBytes_ -= extent.bytes.size();
-  if (extent.retired) return;
-  // One that can never be kept goes to the front, so that it does not push the others out.
-  cache_.insert(extent.bytes.size() > maxCachedBytes_ ? cache_.begin() : cache_.end(), &extent);
-  cachedBytes_ += extent.bytes.size();
-  trimCache(maxCachedBytes_, kMaxCachedExtents);
+  owner_ = std::move(owner);
+}
+
+void BufferPool::trim() {
+  const std::lock_guard lock(mutex_);
+  while (!cache_.empty() && cache_.front()->idle) evictOldest();
+  for (Extent* extent : cache_) extent->idle = true;
+  needsTrimming_ = !cache_.empty();
 }
 
 void BufferPool::trimCache(size_t keepBytes, size_t keepCount) {
-  while (cachedBytes_ > keepBytes || cache_.size() > keepCount) {
-    const MutableBytes bytes = cache_.front()->bytes;
-    cache_.erase(cache_.begin());
-    cachedBytes_ -= bytes.size();
-    stable_.remove(bytes.data());
-    if (const auto offset = arenaOffset(bytes)) vacate(*offset, bytes.size());
-    extents_.erase(bytes.data());
+  while (cachedBytes_ > keepBytes || cache_.size() > keepCount) evictOldest();
+}
+
+void BufferPool::evictOldest() {
+  const MutableBytes bytes = cache_.front()->bytes;
+  surplus_.push_back(std::move(*cache_.front()));
+  surplusBytes_ += bytes.size();
+  cache_.erase(cache_.begin());
+  cachedBytes_ -= bytes.size();
+  stable_.remove(bytes.data());
+  extents_.erase(bytes.data());
+}
+
+void BufferPool::releaseStep() {
+  const std::unique_lock releasing(releasing_, std::try_to_lock);
+  if (releasing && hasSurplus()) releaseLastPages();
+}
+
+void BufferPool::releaseSurplus(size_t mostBytes) {
+  if (mark_.inForkedChild()) return;
+  const std::lock_guard releasing(releasing_);
+  for (size_t released = 0; released < mostBytes && hasSurplus();) released += releaseLastPages();
+}
+
+// The system calls are made without `mutex_`, so that another thread's release does not hold up the loop.
+size_t BufferPool::releaseLastPages() {
+  std::unique_lock lock(mutex_);
+  Extent& extent = surplus_.front();
+  const MutableBytes last = extent.bytes.last(std::min(extent.bytes.size(), kStepBytes));
+  const auto offset = arenaOffset(last);
+  lock.unlock();
+  extent.bytes = extent.bytes.first(extent.bytes.size() - last.size());
+  if (!offset) {
+    extent.own.shrink(extent.bytes.size());
+  } else if (fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(*offset),
+                       static_cast<off_t>(last.size())) != 0) {
+    std::memset(last.data(), 0, last.size());
   }
+  lock.lock();
+  if (offset) vacate(*offset, last.size());
+  if (extent.bytes.empty()) surplus_.pop_front();
+  surplusBytes_ -= last.size();
+  return last.size();
 }
 
 void BufferPool::vacate(size_t offset, size_t sizeBytes) {
-  if (fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
-                static_cast<off_t>(sizeBytes)) != 0) {
-    std::memset(arena_.data() + offset, 0, sizeBytes);
-  }
-  if (const auto next = gaps_.find(offset + sizeBytes); next != gaps_.end()) {
-    sizeBytes += next->second;
-    gaps_.erase(next);
-  }
-  const auto after = gaps_.lower_bound(offset);
-  if (after != gaps_.begin() && std::prev(after)->first + std::prev(after)->second == offset) {
-    offset = std::prev(after)->first;
-    sizeBytes += std::prev(after)->second;
-  }
-  gaps_[offset] = sizeBytes;
-  arena_.disable(offset, sizeBytes);
+  const FreeRanges::Range gap = gaps_.give({offset, sizeBytes});
+  arena_.disable(gap.offset, gap.sizeBytes);
 }
 
 }  // namespace errand::detail

@@ -81,6 +81,11 @@ Result<Mapping> Mapping::shared(const Fd& file, size_t sizeBytes, bool writable)
   return mapping;
 }
 
+void Mapping::shrink(size_t sizeBytes) {
+  munmap(data() + sizeBytes, size() - sizeBytes);
+  bytes_ = bytes_.first(sizeBytes);
+}
+
 Status Mapping::keepFromChildren() {
   if (madvise(data(), size(), MADV_DONTFORK) != 0) return systemError("madvise", errno);
   process_ = getpid();

@@ -34,7 +34,9 @@ class Mapping {
   /// The same with no access, which mlockall does not commit.
   static Result<Mapping> inaccessible(const Fd& file, size_t sizeBytes);
 
-  /// Leaves the range vacant in forked children.
+  /// Unmaps all but the first `sizeBytes`, which are whole pages.
+  void shrink(size_t sizeBytes);
+/// Leaves the range vacant in forked children.
   Status keepFromChildren();
 
   std::byte* data() const { return bytes_.data(); }
