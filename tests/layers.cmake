@@ -1,6 +1,10 @@
-# Checks that each layer includes only what the architecture allows.
+# Checks that each layer, and each folder within it, includes only what the architecture allows.
 # Usage: cmake -DROOT=CHECKOUT -P layers.cmake
 cmake_minimum_required(VERSION 3.22)
+
+# The order within each layer. A folder includes only from itself and those before it. "." stands for the files at
+# the top of the layer, except for any that are listed by name.
+set(order_of_transport base memory . system tcp tls shm local rdma verbs mlx5 sim assembly)
 
 set(serialisation "^(capnp|kj)/|\\.(capnp|errand)\\.h$")
 set(concrete_transport "^errand/transport/(tcp|shm|rdma|verbs|mlx5|sim)/")
@@ -8,6 +12,7 @@ set(sockets "^(sys/(socket|un)\\.h|netdb\\.h|ifaddrs\\.h|(net|netinet|arpa)/)")
 set(verbs "^(infiniband|rdma)/")
 set(not_library "^errand/(idl|services|tools|tests)/")
 
+set(include_line "^[ \t]*#[ \t]*include[ \t]*[<\"]")
 set(violations "")
 
 # Sets `header` to what an #include line names, spelt as it installs even if the line is relative.
@@ -29,7 +34,7 @@ function(check folder)
   file(GLOB_RECURSE files RELATIVE "${ROOT}" "${ROOT}/${folder}/*.h" "${ROOT}/${folder}/*.cpp")
   list(REMOVE_ITEM files "${folder}/${forbidden_EXCEPT}")
   foreach(file IN LISTS files)
-    file(STRINGS "${ROOT}/${file}" lines REGEX "^[ \t]*#[ \t]*include[ \t]*[<\"]")
+    file(STRINGS "${ROOT}/${file}" lines REGEX "${include_line}")
     foreach(line IN LISTS lines)
       included_header("${file}" "${line}")
       foreach(pattern IN LISTS forbidden_HEADERS)
@@ -48,15 +53,54 @@ function(check folder)
   set(violations "${violations}" PARENT_SCOPE)
 endfunction()
 
+# Sets `place` to the index in the layer's order of `path`, which is relative to the layer, or to -1.
+function(place_of layer path)
+  string(REGEX MATCH "^[^/]+" entry "${path}")
+  if(entry STREQUAL path AND NOT entry IN_LIST order_of_${layer})
+    set(entry .)
+  endif()
+  list(FIND order_of_${layer} "${entry}" index)
+  set(place ${index} PARENT_SCOPE)
+endfunction()
+
+function(check_order layer)
+  file(GLOB_RECURSE paths RELATIVE "${ROOT}/${layer}" "${ROOT}/${layer}/*.h" "${ROOT}/${layer}/*.cpp")
+  foreach(path IN LISTS paths)
+    set(file "${layer}/${path}")
+    place_of(${layer} "${path}")
+    set(own_place ${place})
+    if(own_place EQUAL -1)
+      string(APPEND violations "  ${file} must not be in a folder that order_of_${layer} lacks\n")
+      continue()
+    endif()
+    file(STRINGS "${ROOT}/${file}" lines REGEX "${include_line}")
+    foreach(line IN LISTS lines)
+      included_header("${file}" "${line}")
+      if(header MATCHES "^errand/${layer}/(.*)")
+        place_of(${layer} "${CMAKE_MATCH_1}")
+        if(place GREATER own_place)
+          string(APPEND violations "  ${file} must not include ${header}, which is later in order_of_${layer}\n")
+        endif()
+      endif()
+    endforeach()
+  endforeach()
+  set(violations "${violations}" PARENT_SCOPE)
+endfunction()
+
 if(NOT EXISTS "${ROOT}/CMakeLists.txt")
   message(FATAL_ERROR "ROOT is '${ROOT}'; expected the top of a checkout")
 endif()
 
+foreach(layer transport protocols rpc)
+  if(DEFINED order_of_${layer})
+    check_order(${layer})
+  endif()
+endforeach()
 check(transport HEADERS "^errand/(protocols|rpc)/" ${not_library} ${serialisation})
-# What the RDMA transports share knows none of them, and the rest builds without libibverbs.
-check(transport/rdma HEADERS "^errand/transport/(tcp|shm|verbs|mlx5|sim)/")
-foreach(folder base memory local shm tcp)
-  check(transport/${folder} HEADERS ${verbs} "^errand/transport/(rdma|verbs|mlx5)/")
+# The RDMA transports know no other, and the others build without libibverbs.
+check(transport/rdma HEADERS "^errand/transport/(tcp|shm)/")
+foreach(folder base memory system tcp tls shm local)
+  check(transport/${folder} HEADERS ${verbs})
 endforeach()
 check(protocols HEADERS "^errand/rpc/" ${not_library} ${serialisation} ${concrete_transport} ${sockets} ${verbs})
 check(rpc HEADERS ${not_library} ${concrete_transport} ${verbs})

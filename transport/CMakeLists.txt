@@ -1,4 +1,6 @@
 add_library(errand_transport
+  assembly/system_environment.cpp
+  assembly/transports.cpp
   base/address.cpp
   base/block_pool.cpp
   base/error.cpp
@@ -28,7 +30,6 @@ add_library(errand_transport
   system/poller.cpp
   system/resolver.cpp
   system/socket_address.cpp
-  system/system_environment.cpp
   tcp/frame_reader.cpp
   tcp/frame_writer.cpp
   tcp/socket_acceptor.cpp
@@ -36,8 +37,7 @@ add_library(errand_transport
   tcp/socket_sorter.cpp
   tcp/socket_stream.cpp
   tcp/stream_link.cpp
-  tcp/stream_poller.cpp
-  transports.cpp)
+  tcp/stream_poller.cpp)
 add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)
@@ -84,7 +84,7 @@ if(ERRAND_RDMA)
     rdma/remote_operations.cpp
     rdma/route.cpp
     verbs/verbs_path.cpp)
-  set_source_files_properties(system/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
+  set_source_files_properties(assembly/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
 endif()
 add_subdirectory(sim)
 

@@ -3,9 +3,9 @@
 #include <errand/protocols/base/trace.h>
 #include <errand/protocols/base/wire.h>
 #include <errand/protocols/connection/peer_facts.h>
+#include <errand/transport/assembly/transports.h>
 #include <errand/transport/loop.h>
 #include <errand/transport/tls/tls.h>
-#include <errand/transport/transports.h>
 
 namespace errand::detail {
 

@@ -1,8 +1,8 @@
 // Two ends of one link of the transport under test, with no protocol above them.
 #pragma once
 
+#include <errand/transport/assembly/transports.h>
 #include <errand/transport/loop.h>
-#include <errand/transport/transports.h>
 
 #include <conformance/rig.h>
 

@@ -1,7 +1,7 @@
 // What carries the traffic: the secure stream itself, and the links that are bound to it.
+#include <errand/transport/assembly/transports.h>
 #include <errand/transport/local/local_link.h>
 #include <errand/transport/tls/tls.h>
-#include <errand/transport/transports.h>
 
 #include <support/forwarding_environment.h>
 

@@ -1,4 +1,4 @@
-#include <errand/transport/transports.h>
+#include <errand/transport/assembly/transports.h>
 
 #include <errand/transport/base/transport_names.h>
 #include <errand/transport/local/local_link.h>
