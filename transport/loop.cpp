@@ -35,6 +35,8 @@ constexpr int kQuickPollsPerSpin = 12;
 constexpr Duration kIdleTime = 10ms;
 constexpr int kMostPolledWhileIdle = 4;
 constexpr Duration kTrimInterval = 5s;
+// An idle loop does not wake to free less.
+constexpr size_t kIdleBlockBytes = 4 << 20;
 
 // Without this the CPU runs many polls ahead, and must undo them all when the line changes.
 void pauseInSpin([[maybe_unused]] bool briefly) {
@@ -82,9 +84,16 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
       realTime_(environment_->realTime()),
       tidiedAt_(now_),
       trimmedAt_(now_),
-      timers_(now_) {}
+      timers_(now_) {
+  buffers_->setOwner(
+      {.isCaller = [this] { return thread_ == std::this_thread::get_id() && (inTurn_ || hasDriver()); },
+       .wake = [this] { environment_->wake(); }});
+}
 
-Loop::~Loop() = default;
+Loop::~Loop() {
+  buffers_->setOwner({});
+  releaseSurplus();
+}
 
 void Loop::log(LogLevel level, std::string_view message) const {
   try {
@@ -110,7 +119,7 @@ void Loop::rouse() {
   }
 }
 
-// No timer does this, since it would wake an idle loop.
+// No timer does this, since an idle loop should wake for it only while it holds much memory.
 void Loop::tidyUp() {
   tidiedAt_ = now_;
   int count = 0;
@@ -123,6 +132,16 @@ void Loop::tidyUp() {
   trimmedAt_ = now_;
   blocks_.trim();
   if (trim_) trim_();
+  buffers_->trim();
+}
+
+TimePoint Loop::nextTrim() const {
+  if (!buffers_->needsTrimming() && blocks_.keptBytes() <= kIdleBlockBytes) return kNever;
+  return std::max(trimmedAt_ + kTrimInterval, tidiedAt_ + kIdleTime);
+}
+
+void Loop::releaseSurplus() {
+  if (isUnlikely(buffers_->hasSurplus())) buffers_->releaseSurplus();
 }
 
 bool Loop::inputIsOver() {
@@ -151,6 +170,7 @@ bool Loop::inputIsOver() {
 [[gnu::hot]] bool Loop::pollDescriptors() {
   descriptorsDue_ = false;
   ++counters_.kernelPolls;
+  thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   descriptorsPolledAt_ = recentTime();
   if (waker_ != nullptr) startPolling(*waker_);
   return environment_->poll();
@@ -190,11 +210,16 @@ void Loop::takeInputOutsideTurn() {
 
 bool Loop::runTimers() {
   if (now_ - tidiedAt_ >= kIdleTime) tidyUp();
+  const bool releases = buffers_->hasSurplus();
+  if (releases) [[unlikely]] {
+    buffers_->releaseStep();
+    descriptorsDue_ = true;
+  }
   // Whatever arrived before this time is read before a timer judges its sender.
   const TimePoint time = descriptorsPolledAt_;
-  if (!timers_.maybeDue(time)) return false;
+  if (!timers_.maybeDue(time)) return releases;
   const bool worked = pollMemory();
-  return timers_.advance(time) || worked;
+  return timers_.advance(time) || worked || releases;
 }
 
 [[gnu::always_inline]] inline bool Loop::takeInput() {
@@ -293,8 +318,8 @@ bool Loop::armForSleep() {
     if (!polled->arm()) return false;
     polled->unlink();
   }
-  if (!jobs_.empty() || !turnEnd_.empty()) return false;
-  environment_->wakeAt(timers_.next());
+  if (!jobs_.empty() || !turnEnd_.empty() || buffers_->hasSurplus()) return false;
+  environment_->wakeAt(std::min(timers_.next(), nextTrim()));
   ++counters_.sleeps;
   return armed_ = true;
 }

@@ -9,8 +9,10 @@
 #include <errand/transport/base/timers.h>
 #include <errand/transport/memory/mapping.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <thread>
 
 namespace errand::detail {
 
@@ -98,7 +100,8 @@ void startDeadline(Timer& timer, TimePoint deadline) {
   /// Counts the links whose next frame only a descriptor will tell of. While there are any, it looks more
   /// often.
   void countLinksOnDescriptors(int change) { linksOnDescriptors_ += change; }
-  /// Every few seconds of work, pools free what they have not needed. This is for those of the loop's owner.
+  /// Every few seconds, while the loop works or holds much memory, pools free what they have not needed. This
+  /// is for those of the loop's owner.
   void onTrim(std::function<void()> trim) { trim_ = std::move(trim); }
   bool inTurn() const { return inTurn_; }
   /// Whether the loop will poll again at once if this poll finds nothing.
@@ -132,6 +135,7 @@ void startDeadline(Timer& timer, TimePoint deadline) {
   template <class Done>
   void runUntil(Done done) {
     for (polledInVain_ = false; !done();) step();
+    releaseSurplus();
   }
 
  private:
@@ -166,6 +170,9 @@ void startDeadline(Timer& timer, TimePoint deadline) {
   inline bool takeInput();
   inline bool runJobs();
   [[gnu::cold, gnu::noinline]] void tidyUp();
+  TimePoint nextTrim() const;
+  /// For a caller that may not run the loop again soon.
+  void releaseSurplus();
 
   Options options_;
   const std::unique_ptr<Environment> environment_;
@@ -201,6 +208,7 @@ void startDeadline(Timer& timer, TimePoint deadline) {
   std::function<void()> again_;
   TimePoint tidiedAt_;
   TimePoint trimmedAt_;
+  std::atomic<std::thread::id> thread_;  // The last to poll the descriptors.
   std::function<void()> trim_;
   TimerWheel timers_;
 };

@@ -32,6 +32,7 @@ add_executable(errand_conformance
   lifecycle_test.cpp
   limits_test.cpp
   loops_test.cpp
+  memory_test.cpp
   metadata_test.cpp
   observability_test.cpp
   one_way_test.cpp

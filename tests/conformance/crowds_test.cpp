@@ -1,6 +1,7 @@
 // Many sockets at once: silent ones, healthy ones, and more than the process has descriptors for.
 #include <errand/transport/system/socket_address.h>
 
+#include <support/forwarding_environment.h>
 #include <support/own_process.h>
 
 #include <fcntl.h>
@@ -60,6 +61,20 @@ bool isClosed(const detail::Fd& raw) {
   return poll(&ended, 1, 0) == 1;
 }
 
+/// Its first stream connects, but its node hears of that only at `speak`.
+struct SlowToSpeak final : ForwardingEnvironment {
+  std::unique_ptr<detail::Dial> dial(const detail::Address& to, StreamCallback callback) override {
+    if (++dials > 1) return ForwardingEnvironment::dial(to, callback);
+    done = callback;
+    return ForwardingEnvironment::dial(to, [this](auto connected) { stream = std::move(connected).value(); });
+  }
+  void speak() { done(std::move(stream)); }
+
+  int dials = 0;
+  StreamCallback done;
+  std::unique_ptr<detail::ByteStream> stream;
+};
+
 struct Crowds : Rig {
   /// Each node has a connection of its own.
   std::vector<PendingNote> callFromNewNodes(const std::string& to, size_t count) {
@@ -75,6 +90,25 @@ struct Crowds : Rig {
   std::vector<Node*> nodes;
 };
 
+/// The server's one place for a handshake is taken by a client that has not yet spoken.
+struct SlowClient : Rig {
+  void setup() {
+    serverOptions.maxHandshakes = 1;
+    logTo(serverOptions, logged);
+    startApart();
+    call.emplace(node.connect<Probe>(address + "/probe").echoRequest().send());
+    until([&] { return node.progress(), environment->stream && server->gauges().connections == 1; });
+  }
+  Status outcome() {
+    until([&] { return node.progress(), call->ready(); });
+    return call->wait().status();
+  }
+
+  SlowToSpeak* const environment = new SlowToSpeak;
+  Node node{clientOptions, std::unique_ptr<detail::Environment>(environment)};
+  std::optional<PendingNote> call;
+};
+
 BOOST_FIXTURE_TEST_SUITE(crowds, Crowds)
 
 BOOST_AUTO_TEST_CASE(silent_sockets_leave_descriptors_to_the_host_and_make_way_for_a_peer) {
@@ -88,7 +122,7 @@ BOOST_AUTO_TEST_CASE(silent_sockets_leave_descriptors_to_the_host_and_make_way_f
   // The handshakes' own timeout is longer than the rig's patience.
   const Result<NoteReply> reply = finish(connect(addNode(), at).scriptRequest().send());
   BOOST_REQUIRE(succeeded(reply));
-  BOOST_TEST((*reply)->getTag() >= limit / 2);
+  BOOST_TEST(reply->getTag() >= limit / 2);
   BOOST_TEST(isClosed(silent.front()));
   BOOST_TEST(!isClosed(silent.back()));
 }
@@ -109,7 +143,7 @@ BOOST_AUTO_TEST_CASE(connections_stop_short_of_the_hosts_share_of_descriptors) {
   }
   BOOST_TEST(served >= kLimit / 8);
   BOOST_TEST(served < kLimit * 7 / 8);
-  until([&] { return finish(probe.scriptRequest().send()).value()->getTag() >= kLimit / 8; });
+  until([&] { return finish(probe.scriptRequest().send()).value().getTag() >= kLimit / 8; });
   for (Node* node : nodes) destroy(*node);
 }
 
@@ -126,37 +160,24 @@ BOOST_AUTO_TEST_CASE(a_crowd_larger_than_max_handshakes_all_gets_in) {
   BOOST_TEST(allEchoed(calls));
 }
 
-BOOST_AUTO_TEST_CASE(a_node_that_was_too_busy_to_read_a_greeting_does_not_take_it_for_silence) {
-  serverOptions.maxHandshakes = 1;
-  logTo(serverOptions, logged);
-  startApart();
-  pause(*client);
-  probe = client->connect<Probe>(address + "/probe");
-  PendingNote call = probe.echoRequest().send();
-  until([&] { return server->gauges().connections == 1; });
+BOOST_FIXTURE_TEST_CASE(a_greeting_that_the_node_was_too_busy_to_read_is_not_silence, SlowClient) {
   pause(*server);
+  // The listener becomes readable first, and so is served first.
   const detail::Fd next = dialSilently(address);
-  server->progress();
-  resume(*client);
+  environment->speak();
+  node.progress();
   runFor(150ms);
   resume(*server);
-  BOOST_TEST(succeeded(finish(call)));
-  BOOST_TEST(!contains(logged, "silent"));
+  BOOST_TEST(succeeded(outcome()));
+  BOOST_TEST(environment->dials == 1);
 }
 
-BOOST_AUTO_TEST_CASE(a_dialler_that_was_slow_to_speak_and_made_way_dials_again) {
-  serverOptions.maxHandshakes = 1;
-  logTo(serverOptions, logged);
-  startApart();
-  pause(*client);
-  probe = client->connect<Probe>(address + "/probe");
-  PendingNote call = probe.echoRequest().send();
-  until([&] { return server->gauges().connections == 1; });
-
-  BOOST_TEST(echoes(connect(addNode(), address)));
+BOOST_FIXTURE_TEST_CASE(a_dialler_that_was_slow_to_speak_and_made_way_dials_again, SlowClient) {
+  BOOST_TEST(echoes(connect(*client, address)));
   BOOST_TEST(contains(logged, "it was silent in its handshake"));
-  resume(*client);
-  BOOST_TEST(succeeded(finish(call)));
+  environment->speak();
+  BOOST_TEST(succeeded(outcome()));
+  BOOST_TEST(environment->dials == 2);
 }
 
 BOOST_AUTO_TEST_CASE(a_dialler_waits_for_room_in_the_backlog_of_a_unix_socket) {

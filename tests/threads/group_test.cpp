@@ -264,7 +264,7 @@ BOOST_AUTO_TEST_CASE(a_thread_that_gets_the_id_of_an_ended_member_is_no_member) 
 
 BOOST_AUTO_TEST_CASE(silent_peers_make_way_for_others) {
   const Shards shards(2, nullptr, {.connectTimeout = 1h, .maxHandshakes = 2}, unixAddress());
-  const detail::Fd raw[] = {dialRaw(unixAddress()), dialRaw(unixAddress())};
+  const detail::Fd raw[] = {dialRaw(unixAddress()), dialRaw(unixAddress()), dialRaw(unixAddress())};
   BOOST_TEST(whereIs(Node().connect<Shard>(shards.name())) == 0);
   BOOST_TEST(endsUnanswered(raw[0]));
 }
