@@ -3,7 +3,7 @@
 
 #include <errand/transport/base/codec.h>
 #include <errand/transport/base/error.h>
-#include <errand/transport/memory/buffer.h>
+#include <errand/transport/link_memory.h>
 
 #include <memory>
 #include <optional>
@@ -21,35 +21,16 @@ inline constexpr size_t kChunkHeadBytes = 16;
 inline constexpr size_t kMinFrameLimitBytes = 8000;
 inline constexpr size_t kMaxFrameLimitBytes = 65528;
 
-/// What a peer may do to an exposed region: any of these bits.
-using Rights = uint8_t;
-inline constexpr Rights kMayRead = 1, kMayWrite = 2, kMayUpdateAtomically = 4;
-
-/// An update of one naturally aligned word, which yields what the word held before.
-struct AtomicUpdate {
-  enum class Operation : uint8_t { Add, And, Or, Xor, Swap, CompareSwap };
-
-  Operation operation;
-  uint8_t widthBytes;  ///< 4 or 8.
-  uint64_t operand = 0;
-  uint64_t expected = 0;  ///< For CompareSwap.
-
-  /// Its bit in `LinkLimits::atomics`.
-  constexpr uint16_t ability() const {
-    return 1 << (static_cast<int>(operation) + (widthBytes == 8 ? 8 : 0));
-  }
-};
-
 struct LinkLimits {
   /// Frames up to this size travel inline.
   size_t maxShortBytes = 0;
   /// For `claim`, and for `sendZcopy` without kChunkBit. A multiple of 8.
   size_t maxFrameBytes = kMinFrameLimitBytes;
-  /// The body of `sendZcopy` with kChunkBit, or 0 if the link has no `sendZcopy`.
+  /// The body of `sendZcopy` with kChunkBit, or 0 if that call gains nothing over `claim`.
   size_t maxChunkBytes = 0;
-  /// For one `read`, or 0 if the link has none. It may change from one to the next.
+  /// For one `read`, or 0 if the link has no RemoteReads. It may change from one to the next.
   size_t maxReadBytes = 0;
-  /// For one `write`, or 0 if the link has neither that nor `exposeRegion`.
+  /// For one `write`, or 0 if the link has no RemoteRegions.
   size_t maxWriteBytes = 0;
   /// The abilities of the updates that `atomic` takes, at both ends. They are atomic among themselves on one
   /// device, but not against the CPU: a word must be updated either this way or that.
@@ -66,30 +47,6 @@ struct LinkLimits {
   size_t rendezvousBytes = SIZE_MAX;
   size_t unsharedRendezvousBytes = 0;  ///< If that is later for memory outside Buffers.
   size_t streamedRendezvousBytes = 256 << 10;
-};
-
-/// Lets a peer reach exposed memory. Only the link knows what the words mean.
-struct RemoteKey {
-  uint64_t address;
-  uint64_t token;
-  uint64_t detail;
-};
-
-/// The peer's right to some memory, which ends when this is destroyed. That happens before the link goes.
-class MemoryGrant : Immovable {
- public:
-  virtual ~MemoryGrant() = default;
-  RemoteKey key{};
-};
-
-/// Hears the end of an operation that a link answered with Started, once for each, never within a call to the
-/// link but `handOver`, and in the order of the operations of one kind.
-class Completion {
- public:
-  virtual void onComplete(const Status& status) = 0;
-
- protected:
-  ~Completion() = default;
 };
 
 /// The user of a link. These calls come only from the loop, never from within a call to the link but `drain`.
@@ -111,6 +68,22 @@ class LinkSink {
   ~LinkSink() = default;
 };
 
+class Link;
+
+/// Lets a connection go on over another stream. Only links over a stream have it.
+class StreamSwitching {
+ public:
+  /// Always has room for its small frame, after which the link has none until `reopen`.
+  virtual void sendLast(FrameTag tag, Bytes frame) = 0;
+  virtual void reopen() = 0;
+  /// Reports the completions that are due, and has `next` expect what this link did. False if some of what
+  /// was sent has not left.
+  virtual bool handOver(Link& next) = 0;
+
+ protected:
+  ~StreamSwitching() = default;
+};
+
 /// A reliable, ordered channel of frames to one peer. What is sent in a turn of the loop leaves by the end of
 /// that turn. A link that has failed has no room.
 class Link : Immovable {
@@ -121,6 +94,12 @@ class Link : Immovable {
 
   const LinkLimits& limits() const { return limits_; }
   void setSink(LinkSink& sink) { sink_ = &sink; }
+
+  /// What the link can do besides carrying frames. Each is null if it cannot, and otherwise lives as long as
+  /// the link.
+  virtual RemoteReads* remoteReads() { return remoteRegions(); }
+  virtual RemoteRegions* remoteRegions() { return nullptr; }
+  virtual StreamSwitching* streamSwitching() { return nullptr; }
 
   /// Wire-up. The dialler sends its `address()`; the acceptor connects to it and answers with its own, to
   /// which the dialler connects. The dialler then sends the first frame.
@@ -152,40 +131,20 @@ class Link : Immovable {
     return true;
   }
 
-  /// Sends one frame of `head`, which is copied, and `body`, which is in use until the completion.
-  virtual Outcome sendZcopy(FrameTag /*tag*/, Bytes /*head*/, Bytes /*body*/, Completion&) {
-    return Outcome::NoRoom;
+  /// Sends one frame of `head`, which is copied, and `body`, which is in use until the completion if the
+  /// outcome is Started. A link that cannot send from the caller's memory copies both.
+  virtual Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion&) {
+    std::byte* room = claim(head.size() + body.size());
+    if (room == nullptr) return Outcome::NoRoom;
+    copyBytes(room, head);
+    copyBytes(room + head.size(), body);
+    commit(tag, head.size() + body.size());
+    return Outcome::Done;
   }
-
-  /// Lets the peer `read` exactly `bytes`, or returns null if it cannot just now. Given `owner`, which holds
-  /// the bytes, the peer may also `borrow` them.
-  virtual std::unique_ptr<MemoryGrant> expose(Bytes /*bytes*/, const SharedBuffer* /*owner*/) {
-    return nullptr;
-  }
-
-  /// Starts to fill `into` from `offset` within what the peer exposed. It waits for room by itself. It ends
-  /// as Unimplemented if the bytes should be asked for as messages instead.
-  virtual void read(const RemoteKey&, uint64_t /*offset*/, MutableBytes /*into*/, Completion&) {}
-
-  /// Lets the peer work on exactly `bytes`, or returns null if it cannot just now. A `read` of such a region
-  /// never ends as Unimplemented. An operation outside its range or rights ends with an error and does no
-  /// harm, but one that comes after the MemoryGrant has gone fails the link.
-  virtual std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes /*bytes*/, Rights) { return nullptr; }
-
-  /// These wait for room by themselves, and complete once they have taken effect at the peer: to flush is to
-  /// wait for the completions. Until then `from` and `previous` are in use. They are not ordered with frames.
-  virtual void write(const RemoteKey&, uint64_t /*offset*/, Bytes /*from*/, Completion&) {}
-  virtual void atomic(const RemoteKey&, uint64_t /*offset*/, const AtomicUpdate&, uint64_t& /*previous*/,
-                      Completion&) {}
-  /// Reads, writes and atomics that start after this take effect after those that started before.
-  virtual void fence() {}
-
-  /// What the peer exposed, in place, if it allows that.
-  virtual std::optional<SharedBuffer> borrow(const RemoteKey&, size_t /*sizeBytes*/) { return std::nullopt; }
 
   /// From now on the link touches neither the completion nor the memory of its operations. Frames that were
   /// sent still arrive intact, or else the link fails.
-  virtual void abandon(Completion&) {}
+  virtual void abandon(Completion& completion) = 0;
 
   /// Says whether chunks are due, for a link that must avoid reading ahead to place them.
   virtual void expectChunks(bool /*expected*/) {}
@@ -202,14 +161,6 @@ class Link : Immovable {
   /// `controlSocket` is null if the peer has gone.
   virtual void takeControlSocket(std::unique_ptr<Link>& /*controlSocket*/,
                                  std::optional<FrameTag> /*notice*/) {}
-
-  /// These three let a connection go on over another stream, and are for stream links only. `sendLast` always
-  /// has room for its small frame, after which the link has none until `reopen`.
-  virtual void sendLast(FrameTag /*tag*/, Bytes /*frame*/) {}
-  virtual void reopen() {}
-  /// Reports the completions that are due, and has `next` expect what this link did. False if some of what
-  /// was sent has not left.
-  virtual bool handOver(Link& /*next*/) { return false; }
 
   /// Abandons every operation and calls the sink no more. Needs no help from the peer.
   virtual void close() = 0;

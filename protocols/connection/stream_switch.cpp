@@ -47,7 +47,7 @@ void StreamSwitch::offer(Agreement next) {
 void StreamSwitch::sendSwitch(Bytes proof) {
   const FrameTag tag = wire::tagOf(wire::Kind::Switch);
   connection_.writer_.trace().sent(tag, proof, proof.size());
-  connection_.agreement_.stream->sendLast(tag, proof);
+  connection_.agreement_.stream->streamSwitching()->sendLast(tag, proof);
 }
 
 bool StreamSwitch::proves(Bytes proof) const {
@@ -62,7 +62,7 @@ bool StreamSwitch::onRequest(Bytes proof) {
   --unansweredOffers_;
   if (!proves(proof)) {
     sendSwitch({});
-    connection_.agreement_.stream->reopen();
+    connection_.agreement_.stream->streamSwitching()->reopen();
     return true;
   }
   Timer::stop();
@@ -77,7 +77,7 @@ bool StreamSwitch::onAnswer(Bytes proof) {
   if (!std::exchange(underWay_, false)) return false;
   if (proof.empty()) {
     dropNext();
-    connection_.agreement_.stream->reopen();
+    connection_.agreement_.stream->streamSwitching()->reopen();
     connection_.onQuieter();
     owner_.onDeclined();
     return true;
@@ -132,7 +132,7 @@ void StreamSwitch::adoptSecurity() {
 void StreamSwitch::moveOver() {
   Agreement& agreement = connection_.agreement_;
   underWay_ = false;
-  if (!agreement.stream || !agreement.stream->handOver(*next_->stream))
+  if (!agreement.stream || !agreement.stream->streamSwitching()->handOver(*next_->stream))
     return connection_.fail(Error(ErrorCode::Disconnected, "its old stream ended too soon"));
   connection_.engine_->bury(std::exchange(agreement.stream, std::move(next_->stream)));
   next_.reset();

@@ -180,7 +180,7 @@ std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part
     uncovered -= region.sizeBytes;
     incoming->regions_.push_back(region);
   }
-  if (rts.regions > 0 && (uncovered != 0 || writer_.link().limits().maxReadBytes == 0)) return nullptr;
+  if (rts.regions > 0 && (uncovered != 0 || writer_.link().remoteReads() == nullptr)) return nullptr;
   incoming->unaskedBytes_ = 0;
   incoming->remote_ = true;
   return incoming;

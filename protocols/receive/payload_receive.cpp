@@ -57,7 +57,7 @@ void PayloadReceive::receive(const Destination& destination) {
 
 std::optional<SharedBuffer> PayloadReceive::borrow() {
   if (regions_.size() != 1) return std::nullopt;
-  auto buffer = writer_.link().borrow(regions_[0].key, sizeBytes_);
+  auto buffer = writer_.link().remoteReads()->borrow(regions_[0].key, sizeBytes_);
   if (buffer) {
     inbox_.rendezvousBytes_ += sizeBytes_;
     admit();
@@ -109,7 +109,7 @@ void PayloadReceive::readNext() {
   readBytes_ = std::min({cursor_.here().size(), regions_[region_].sizeBytes - offset,
                          link.limits().maxReadBytes, wantedLeft()});
   reading_ = true;
-  link.read(regions_[region_].key, offset, cursor_.here().first(readBytes_), *this);
+  link.remoteReads()->read(regions_[region_].key, offset, cursor_.here().first(readBytes_), *this);
 }
 
 void PayloadReceive::onComplete(const Status& status) {

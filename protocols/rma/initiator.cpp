@@ -92,7 +92,7 @@ bool Initiator::tryStart(Operation& operation) {
   const Name& region = operation.request().region;
   const auto found = grants_.find(region);
   HeldGrant* grant = found == grants_.end() ? nullptr : &found->second;
-  if (grant == nullptr && link.limits().maxWriteBytes > 0 && !operation.asked_ &&
+  if (grant == nullptr && link.remoteRegions() != nullptr && !operation.asked_ &&
       grants_.size() < kMaxGrants) {
     if (requests_.size() >= kWindow) return false;
     operation.asked_ = true;
@@ -107,7 +107,7 @@ bool Initiator::tryStart(Operation& operation) {
   if (!endedUpTo(operation.after_)) {
     // The link can keep the order among its own operations. Any other takes a wait.
     if (!native || (!requests_.empty() && requests_.begin()->first <= operation.after_)) return false;
-    if (std::exchange(fencedInLinkId_, operation.after_) != operation.after_) link.fence();
+    if (std::exchange(fencedInLinkId_, operation.after_) != operation.after_) link.remoteRegions()->fence();
   }
   if (!native && requests_.size() >= kWindow) return false;
 

@@ -41,15 +41,17 @@ void Operation::startNative(const RemoteKey& key) {
   Link& link = initiator_->connection().link();
   if (kind() == Kind::Atomic) {
     pieces_ = 1;
-    return link.atomic(key, request().offset, update(), previous_, *this);
+    return link.remoteRegions()->atomic(key, request().offset, update(), previous_, *this);
   }
   const size_t mostBytes = kind() == Kind::Put ? link.limits().maxWriteBytes : link.limits().maxReadBytes;
   for (uint64_t at = 0; at < request().sizeBytes; ++pieces_) {
     const size_t sizeBytes = std::min(mostBytes, request().sizeBytes - at);
     if (kind() == Kind::Put) {
-      link.write(key, request().offset + at, order_.from.bytes().subspan(at, sizeBytes), *this);
+      link.remoteRegions()->write(key, request().offset + at, order_.from.bytes().subspan(at, sizeBytes),
+                                  *this);
     } else {
-      link.read(key, request().offset + at, order_.into.bytes().subspan(at, sizeBytes), *this);
+      link.remoteRegions()->read(key, request().offset + at, order_.into.bytes().subspan(at, sizeBytes),
+                                 *this);
     }
     at += sizeBytes;
   }

@@ -9,7 +9,8 @@ Grant::Grant(Guest& guest, Region& region, Rights rights)
     : guest_(guest), region_(region), device_(guest.connection().link().limits().device) {
   Link& link = guest.connection().link();
   const MutableBytes bytes = region.bytes();
-  if (rights != 0 && !bytes.empty()) exposure_ = link.exposeRegion(bytes, rights);
+  if (rights != 0 && !bytes.empty() && link.remoteRegions() != nullptr)
+    exposure_ = link.remoteRegions()->exposeRegion(bytes, rights);
   if (!exposure_) return;
   terms_ = {exposure_->key, bytes.size(), rights,
             (rights & kMayUpdateAtomically) != 0 ? link.limits().atomics : uint16_t{0},

@@ -87,10 +87,11 @@ void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* o
   Offer& offer = offers_.emplace_back(*this, part, source);
   ByteVector regions;
   Link& link = writer_.link();
-  if (link.limits().maxReadBytes > 0 && SourceCursor::suitsRemoteAccess(source)) {
+  if (link.remoteReads() != nullptr && SourceCursor::suitsRemoteAccess(source)) {
     for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
-      auto exposure =
-          regions.size() + sizeof(wire::Region) <= spareBytes ? link.expose(at.here(), owner) : nullptr;
+      auto exposure = regions.size() + sizeof(wire::Region) <= spareBytes
+                          ? link.remoteReads()->expose(at.here(), owner)
+                          : nullptr;
       if (!exposure) {
         offer.exposures.clear();
         regions.clear();

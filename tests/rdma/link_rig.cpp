@@ -54,13 +54,13 @@ Status LinkRig::finish(Ending& ending, Where where) {
 
 Status LinkRig::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Where where) {
   Ending ending;
-  near.link->read(key, offset, into, ending);
+  near.link->remoteRegions()->read(key, offset, into, ending);
   return finish(ending, where);
 }
 
 Status LinkRig::write(const RemoteKey& key, uint64_t offset, Bytes from, Where where) {
   Ending ending;
-  near.link->write(key, offset, from, ending);
+  near.link->remoteRegions()->write(key, offset, from, ending);
   return finish(ending, where);
 }
 
@@ -68,7 +68,7 @@ Result<uint64_t> LinkRig::update(const RemoteKey& key, uint64_t offset, const At
                                  Where where) {
   Ending ending;
   uint64_t previous = 0;
-  near.link->atomic(key, offset, update, previous, ending);
+  near.link->remoteRegions()->atomic(key, offset, update, previous, ending);
   if (const Status status = finish(ending, where); !status) return status.error();
   return previous;
 }

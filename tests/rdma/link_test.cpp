@@ -100,7 +100,7 @@ BOOST_AUTO_TEST_CASE(writes_and_reads_of_every_size_touch_exactly_their_range) {
        {size_t{0}, size_t{1}, size_t{216}, size_t{217}, size_t{20'001}, 40 * kKiB, kMiB + 5}) {
     BOOST_TEST_INFO_SCOPE(size);
     std::vector<std::byte> region = canary(size + 6);
-    const auto exposure = far.link->exposeRegion(region, kMayRead | kMayWrite);
+    const auto exposure = far.link->remoteRegions()->exposeRegion(region, kMayRead | kMayWrite);
     BOOST_REQUIRE(exposure);
     BOOST_TEST(succeeded(write(exposure->key, 3, pattern(size, size))));
     BOOST_TEST(isPattern(Bytes(region).subspan(3, size), size, size));
@@ -123,7 +123,7 @@ BOOST_AUTO_TEST_CASE(a_read_only_region_can_stay_registered_as_a_source) {
   BOOST_REQUIRE(mprotect(source.data(), source.size(), PROT_READ) == 0);
   const Registration registration = near.loop.buffers().registerRegion(source).value();
   std::vector<std::byte> region(source.size());
-  const auto exposure = far.link->exposeRegion(region, kMayWrite);
+  const auto exposure = far.link->remoteRegions()->exposeRegion(region, kMayWrite);
   const uint64_t before = near.loop.counters().rdmaRegistrations;
   for (int i = 0; i < 3; ++i) BOOST_TEST(succeeded(write(exposure->key, 0, source)));
   BOOST_TEST(isPattern(region, region.size(), 1));
@@ -133,7 +133,7 @@ BOOST_AUTO_TEST_CASE(a_read_only_region_can_stay_registered_as_a_source) {
 BOOST_AUTO_TEST_CASE(atomics_add_and_compare_and_swap) {
   uint64_t words[2] = {7, 0x0102030405060708};
   const auto exposure =
-      far.link->exposeRegion(std::as_writable_bytes(std::span(words)), kMayUpdateAtomically);
+      far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(words)), kMayUpdateAtomically);
   BOOST_TEST((near.link->limits().atomics & AtomicUpdate{Add, 8}.ability()) != 0);
   BOOST_TEST(update(exposure->key, 8, {Add, 8, 0xf8}).value() == 0x0102030405060708U);
   BOOST_TEST(update(exposure->key, 8, {CompareSwap, 8, 1, 2}).value() == 0x0102030405060800U);
@@ -145,23 +145,25 @@ BOOST_AUTO_TEST_CASE(atomics_add_and_compare_and_swap) {
 
 BOOST_AUTO_TEST_CASE(more_operations_than_the_queue_holds_wait_and_end_in_order) {
   uint64_t word = 0;
-  const auto exposure = far.link->exposeRegion(std::as_writable_bytes(std::span(&word, 1)), kAllRights);
+  const auto exposure =
+      far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(&word, 1)), kAllRights);
   std::vector<uint64_t> previous(300);
   Ending ending;
-  for (uint64_t& each : previous) near.link->atomic(exposure->key, 0, {Add, 8, 1}, each, ending);
+  for (uint64_t& each : previous)
+    near.link->remoteRegions()->atomic(exposure->key, 0, {Add, 8, 1}, each, ending);
   until([&] { return ending.statuses.size() == previous.size(); });
   for (size_t i = 0; i < previous.size(); ++i) BOOST_REQUIRE((ending.statuses[i].ok() && previous[i] == i));
 }
 
 BOOST_AUTO_TEST_CASE(a_write_behind_a_fence_does_not_show_in_an_earlier_read) {
   std::vector<std::byte> region = pattern(256 * kKiB, 1);
-  const auto exposure = far.link->exposeRegion(region, kAllRights);
+  const auto exposure = far.link->remoteRegions()->exposeRegion(region, kAllRights);
   std::vector<std::byte> before(region.size());
   const std::vector<std::byte> update = pattern(64, 2);
   Ending ending;
-  near.link->read(exposure->key, 0, before, ending);
-  near.link->fence();
-  near.link->write(exposure->key, region.size() - update.size(), update, ending);
+  near.link->remoteRegions()->read(exposure->key, 0, before, ending);
+  near.link->remoteRegions()->fence();
+  near.link->remoteRegions()->write(exposure->key, region.size() - update.size(), update, ending);
   until([&] { return ending.statuses.size() == 2; });
   BOOST_TEST(isPattern(before, before.size(), 1));
   BOOST_TEST(isPattern(Bytes(region).last(64), 64, 2));
@@ -169,8 +171,8 @@ BOOST_AUTO_TEST_CASE(a_write_behind_a_fence_does_not_show_in_an_earlier_read) {
 
 BOOST_AUTO_TEST_CASE(a_wrong_range_right_or_alignment_is_an_error_that_harms_nobody) {
   std::vector<std::byte> region = canary(64);
-  const auto all = far.link->exposeRegion(region, kAllRights);
-  const auto readable = far.link->expose(region, nullptr);
+  const auto all = far.link->remoteRegions()->exposeRegion(region, kAllRights);
+  const auto readable = far.link->remoteRegions()->expose(region, nullptr);
   std::vector<std::byte> local(8);
   BOOST_TEST(failed(write(all->key, 57, local), ErrorCode::InvalidArgument, "outside"));
   BOOST_TEST(failed(read(all->key, UINT64_MAX - 3, local), ErrorCode::InvalidArgument, "outside"));
@@ -187,7 +189,7 @@ BOOST_AUTO_TEST_CASE(a_wrong_range_right_or_alignment_is_an_error_that_harms_nob
 // These two alter a key, to get past the checks of the side that starts an operation.
 BOOST_AUTO_TEST_CASE(the_device_keeps_a_peer_within_the_range) {
   std::vector<std::byte> memory = canary(128);
-  const auto exposure = far.link->exposeRegion(MutableBytes(memory).first(64), kAllRights);
+  const auto exposure = far.link->remoteRegions()->exposeRegion(MutableBytes(memory).first(64), kAllRights);
   RemoteKey wider = exposure->key;
   ++wider.detail;
   BOOST_TEST(failed(write(wider, 64, pattern(1, 1)), ErrorCode::Disconnected, "remote access error"));
@@ -196,7 +198,7 @@ BOOST_AUTO_TEST_CASE(the_device_keeps_a_peer_within_the_range) {
 
 BOOST_AUTO_TEST_CASE(the_device_lets_nobody_write_what_was_offered_for_reading) {
   std::vector<std::byte> memory = canary(64);
-  const auto exposure = far.link->expose(memory, nullptr);
+  const auto exposure = far.link->remoteRegions()->expose(memory, nullptr);
   RemoteKey bolder = exposure->key;
   bolder.token |= uint64_t{kMayWrite} << 32;
   BOOST_TEST(failed(write(bolder, 0, pattern(8, 1)), ErrorCode::Disconnected, "remote access error"));
@@ -206,7 +208,7 @@ BOOST_AUTO_TEST_CASE(the_device_lets_nobody_write_what_was_offered_for_reading) 
 BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_exposure_has_gone) {
   const Buffer buffer = far.loop.buffers().allocate(64 * kKiB).value();
   fillPattern(buffer.bytes(), 1);
-  const RemoteKey stale = far.link->expose(buffer.bytes(), nullptr)->key;
+  const RemoteKey stale = far.link->remoteRegions()->expose(buffer.bytes(), nullptr)->key;
   std::vector<std::byte> local = canary(64);
   BOOST_TEST(failed(read(stale, 0, local), ErrorCode::Disconnected, "remote access error"));
   BOOST_TEST(isCanary(local));
@@ -214,11 +216,11 @@ BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_exposure_has_gone) {
 
 BOOST_AUTO_TEST_CASE(an_abandoned_read_leaves_its_memory_alone_and_the_link_whole) {
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
-  const auto exposure = far.link->expose(source, nullptr);
+  const auto exposure = far.link->remoteRegions()->expose(source, nullptr);
   for (const size_t size : {size_t{1000}, source.size()}) {
     std::vector<std::byte> target(size);
     Ending abandoned;
-    near.link->read(exposure->key, 0, target, abandoned);
+    near.link->remoteRegions()->read(exposure->key, 0, target, abandoned);
     near.loop.flush();
     near.link->abandon(abandoned);
     fillCanary(target);

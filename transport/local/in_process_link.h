@@ -10,7 +10,7 @@
 namespace errand::detail {
 
 /// A link whose peer is in the same address space, and so reads what it is offered where that lies.
-class InProcessLink : public Link {
+class InProcessLink : public Link, public RemoteReads {
  public:
   /// What one end has exposed.
   struct Offers {
@@ -23,6 +23,7 @@ class InProcessLink : public Link {
     std::unordered_map<uint64_t, Offer> byToken;
   };
 
+  RemoteReads* remoteReads() override { return this; }
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) final;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) final;

@@ -6,7 +6,7 @@
 namespace errand::detail {
 
 /// A link over any RDMA data path: it packs frames into packets, and keeps the credit in both directions.
-class RdmaLink : public Link, Lane::Owner {
+class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
  public:
   RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route);
   ~RdmaLink() override { RdmaLink::close(); }
@@ -19,6 +19,7 @@ class RdmaLink : public Link, Lane::Owner {
   void commit(FrameTag tag, size_t sizeBytes) override;
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
 
+  RemoteRegions* remoteRegions() override { return this; }
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
     return expose(bytes, kMayRead);
   }

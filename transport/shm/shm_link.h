@@ -10,7 +10,7 @@
 
 namespace errand::detail {
 
-class ShmLink final : public Link, Polled, Watcher {
+class ShmLink final : public Link, RemoteReads, Polled, Watcher {
  public:
   /// Takes over the offers of a link that ends while the peer still has buffers on loan.
   using Heir = std::function<void(std::unique_ptr<ShmOffers>)>;
@@ -25,6 +25,7 @@ class ShmLink final : public Link, Polled, Watcher {
   Status connect(Bytes peerAddress) override;
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
+  RemoteReads* remoteReads() override { return this; }
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;

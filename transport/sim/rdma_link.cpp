@@ -5,7 +5,7 @@
 namespace errand::detail::sim {
 namespace {
 
-class RdmaLink final : public Link {
+class RdmaLink final : public Link, RemoteRegions {
  public:
   explicit RdmaLink(const std::shared_ptr<Process>& process)
       : pair_(Terminal::make<QueuePair>(process)), resource_(process->world()) {
@@ -61,6 +61,7 @@ class RdmaLink final : public Link {
     return Outcome::Started;
   }
 
+  RemoteRegions* remoteRegions() override { return this; }
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
     return exposeRegion({const_cast<std::byte*>(bytes.data()), bytes.size()}, kMayRead);
   }

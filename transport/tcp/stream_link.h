@@ -6,7 +6,7 @@
 namespace errand::detail {
 
 /// Frames over a byte stream.
-class StreamLink final : public Link, ByteStream::Handler {
+class StreamLink final : public Link, StreamSwitching, ByteStream::Handler {
  public:
   StreamLink(StreamPoller& poller, std::unique_ptr<ByteStream> stream);
   ~StreamLink() override { close(); }
@@ -24,6 +24,7 @@ class StreamLink final : public Link, ByteStream::Handler {
   void abandon(Completion& completion) override { writer_.abandon(completion); }
   void expectChunks(bool expected) override { reader_.expectChunks(expected); }
   void drain() override { receive(SIZE_MAX); }
+  StreamSwitching* streamSwitching() override { return this; }
   void sendLast(FrameTag tag, Bytes frame) override;
   void reopen() override;
   bool handOver(Link& next) override;
