@@ -69,20 +69,20 @@ if(ERRAND_RDMA)
     mlx5/matching_sends.cpp
     mlx5/rc_path.cpp
     mlx5/receive_queue.cpp
-    mlx5/send_queue.cpp
     mlx5/tag_commands.cpp
     mlx5/tag_list.cpp
-    rdma/hub.cpp
-    rdma/lane.cpp
+    mlx5/wqe_ring.cpp
+    rdma/device_context.cpp
+    rdma/lingering_queue_pair.cpp
     rdma/memory_domain.cpp
     rdma/pin_budget.cpp
     rdma/pools.cpp
-    rdma/rc_pipe.cpp
+    rdma/rc_queue_pair.cpp
     rdma/rdma_link.cpp
     rdma/rdma_transport.cpp
-    rdma/remnant.cpp
     rdma/remote_operations.cpp
     rdma/route.cpp
+    rdma/send_queue.cpp
     verbs/verbs_path.cpp)
   set_source_files_properties(assembly/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
 endif()

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/transport/mlx5/completion_queue.h>
-#include <errand/transport/mlx5/send_queue.h>
+#include <errand/transport/mlx5/wqe_ring.h>
 
 #include <cerrno>
 #include <system_error>

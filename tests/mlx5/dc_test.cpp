@@ -16,11 +16,11 @@ constexpr size_t kSequenceOffset = 46;
 /// Memory that the far end of a spoke exposes.
 struct Words {
   explicit Words(Spoke& spoke)
-      : exposure(spoke.far.link->remoteRegions()->exposeRegion(
-            std::as_writable_bytes(std::span(values)), kMayRead | kMayWrite | kMayUpdateAtomically)) {}
+      : grant(spoke.far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(values)),
+                                                            kMayRead | kMayWrite | kMayUpdateAtomically)) {}
 
   uint64_t values[2] = {};
-  std::unique_ptr<MemoryGrant> exposure;
+  std::unique_ptr<MemoryGrant> grant;
 };
 
 struct OneInitiator : Star {
@@ -37,7 +37,7 @@ struct OneInitiator : Star {
   /// Posts that many writes, of the numbers that follow `last`.
   void write(Spoke& spoke, const Words& words, uint64_t& last, size_t writes, Ending& ending) {
     for (size_t i = 0; i < writes; ++i) {
-      spoke.near.link->remoteRegions()->write(words.exposure->key, 0, bytesOf(sources.emplace_back(++last)),
+      spoke.near.link->remoteRegions()->write(words.grant->key, 0, bytesOf(sources.emplace_back(++last)),
                                               ending);
     }
     centre().loop.flush();
@@ -111,8 +111,8 @@ BOOST_AUTO_TEST_CASE(those_who_wait_for_an_initiator_or_for_room_are_served_in_t
     uint64_t places[4] = {};
     Ending ending;
     for (const size_t i : {2, 0, 3, 1}) {
-      spokes[i]->near.link->remoteRegions()->atomic(words.exposure->key, 0,
-                                                    {AtomicUpdate::Operation::Add, 8, 1}, places[i], ending);
+      spokes[i]->near.link->remoteRegions()->atomic(words.grant->key, 0, {AtomicUpdate::Operation::Add, 8, 1},
+                                                    places[i], ending);
       centre().loop.flush();
     }
     until([&] { return ending.statuses.size() == 4; });
@@ -154,7 +154,7 @@ BOOST_AUTO_TEST_CASE(what_had_arrived_when_another_peer_failed_the_initiator_is_
   nic_model::set("lose_ack", 1, centre().context);
   post(struck, 1);
   post(spared, 2);
-  spared.near.link->remoteRegions()->atomic(words.exposure->key, 8, {AtomicUpdate::Operation::Add, 8, 5},
+  spared.near.link->remoteRegions()->atomic(words.grant->key, 8, {AtomicUpdate::Operation::Add, 8, 5},
                                             previous, added);
   write(spared, words, last, 1, written);
   post(spared, 2);
@@ -167,7 +167,7 @@ BOOST_AUTO_TEST_CASE(what_had_arrived_when_another_peer_failed_the_initiator_is_
   BOOST_TEST(succeeded(written.statuses.at(0)));
   BOOST_TEST((words.values[0] == 1 && words.values[1] == 5));
 
-  spared.near.link->remoteRegions()->atomic(words.exposure->key, 8, {AtomicUpdate::Operation::Add, 8, 1},
+  spared.near.link->remoteRegions()->atomic(words.grant->key, 8, {AtomicUpdate::Operation::Add, 8, 1},
                                             previous, added);
   until([&] { return added.statuses.size() == 2; });
   BOOST_TEST((added.statuses[1].ok() && previous == 5));
@@ -183,7 +183,7 @@ BOOST_AUTO_TEST_CASE(a_read_that_is_sent_again_does_not_see_a_write_behind_a_fen
   hold(true);
   nic_model::set("lose_ack", 1, centre().context);
   post(struck, 1);
-  spared.near.link->remoteRegions()->read(words.exposure->key, 0, std::as_writable_bytes(std::span(&seen, 1)),
+  spared.near.link->remoteRegions()->read(words.grant->key, 0, std::as_writable_bytes(std::span(&seen, 1)),
                                           ending);
   spared.near.link->remoteRegions()->fence();
   write(spared, words, last, 1, ending);
@@ -222,11 +222,11 @@ BOOST_AUTO_TEST_CASE(a_link_that_closes_takes_its_work_off_a_shared_initiator_an
   Spoke& staying = connect();
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
   std::vector<std::byte> target = canary(source.size());
-  const auto exposure = leaving.far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = leaving.far.link->remoteRegions()->expose(source, nullptr);
   Ending ending;
   hold(true);
   post(staying, 2);
-  leaving.near.link->remoteRegions()->read(exposure->key, 0, target, ending);
+  leaving.near.link->remoteRegions()->read(grant->key, 0, target, ending);
   post(leaving, 2);
   post(staying, 2);
   leaving.near.link->close();

@@ -3,7 +3,7 @@
 // execute.
 #include <errand/transport/mlx5/queue_table.h>
 #include <errand/transport/mlx5/receive_queue.h>
-#include <errand/transport/rdma/lane.h>
+#include <errand/transport/rdma/send_queue.h>
 
 #include <cstdio>
 
@@ -15,7 +15,7 @@ namespace {
 using namespace detail;
 
 constexpr uint32_t kMessageBytes = 64;
-constexpr uint32_t kSignalInterval = Lane::kOwnEntries;
+constexpr uint32_t kSignalInterval = SendQueue::kOwnEntries;
 constexpr uint32_t kSendBlocks = 256;
 
 /// What both ways share: a thread domain, and a receiver that is not counted.
@@ -79,12 +79,13 @@ class Loopback : public BareDevice {
   mlx5::ReceiveQueue shared_;
 };
 
-/// The calls that mlx5-rc's pipe and its poll make. This stands in for the lane, which holds the Work.
+/// The calls that mlx5-rc's queue pair and its poll make. This stands in for the send queue, which holds the
+/// Work.
 class Direct {
  public:
   explicit Direct(Loopback& device) {
     completions_.open(device.context, device.channel(), kSignalInterval, 64).value();
-    pair_ = device.connect(completions_.get(), mlx5::SendQueue::capacityFor(kSendBlocks));
+    pair_ = device.connect(completions_.get(), mlx5::WqeRing::capacityFor(kSendBlocks));
     queue_.open(pair_.get(), kSendBlocks, device.doorbells).value();
     table_.add(pair_->qp_num, queue_);
     works_.fill({.inlined = true, .first = {device.message.data(), kMessageBytes}});
@@ -99,7 +100,7 @@ class Direct {
   [[gnu::noinline]] uint64_t countedPoll() {
     uint64_t number = 0;
     completions_.poll(kSignalInterval, [&](mlx5::Cqe cqe) {
-      mlx5::SendQueue* queue = table_.find(cqe.queuePair());
+      mlx5::WqeRing* queue = table_.find(cqe.qpNumber());
       if (queue != nullptr && !cqe.failed()) number = queue->retireThrough(cqe.wqeIndex());
     });
     return number;
@@ -108,8 +109,8 @@ class Direct {
  private:
   mlx5::CompletionQueue completions_;
   Owned<ibv_qp> pair_;
-  mlx5::SendQueue queue_;
-  mlx5::QueueTable<mlx5::SendQueue> table_;
+  mlx5::WqeRing queue_;
+  mlx5::QueueTable<mlx5::WqeRing> table_;
   std::array<Work, kSignalInterval> works_;
 };
 

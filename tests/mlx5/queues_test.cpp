@@ -147,8 +147,8 @@ struct Twins : BareDevice {
   CompletionQueue ourCompletions;
   Owned<ibv_qp> theirPair;
   Owned<ibv_qp> ourPair;
-  SendQueue theirs;  // Only read.
-  SendQueue ours;
+  WqeRing theirs;  // Only read.
+  WqeRing ours;
   std::unique_ptr<ibv_ah, decltype(&ibv_destroy_ah)> handle{nullptr, ibv_destroy_ah};
   mlx5_wqe_av vector{};
   Bytes address;
@@ -180,25 +180,26 @@ uint32_t postedBehindAStall(BareDevice& device, Mlx5ReceiveQueue shape, bool the
   return posted();
 }
 
-/// Lanes of mlx5-rc on one hub, which is polled by hand.
-struct Lanes : BareDevice, Lane::Owner {
+/// Send queues of mlx5-rc on one device context, which is polled by hand.
+struct SendQueues : BareDevice, SendQueue::Owner {
   void onPacket(Bytes) override { ++packets; }
   void service() override {}
 
   /// Returns a sender and a receiver, with the CQEs of four packets waiting at each.
-  std::array<std::unique_ptr<Lane>, 2> exchangePackets() {
-    std::array lanes{hub->createLane(route).value(), hub->createLane(route).value()};
+  std::array<std::unique_ptr<SendQueue>, 2> exchangePackets() {
+    std::array sendQueues{context->createSendQueue(route).value(), context->createSendQueue(route).value()};
     for (const int i : {0, 1}) {
-      lanes[i]->setOwner(*this);
-      lanes[i]->pipe().connect(lanes[1 - i]->pipe().address()).value();
+      sendQueues[i]->setOwner(*this);
+      sendQueues[i]->queuePair().connect(sendQueues[1 - i]->queuePair().address()).value();
     }
     for (int i = 0; i < 4; ++i) {
-      Slot* slot = lanes[0]->takeSlot();
-      lanes[0]->push({.work = {.signalled = true, .first = {slot->data, 100, slot->localKey}}, .slot = slot});
+      Slot* slot = sendQueues[0]->takeSlot();
+      sendQueues[0]->push(
+          {.work = {.signalled = true, .first = {slot->data, 100, slot->localKey}}, .slot = slot});
     }
-    lanes[0]->post();
+    sendQueues[0]->post();
     nic_model::settle();
-    return lanes;
+    return sendQueues;
   }
 
   Options small = [] {
@@ -209,8 +210,9 @@ struct Lanes : BareDevice, Lane::Owner {
   Loop loop{small, makeSystemEnvironment()};
   Poller poller;
   PinBudget budget{small};
-  std::shared_ptr<Hub> hub = Hub::create(loop, poller, budget, route.device, mlx5RcDataPath()).value();
-  DirectPath& path = static_cast<DirectPath&>(hub->path());
+  std::shared_ptr<DeviceContext> context =
+      DeviceContext::create(loop, poller, budget, route.device, mlx5RcDataPath()).value();
+  DirectPath& path = static_cast<DirectPath&>(context->path());
   size_t packets = 0;
 };
 
@@ -232,23 +234,24 @@ BOOST_FIXTURE_TEST_CASE(a_stalled_entry_holds_up_a_cyclic_receive_queue_and_not_
   BOOST_TEST(postedBehindAStall(*this, Mlx5ReceiveQueue::Cyclic, true) == 64U);
 }
 
-BOOST_FIXTURE_TEST_CASE(a_queue_pair_that_goes_leaves_no_cqe_in_its_name_and_spares_those_of_others, Lanes) {
+BOOST_FIXTURE_TEST_CASE(a_queue_pair_that_goes_leaves_no_cqe_in_its_name_and_spares_those_of_others,
+                        SendQueues) {
   const auto staying = exchangePackets();
   BOOST_REQUIRE(!path.sendCompletions().empty());
   exchangePackets();
   BOOST_TEST(path.sendCompletions().empty());
   BOOST_TEST(staying[0]->retired() == 4U);
   std::vector<bool> disowned;
-  path.receiveCompletions().poll(16, [&](Cqe cqe) { disowned.push_back(cqe.queuePair() == 0); });
+  path.receiveCompletions().poll(16, [&](Cqe cqe) { disowned.push_back(cqe.qpNumber() == 0); });
   BOOST_TEST((disowned == std::vector{false, false, false, false, true, true, true, true}));
 }
 
-BOOST_FIXTURE_TEST_CASE(a_queue_pair_that_goes_gives_back_the_buffers_of_its_unread_packets, Lanes) {
+BOOST_FIXTURE_TEST_CASE(a_queue_pair_that_goes_gives_back_the_buffers_of_its_unread_packets, SendQueues) {
   const uint64_t notReady = nic_model::counter("rnr_naks");
   for (size_t round = 1; round <= 20; ++round) {
     exchangePackets();
     const auto successors = exchangePackets();
-    hub->drainReceives();
+    context->drainReceives();
     BOOST_REQUIRE(packets == 4 * round);
   }
   BOOST_TEST(nic_model::counter("rnr_naks") == notReady);

@@ -318,11 +318,11 @@ BOOST_AUTO_TEST_CASE(abandoning_a_read_that_will_not_end_fails_the_link) {
   connect();
   const std::vector<std::byte> source = pattern(kMiB, 1);
   std::vector<std::byte> target = canary(kMiB);
-  const auto exposure = far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = far.link->remoteRegions()->expose(source, nullptr);
   const uint64_t nearContext = nic_model::lastContext() - 1;
   nic_model::set("hold", "on", nearContext);
   Ending ending;
-  near.link->remoteRegions()->read(exposure->key, 0, target, ending);
+  near.link->remoteRegions()->read(grant->key, 0, target, ending);
   near.loop.flush();
   near.link->abandon(ending);
   BOOST_TEST(succeeded(near.failure), "the sink was called from within the link");

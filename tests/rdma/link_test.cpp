@@ -100,13 +100,13 @@ BOOST_AUTO_TEST_CASE(writes_and_reads_of_every_size_touch_exactly_their_range) {
        {size_t{0}, size_t{1}, size_t{216}, size_t{217}, size_t{20'001}, 40 * kKiB, kMiB + 5}) {
     BOOST_TEST_INFO_SCOPE(size);
     std::vector<std::byte> region = canary(size + 6);
-    const auto exposure = far.link->remoteRegions()->exposeRegion(region, kMayRead | kMayWrite);
-    BOOST_REQUIRE(exposure);
-    BOOST_TEST(succeeded(write(exposure->key, 3, pattern(size, size))));
+    const auto grant = far.link->remoteRegions()->exposeRegion(region, kMayRead | kMayWrite);
+    BOOST_REQUIRE(grant);
+    BOOST_TEST(succeeded(write(grant->key, 3, pattern(size, size))));
     BOOST_TEST(isPattern(Bytes(region).subspan(3, size), size, size));
     BOOST_TEST((std::ranges::equal(Bytes(region).first(3), canary(3)) && isCanary(Bytes(region).last(3))));
     std::vector<std::byte> back = canary(size + 1);
-    BOOST_TEST(succeeded(read(exposure->key, 3, MutableBytes(back).first(size))));
+    BOOST_TEST(succeeded(read(grant->key, 3, MutableBytes(back).first(size))));
     BOOST_TEST(isPattern(Bytes(back).first(size), size, size));
     BOOST_TEST(isCanary(Bytes(back).last(1)));
     total += size;
@@ -123,47 +123,46 @@ BOOST_AUTO_TEST_CASE(a_read_only_region_can_stay_registered_as_a_source) {
   BOOST_REQUIRE(mprotect(source.data(), source.size(), PROT_READ) == 0);
   const Registration registration = near.loop.buffers().registerRegion(source).value();
   std::vector<std::byte> region(source.size());
-  const auto exposure = far.link->remoteRegions()->exposeRegion(region, kMayWrite);
+  const auto grant = far.link->remoteRegions()->exposeRegion(region, kMayWrite);
   const uint64_t before = near.loop.counters().rdmaRegistrations;
-  for (int i = 0; i < 3; ++i) BOOST_TEST(succeeded(write(exposure->key, 0, source)));
+  for (int i = 0; i < 3; ++i) BOOST_TEST(succeeded(write(grant->key, 0, source)));
   BOOST_TEST(isPattern(region, region.size(), 1));
   BOOST_TEST(near.loop.counters().rdmaRegistrations - before == 1U);
 }
 
 BOOST_AUTO_TEST_CASE(atomics_add_and_compare_and_swap) {
   uint64_t words[2] = {7, 0x0102030405060708};
-  const auto exposure =
+  const auto grant =
       far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(words)), kMayUpdateAtomically);
   BOOST_TEST((near.link->limits().atomics & AtomicUpdate{Add, 8}.ability()) != 0);
-  BOOST_TEST(update(exposure->key, 8, {Add, 8, 0xf8}).value() == 0x0102030405060708U);
-  BOOST_TEST(update(exposure->key, 8, {CompareSwap, 8, 1, 2}).value() == 0x0102030405060800U);
-  BOOST_TEST(update(exposure->key, 8, {CompareSwap, 8, 9, 0x0102030405060800}).value() ==
-             0x0102030405060800U);
+  BOOST_TEST(update(grant->key, 8, {Add, 8, 0xf8}).value() == 0x0102030405060708U);
+  BOOST_TEST(update(grant->key, 8, {CompareSwap, 8, 1, 2}).value() == 0x0102030405060800U);
+  BOOST_TEST(update(grant->key, 8, {CompareSwap, 8, 9, 0x0102030405060800}).value() == 0x0102030405060800U);
   BOOST_TEST((words[0] == 7U && words[1] == 9U));
   BOOST_TEST(near.loop.counters().rdmaAtomics == 3U);
 }
 
 BOOST_AUTO_TEST_CASE(more_operations_than_the_queue_holds_wait_and_end_in_order) {
   uint64_t word = 0;
-  const auto exposure =
+  const auto grant =
       far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(&word, 1)), kAllRights);
   std::vector<uint64_t> previous(300);
   Ending ending;
   for (uint64_t& each : previous)
-    near.link->remoteRegions()->atomic(exposure->key, 0, {Add, 8, 1}, each, ending);
+    near.link->remoteRegions()->atomic(grant->key, 0, {Add, 8, 1}, each, ending);
   until([&] { return ending.statuses.size() == previous.size(); });
   for (size_t i = 0; i < previous.size(); ++i) BOOST_REQUIRE((ending.statuses[i].ok() && previous[i] == i));
 }
 
 BOOST_AUTO_TEST_CASE(a_write_behind_a_fence_does_not_show_in_an_earlier_read) {
   std::vector<std::byte> region = pattern(256 * kKiB, 1);
-  const auto exposure = far.link->remoteRegions()->exposeRegion(region, kAllRights);
+  const auto grant = far.link->remoteRegions()->exposeRegion(region, kAllRights);
   std::vector<std::byte> before(region.size());
   const std::vector<std::byte> update = pattern(64, 2);
   Ending ending;
-  near.link->remoteRegions()->read(exposure->key, 0, before, ending);
+  near.link->remoteRegions()->read(grant->key, 0, before, ending);
   near.link->remoteRegions()->fence();
-  near.link->remoteRegions()->write(exposure->key, region.size() - update.size(), update, ending);
+  near.link->remoteRegions()->write(grant->key, region.size() - update.size(), update, ending);
   until([&] { return ending.statuses.size() == 2; });
   BOOST_TEST(isPattern(before, before.size(), 1));
   BOOST_TEST(isPattern(Bytes(region).last(64), 64, 2));
@@ -189,8 +188,8 @@ BOOST_AUTO_TEST_CASE(a_wrong_range_right_or_alignment_is_an_error_that_harms_nob
 // These two alter a key, to get past the checks of the side that starts an operation.
 BOOST_AUTO_TEST_CASE(the_device_keeps_a_peer_within_the_range) {
   std::vector<std::byte> memory = canary(128);
-  const auto exposure = far.link->remoteRegions()->exposeRegion(MutableBytes(memory).first(64), kAllRights);
-  RemoteKey wider = exposure->key;
+  const auto grant = far.link->remoteRegions()->exposeRegion(MutableBytes(memory).first(64), kAllRights);
+  RemoteKey wider = grant->key;
   ++wider.detail;
   BOOST_TEST(failed(write(wider, 64, pattern(1, 1)), ErrorCode::Disconnected, "remote access error"));
   BOOST_TEST(isCanary(memory));
@@ -198,14 +197,14 @@ BOOST_AUTO_TEST_CASE(the_device_keeps_a_peer_within_the_range) {
 
 BOOST_AUTO_TEST_CASE(the_device_lets_nobody_write_what_was_offered_for_reading) {
   std::vector<std::byte> memory = canary(64);
-  const auto exposure = far.link->remoteRegions()->expose(memory, nullptr);
-  RemoteKey bolder = exposure->key;
+  const auto grant = far.link->remoteRegions()->expose(memory, nullptr);
+  RemoteKey bolder = grant->key;
   bolder.token |= uint64_t{kMayWrite} << 32;
   BOOST_TEST(failed(write(bolder, 0, pattern(8, 1)), ErrorCode::Disconnected, "remote access error"));
   BOOST_TEST(isCanary(memory));
 }
 
-BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_exposure_has_gone) {
+BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_grant_has_gone) {
   const Buffer buffer = far.loop.buffers().allocate(64 * kKiB).value();
   fillPattern(buffer.bytes(), 1);
   const RemoteKey stale = far.link->remoteRegions()->expose(buffer.bytes(), nullptr)->key;
@@ -216,16 +215,16 @@ BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_exposure_has_gone) {
 
 BOOST_AUTO_TEST_CASE(an_abandoned_read_leaves_its_memory_alone_and_the_link_whole) {
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
-  const auto exposure = far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = far.link->remoteRegions()->expose(source, nullptr);
   for (const size_t size : {size_t{1000}, source.size()}) {
     std::vector<std::byte> target(size);
     Ending abandoned;
-    near.link->remoteRegions()->read(exposure->key, 0, target, abandoned);
+    near.link->remoteRegions()->read(grant->key, 0, target, abandoned);
     near.loop.flush();
     near.link->abandon(abandoned);
     fillCanary(target);
     std::vector<std::byte> later(source.size());
-    BOOST_TEST(succeeded(read(exposure->key, 0, later)));
+    BOOST_TEST(succeeded(read(grant->key, 0, later)));
     BOOST_TEST(abandoned.statuses.empty());
     BOOST_TEST(isCanary(target));
   }

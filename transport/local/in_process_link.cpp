@@ -2,10 +2,10 @@
 
 namespace errand::detail {
 
-class InProcessLink::Exposed final : public MemoryGrant {
+class InProcessLink::OfferGrant final : public MemoryGrant {
  public:
-  Exposed(Offers& offers, uint64_t token) : offers_(offers) { key.token = token; }
-  ~Exposed() override {
+  OfferGrant(Offers& offers, uint64_t token) : offers_(offers) { key.token = token; }
+  ~OfferGrant() override {
     decltype(offers_.byToken)::node_type offer;  // Its owner's destructor runs outside the lock.
     const std::lock_guard lock(offers_.mutex);
     offer = offers_.byToken.extract(key.token);
@@ -23,11 +23,11 @@ InProcessLink::InProcessLink(Loop& loop, Offers& own, Offers& peers)
 }
 
 std::unique_ptr<MemoryGrant> InProcessLink::expose(Bytes bytes, const SharedBuffer* owner) {
-  auto exposure = std::make_unique<Exposed>(ownOffers_, ++lastToken_);
+  auto grant = std::make_unique<OfferGrant>(ownOffers_, ++lastToken_);
   const std::lock_guard lock(ownOffers_.mutex);
   ownOffers_.byToken[lastToken_] = {owner != nullptr ? *owner : SharedBuffer(bytes, nullptr),
                                     owner != nullptr};
-  return exposure;
+  return grant;
 }
 
 void InProcessLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {

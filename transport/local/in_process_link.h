@@ -46,7 +46,7 @@ class InProcessLink : public Link, public RemoteReads {
     MutableBytes into;
     Completion* completion;
   };
-  class Exposed;
+  class OfferGrant;
 
   Status copy(const Read& read);
 

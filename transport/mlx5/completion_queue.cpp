@@ -1,7 +1,7 @@
 #include <errand/transport/mlx5/completion_queue.h>
 
 #include <errand/transport/base/text.h>
-#include <errand/transport/rdma/rc_pipe.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <cerrno>
 
@@ -68,8 +68,8 @@ Error Cqe::error() const {
       kind() == MLX5_CQE_RESP_ERR ? "receive" : operationFor(be32toh(entry_.sop_drop_qpn) >> 24);
   return {ErrorCode::Disconnected,
           concat(completionError(statusFor(syndrome)).message(), " (", operation, " at WQE ", wqeIndex(),
-                 " of queue pair ", hex(queuePair(), 6), ", syndrome ", hex(syndrome, 2),
-                 ", vendor syndrome ", hex(byteOf(entry_, offsetof(mlx5_err_cqe, vendor_err_synd)), 2), ")")};
+                 " of queue pair ", hex(qpNumber(), 6), ", syndrome ", hex(syndrome, 2), ", vendor syndrome ",
+                 hex(byteOf(entry_, offsetof(mlx5_err_cqe, vendor_err_synd)), 2), ")")};
 }
 
 Status CompletionQueue::open(ibv_context* context, ibv_comp_channel* channel, uint32_t entries,
@@ -110,10 +110,10 @@ void CompletionQueue::arm(bool solicitedOnly) {
   flushStores();
 }
 
-void CompletionQueue::disown(uint32_t queuePair) {
+void CompletionQueue::disown(uint32_t qpNumber) {
   for (uint32_t index = next_; mlx5_cqe64* entry = readyAt(index); ++index) {
     orderLoadsFromDevice();
-    if (Cqe(*entry).queuePair() == queuePair) entry->sop_drop_qpn = 0;
+    if (Cqe(*entry).qpNumber() == qpNumber) entry->sop_drop_qpn = 0;
   }
   orderStoresForDevice();
 }

@@ -16,7 +16,7 @@ class Cqe {
 
   uint8_t kind() const { return entry_.op_own >> 4; }
   bool failed() const { return kind() == MLX5_CQE_REQ_ERR || kind() == MLX5_CQE_RESP_ERR; }
-  uint32_t queuePair() const { return be32toh(entry_.sop_drop_qpn) & k24Bits; }
+  uint32_t qpNumber() const { return be32toh(entry_.sop_drop_qpn) & k24Bits; }
   /// The first block of a send WQE, or the entry of the receive queue.
   uint16_t wqeIndex() const { return be16toh(entry_.wqe_counter); }
   uint32_t sizeBytes() const { return be32toh(entry_.byte_cnt); }
@@ -78,7 +78,7 @@ class CompletionQueue : Immovable {
 
   /// Gives the waiting CQEs of a queue pair that has been destroyed the number 0, which no other can have.
   /// They stay in place, since each still has a receive buffer to give back.
-  void disown(uint32_t queuePair);
+  void disown(uint32_t qpNumber);
 
  private:
   static constexpr size_t kConsumerRecord = 0;

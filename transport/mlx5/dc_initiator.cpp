@@ -1,7 +1,7 @@
 #include <errand/transport/mlx5/dc_initiator.h>
 
 #include <errand/transport/environment.h>
-#include <errand/transport/rdma/rc_pipe.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -24,7 +24,7 @@ Status modify(ibv_qp* pair, ibv_qp_state state, ibv_qp_attr attributes, int mask
 Owned<ibv_qp> Initiator::createPair(ibv_pd* domain, ibv_cq* completions, uint32_t blocks) {
   ibv_qp_init_attr_ex attributes{};
   attributes.send_cq = attributes.recv_cq = completions;
-  attributes.cap = SendQueue::capacityFor(blocks);
+  attributes.cap = WqeRing::capacityFor(blocks);
   attributes.qp_type = IBV_QPT_DRIVER;
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
   attributes.pd = domain;
@@ -37,7 +37,7 @@ Owned<ibv_qp> Initiator::createPair(ibv_pd* domain, ibv_cq* completions, uint32_
 
 Status Initiator::open() {
   const uint32_t blocks = path_.options().mlx5SendBlocks;
-  pair_ = createPair(path_.hub().memory().get(), path_.sendCompletions().get(), blocks);
+  pair_ = createPair(path_.context().memory().get(), path_.sendCompletions().get(), blocks);
   if (!pair_) return pinningError("creating a queue pair as a DC initiator", errno);
   if (Status status = queue_.open(pair_.get(), blocks, path_.doorbells()); !status) return status;
   senders_.resize(queue_.slots());
@@ -68,7 +68,7 @@ void Initiator::onCompletion(Cqe cqe) {
   if (failed_) return;
   while (queue_.oldest() != cqe.wqeIndex() && queue_.oldest() != queue_.next()) deliverOldest();
   if (queue_.oldest() == queue_.next()) [[unlikely]]
-    return path_.hub().fail(Error(ErrorCode::Failed, "it completed work that was never posted"));
+    return path_.context().fail(Error(ErrorCode::Failed, "it completed work that was never posted"));
   if (!cqe.failed()) [[likely]]
     return deliverOldest();
   failed_ = mustReset_ = true;
@@ -81,16 +81,16 @@ void Initiator::deliverOldest() {
 }
 
 void Initiator::reset() {
-  ++path_.hub().loop().counters().mlx5InitiatorResets;
+  ++path_.context().loop().counters().mlx5InitiatorResets;
   if (const Status status = modify(pair_.get(), IBV_QPS_RESET, {}, 0); !status)
-    path_.hub().fail(status.error());
+    path_.context().fail(status.error());
 }
 
 void Initiator::restart() {
   Listed::unlink();
   failed_ = mustReset_ = false;
-  // If this fails so does every lane, and then nothing is posted again.
-  if (const Status status = connect(); !status) path_.hub().fail(status.error());
+  // If this fails so does every send queue, and then nothing is posted again.
+  if (const Status status = connect(); !status) path_.context().fail(status.error());
   std::vector<uint16_t> unfinished;
   for (uint16_t index = queue_.oldest(); index != queue_.next(); index = queue_.after(index)) {
     unfinished.push_back(index);
@@ -124,7 +124,7 @@ Initiator* InitiatorPool::borrow() {
 }
 
 Initiator& InitiatorPool::pickAtRandom() {
-  return *initiators_[path_.hub().loop().environment().random() % initiators_.size()];
+  return *initiators_[path_.context().loop().environment().random() % initiators_.size()];
 }
 
 bool Initiators::poll() {
@@ -141,7 +141,7 @@ void Initiators::recall(Initiator& initiator) {
 
 bool Initiators::reap() {
   return completions_.poll(DirectPath::kPollBatch, [&](Cqe cqe) {
-    if (Initiator* initiator = table_.find(cqe.queuePair())) {
+    if (Initiator* initiator = table_.find(cqe.qpNumber())) {
       initiator->onCompletion(cqe);
       markDue(*initiator);
     }

@@ -3,7 +3,7 @@
 #include <errand/transport/base/arbiter.h>
 #include <errand/transport/mlx5/direct_path.h>
 #include <errand/transport/mlx5/queue_table.h>
-#include <errand/transport/mlx5/send_queue.h>
+#include <errand/transport/mlx5/wqe_ring.h>
 
 namespace errand::detail::mlx5 {
 
@@ -39,7 +39,7 @@ class Initiator : public Listed<Initiator> {
   Arbiter& waiting() { return waiting_; }
 
   /// The queue, for `sender` to add one WQE to.
-  SendQueue& queueFor(Sender& sender) {
+  WqeRing& queueFor(Sender& sender) {
     senders_[queue_.slotOf(queue_.next())] = &sender;
     return queue_;
   }
@@ -65,7 +65,7 @@ class Initiator : public Listed<Initiator> {
   DirectPath& path_;
   InitiatorPool& pool_;
   Owned<ibv_qp> pair_;
-  SendQueue queue_;
+  WqeRing queue_;
   std::vector<Sender*> senders_;  // By slot of the queue.
   Arbiter waiting_;
   bool failed_ = false;

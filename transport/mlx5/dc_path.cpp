@@ -25,27 +25,27 @@ static_assert(sizeof(DcAddress) == 40);
 /// All that DC needs on one port and GID, for any number of peers.
 struct Station {
   Station(Initiators& all, DirectPath& path, const Route& route)
-      : pool(all, path, route), key(path.hub().loop().environment().random()) {}
+      : pool(all, path, route), key(path.context().loop().environment().random()) {}
 
   InitiatorPool pool;
   const uint64_t key;
   Owned<ibv_qp> target;
 };
 
-class DcPipe;
+class DcQueuePair;
 
 class DcPath final : public DirectPath {
  public:
-  explicit DcPath(Hub& hub) : DirectPath(hub, queryAtomics(hub.device(), true)) {}
+  explicit DcPath(DeviceContext& context) : DirectPath(context, queryAtomics(context.device(), true)) {}
 
-  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override;
+  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
   bool pollSends() override { return initiators_.poll(); }
   bool pollReceives() override;
 
   Initiators& initiators() { return initiators_; }
-  /// Returns the pipe's place in the table.
-  uint16_t enrol(DcPipe& pipe);
-  void forget(uint16_t index) { pipes_[index] = nullptr; }
+  /// Returns the queue pair's place in the table.
+  uint16_t enrol(DcQueuePair& queuePair);
+  void forget(uint16_t index) { queuePairs_[index] = nullptr; }
 
  private:
   Result<Station*> stationFor(const Route& route);
@@ -53,22 +53,22 @@ class DcPath final : public DirectPath {
 
   Initiators initiators_{sendCompletions()};
   std::vector<std::unique_ptr<Station>> stations_;
-  std::vector<DcPipe*> pipes_;
+  std::vector<DcQueuePair*> queuePairs_;
 };
 
-class DcPipe final : public Pipe {
+class DcQueuePair final : public QueuePair {
  public:
-  DcPipe(DcPath& path, Station& station, Lane& lane)
+  DcQueuePair(DcPath& path, Station& station, SendQueue& sendQueue)
       : path_(path),
         station_(station),
-        lane_(lane),
-        sender_(path, path.initiators(), station.pool, lane),
-        expected_{static_cast<uint32_t>(path.hub().loop().environment().random()), path.enrol(*this),
-                  static_cast<uint16_t>(path.hub().loop().environment().random())} {
+        sendQueue_(sendQueue),
+        sender_(path, path.initiators(), station.pool, sendQueue),
+        expected_{static_cast<uint32_t>(path.context().loop().environment().random()), path.enrol(*this),
+                  static_cast<uint16_t>(path.context().loop().environment().random())} {
     maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
     atomics_ = path.atomics();
   }
-  ~DcPipe() override { path_.forget(expected_.index); }
+  ~DcQueuePair() override { path_.forget(expected_.index); }
 
   ByteVector address() const override {
     const DcAddress own{station_.pool.route().address, station_.target->qp_num, station_.key, expected_};
@@ -80,21 +80,21 @@ class DcPipe final : public Pipe {
   uint64_t post(uint64_t begin, uint64_t end) override { return sender_.post(begin, end); }
   void halt() override {
     sender_.halt();
-    lane_.onQuiesced();
+    sendQueue_.onQuiesced();
   }
 
-  /// The lane, if the packet with that header is its next.
-  Lane* admit(const DcHeader& header);
+  /// The send queue, if the packet with that header is its next.
+  SendQueue* admit(const DcHeader& header);
 
  private:
   DcPath& path_;
   Station& station_;
-  Lane& lane_;
+  SendQueue& sendQueue_;
   DcSender sender_;
   DcHeader expected_;
 };
 
-Status DcPipe::connect(Bytes peerAddress) {
+Status DcQueuePair::connect(Bytes peerAddress) {
   ByteReader reader(peerAddress);
   const auto peer = reader.read<DcAddress>();
   if (!reader.ok() || peer.target > k24Bits) {
@@ -108,50 +108,51 @@ Status DcPipe::connect(Bytes peerAddress) {
     return Error(ErrorCode::Failed, concat("the ports have different MTUs, ", 128 << route.address.mtu,
                                            " and ", 128 << peer.port.mtu));
   }
-  const auto vector = addressVectorFor(path_.hub().memory().get(), *path, peer.target, peer.key);
+  const auto vector = addressVectorFor(path_.context().memory().get(), *path, peer.target, peer.key);
   if (!vector) return vector.error().withContext(concat("connecting from ", route.describe()));
   sender_.connect(*vector, peer.firstHeader);
   return {};
 }
 
-Lane* DcPipe::admit(const DcHeader& header) {
+SendQueue* DcQueuePair::admit(const DcHeader& header) {
   if (header.secret != expected_.secret) return nullptr;
   const auto ahead = static_cast<int16_t>(header.sequence - expected_.sequence);
   if (ahead == 0) [[likely]] {
     ++expected_.sequence;
-    return &lane_;
+    return &sendQueue_;
   }
   if (ahead < 0) {
-    ++path_.hub().loop().counters().mlx5Duplicates;
+    ++path_.context().loop().counters().mlx5Duplicates;
   } else {
-    lane_.fail(Error(ErrorCode::Protocol, "a DC packet arrived ahead of its turn"));
+    sendQueue_.fail(Error(ErrorCode::Protocol, "a DC packet arrived ahead of its turn"));
   }
   return nullptr;
 }
 
 bool DcPath::pollReceives() {
   // A failed receive only costs its buffer. Its sender hears of it, and the target carries on.
-  return receive([&](Cqe, Bytes& packet) -> Lane* {
+  return receive([&](Cqe, Bytes& packet) -> SendQueue* {
     ByteReader reader(packet);
     const auto header = reader.read<DcHeader>();
-    if (!reader.ok() || header.index >= pipes_.size() || pipes_[header.index] == nullptr) return nullptr;
+    if (!reader.ok() || header.index >= queuePairs_.size() || queuePairs_[header.index] == nullptr)
+      return nullptr;
     packet = reader.rest();
-    return pipes_[header.index]->admit(header);
+    return queuePairs_[header.index]->admit(header);
   });
 }
 
-// The hub allows far fewer than 2^16 lanes.
-uint16_t DcPath::enrol(DcPipe& pipe) {
-  const size_t index = std::find(pipes_.begin(), pipes_.end(), nullptr) - pipes_.begin();
-  if (index == pipes_.size()) pipes_.push_back(nullptr);
-  pipes_[index] = &pipe;
+// The device context allows far fewer than 2^16 send queues.
+uint16_t DcPath::enrol(DcQueuePair& queuePair) {
+  const size_t index = std::find(queuePairs_.begin(), queuePairs_.end(), nullptr) - queuePairs_.begin();
+  if (index == queuePairs_.size()) queuePairs_.push_back(nullptr);
+  queuePairs_[index] = &queuePair;
   return index;
 }
 
-Result<std::unique_ptr<Pipe>> DcPath::createPipe(Lane& lane, const Route& route) {
+Result<std::unique_ptr<QueuePair>> DcPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
   const auto station = stationFor(route);
   if (!station) return station.error();
-  return std::unique_ptr<Pipe>(std::make_unique<DcPipe>(*this, **station, lane));
+  return std::unique_ptr<QueuePair>(std::make_unique<DcQueuePair>(*this, **station, sendQueue));
 }
 
 Result<Station*> DcPath::stationFor(const Route& route) {
@@ -177,12 +178,12 @@ Status DcPath::openTarget(Station& station, const Route& route) {
   wanted.srq = receiveQueue();
   wanted.qp_type = IBV_QPT_DRIVER;
   wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
-  wanted.pd = hub().memory().get();
+  wanted.pd = context().memory().get();
   mlx5dv_qp_init_attr direct = receiverAttributes();
   direct.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DC;
   direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT;
   direct.dc_init_attr.dct_access_key = station.key;
-  station.target.reset(mlx5dv_create_qp(hub().device().context.get(), &wanted, &direct));
+  station.target.reset(mlx5dv_create_qp(context().device().context.get(), &wanted, &direct));
   if (!station.target) return systemError("creating a queue pair as a DC target", errno);
 
   ibv_qp_attr attributes{};
@@ -227,8 +228,8 @@ Status checkRequest(const Options& options, const LinkRequest& request) {
                concat("neither side has mlx5DcPeers (", options.mlx5DcPeers, ") peers yet"));
 }
 
-Result<std::unique_ptr<DataPath>> createDcPath(Hub& hub) {
-  auto path = std::make_unique<DcPath>(hub);
+Result<std::unique_ptr<DataPath>> createDcPath(DeviceContext& context) {
+  auto path = std::make_unique<DcPath>(context);
   if (Status status = path->open(); !status) return status.error();
   return std::unique_ptr<DataPath>(std::move(path));
 }

@@ -19,11 +19,11 @@ Result<mlx5_wqe_av> addressVectorFor(ibv_pd* domain, ibv_ah_attr path, uint32_t 
   return vector;
 }
 
-DcSender::DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, Lane& lane)
-    : counters_(path.hub().loop().counters()),
+DcSender::DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, SendQueue& sendQueue)
+    : counters_(path.context().loop().counters()),
       all_(all),
       pool_(pool),
-      lane_(lane),
+      sendQueue_(sendQueue),
       policy_(path.options().mlx5DcPolicy),
       quota_(policy_ == Mlx5DcPolicy::DcsQuota ? path.options().mlx5DcQuota : UINT64_MAX),
       initiator_(shares() ? &pool.pickAtRandom() : nullptr) {}
@@ -57,14 +57,14 @@ bool DcSender::borrow() {
 bool DcSender::mustDrain(uint64_t next) const {
   if (outstanding_ == 0) return false;
   // What is before a fence could otherwise be sent again after what is behind it has taken effect.
-  return lane_.work(next).fenced || (sinceBorrowing_ >= quota_ && !pool_.waiting().empty());
+  return sendQueue_.work(next).fenced || (sinceBorrowing_ >= quota_ && !pool_.waiting().empty());
 }
 
 uint64_t DcSender::write(uint64_t begin, uint64_t end, uint32_t most) {
   uint32_t count = 0;
   for (next_ = begin; next_ != end && count < most && initiator_->hasRoom() && !mustDrain(next_); ++next_) {
-    const Work& work = lane_.work(next_);
-    initiator_->queueFor(*this).add(work, next_, SendQueue::endsRunOfSends(lane_, next_, end),
+    const Work& work = sendQueue_.work(next_);
+    initiator_->queueFor(*this).add(work, next_, WqeRing::endsRunOfSends(sendQueue_, next_, end),
                                     {address(), bytesOf(header_)});
     if (work.kind == Work::Kind::Send) ++header_.sequence;
     ++outstanding_;
@@ -95,7 +95,7 @@ Contender::Turn DcSender::takeTurn() {
   resend();
   if (returned_.empty()) {
     inTurn_ = true;
-    lane_.post();
+    sendQueue_.post();
     inTurn_ = false;
   }
   if (!hasWork() || (returned_.empty() && mustDrain(next_))) return Turn::Done;
@@ -105,7 +105,7 @@ Contender::Turn DcSender::takeTurn() {
 }
 
 void DcSender::onDelivered(uint64_t number) {
-  lane_.onCompleted(number);
+  sendQueue_.onCompleted(number);
   if (--outstanding_ == 0) onDrained();
 }
 
@@ -120,14 +120,14 @@ void DcSender::onDrained() {
 void DcSender::onReturned(uint64_t number, const WqeCopy& wqe) {
   --outstanding_;
   if (stopped()) {
-    lane_.onCompleted(number);
+    sendQueue_.onCompleted(number);
     if (outstanding_ == 0) onDrained();
     return;
   }
   Returned& again = returned_.emplace_back(Returned{number, wqe});
-  if (lane_.work(number).kind == Work::Kind::Atomic) {
+  if (sendQueue_.work(number).kind == Work::Kind::Atomic) {
     // It must not run twice. A write of nothing takes its place, so that it still ends in its turn.
-    lane_.onOutcomeLost(number);
+    sendQueue_.onOutcomeLost(number);
     WqeWriter writer(again.wqe.bytes);
     const uint32_t opcode = writer.body({.kind = Work::Kind::Write}, {address()});
     WqeWriter::place(again.wqe.bytes, 0, 0, opcode, writer.units());
@@ -142,7 +142,7 @@ void DcSender::halt() {
   }
   // One peer's WQEs cannot be picked out of a queue.
   if (outstanding_ > 0) all_.recall(*initiator_);
-  if (next_ > 0) lane_.onCompleted(next_ - 1);
+  if (next_ > 0) sendQueue_.onCompleted(next_ - 1);
 }
 
 }  // namespace errand::detail::mlx5

@@ -17,17 +17,17 @@ static_assert(sizeof(DcHeader) == 8);
 /// How a WQE names a DC target. Only its first unit counts unless `path` is global.
 Result<mlx5_wqe_av> addressVectorFor(ibv_pd* domain, ibv_ah_attr path, uint32_t target, uint64_t key);
 
-/// Gets one lane's work onto initiators, in order. It waits in two stages: in the pool for an initiator, and
-/// at that initiator for room. It keeps an initiator until all that it put there has ended, since order holds
-/// only within one.
+/// Gets one send queue's work onto initiators, in order. It waits in two stages: in the pool for an
+/// initiator, and at that initiator for room. It keeps an initiator until all that it put there has ended,
+/// since order holds only within one.
 class DcSender final : Sender, Contender {
  public:
-  DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, Lane& lane);
+  DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, SendQueue& sendQueue);
   ~DcSender() { halt(); }
 
   /// `first` is the header of the first packet.
   void connect(const mlx5_wqe_av& address, DcHeader first);
-  /// As for a Pipe, but `halt` has reported all work when it returns.
+  /// As for a QueuePair, but `halt` has reported all work when it returns.
   uint64_t post(uint64_t begin, uint64_t end);
   void halt();
 
@@ -43,11 +43,11 @@ class DcSender final : Sender, Contender {
   Turn takeTurn() override;
   void onDelivered(uint64_t number) override;
   void onReturned(uint64_t number, const WqeCopy& wqe) override;
-  void onBlamed(const Error& error) override { lane_.fail(error); }
+  void onBlamed(const Error& error) override { sendQueue_.fail(error); }
 
   bool shares() const { return policy_ == Mlx5DcPolicy::Random; }
-  bool stopped() const { return halted_ || !lane_.status(); }
-  bool hasWork() const { return !stopped() && (!returned_.empty() || lane_.unposted() > 0); }
+  bool stopped() const { return halted_ || !sendQueue_.status(); }
+  bool hasWork() const { return !stopped() && (!returned_.empty() || sendQueue_.unposted() > 0); }
   bool borrow();
   bool mustDrain(uint64_t next) const;
   uint64_t write(uint64_t begin, uint64_t end, uint32_t most);
@@ -58,7 +58,7 @@ class DcSender final : Sender, Contender {
   Counters& counters_;
   Initiators& all_;
   InitiatorPool& pool_;
-  Lane& lane_;
+  SendQueue& sendQueue_;
   const Mlx5DcPolicy policy_;
   const uint64_t quota_;
   mlx5_wqe_av address_{};
@@ -66,7 +66,7 @@ class DcSender final : Sender, Contender {
   DcHeader header_{};
 
   Initiator* initiator_ = nullptr;
-  uint64_t next_ = 0;               // The lane's first work that has not been taken.
+  uint64_t next_ = 0;               // The send queue's first work that has not been taken.
   uint32_t outstanding_ = 0;        // WQEs on the initiator.
   uint64_t sinceBorrowing_ = 0;     // WQEs posted.
   std::vector<Returned> returned_;  // To be sent again, from the back.

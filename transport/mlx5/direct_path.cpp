@@ -19,35 +19,37 @@ std::string DirectPath::describe(const Device& device, bool onDc) {
                 memoryBytes > 0 ? formatBytes(memoryBytes) + " of" : "no", " device memory");
 }
 
-DirectPath::DirectPath(Hub& hub, AtomicAbilities atomics)
-    : hub_(hub), doorbells_(hub.loop().options().mlx5Doorbell, hub.loop().counters()), atomics_(atomics) {}
+DirectPath::DirectPath(DeviceContext& context, AtomicAbilities atomics)
+    : context_(context),
+      doorbells_(context.loop().options().mlx5Doorbell, context.loop().counters()),
+      atomics_(atomics) {}
 
 Status DirectPath::open(const ibv_tm_cap* tags) {
-  ibv_context* context = hub_.device().context.get();
+  ibv_context* verbs = context_.device().context.get();
   const uint32_t receiveEntryBytes = options().mlx5Scatter == Mlx5Scatter::UpTo64 ? 128 : 64;
-  Status status = sendCompletions_.open(context, hub_.channel(), hub_.sendCapacity(), 64);
+  Status status = sendCompletions_.open(verbs, context_.channel(), context_.sendCapacity(), 64);
   if (status) {
     // Buffers are posted again within a poll, before the device hears that their CQEs are free.
-    uint32_t entries = hub_.receiveCapacity() + kPollBatch;
+    uint32_t entries = context_.receiveCapacity() + kPollBatch;
     // So are tags, each of which has two CQEs besides those of its commands.
     if (tags != nullptr) entries += 2 * tags->max_num_tags + tags->max_ops + 4 * kPollBatch;
-    status = receiveCompletions_.open(context, hub_.channel(), entries, receiveEntryBytes);
+    status = receiveCompletions_.open(verbs, context_.channel(), entries, receiveEntryBytes);
   }
   if (status) {
-    status = receiveQueue_.open(hub_.memory().get(), hub_.receiveCapacity(), options().mlx5ReceiveQueue, tags,
-                                receiveCompletions_.get());
+    status = receiveQueue_.open(context_.memory().get(), context_.receiveCapacity(),
+                                options().mlx5ReceiveQueue, tags, receiveCompletions_.get());
   }
   if (!status) return status;
   // What the device itself sends or finishes is never solicited.
   wakesOnlyIfSolicited_ = options().mlx5SolicitedWakeUps && tags == nullptr;
-  if (deviceMemory_.open(hub_.device(), hub_.memory().get(), options().mlx5DeviceMemoryBytes))
+  if (deviceMemory_.open(context_.device(), context_.memory().get(), options().mlx5DeviceMemoryBytes))
     maxDeviceMemoryBytes_ = DeviceMemory::kBufferBytes;
   return {};
 }
 
 bool DirectPath::tryMoveToDevice(Segment& packet) {
   if (!deviceMemory_.tryTake(packet)) return false;
-  ++hub_.loop().counters().mlx5DeviceMemorySends;
+  ++context_.loop().counters().mlx5DeviceMemorySends;
   return true;
 }
 

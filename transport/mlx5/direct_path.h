@@ -4,7 +4,7 @@
 #include <errand/transport/mlx5/device_memory.h>
 #include <errand/transport/mlx5/doorbell.h>
 #include <errand/transport/mlx5/receive_queue.h>
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 
 namespace errand::detail::mlx5 {
 
@@ -26,8 +26,8 @@ class DirectPath : public DataPath {
   bool tryMoveToDevice(Segment& packet) final;
   void freeOnDevice(const Segment& packet) final { deviceMemory_.giveBack(packet); }
 
-  Hub& hub() const { return hub_; }
-  const Options& options() const { return hub_.loop().options(); }
+  DeviceContext& context() const { return context_; }
+  const Options& options() const { return context_.loop().options(); }
   CompletionQueue& sendCompletions() { return sendCompletions_; }
   CompletionQueue& receiveCompletions() { return receiveCompletions_; }
   ibv_srq* receiveQueue() const { return receiveQueue_.get(); }
@@ -37,14 +37,14 @@ class DirectPath : public DataPath {
   mlx5dv_qp_init_attr receiverAttributes() const;
 
  protected:
-  DirectPath(Hub& hub, AtomicAbilities atomics);
+  DirectPath(DeviceContext& context, AtomicAbilities atomics);
 
   Slot* takeBuffer(Cqe cqe) { return receiveQueue_.take(cqe.wqeIndex()); }
 
-  /// Implements `pollReceives`. `laneFor(cqe, packet)` says whose packet it is, if anybody's, and may take
-  /// bytes off its front. The packet is empty if the CQE is not that of a good send.
-  template <class LaneFor>
-  bool receive(LaneFor&& laneFor) {
+  /// Implements `pollReceives`. `sendQueueFor(cqe, packet)` says whose packet it is, if anybody's, and may
+  /// take bytes off its front. The packet is empty if the CQE is not that of a good send.
+  template <class SendQueueFor>
+  bool receive(SendQueueFor&& sendQueueFor) {
     return receiveCompletions_.poll(kPollBatch, [&](Cqe cqe) {
       Slot* slot = takeBuffer(cqe);
       Bytes packet;
@@ -52,15 +52,15 @@ class DirectPath : public DataPath {
         const std::byte* scattered = cqe.scattered();
         packet = {scattered != nullptr ? scattered : slot->data, cqe.sizeBytes()};
         __builtin_prefetch(packet.data());
-        hub_.loop().counters().mlx5ScatteredPackets += scattered != nullptr ? 1 : 0;
+        context_.loop().counters().mlx5ScatteredPackets += scattered != nullptr ? 1 : 0;
       }
-      Lane* lane = laneFor(cqe, packet);
-      hub_.onReceived(lane, packet, slot);
+      SendQueue* sendQueue = sendQueueFor(cqe, packet);
+      context_.onReceived(sendQueue, packet, slot);
     });
   }
 
  private:
-  Hub& hub_;
+  DeviceContext& context_;
   CompletionQueue sendCompletions_;
   CompletionQueue receiveCompletions_;
   ReceiveQueue receiveQueue_;

@@ -12,25 +12,25 @@ constexpr std::string_view kBadTagPacket = "the peer sent a tag packet that is m
 
 }  // namespace
 
-MatchingLink::MatchingLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route,
-                           DeviceTagList& list)
-    : RdmaLink(std::move(hub), std::move(lane), route),
+MatchingLink::MatchingLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
+                           const Route& route, DeviceTagList& list)
+    : RdmaLink(std::move(context), std::move(sendQueue), route),
       list_(list),
-      user_(*hub_->tagUser()),
-      pipe_(static_cast<MatchingPipe*>(&lane_->pipe())) {
-  pipe_->link = this;
+      user_(*context_->tagUser()),
+      queuePair_(static_cast<MatchingQueuePair*>(&sendQueue_->queuePair())) {
+  queuePair_->link = this;
 }
 
 void MatchingLink::activate() {
   RdmaLink::activate();
-  if (!lane_ || pipe_ == nullptr || !pipe_->peerMatches()) return;
+  if (!sendQueue_ || queuePair_ == nullptr || !queuePair_->peerMatches()) return;
   framing_ = user_.makeFraming();
-  user_.onLinkOpened({hub_, &list_});
+  user_.onLinkOpened({context_, &list_});
 }
 
 void MatchingLink::close() {
-  if (!lane_) return;
-  if (pipe_ != nullptr) std::exchange(pipe_, nullptr)->link = nullptr;
+  if (!sendQueue_) return;
+  if (queuePair_ != nullptr) std::exchange(queuePair_, nullptr)->link = nullptr;
   silence_.stop();
   for (const Fetch& fetch : std::exchange(fetches_, {})) list_.lose(*fetch.entry);
   const bool awaited = std::exchange(awaitsFrame_, false);
@@ -65,9 +65,9 @@ void MatchingLink::awaitFrame() {
 }
 
 void MatchingLink::onSilence() {
-  lane_->fail(Error(ErrorCode::Disconnected,
-                    concat("the peer was silent for peerTimeout (",
-                           formatDuration(loop_.options().peerTimeout), ") in the middle of a message")));
+  sendQueue_->fail(Error(ErrorCode::Disconnected, concat("the peer was silent for peerTimeout (",
+                                                         formatDuration(loop_.options().peerTimeout),
+                                                         ") in the middle of a message")));
 }
 
 void MatchingLink::onUnexpected(MutableBytes packet, std::optional<uint32_t> immediate) {
@@ -98,7 +98,7 @@ void MatchingLink::onMatch(TagEntry& entry, TagCqe cqe) {
   if (!cqe.endsMatch()) return;
   if (entry.isRendezvous()) return onFetchEnded(entry);
   if (entry.handedBack)
-    return lane_->fail(Error(ErrorCode::Disconnected, "a tag message did not arrive whole"));
+    return sendQueue_->fail(Error(ErrorCode::Disconnected, "a tag message did not arrive whole"));
   if (cqe.immediate() ? entry.sizeBytes > kMaxEagerTagBytes : entry.sizeBytes > 0)
     return onMisbehaviour(kBadTagPacket);
   if (!cqe.immediate()) return awaitFrame();
@@ -140,7 +140,7 @@ void MatchingLink::deliverMatched(TagEntry& entry, FrameTag tag, Bytes frame, bo
 
 void MatchingLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
   // Until the user has the match, a read is one that the frame's receipts have set going.
-  if (offered_ == nullptr || user_.arriving != nullptr || !lane_)
+  if (offered_ == nullptr || user_.arriving != nullptr || !sendQueue_)
     return RdmaLink::read(key, offset, into, completion);
   offered_->receive = nullptr;
   fetches_.push_back({std::exchange(offered_, nullptr), key, offset, into, &completion});

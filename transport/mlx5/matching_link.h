@@ -10,7 +10,8 @@ namespace errand::detail::mlx5 {
 /// Sending is in matching_sends.cpp, and receiving in matching_link.cpp.
 class MatchingLink final : public RdmaLink {
  public:
-  MatchingLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route, DeviceTagList& list);
+  MatchingLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
+               const Route& route, DeviceTagList& list);
   ~MatchingLink() override { MatchingLink::close(); }
 
   void activate() override;
@@ -27,7 +28,7 @@ class MatchingLink final : public RdmaLink {
   void onUnexpected(MutableBytes packet, std::optional<uint32_t> immediate);
   /// Only the peer's device sends to the queue pair that sends from here.
   void onUntagged(Bytes packet, bool fromDevice);
-  void onPipeGone() { pipe_ = nullptr; }
+  void onQueuePairGone() { queuePair_ = nullptr; }
 
  private:
   /// In the immediate data of an eager packet, above the user's bits.
@@ -73,7 +74,7 @@ class MatchingLink final : public RdmaLink {
 
   DeviceTagList& list_;
   TagUser& user_;
-  MatchingPipe* pipe_;
+  MatchingQueuePair* queuePair_;
   std::unique_ptr<TagFraming> framing_;  // Null unless the link is active and the peer matches tags.
 
   std::optional<Unsent> unsent_;

@@ -35,87 +35,87 @@ struct TagAbilities {
 
 }  // namespace
 
-MatchingPipe::MatchingPipe(MatchingPath& path, Lane& lane, const Route& route)
-    : DirectRcPipe(path, lane, route),
+MatchingQueuePair::MatchingQueuePair(MatchingPath& path, SendQueue& sendQueue, const Route& route)
+    : DirectRcQueuePair(path, sendQueue, route),
       matching_(path),
-      receiver_(std::make_unique<DirectRcPipe>(path, lane, route)) {}
+      receiver_(std::make_unique<DirectRcQueuePair>(path, sendQueue, route)) {}
 
-MatchingPipe::~MatchingPipe() {
-  if (link != nullptr) link->onPipeGone();
+MatchingQueuePair::~MatchingQueuePair() {
+  if (link != nullptr) link->onQueuePairGone();
   dropReceiver();
-  if (queuePair() != nullptr) matching_.list().forget(queuePair()->qp_num);
+  if (qp() != nullptr) matching_.list().forget(qp()->qp_num);
   while (openRequests_ > 0) onFin();
 }
 
-Status MatchingPipe::open() {
-  Status status = DirectRcPipe::open();
+Status MatchingQueuePair::open() {
+  Status status = DirectRcQueuePair::open();
   if (status) status = receiver_->open(false);
-  if (status) matching_.enrol(receiver_->queuePair()->qp_num, *this);
+  if (status) matching_.enrol(receiver_->qp()->qp_num, *this);
   return status;
 }
 
-void MatchingPipe::dropReceiver() {
-  if (!receiver_ || receiver_->queuePair() == nullptr) return;
-  const uint32_t number = receiver_->queuePair()->qp_num;
+void MatchingQueuePair::dropReceiver() {
+  if (!receiver_ || receiver_->qp() == nullptr) return;
+  const uint32_t number = receiver_->qp()->qp_num;
   receiver_.reset();
   matching_.list().forget(number);
 }
 
-ByteVector MatchingPipe::address() const {
-  ByteVector address = RcPipe::address();
+ByteVector MatchingQueuePair::address() const {
+  ByteVector address = RcQueuePair::address();
   if (!receiver_) return address;
   append(address, bytesOf(MatchingTerms{matching_.fetches() ? 1U : 0U, 0}));
   append(address, receiver_->address());
   return address;
 }
 
-Status MatchingPipe::connect(Bytes peerAddress) {
+Status MatchingQueuePair::connect(Bytes peerAddress) {
   if (peerAddress.size() <= kAddressBytes) {
     dropReceiver();
-    return RcPipe::connect(peerAddress);
+    return RcQueuePair::connect(peerAddress);
   }
   ByteReader reader(peerAddress.subspan(kAddressBytes));
   peerFetches_ = reader.read<MatchingTerms>().fetches != 0;
-  const Status status = RcPipe::connect(reader.rest());
+  const Status status = RcQueuePair::connect(reader.rest());
   return status ? receiver_->connect(peerAddress) : status;
 }
 
-void MatchingPipe::halt() {
+void MatchingQueuePair::halt() {
   if (receiver_) {
-    lane_.awaitAnotherQuiescing();
+    sendQueue_.awaitAnotherQuiescing();
     receiver_->halt();
   }
-  RcPipe::halt();
+  RcQueuePair::halt();
 }
 
-void MatchingPipe::stopReceiving() {
-  // A lane that has closed may still be sending its last frames.
-  if (link != nullptr) lane_.fail(Lane::takenBackError());
+void MatchingQueuePair::stopReceiving() {
+  // A send queue that has closed may still be sending its last frames.
+  if (link != nullptr) sendQueue_.fail(SendQueue::takenBackError());
   if (receiver_) return receiver_->halt();
-  RcPipe::halt();
+  RcQueuePair::halt();
 }
 
-bool MatchingPipe::tryExpectFin() {
-  if (openRequests_ == kMaxOpenRequests || !hub_.receives().trySetAside()) return false;
+bool MatchingQueuePair::tryExpectFin() {
+  if (openRequests_ == kMaxOpenRequests || !context_.receives().trySetAside()) return false;
   ++openRequests_;
   return true;
 }
 
-void MatchingPipe::onFin() {
+void MatchingQueuePair::onFin() {
   --openRequests_;
-  hub_.receives().endSetAside();
+  context_.receives().endSetAside();
 }
 
-Result<std::unique_ptr<DataPath>> MatchingPath::create(Hub& hub) {
-  const TagAbilities abilities(hub.device());
+Result<std::unique_ptr<DataPath>> MatchingPath::create(DeviceContext& context) {
+  const TagAbilities abilities(context.device());
   if (abilities.entries == 0) return Error(ErrorCode::Unimplemented, "it has no tag matching");
-  if (hub.receiveCapacity() < 2 * kLeastPostedBuffers)
+  if (context.receiveCapacity() < 2 * kLeastPostedBuffers)
     return Error(ErrorCode::Overloaded,
-                 concat(hub.receiveCapacity(), " receive buffers are too few for that"));
-  auto path = std::make_unique<MatchingPath>(hub, abilities.entries, abilities.fetches);
+                 concat(context.receiveCapacity(), " receive buffers are too few for that"));
+  auto path = std::make_unique<MatchingPath>(context, abilities.entries, abilities.fetches);
   const ibv_tm_cap tags{abilities.entries, DeviceTagList::commandsFor(abilities.entries)};
   if (Status status = path->open(&tags); !status) return status.error();
-  hub.receives().keepPosted(kLeastPostedBuffers);
+  context.receives().keepPosted(kLeastPostedBuffers);
   return std::unique_ptr<DataPath>(std::move(path));
 }
 
@@ -130,29 +130,29 @@ std::string MatchingPath::describe(const Device& device, const Options& options)
                 " rendezvous (tagOffload is ", options.tagOffload ? "on" : "off", ")");
 }
 
-Result<std::unique_ptr<Pipe>> MatchingPath::createPipe(Lane& lane, const Route& route) {
-  auto pipe = std::make_unique<MatchingPipe>(*this, lane, route);
+Result<std::unique_ptr<QueuePair>> MatchingPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
+  auto queuePair = std::make_unique<MatchingQueuePair>(*this, sendQueue, route);
   Status status = list_.open(route);
-  if (status) status = pipe->open();
+  if (status) status = queuePair->open();
   if (!status) return status.error();
-  return std::unique_ptr<Pipe>(std::move(pipe));
+  return std::unique_ptr<QueuePair>(std::move(queuePair));
 }
 
-std::unique_ptr<Link> MatchingPath::createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
-                                               const Route& route) {
-  return std::make_unique<MatchingLink>(std::move(hub), std::move(lane), route, list_);
+std::unique_ptr<Link> MatchingPath::createLink(std::shared_ptr<DeviceContext> context,
+                                               std::unique_ptr<SendQueue> sendQueue, const Route& route) {
+  return std::make_unique<MatchingLink>(std::move(context), std::move(sendQueue), route, list_);
 }
 
 bool MatchingPath::pollReceives() {
   const bool worked = receiveCompletions().poll(kPollBatch, [&](Cqe plain) {
     const TagCqe cqe(plain);
     if (cqe.endsCommand()) return list_.onCommandEnded(cqe);
-    if (cqe.failsCommand()) return hub().fail(cqe.error().withContext("its tag list"));
-    auto* pipe = static_cast<MatchingPipe*>(pipeOf(cqe));
+    if (cqe.failsCommand()) return context().fail(cqe.error().withContext("its tag list"));
+    auto* queuePair = static_cast<MatchingQueuePair*>(queuePairOf(cqe));
     if (cqe.startsMatch() || cqe.endsMatch()) {
-      onMatch(cqe, pipe != nullptr ? pipe->link : nullptr);
+      onMatch(cqe, queuePair != nullptr ? queuePair->link : nullptr);
     } else {
-      onBuffer(cqe, pipe);
+      onBuffer(cqe, queuePair);
     }
   });
   list_.synchroniseIfDue();
@@ -166,42 +166,42 @@ void MatchingPath::onMatch(TagCqe cqe, MatchingLink* link) {
   if (cqe.startsMatch()) list_.lose(*entry);
 }
 
-void MatchingPath::onBuffer(TagCqe cqe, MatchingPipe* pipe) {
+void MatchingPath::onBuffer(TagCqe cqe, MatchingQueuePair* queuePair) {
   Slot* slot = takeBuffer(cqe);
   if (slot == nullptr) return;
-  MatchingLink* link = pipe != nullptr && !cqe.failed() ? pipe->link : nullptr;
+  MatchingLink* link = queuePair != nullptr && !cqe.failed() ? queuePair->link : nullptr;
   const bool unexpected = cqe.event() == TagCqe::Unexpected;
-  hub().loop().counters().tagOffloadMisses += unexpected ? 1 : 0;
+  context().loop().counters().tagOffloadMisses += unexpected ? 1 : 0;
   if (link != nullptr) {
     const bool isSend = cqe.kind() == MLX5_CQE_RESP_SEND || cqe.kind() == MLX5_CQE_RESP_SEND_IMM;
     const MutableBytes packet(slot->data, isSend ? cqe.sizeBytes() : 0);
     if (const std::byte* scattered = cqe.scattered()) {
       copyBytes(packet.data(), {scattered, packet.size()});
-      ++hub().loop().counters().mlx5ScatteredPackets;
+      ++context().loop().counters().mlx5ScatteredPackets;
     }
     if (unexpected) {
       link->onUnexpected(packet, cqe.immediate());
     } else {
-      link->onUntagged(packet, cqe.queuePair() == pipe->queuePair()->qp_num);
+      link->onUntagged(packet, cqe.qpNumber() == queuePair->qp()->qp_num);
     }
   } else if (unexpected) {
     list_.countHandled();
   }
-  hub().onReceived(nullptr, {}, slot);
+  context().onReceived(nullptr, {}, slot);
 }
 
-bool MatchingPath::isServing(uint32_t queuePair) const {
-  const MatchingPipe* pipe = matchingPipe(queuePair);
-  return pipe != nullptr && pipe->link != nullptr && pipe->lane().status();
+bool MatchingPath::isServing(uint32_t qpNumber) const {
+  const MatchingQueuePair* queuePair = matchingQueuePair(qpNumber);
+  return queuePair != nullptr && queuePair->link != nullptr && queuePair->sendQueue().status();
 }
 
-void MatchingPath::stopReceiving(uint32_t queuePair) {
-  if (MatchingPipe* pipe = matchingPipe(queuePair)) pipe->stopReceiving();
+void MatchingPath::stopReceiving(uint32_t qpNumber) {
+  if (MatchingQueuePair* queuePair = matchingQueuePair(qpNumber)) queuePair->stopReceiving();
 }
 
 void MatchingPath::stopAll(const Error& why) {
-  hub().fail(why);
-  for (Lane& lane : hub().lanes()) lane.halt();
+  context().fail(why);
+  for (SendQueue& sendQueue : context().sendQueues()) sendQueue.halt();
 }
 
 }  // namespace errand::detail::mlx5

@@ -10,14 +10,14 @@ class MatchingPath;
 
 /// A device fetches and answers a rendezvous only on a queue pair that has no send queue. So between two
 /// that match tags, each side's sending queue pair is connected to such a one. With any other peer this is
-/// an ordinary pipe.
-class MatchingPipe final : public DirectRcPipe {
+/// an ordinary queue pair.
+class MatchingQueuePair final : public DirectRcQueuePair {
  public:
   /// Rendezvous requests that may await their FIN.
   static constexpr uint32_t kMaxOpenRequests = 32;
 
-  MatchingPipe(MatchingPath& path, Lane& lane, const Route& route);
-  ~MatchingPipe() override;
+  MatchingQueuePair(MatchingPath& path, SendQueue& sendQueue, const Route& route);
+  ~MatchingQueuePair() override;
   Status open();
 
   ByteVector address() const override;
@@ -40,7 +40,7 @@ class MatchingPipe final : public DirectRcPipe {
   void dropReceiver();
 
   MatchingPath& matching_;
-  std::unique_ptr<DirectRcPipe> receiver_;
+  std::unique_ptr<DirectRcQueuePair> receiver_;
   uint32_t openRequests_ = 0;
   bool peerFetches_ = false;
 };
@@ -49,15 +49,15 @@ class MatchingPipe final : public DirectRcPipe {
 class MatchingPath final : public RcPath {
  public:
   /// Or why the device cannot do that.
-  static Result<std::unique_ptr<DataPath>> create(Hub& hub);
+  static Result<std::unique_ptr<DataPath>> create(DeviceContext& context);
   static std::string describe(const Device& device, const Options& options);
 
-  MatchingPath(Hub& hub, uint32_t entries, bool fetches)
-      : RcPath(hub), list_(*this, entries), fetches_(fetches) {}
+  MatchingPath(DeviceContext& context, uint32_t entries, bool fetches)
+      : RcPath(context), list_(*this, entries), fetches_(fetches) {}
 
-  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override;
-  std::unique_ptr<Link> createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
-                                   const Route& route) override;
+  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
+  std::unique_ptr<Link> createLink(std::shared_ptr<DeviceContext> context,
+                                   std::unique_ptr<SendQueue> sendQueue, const Route& route) override;
   bool pollReceives() override;
 
   DeviceTagList& list() { return list_; }
@@ -65,15 +65,17 @@ class MatchingPath final : public RcPath {
   bool fetches() const { return fetches_; }
 
   /// Whether that queue pair belongs to a link that works.
-  bool isServing(uint32_t queuePair) const;
+  bool isServing(uint32_t qpNumber) const;
   /// After these the device writes to no entry, for that queue pair or for any.
-  void stopReceiving(uint32_t queuePair);
+  void stopReceiving(uint32_t qpNumber);
   void stopAll(const Error& why);
 
  private:
-  MatchingPipe* matchingPipe(uint32_t queuePair) const { return static_cast<MatchingPipe*>(find(queuePair)); }
+  MatchingQueuePair* matchingQueuePair(uint32_t qpNumber) const {
+    return static_cast<MatchingQueuePair*>(find(qpNumber));
+  }
   void onMatch(TagCqe cqe, MatchingLink* link);
-  void onBuffer(TagCqe cqe, MatchingPipe* pipe);
+  void onBuffer(TagCqe cqe, MatchingQueuePair* queuePair);
 
   DeviceTagList list_;
   const bool fetches_;

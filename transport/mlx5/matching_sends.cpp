@@ -45,10 +45,10 @@ bool MatchingLink::trySeal() {
 }
 
 bool MatchingLink::trySendTagged() {
-  if ((unsent_->offset > 0 && !trySplitPacket()) || credits_ == 0 || !lane_->hasRoom()) return false;
+  if ((unsent_->offset > 0 && !trySplitPacket()) || credits_ == 0 || !sendQueue_->hasRoom()) return false;
   if (unsent_->frame.form == TaggedFrame::Form::Eager) {
     sendEager(unsent_->frame);
-  } else if (Slot* slot = lane_->takeSlot()) {
+  } else if (Slot* slot = sendQueue_->takeSlot()) {
     sendAhead(unsent_->frame, slot);
   } else {
     return false;
@@ -61,7 +61,7 @@ bool MatchingLink::trySendTagged() {
 
 // Sends the frames before the unsent one, which then starts a packet.
 bool MatchingLink::trySplitPacket() {
-  Slot* slot = credits_ > 0 && lane_->hasRoom() ? lane_->takeSlot() : nullptr;
+  Slot* slot = credits_ > 0 && sendQueue_->hasRoom() ? sendQueue_->takeSlot() : nullptr;
   if (slot == nullptr) return false;
   const Bytes record = Bytes(packet_->data, packetBytes_).subspan(unsent_->offset);
   copyBytes(slot->data, record);
@@ -75,25 +75,25 @@ bool MatchingLink::trySplitPacket() {
 void MatchingLink::sendEager(const TaggedFrame& frame) {
   static_assert(sizeof(ibv_tmh) == TaggedFrame::kHeadBytes);
   const size_t frameBytes = ByteReader({packet_->data, packetBytes_}).read<RecordHeader>().frameBytes();
-  Lane::Entry entry = entryFor(std::exchange(packet_, nullptr), frameBytes);
+  SendQueue::Entry entry = entryFor(std::exchange(packet_, nullptr), frameBytes);
   packetBytes_ = 0;
   std::byte* head = entry.slot->data + sizeof(RecordHeader);
   ByteWriter(head).write(tagHeader(IBV_TMH_EAGER, static_cast<uint32_t>(frame.word), frame.tag));
   entry.work.first.data = head;
   entry.work.kind = Work::Kind::SendWithImmediate;
   entry.work.remoteKey = static_cast<uint32_t>(frame.word >> 32) | (--credits_ == 0 ? kStarvedBit : 0);
-  lane_->push(std::move(entry));
+  sendQueue_->push(std::move(entry));
 }
 
 void MatchingLink::sendAhead(const TaggedFrame& frame, Slot* slot) {
   const auto key = std::bit_cast<RegionKey>(frame.key);
   // A device that hands a request back leaves it in the receive's memory, where the message must cover it.
-  const bool fetchable = frame.form == TaggedFrame::Form::Rendezvous && pipe_->peerFetches() &&
+  const bool fetchable = frame.form == TaggedFrame::Form::Rendezvous && queuePair_->peerFetches() &&
                          key.sizeBytes >= sizeof(ibv_tmh) + sizeof(ibv_rvh) &&
                          key.sizeBytes <= maxMessageBytes_;
   ByteWriter out(slot->data);
   // A FIN ends the send, which must not leave its frame waiting for credit.
-  if (fetchable && credits_ > 1 && pipe_->tryExpectFin()) {
+  if (fetchable && credits_ > 1 && queuePair_->tryExpectFin()) {
     requests_.push_back({++lastRequestId_, frame.word});
     out.write(tagHeader(IBV_TMH_RNDV, lastRequestId_, frame.tag));
     out.write(ibv_rvh{htobe64(key.address), htobe32(key.remoteKey), htobe32(key.sizeBytes)});
@@ -101,7 +101,7 @@ void MatchingLink::sendAhead(const TaggedFrame& frame, Slot* slot) {
     out.write(tagHeader(IBV_TMH_EAGER, 0, frame.tag));
   }
   --credits_;
-  lane_->push(entryFor(slot, out.at() - slot->data));
+  sendQueue_->push(entryFor(slot, out.at() - slot->data));
 }
 
 void MatchingLink::onFin(Bytes packet, bool fromDevice) {
@@ -111,7 +111,7 @@ void MatchingLink::onFin(Bytes packet, bool fromDevice) {
     return onMisbehaviour("the peer sent a FIN for no open rendezvous");
   const uint64_t word = request->word;
   requests_.erase(request);
-  pipe_->onFin();
+  queuePair_->onFin();
   // One from software only says that the device will send none.
   if (!fromDevice) return;
   ++loop_.counters().tagOffloadFins;
@@ -119,19 +119,19 @@ void MatchingLink::onFin(Bytes packet, bool fromDevice) {
 }
 
 void MatchingLink::oweFin(const ibv_tmh& request) {
-  if (finsOwed_.size() == MatchingPipe::kMaxOpenRequests)
+  if (finsOwed_.size() == MatchingQueuePair::kMaxOpenRequests)
     return onMisbehaviour("the peer has too many rendezvous requests open");
   finsOwed_.push_back(request);
   sendFins();
 }
 
 void MatchingLink::sendFins() {
-  for (; !finsOwed_.empty() && usable() && lane_->hasRoom(); finsOwed_.pop_back()) {
-    Slot* slot = lane_->takeSlot();
+  for (; !finsOwed_.empty() && usable() && sendQueue_->hasRoom(); finsOwed_.pop_back()) {
+    Slot* slot = sendQueue_->takeSlot();
     if (slot == nullptr) return;
     finsOwed_.back().opcode = IBV_TMH_FIN;
     ByteWriter(slot->data).write(finsOwed_.back());
-    lane_->push(entryFor(slot, sizeof(ibv_tmh)));
+    sendQueue_->push(entryFor(slot, sizeof(ibv_tmh)));
     loop_.atTurnEnd(flushJob_);
   }
 }

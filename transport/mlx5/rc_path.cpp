@@ -7,77 +7,78 @@
 namespace errand::detail {
 namespace mlx5 {
 
-DirectRcPipe::DirectRcPipe(RcPath& path, Lane& lane, const Route& route)
-    : RcPipe(path.hub(), lane, route), path_(path) {
+DirectRcQueuePair::DirectRcQueuePair(RcPath& path, SendQueue& sendQueue, const Route& route)
+    : RcQueuePair(path.context(), sendQueue, route), path_(path) {
   atomics_ = path.atomics();
 }
 
-DirectRcPipe::~DirectRcPipe() {
-  if (queuePair() == nullptr) return;
-  const uint32_t number = queuePair()->qp_num;
+DirectRcQueuePair::~DirectRcQueuePair() {
+  if (qp() == nullptr) return;
+  const uint32_t number = qp()->qp_num;
   destroy();
   path_.forget(number);
 }
 
-Status DirectRcPipe::open(bool sends) {
-  const uint32_t blocks = std::min<uint32_t>(path_.options().mlx5SendBlocks, Lane::kDepth * kMaxWqeBlocks);
+Status DirectRcQueuePair::open(bool sends) {
+  const uint32_t blocks =
+      std::min<uint32_t>(path_.options().mlx5SendBlocks, SendQueue::kDepth * kMaxWqeBlocks);
   const auto create = [&](ibv_qp_init_attr_ex& attributes) {
-    attributes.cap = sends ? SendQueue::capacityFor(blocks) : ibv_qp_cap{};
+    attributes.cap = sends ? WqeRing::capacityFor(blocks) : ibv_qp_cap{};
     mlx5dv_qp_init_attr direct = path_.receiverAttributes();
-    return mlx5dv_create_qp(hub_.device().context.get(), &attributes, &direct);
+    return mlx5dv_create_qp(context_.device().context.get(), &attributes, &direct);
   };
-  Status status = RcPipe::open(
+  Status status = RcQueuePair::open(
       wantedAttributes(path_.sendCompletions().get(), path_.receiveCompletions().get(), path_.receiveQueue()),
       create);
   maxInlineBytes_ = maxInlineBytesWith(0);
-  if (status && sends) status = sends_.open(queuePair(), blocks, path_.doorbells());
-  if (status) path_.enrol(queuePair()->qp_num, *this);
+  if (status && sends) status = sends_.open(qp(), blocks, path_.doorbells());
+  if (status) path_.enrol(qp()->qp_num, *this);
   return status;
 }
 
-Result<std::unique_ptr<Pipe>> RcPath::createPipe(Lane& lane, const Route& route) {
-  auto pipe = std::make_unique<DirectRcPipe>(*this, lane, route);
-  if (Status status = pipe->open(); !status) return status.error();
-  return std::unique_ptr<Pipe>(std::move(pipe));
+Result<std::unique_ptr<QueuePair>> RcPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
+  auto queuePair = std::make_unique<DirectRcQueuePair>(*this, sendQueue, route);
+  if (Status status = queuePair->open(); !status) return status.error();
+  return std::unique_ptr<QueuePair>(std::move(queuePair));
 }
 
-void RcPath::forget(uint32_t queuePair) {
-  pipes_.remove(queuePair);
-  receiveCompletions().disown(queuePair);
+void RcPath::forget(uint32_t qpNumber) {
+  queuePairs_.remove(qpNumber);
+  receiveCompletions().disown(qpNumber);
   while (pollSends()) {
   }
 }
 
-DirectRcPipe* RcPath::pipeOf(Cqe cqe) {
-  DirectRcPipe* pipe = pipes_.find(cqe.queuePair());
-  if (cqe.failed() && pipe != nullptr && pipe->lane().status()) [[unlikely]]
-    pipe->lane().fail(cqe.error());
-  return pipe;
+DirectRcQueuePair* RcPath::queuePairOf(Cqe cqe) {
+  DirectRcQueuePair* queuePair = queuePairs_.find(cqe.qpNumber());
+  if (cqe.failed() && queuePair != nullptr && queuePair->sendQueue().status()) [[unlikely]]
+    queuePair->sendQueue().fail(cqe.error());
+  return queuePair;
 }
 
 bool RcPath::pollSends() {
   return sendCompletions().poll(kPollBatch, [&](Cqe cqe) {
-    if (DirectRcPipe* pipe = pipeOf(cqe)) pipe->onCompleted(cqe);
+    if (DirectRcQueuePair* queuePair = queuePairOf(cqe)) queuePair->onCompleted(cqe);
   });
 }
 
 bool RcPath::pollReceives() {
   return receive([&](Cqe cqe, Bytes&) {
-    DirectRcPipe* pipe = pipeOf(cqe);
-    return pipe != nullptr && !cqe.failed() ? &pipe->lane() : nullptr;
+    DirectRcQueuePair* queuePair = queuePairOf(cqe);
+    return queuePair != nullptr && !cqe.failed() ? &queuePair->sendQueue() : nullptr;
   });
 }
 
 namespace {
 
-Result<std::unique_ptr<DataPath>> createRcPath(Hub& hub) {
-  if (hub.tagUser() != nullptr) {
-    auto matching = MatchingPath::create(hub);
+Result<std::unique_ptr<DataPath>> createRcPath(DeviceContext& context) {
+  if (context.tagUser() != nullptr) {
+    auto matching = MatchingPath::create(context);
     if (matching) return matching;
-    hub.loop().log(LogLevel::Info, concat("matching tags in software: ", hub.device().name, ": ",
-                                          matching.error().message()));
+    context.loop().log(LogLevel::Info, concat("matching tags in software: ", context.device().name, ": ",
+                                              matching.error().message()));
   }
-  auto path = std::make_unique<RcPath>(hub);
+  auto path = std::make_unique<RcPath>(context);
   if (Status status = path->open(); !status) return status.error();
   return std::unique_ptr<DataPath>(std::move(path));
 }

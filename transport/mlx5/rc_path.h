@@ -2,48 +2,48 @@
 
 #include <errand/transport/mlx5/direct_path.h>
 #include <errand/transport/mlx5/queue_table.h>
-#include <errand/transport/mlx5/send_queue.h>
-#include <errand/transport/rdma/rc_pipe.h>
+#include <errand/transport/mlx5/wqe_ring.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 namespace errand::detail::mlx5 {
 
-class DirectRcPipe;
+class DirectRcQueuePair;
 
 class RcPath : public DirectPath {
  public:
-  explicit RcPath(Hub& hub) : DirectPath(hub, queryAtomics(hub.device(), false)) {}
+  explicit RcPath(DeviceContext& context) : DirectPath(context, queryAtomics(context.device(), false)) {}
 
-  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override;
+  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
   bool pollSends() final;
   bool pollReceives() override;
 
-  void enrol(uint32_t queuePair, DirectRcPipe& pipe) { pipes_.add(queuePair, pipe); }
+  void enrol(uint32_t qpNumber, DirectRcQueuePair& queuePair) { queuePairs_.add(qpNumber, queuePair); }
   /// The queue pair has been destroyed. Its CQEs must not be taken for those of the next with its number.
-  void forget(uint32_t queuePair);
+  void forget(uint32_t qpNumber);
 
  protected:
-  DirectRcPipe* find(uint32_t queuePair) const { return pipes_.find(queuePair); }
-  /// Also fails the lane, if the CQE tells of an error.
-  DirectRcPipe* pipeOf(Cqe cqe);
+  DirectRcQueuePair* find(uint32_t qpNumber) const { return queuePairs_.find(qpNumber); }
+  /// Also fails the send queue, if the CQE tells of an error.
+  DirectRcQueuePair* queuePairOf(Cqe cqe);
 
  private:
-  QueueTable<DirectRcPipe> pipes_;
+  QueueTable<DirectRcQueuePair> queuePairs_;
 };
 
-class DirectRcPipe : public RcPipe {
+class DirectRcQueuePair : public RcQueuePair {
  public:
-  DirectRcPipe(RcPath& path, Lane& lane, const Route& route);
-  ~DirectRcPipe() override;
+  DirectRcQueuePair(RcPath& path, SendQueue& sendQueue, const Route& route);
+  ~DirectRcQueuePair() override;
 
   /// With `sends` off it has no send queue, and nothing may be posted.
   Status open(bool sends = true);
 
-  uint64_t post(uint64_t begin, uint64_t end) final { return sends_.post(lane_, begin, end); }
-  void onCompleted(Cqe cqe) { lane_.onCompleted(sends_.retireThrough(cqe.wqeIndex())); }
+  uint64_t post(uint64_t begin, uint64_t end) final { return sends_.post(sendQueue_, begin, end); }
+  void onCompleted(Cqe cqe) { sendQueue_.onCompleted(sends_.retireThrough(cqe.wqeIndex())); }
 
  private:
   RcPath& path_;
-  SendQueue sends_;
+  WqeRing sends_;
 };
 
 }  // namespace errand::detail::mlx5

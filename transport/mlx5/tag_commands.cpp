@@ -42,7 +42,7 @@ Status TagCommands::open(const Route& route, uint32_t depth) {
   wanted.cap.max_send_wr = depth;
   wanted.cap.max_send_sge = 1;
   wanted.qp_type = IBV_QPT_RC;
-  Owned<ibv_qp> pair(ibv_create_qp(path_.hub().memory().get(), &wanted));
+  Owned<ibv_qp> pair(ibv_create_qp(path_.context().memory().get(), &wanted));
   if (!pair) return pinningError("creating the queue pair of the tag list", errno);
   Status status = queue_.open(pair.get(), depth + kMaxWqeBlocks, path_.doorbells());
   if (status) status = connectToItself(pair.get(), route, path_.options());
@@ -83,7 +83,7 @@ void TagCommands::post(uint16_t entry, mlx5_wqe_tm_seg command, uint16_t handled
   queue_.add(wqe, entry);
   queue_.ring(1);
   ++outstanding_;
-  path_.hub().onPosted(1);
+  path_.context().onPosted(1);
 }
 
 uint16_t TagCommands::retire() {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/transport/mlx5/direct_path.h>
-#include <errand/transport/mlx5/send_queue.h>
+#include <errand/transport/mlx5/wqe_ring.h>
 
 #include <infiniband/tm_types.h>
 
@@ -78,7 +78,7 @@ class TagCommands : Immovable {
 
   DirectPath& path_;
   Owned<ibv_qp> pair_;
-  SendQueue queue_;
+  WqeRing queue_;
   size_t outstanding_ = 0;
 };
 

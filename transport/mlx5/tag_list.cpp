@@ -17,7 +17,11 @@ constexpr size_t kMaxLandingBytes = 1 << 30;
 }  // namespace
 
 DeviceTagList::DeviceTagList(MatchingPath& path, uint32_t capacity)
-    : path_(path), hub_(path.hub()), bounces_(hub_.memory()), entries_(capacity + 1), commands_(path) {
+    : path_(path),
+      context_(path.context()),
+      bounces_(context_.memory()),
+      entries_(capacity + 1),
+      commands_(path) {
   for (uint32_t index = 0; index <= capacity; ++index) free_.push_back(index);
 }
 
@@ -26,7 +30,7 @@ Status DeviceTagList::open(const Route& route) {
 }
 
 TagList::Outcome DeviceTagList::add(OffloadedTag& receive, uint64_t tag, MutableBytes into) {
-  const bool full = free_.size() == 1 || hub_.device().broken;
+  const bool full = free_.size() == 1 || context_.device().broken;
   if (full || overlapsAnother(into)) {
     roomWanted_ = true;
     return full ? Outcome::Full : Outcome::InUse;
@@ -40,7 +44,7 @@ TagList::Outcome DeviceTagList::add(OffloadedTag& receive, uint64_t tag, Mutable
                    {entry.landing.data(), static_cast<uint32_t>(entry.landing.size()), key}, report());
   entries_[receive.entry] = std::move(entry);
   ++waiting_;
-  ++hub_.loop().counters().tagOffloadPosts;
+  ++context_.loop().counters().tagOffloadPosts;
   return Outcome::Added;
 }
 
@@ -55,7 +59,8 @@ bool DeviceTagList::overlapsAnother(Bytes memory) const {
 
 bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
   entry.landing = into.first(std::min(into.size(), kMaxLandingBytes));
-  if (into.size() >= kMaxEagerTagBytes) entry.region = hub_.memory().lasting(entry.landing, true);
+  if (into.size() >= kMaxEagerTagBytes)
+    entry.region = context_.memory().cachedRegistration(entry.landing, true);
   if (entry.region) return true;
   if (into.size() < kPinningPaysBytes) {
     if (bounces_.free().empty() && !bounces_.growTo(bounces_.size() + 1)) return false;
@@ -64,8 +69,8 @@ bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
     return true;
   }
   // Receives can wait for long, and must leave some of the budget to transfers.
-  if (pinnedBytes_ + entry.landing.size() > hub_.budget().limitBytes() / 4) return false;
-  auto region = hub_.memory().pin(entry.landing, IBV_ACCESS_LOCAL_WRITE);
+  if (pinnedBytes_ + entry.landing.size() > context_.budget().limitBytes() / 4) return false;
+  auto region = context_.memory().pin(entry.landing, IBV_ACCESS_LOCAL_WRITE);
   if (!region) return false;
   entry.region = *std::move(region);
   pinnedBytes_ += entry.pinnedBytes = entry.landing.size();
@@ -75,7 +80,7 @@ bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
 bool DeviceTagList::remove(OffloadedTag& receive) {
   TagEntry& entry = entries_[receive.entry];
   if (!broken_) {
-    const std::optional<bool> removed = hub_.device().broken ? std::nullopt : askToRemove(entry);
+    const std::optional<bool> removed = context_.device().broken ? std::nullopt : askToRemove(entry);
     if (removed == false) return false;
     // With no queue pair left, nothing can match.
     if (broken_ = !removed.has_value(); broken_)
@@ -85,7 +90,7 @@ bool DeviceTagList::remove(OffloadedTag& receive) {
   entry.onDevice = false;
   unpin(entry);
   --waiting_;
-  ++hub_.loop().counters().tagOffloadRemovals;
+  ++context_.loop().counters().tagOffloadRemovals;
   return true;
 }
 
@@ -97,7 +102,7 @@ std::optional<bool> DeviceTagList::askToRemove(TagEntry& entry) {
   bool failed = false;
   size_t answersDue = commands_.outstanding();
   uint32_t cursor = path_.receiveCompletions().position();
-  hub_.waitUntil(kCommandPatience, [&] {
+  context_.waitUntil(kCommandPatience, [&] {
     path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
       const TagCqe cqe(plain);
       failed |= cqe.failsCommand();
@@ -117,25 +122,25 @@ void DeviceTagList::abandon(OffloadedTag& receive) {
 void DeviceTagList::stop(TagEntry& entry) {
   if (!entry.onDevice) return unpin(entry);
   bool ended = false;
-  uint32_t queuePair = entry.queuePair;
+  uint32_t qpNumber = entry.qpNumber;
   uint32_t cursor = path_.receiveCompletions().position();
-  hub_.waitUntil(std::min<Duration>(kAbandonPatience, path_.options().graceTime), [&] {
+  context_.waitUntil(std::min<Duration>(kAbandonPatience, path_.options().graceTime), [&] {
     path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
       const TagCqe cqe(plain);
       if (!(cqe.startsMatch() || cqe.endsMatch()) || cqe.listEntry() != indexOf(entry)) return;
-      queuePair = cqe.queuePair();
+      qpNumber = cqe.qpNumber();
       ended |= cqe.endsMatch();
     });
-    return ended || !path_.isServing(queuePair);
+    return ended || !path_.isServing(qpNumber);
   });
-  if (!ended) path_.stopReceiving(queuePair);
+  if (!ended) path_.stopReceiving(qpNumber);
   unpin(entry);
 }
 
 void DeviceTagList::lose(TagEntry& entry) {
   stop(entry);
   if (OffloadedTag* receive = std::exchange(entry.receive, nullptr))
-    hub_.tagUser()->onLost(*receive, entry.isRendezvous());
+    context_.tagUser()->onLost(*receive, entry.isRendezvous());
   release(entry);
 }
 
@@ -157,11 +162,11 @@ void DeviceTagList::freeIfDone(TagEntry& entry) {
   if (entry.bounce != nullptr) bounces_.giveBack(entry.bounce);
   entry = {};
   free_.push_back(indexOf(entry));
-  if (std::exchange(roomWanted_, false)) hub_.tagUser()->onListRoom();
+  if (std::exchange(roomWanted_, false)) context_.tagUser()->onListRoom();
 }
 
 void DeviceTagList::onCommandEnded(TagCqe cqe) {
-  if (commands_.outstanding() == 0) return hub_.fail(Error(ErrorCode::Failed, "it answered no command"));
+  if (commands_.outstanding() == 0) return context_.fail(Error(ErrorCode::Failed, "it answered no command"));
   const uint16_t index = commands_.retire();
   if (index == kNoEntry) {
     synchronising_ = false;
@@ -182,13 +187,13 @@ TagEntry* DeviceTagList::onMatch(TagCqe cqe) {
   if (cqe.startsMatch()) {
     entry.matched = entry.heldByLink = true;
     entry.header = cqe.header();
-    entry.queuePair = cqe.queuePair();
+    entry.qpNumber = cqe.qpNumber();
     --waiting_;
-    ++hub_.loop().counters().tagOffloadMatches;
-    if (entry.receive != nullptr) hub_.tagUser()->onTaken(*entry.receive);
+    ++context_.loop().counters().tagOffloadMatches;
+    if (entry.receive != nullptr) context_.tagUser()->onTaken(*entry.receive);
   }
   if (!cqe.endsMatch()) {
-    if (entry.queuePair == 0) forget(0);
+    if (entry.qpNumber == 0) forget(0);
     return &entry;
   }
   entry.onDevice = false;
@@ -201,11 +206,10 @@ TagEntry* DeviceTagList::onMatch(TagCqe cqe) {
 }
 
 // A CQE for such an entry may still be waiting, so it is free only after the answer to a later command.
-void DeviceTagList::forget(uint32_t queuePair) {
+void DeviceTagList::forget(uint32_t qpNumber) {
   for (TagEntry& entry : entries_) {
-    if (!entry.matched || !entry.onDevice || entry.queuePair != queuePair || entry.givenUp || broken_)
-      continue;
-    entry.queuePair = 0;
+    if (!entry.matched || !entry.onDevice || entry.qpNumber != qpNumber || entry.givenUp || broken_) continue;
+    entry.qpNumber = 0;
     entry.givenUp = true;
     ++entry.commands;
     commands_.synchronise(indexOf(entry), report());
@@ -217,7 +221,7 @@ void DeviceTagList::synchroniseIfDue() {
   if (unreported == 0 || (waiting_ == 0 && unreported < kMaxUnreported) || synchronising_ || broken_) return;
   synchronising_ = true;
   commands_.synchronise(kNoEntry, report());
-  ++hub_.loop().counters().tagOffloadSyncs;
+  ++context_.loop().counters().tagOffloadSyncs;
 }
 
 }  // namespace errand::detail::mlx5

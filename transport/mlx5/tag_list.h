@@ -34,7 +34,7 @@ struct TagEntry {
   bool matched = false;
   bool handedBack = false;
   bool givenUp = false;  ///< Its queue pair has gone.
-  uint32_t queuePair = 0;
+  uint32_t qpNumber = 0;
   uint32_t sizeBytes = 0;
   ibv_tmh header{};
 
@@ -61,7 +61,7 @@ class DeviceTagList final : public TagList, Immovable {
   /// Notes the start of a match, its end, or both. Null if the CQE makes no sense.
   TagEntry* onMatch(TagCqe cqe);
   /// No CQE will end the matches of that queue pair, which has been destroyed.
-  void forget(uint32_t queuePair);
+  void forget(uint32_t qpNumber);
   /// Tells the device of the messages that have been handled, if it needs to know.
   void synchroniseIfDue();
 
@@ -89,7 +89,7 @@ class DeviceTagList final : public TagList, Immovable {
   void freeIfDone(TagEntry& entry);
 
   MatchingPath& path_;
-  Hub& hub_;
+  DeviceContext& context_;
   SlotPool bounces_;
   std::vector<TagEntry> entries_;
   std::deque<uint16_t> free_;  // In the order that the device fills them. The last is never used.

@@ -70,8 +70,8 @@ class WqeWriter {
   uint32_t units() const { return size_ / kUnitBytes; }
 
   /// The half of the control segment that says where the WQE is, and that also rings the doorbell.
-  static void place(std::byte* wqe, uint16_t index, uint32_t queuePair, uint32_t opcode, uint32_t units) {
-    store(wqe, htobe64(uint64_t{index} << 40 | uint64_t{opcode} << 32 | queuePair << 8 | units));
+  static void place(std::byte* wqe, uint16_t index, uint32_t qpNumber, uint32_t opcode, uint32_t units) {
+    store(wqe, htobe64(uint64_t{index} << 40 | uint64_t{opcode} << 32 | qpNumber << 8 | units));
   }
   static void setFlags(std::byte* wqe, uint8_t flags) { store(wqe + 8, htobe64(uint64_t{flags} << 32)); }
 

@@ -6,8 +6,8 @@
 
 namespace errand::detail {
 
-class Hub;
-class Lane;
+class DeviceContext;
+class SendQueue;
 struct LinkRequest;
 
 /// One buffer of a pool.
@@ -60,20 +60,22 @@ struct Work {
   AtomicUpdate update{};
 };
 
-/// How one lane's work reaches its peer, such as a queue pair. Destroying it ends all access to memory.
-class Pipe : Immovable {
+/// What carries one send queue's work to its peer: an RC queue pair, or on DC a share of the port's.
+/// Destroying it ends all access to memory.
+class QueuePair : Immovable {
  public:
-  virtual ~Pipe() = default;
+  virtual ~QueuePair() = default;
 
   /// As for a Link.
   virtual ByteVector address() const = 0;
   virtual Status connect(Bytes peerAddress) = 0;
 
-  /// Posts the lane's work numbered from `begin` up to `end`, with one doorbell, and returns the number of
-  /// the first that it did not take. If that is not `end`, it fails the lane, or wakes it when it can take
-  /// more.
+  /// Posts the send queue's work numbered from `begin` up to `end`, with one doorbell, and returns the number
+  /// of the first that it did not take. If that is not `end`, it fails the send queue, or wakes it when it
+  /// can take more.
   virtual uint64_t post(uint64_t begin, uint64_t end) = 0;
-  /// Sends and receives nothing more. What has been posted is soon reported to the lane, mostly as failed.
+  /// Sends and receives nothing more. What has been posted is soon reported to the send queue, mostly as
+  /// failed.
   virtual void halt() = 0;
 
   uint32_t maxInlineBytes() const { return maxInlineBytes_; }
@@ -84,26 +86,28 @@ class Pipe : Immovable {
   AtomicAbilities atomics_;
 };
 
-/// The completion queues and the shared receive queue of one device. It outlives its pipes.
+/// The completion queues and the shared receive queue of one device. It outlives its queue pairs.
 class DataPath : Immovable {
  public:
   virtual ~DataPath() = default;
 
-  /// It must hold `Lane::kDepth` work requests.
-  virtual Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) = 0;
+  /// It must hold `SendQueue::kDepth` work requests.
+  virtual Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) = 0;
   /// An RdmaLink, unless the path needs more of one.
-  virtual std::unique_ptr<Link> createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
-                                           const Route& route);
+  virtual std::unique_ptr<Link> createLink(std::shared_ptr<DeviceContext> context,
+                                           std::unique_ptr<SendQueue> sendQueue, const Route& route);
   virtual Status postReceives(std::span<Slot* const> slots) = 0;
 
   // These do a bounded amount of work, and say whether there was any.
-  /// Reports to `Lane::onCompleted` and `Lane::fail`, which call nobody, so this may be called at any time.
+  /// Reports to `SendQueue::onCompleted` and `SendQueue::fail`, which call nobody, so this may be called at
+  /// any time.
   virtual bool pollSends() = 0;
-  /// Reports each buffer to `Hub::onReceived`, which may post, poll for sends, and halt or destroy pipes.
+  /// Reports each buffer to `DeviceContext::onReceived`, which may post, poll for sends, and halt or destroy
+  /// queue pairs.
   virtual bool pollReceives() = 0;
 
-  /// Has the next completion of either kind raise an event on the hub's channel, and returns true; or returns
-  /// false if there is one to poll now.
+  /// Has the next completion of either kind raise an event on the device context's channel, and returns true;
+  /// or returns false if there is one to poll now.
   virtual bool arm() = 0;
 
   /// Moves a packet of up to `maxDeviceMemoryBytes()` into the device's own memory, if there is room.
@@ -120,7 +124,7 @@ struct DataPathKind {
   std::string_view name;
   /// Why the device will not do, if it will not.
   Status (*check)(const Device& device);
-  Result<std::unique_ptr<DataPath>> (*create)(Hub& hub);
+  Result<std::unique_ptr<DataPath>> (*create)(DeviceContext& context);
   /// Why this link is better left to another transport, if it is. May be null.
   Status (*checkRequest)(const Options& options, const LinkRequest& request) = nullptr;
   /// The offloads that the device has, for an operator. May be null.

@@ -42,7 +42,7 @@ MemoryDomain::MemoryDomain(Loop& loop, PinBudget& budget, Owned<ibv_pd> domain)
 MemoryDomain::~MemoryDomain() {
   // Under the lock, so that no other thread frees a Buffer that is still registered.
   const std::lock_guard lock(stable_.mutex());
-  kept_.clear();
+  cache_.clear();
   stable_.forget(*this);
 }
 
@@ -66,42 +66,45 @@ Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access) {
   }
 }
 
-std::shared_ptr<Region> MemoryDomain::lasting(Bytes bytes, bool writable) {
+std::shared_ptr<Region> MemoryDomain::cachedRegistration(Bytes bytes, bool writable) {
   const std::lock_guard lock(stable_.mutex());
   const StableMemory::Range* range = stable_.find(bytes);
   if (range == nullptr) return nullptr;
-  auto kept = kept_.find(range->bytes.data());
-  if (kept == kept_.end()) {
+  auto cached = cache_.find(range->bytes.data());
+  if (cached == cache_.end()) {
     auto region = pin(range->bytes, IBV_ACCESS_LOCAL_WRITE);
     const bool readOnly = !region && region.error().code() != ErrorCode::Overloaded && range->requested;
     if (readOnly) region = pin(range->bytes, 0);
     if (!region) return nullptr;
-    kept = kept_.emplace(range->bytes.data(), Kept{*std::move(region), !readOnly, range->requested, 0}).first;
+    cached = cache_
+                 .emplace(range->bytes.data(),
+                          CachedRegistration{*std::move(region), !readOnly, range->requested, 0})
+                 .first;
   }
-  kept->second.lastUse = ++uses_;
-  return kept->second.writable || !writable ? kept->second.region : nullptr;
+  cached->second.lastUse = ++uses_;
+  return cached->second.writable || !writable ? cached->second.region : nullptr;
 }
 
 bool MemoryDomain::evictOne() {
   const std::lock_guard lock(stable_.mutex());
-  auto oldest = kept_.end();
-  for (auto it = kept_.begin(); it != kept_.end(); ++it) {
+  auto oldest = cache_.end();
+  for (auto it = cache_.begin(); it != cache_.end(); ++it) {
     if (it->second.requested || it->second.region.use_count() > 1) continue;
-    if (oldest == kept_.end() || it->second.lastUse < oldest->second.lastUse) oldest = it;
+    if (oldest == cache_.end() || it->second.lastUse < oldest->second.lastUse) oldest = it;
   }
-  if (oldest == kept_.end()) return false;
-  kept_.erase(oldest);
+  if (oldest == cache_.end()) return false;
+  cache_.erase(oldest);
   return true;
 }
 
 Result<std::unique_ptr<MemoryGrant>> MemoryDomain::expose(Bytes bytes, Rights rights) {
   auto region = pin(bytes, accessFor(rights));
   if (!region) return region.error();
-  auto exposure = std::make_unique<RegionGrant>();
-  exposure->key = std::bit_cast<RemoteKey>(
+  auto grant = std::make_unique<RegionGrant>();
+  grant->key = std::bit_cast<RemoteKey>(
       RegionKey{reinterpret_cast<uintptr_t>(bytes.data()), (*region)->remoteKey(), rights, bytes.size()});
-  exposure->region = *std::move(region);
-  return std::unique_ptr<MemoryGrant>(std::move(exposure));
+  grant->region = *std::move(region);
+  return std::unique_ptr<MemoryGrant>(std::move(grant));
 }
 
 }  // namespace errand::detail

@@ -48,13 +48,13 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
 
   /// Registers exactly `bytes`, with ibv_access_flags. Idle Buffers make way if need be.
   Result<std::shared_ptr<Region>> pin(Bytes bytes, int access);
-  /// The lasting registration that covers `bytes`, made now if need be. Null if the memory is not stable, or
+  /// The cached registration that covers `bytes`, made now if need be. Null if the memory is not stable, or
   /// the whole of its range cannot be pinned.
-  std::shared_ptr<Region> lasting(Bytes bytes, bool writable);
+  std::shared_ptr<Region> cachedRegistration(Bytes bytes, bool writable);
   Result<std::unique_ptr<MemoryGrant>> expose(Bytes bytes, Rights rights);
 
  private:
-  struct Kept {
+  struct CachedRegistration {
     std::shared_ptr<Region> region;
     bool writable;
     bool requested;
@@ -62,13 +62,13 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
   };
 
   bool evictOne();
-  void onGone(const std::byte* start) override { kept_.erase(start); }
+  void onGone(const std::byte* start) override { cache_.erase(start); }
 
   Counters& counters_;
   PinBudget& budget_;
   StableMemory& stable_;
   const Owned<ibv_pd> domain_;
-  std::map<const std::byte*, Kept> kept_;  // Under the mutex of `stable_`.
+  std::map<const std::byte*, CachedRegistration> cache_;  // Under the mutex of `stable_`.
   uint64_t uses_ = 0;
 };
 

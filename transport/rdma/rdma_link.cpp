@@ -18,19 +18,21 @@ RegionKey keyOf(const RemoteKey& key) { return std::bit_cast<RegionKey>(key); }
 
 }  // namespace
 
-std::unique_ptr<Link> DataPath::createLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane,
-                                           const Route& route) {
-  return std::make_unique<RdmaLink>(std::move(hub), std::move(lane), route);
+std::unique_ptr<Link> DataPath::createLink(std::shared_ptr<DeviceContext> context,
+                                           std::unique_ptr<SendQueue> sendQueue, const Route& route) {
+  return std::make_unique<RdmaLink>(std::move(context), std::move(sendQueue), route);
 }
 
-RdmaLink::RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route)
-    : hub_(std::move(hub)),
-      loop_(hub_->loop()),
-      lane_(std::move(lane)),
-      terms_{route.maxMessageBytes, lane_->pipe().atomics().updates, lane_->window().grant()},
-      operations_(*hub_) {
-  lane_->setOwner(*this);
-  limits_.maxShortBytes = std::max<size_t>(lane_->pipe().maxInlineBytes(), 8) - sizeof(RecordHeader);
+RdmaLink::RdmaLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
+                   const Route& route)
+    : context_(std::move(context)),
+      loop_(context_->loop()),
+      sendQueue_(std::move(sendQueue)),
+      terms_{route.maxMessageBytes, sendQueue_->queuePair().atomics().updates, sendQueue_->window().grant()},
+      operations_(*context_) {
+  sendQueue_->setOwner(*this);
+  limits_.maxShortBytes =
+      std::max<size_t>(sendQueue_->queuePair().maxInlineBytes(), 8) - sizeof(RecordHeader);
   limits_.maxFrameBytes = kMaxPacketBytes - sizeof(RecordHeader);
   limits_.maxChunkBytes = limits_.maxFrameBytes - kChunkHeadBytes;
   // A cancellation that is agreed waits for one read.
@@ -45,7 +47,7 @@ RdmaLink::RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const R
 ByteVector RdmaLink::address() {
   ByteVector address;
   append(address, bytesOf(terms_));
-  append(address, lane_->pipe().address());
+  append(address, sendQueue_->queuePair().address());
   return address;
 }
 
@@ -58,10 +60,10 @@ Status RdmaLink::connect(Bytes peerAddress) {
   maxMessageBytes_ = std::min(terms_.maxMessageBytes, peer.maxMessageBytes);
   if (maxMessageBytes_ < Slot::kBytes)
     return tooLarge(Slot::kBytes, "the port's largest message", maxMessageBytes_);
-  if (!lane_->status()) return lane_->status();
-  if (Status status = lane_->pipe().connect(reader.rest()); !status) return status;
+  if (!sendQueue_->status()) return sendQueue_->status();
+  if (Status status = sendQueue_->queuePair().connect(reader.rest()); !status) return status;
   limits_.atomics = terms_.atomics & peer.atomics;
-  limits_.device = &*hub_;
+  limits_.device = &*context_;
   operations_.open(maxMessageBytes_, limits_.atomics);
   credits_ = peer.credits;
   connected_ = true;
@@ -88,7 +90,8 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
   std::byte* room = claim(head.size() + body.size());
   if (room == nullptr) return Outcome::NoRoom;
   copyBytes(room, head);
-  auto region = credits_ > 0 && lane_->hasRoom() ? hub_->memory().lasting(body, false) : nullptr;
+  auto region =
+      credits_ > 0 && sendQueue_->hasRoom() ? context_->memory().cachedRegistration(body, false) : nullptr;
   if (!region) {
     // Pinning one frame costs more than copying it.
     copyBytes(room + head.size(), body);
@@ -97,13 +100,13 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
   }
   ByteWriter(packet_->data + packetBytes_).write(RecordHeader::of(tag, head.size() + body.size()));
   packetBytes_ += sizeof(RecordHeader) + head.size();
-  Lane::Entry entry = seal(--credits_ == 0 ? RecordHeader::kStarved : 0);
+  SendQueue::Entry entry = seal(--credits_ == 0 ? RecordHeader::kStarved : 0);
   entry.work.inlined = false;
   entry.work.second = {body.data(), static_cast<uint32_t>(body.size()), region->localKey()};
   entry.region = std::move(region);
   entry.operation = &completion;
-  lane_->push(std::move(entry));
-  operations_.expect(*lane_, completion);
+  sendQueue_->push(std::move(entry));
+  operations_.expect(*sendQueue_, completion);
   loop_.atTurnEnd(flushJob_);
   return Outcome::Started;
 }
@@ -111,55 +114,55 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
 bool RdmaLink::openPacket() {
   if (packet_ != nullptr && !trySeal()) return false;
   postIfMany();
-  packet_ = lane_->takeSlot();
+  packet_ = sendQueue_->takeSlot();
   return packet_ != nullptr;
 }
 
 void RdmaLink::postIfMany() {
-  if (lane_->unposted() >= kMaxUnposted) lane_->post();
+  if (sendQueue_->unposted() >= kMaxUnposted) sendQueue_->post();
 }
 
 bool RdmaLink::trySeal() {
-  if (credits_ == 0 || !lane_->hasRoom()) return false;
-  lane_->push(seal(--credits_ == 0 ? RecordHeader::kStarved : 0));
+  if (credits_ == 0 || !sendQueue_->hasRoom()) return false;
+  sendQueue_->push(seal(--credits_ == 0 ? RecordHeader::kStarved : 0));
   loop_.atTurnEnd(flushJob_);
   return true;
 }
 
-Lane::Entry RdmaLink::seal(uint8_t flags) {
+SendQueue::Entry RdmaLink::seal(uint8_t flags) {
   auto first = ByteReader({packet_->data, packetBytes_}).read<RecordHeader>();
-  first.setTerms(lane_->window().grant(), flags);
+  first.setTerms(sendQueue_->window().grant(), flags);
   ByteWriter(packet_->data).write(first);
   return entryFor(std::exchange(packet_, nullptr), std::exchange(packetBytes_, 0));
 }
 
-Lane::Entry RdmaLink::entryFor(Slot* slot, size_t sizeBytes) {
-  return {.work = {.inlined = sizeBytes <= lane_->pipe().maxInlineBytes(),
+SendQueue::Entry RdmaLink::entryFor(Slot* slot, size_t sizeBytes) {
+  return {.work = {.inlined = sizeBytes <= sendQueue_->queuePair().maxInlineBytes(),
                    .first = {slot->data, static_cast<uint32_t>(sizeBytes), slot->localKey}},
           .slot = slot};
 }
 
 void RdmaLink::grantIfDue() {
-  if (!lane_->window().wantsOwnPacket() || !lane_->hasRoom()) return;
-  Slot* slot = lane_->takeSlot();
+  if (!sendQueue_->window().wantsOwnPacket() || !sendQueue_->hasRoom()) return;
+  Slot* slot = sendQueue_->takeSlot();
   if (slot == nullptr) return;
   RecordHeader grant{};
-  grant.setTerms(lane_->window().grantInOwnPacket(), RecordHeader::kGrant);
+  grant.setTerms(sendQueue_->window().grantInOwnPacket(), RecordHeader::kGrant);
   ByteWriter(slot->data).write(grant);
-  lane_->push(entryFor(slot, sizeof(RecordHeader)));
+  sendQueue_->push(entryFor(slot, sizeof(RecordHeader)));
 }
 
 void RdmaLink::flush() {
   if (!usable()) return;
   if (packetBytes_ > 0) {
     // A sink that found the packet full has nothing else to tell it that it has gone.
-    if (trySeal() && sinkWantsRoom_) lane_->wake();
+    if (trySeal() && sinkWantsRoom_) sendQueue_->wake();
   } else if (packet_ != nullptr) {
-    lane_->giveBack(std::exchange(packet_, nullptr));
+    sendQueue_->giveBack(std::exchange(packet_, nullptr));
   }
   grantIfDue();
-  operations_.issue(*lane_);
-  lane_->post();
+  operations_.issue(*sendQueue_);
+  sendQueue_->post();
   flushJob_.unlink();
 }
 
@@ -171,7 +174,7 @@ void RdmaLink::onPacket(Bytes packet) {
 
 void RdmaLink::onMisbehaviour(std::string_view what) {
   peerMisbehaved_ = true;
-  lane_->fail(Error(ErrorCode::Protocol, std::string(what)));
+  sendQueue_->fail(Error(ErrorCode::Protocol, std::string(what)));
 }
 
 // False if the peer broke the protocol.
@@ -179,10 +182,11 @@ bool RdmaLink::deliver(Bytes packet) {
   const auto first = ByteReader(packet).read<RecordHeader>();
   const bool onCredit = (first.flags() & (RecordHeader::kGrant | RecordHeader::kParting)) == 0;
   if (packet.size() < sizeof first || first.zero != 0 || peerParted_ ||
-      (onCredit && !lane_->window().expectsPacket()) || credits_ + first.credits > ReceivePool::kMaxWindow) {
+      (onCredit && !sendQueue_->window().expectsPacket()) ||
+      credits_ + first.credits > ReceivePool::kMaxWindow) {
     return false;
   }
-  if (first.credits > 0 && credits_ == 0) lane_->wake();
+  if (first.credits > 0 && credits_ == 0) sendQueue_->wake();
   credits_ += first.credits;
   if ((first.flags() & RecordHeader::kGrant) != 0) return true;
   peerParted_ = !onCredit;
@@ -198,27 +202,27 @@ bool RdmaLink::deliver(Bytes packet) {
     } else {
       sink_->onFrame(record.tag, frame);
     }
-    if (!lane_) return true;
+    if (!sendQueue_) return true;
   }
   if (onCredit) onConsumed((first.flags() & RecordHeader::kStarved) != 0);
   return true;
 }
 
 void RdmaLink::onConsumed(bool peerStarved) {
-  lane_->window().onConsumed(peerStarved);
-  if (lane_->window().wantsOwnPacket()) loop_.atTurnEnd(flushJob_);
+  sendQueue_->window().onConsumed(peerStarved);
+  if (sendQueue_->window().wantsOwnPacket()) loop_.atTurnEnd(flushJob_);
 }
 
 void RdmaLink::service() {
-  if (!lane_->status()) return reportFailure();
+  if (!sendQueue_->status()) return reportFailure();
   // The sink may close the link in any call.
-  while (usable() && operations_.finishOne(*lane_)) {
+  while (usable() && operations_.finishOne(*sendQueue_)) {
   }
   if (!usable()) return;
   const bool packetLeft = packetBytes_ == 0 || trySeal();
   // Before the sink takes all the room again.
   grantIfDue();
-  operations_.issue(*lane_);
+  operations_.issue(*sendQueue_);
   loop_.atTurnEnd(flushJob_);
   if (packetLeft && std::exchange(sinkWantsRoom_, false)) sink_->onRoom();
 }
@@ -226,15 +230,15 @@ void RdmaLink::service() {
 void RdmaLink::reportFailure() {
   if (std::exchange(failureReported_, true)) return;
   // The peer's last words may say why.
-  hub_->drainReceives();
-  if (lane_) sink_->onLinkFailed(Error(lane_->status().error()));
+  context_->drainReceives();
+  if (sendQueue_) sink_->onLinkFailed(Error(sendQueue_->status().error()));
 }
 
 std::unique_ptr<MemoryGrant> RdmaLink::expose(Bytes bytes, Rights rights) {
   if (!usable() || bytes.empty()) return nullptr;
-  auto exposure = hub_->memory().expose(bytes, rights);
-  if (exposure) return *std::move(exposure);
-  operations_.notePinFailure(exposure.error());
+  auto grant = context_->memory().expose(bytes, rights);
+  if (grant) return *std::move(grant);
+  operations_.notePinFailure(grant.error());
   return nullptr;
 }
 
@@ -265,16 +269,16 @@ void RdmaLink::atomic(const RemoteKey& key, uint64_t offset, const AtomicUpdate&
 }
 
 void RdmaLink::abandon(Completion& completion) {
-  if (!lane_) return;
+  if (!sendQueue_) return;
   operations_.forget(&completion);
-  lane_->disown(&completion, std::min<Duration>(kAbandonPatience, loop_.options().graceTime));
+  sendQueue_->disown(&completion, std::min<Duration>(kAbandonPatience, loop_.options().graceTime));
   // Operations behind it may now go, or end.
-  lane_->wake();
+  sendQueue_->wake();
 }
 
 void RdmaLink::drain() {
   lingers_ = false;
-  if (lane_) hub_->drainReceives();
+  if (sendQueue_) context_->drainReceives();
 }
 
 void RdmaLink::takeControlSocket(std::unique_ptr<Link>& controlSocket, std::optional<FrameTag> notice) {
@@ -283,18 +287,19 @@ void RdmaLink::takeControlSocket(std::unique_ptr<Link>& controlSocket, std::opti
 }
 
 void RdmaLink::close() {
-  if (!lane_) return;
+  if (!sendQueue_) return;
   const bool linger = lingers_ && usable();
-  if (linger && packetBytes_ > 0) lane_->push(seal(RecordHeader::kParting));
-  if (packet_ != nullptr) lane_->giveBack(std::exchange(packet_, nullptr));
+  if (linger && packetBytes_ > 0) sendQueue_->push(seal(RecordHeader::kParting));
+  if (packet_ != nullptr) sendQueue_->giveBack(std::exchange(packet_, nullptr));
   // Its completion says that all before it has arrived.
-  if (linger && lane_->retired() < lane_->pushed()) lane_->push({.work = {.kind = Work::Kind::Write}});
+  if (linger && sendQueue_->retired() < sendQueue_->pushed())
+    sendQueue_->push({.work = {.kind = Work::Kind::Write}});
   operations_.forget(nullptr);
-  lane_->disown(nullptr, linger ? kClosePatience : Duration::zero());
+  sendQueue_->disown(nullptr, linger ? kClosePatience : Duration::zero());
   connected_ = false;
   packetBytes_ = 0;
   flushJob_.unlink();
-  hub_->inherit(std::move(lane_), std::move(controlSocket_), linger);
+  context_->inherit(std::move(sendQueue_), std::move(controlSocket_), linger);
 }
 
 std::string RdmaLink::remark() const {

@@ -1,14 +1,14 @@
 #pragma once
 
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 #include <errand/transport/rdma/remote_operations.h>
 
 namespace errand::detail {
 
 /// A link over any RDMA data path: it packs frames into packets, and keeps the credit in both directions.
-class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
+class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
  public:
-  RdmaLink(std::shared_ptr<Hub> hub, std::unique_ptr<Lane> lane, const Route& route);
+  RdmaLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue, const Route& route);
   ~RdmaLink() override { RdmaLink::close(); }
 
   ByteVector address() override;
@@ -39,10 +39,10 @@ class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
   std::string remark() const override;
 
  protected:
-  bool usable() const { return connected_ && lane_->status(); }
-  /// Puts the open packet on the lane, if there is credit and room.
+  bool usable() const { return connected_ && sendQueue_->status(); }
+  /// Puts the open packet on the send queue, if there is credit and room.
   virtual bool trySeal();
-  Lane::Entry entryFor(Slot* slot, size_t sizeBytes);
+  SendQueue::Entry entryFor(Slot* slot, size_t sizeBytes);
   void postIfMany();
   void service() override;
 
@@ -50,14 +50,14 @@ class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
   /// Gets the next frame in place of the sink, if `awaitsFrame_`.
   virtual void onAwaitedFrame(FrameTag /*tag*/, Bytes /*frame*/) {}
   /// Whether the peer may send a packet that costs credit, and the arrival of one.
-  bool expectsPacket() const { return !peerParted_ && lane_->window().expectsPacket(); }
+  bool expectsPacket() const { return !peerParted_ && sendQueue_->window().expectsPacket(); }
   void onConsumed(bool peerStarved);
   /// Nothing more from the peer is looked at.
   void onMisbehaviour(std::string_view what);
   bool misbehaved() const { return peerMisbehaved_; }
 
  private:
-  /// Comes before the pipe's own address.
+  /// Comes before the queue pair's own address.
   struct Terms {
     uint32_t maxMessageBytes;
     uint16_t atomics;
@@ -68,17 +68,17 @@ class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
   std::unique_ptr<MemoryGrant> expose(Bytes bytes, Rights rights);
   void start(const RemoteOperations::Operation& operation);
   bool openPacket();
-  Lane::Entry seal(uint8_t flags);
+  SendQueue::Entry seal(uint8_t flags);
   void grantIfDue();
   void flush();
   bool deliver(Bytes packet);
   void reportFailure();
 
  protected:
-  const std::shared_ptr<Hub> hub_;
+  const std::shared_ptr<DeviceContext> context_;
   Loop& loop_;
-  std::unique_ptr<Lane> lane_;  // Null once closed.
-  Slot* packet_ = nullptr;      // Takes frames until the end of the turn, or while there is no credit.
+  std::unique_ptr<SendQueue> sendQueue_;  // Null once closed.
+  Slot* packet_ = nullptr;  // Takes frames until the end of the turn, or while there is no credit.
   size_t packetBytes_ = 0;
   uint32_t credits_ = 0;
   uint32_t maxMessageBytes_ = 0;
@@ -89,7 +89,7 @@ class RdmaLink : public Link, public RemoteRegions, Lane::Owner {
  private:
   const Terms terms_;
   RemoteOperations operations_;
-  Remnant::ControlSocket controlSocket_;
+  LingeringQueuePair::ControlSocket controlSocket_;
   bool connected_ = false;
   bool lingers_ = false;
   bool peerParted_ = false;

@@ -37,23 +37,23 @@ class RdmaTransport final : public Transport {
     const auto found = routes(request.local);
     if (!found) return found.error();
     const Route& route = found->front();
-    auto hub = hubFor(route.device);
-    if (!hub) return hub.error().withContext(route.device->name);
-    auto lane = (*hub)->createLane(route);
-    if (!lane) return lane.error().withContext(route.device->name);
-    return (*hub)->path().createLink(*hub, *std::move(lane), route);
+    auto context = contextFor(route.device);
+    if (!context) return context.error().withContext(route.device->name);
+    auto sendQueue = (*context)->createSendQueue(route);
+    if (!sendQueue) return sendQueue.error().withContext(route.device->name);
+    return (*context)->path().createLink(*context, *std::move(sendQueue), route);
   }
 
   void offloadTags(TagUser& user) override { tagUser_ = &user; }
 
   void shutDown() override {
-    for (const auto& hub : hubs_) hub->finishLingering();
+    for (const auto& context : contexts_) context->finishLingering();
   }
 
  private:
   Result<std::vector<Route>> routes(const Address& local) {
     // This comes first, since libibverbs prints a warning if the limit is tiny.
-    if (Status status = Hub::checkBudget(*budget_); !status) return status.error();
+    if (Status status = DeviceContext::checkBudget(*budget_); !status) return status.error();
     auto found = router_.routes(local);
     if (!found) return found;
     Status unsuitable;
@@ -67,16 +67,16 @@ class RdmaTransport final : public Transport {
     return found;
   }
 
-  Result<std::shared_ptr<Hub>> hubFor(const std::shared_ptr<Device>& device) {
-    std::erase_if(hubs_, [](const auto& hub) {
-      return hub->device().broken && hub.use_count() == 1 && !hub->hasLanes();
+  Result<std::shared_ptr<DeviceContext>> contextFor(const std::shared_ptr<Device>& device) {
+    std::erase_if(contexts_, [](const auto& context) {
+      return context->device().broken && context.use_count() == 1 && !context->hasSendQueues();
     });
-    for (const auto& hub : hubs_) {
-      if (&hub->device() == device.get()) return hub;
+    for (const auto& context : contexts_) {
+      if (&context->device() == device.get()) return context;
     }
-    auto hub = Hub::create(loop_, poller_, *budget_, device, kind_, tagUser_);
-    if (hub) hubs_.push_back(*hub);
-    return hub;
+    auto context = DeviceContext::create(loop_, poller_, *budget_, device, kind_, tagUser_);
+    if (context) contexts_.push_back(*context);
+    return context;
   }
 
   Loop& loop_;
@@ -85,7 +85,7 @@ class RdmaTransport final : public Transport {
   const DataPathKind kind_;
   Router router_;
   TagUser* tagUser_ = nullptr;
-  std::vector<std::shared_ptr<Hub>> hubs_;
+  std::vector<std::shared_ptr<DeviceContext>> contexts_;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include <errand/transport/rdma/remote_operations.h>
 
 #include <errand/transport/base/text.h>
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 
 #include <algorithm>
 
@@ -11,8 +11,8 @@ namespace {
 // One piece is pinned while those before it move. A cancellation waits for no more than the second figure.
 constexpr size_t kMaxPieceBytes = 1 << 20;
 constexpr size_t kMaxBorrowedBytes = 4 << 20;
-// The rest of the lane is for frames.
-constexpr size_t kMaxEntries = Lane::kDepth / 2;
+// The rest of the send queue is for frames.
+constexpr size_t kMaxEntries = SendQueue::kDepth / 2;
 
 Rights rightFor(Work::Kind kind) {
   return kind == Work::Kind::Read ? kMayRead : kind == Work::Kind::Write ? kMayWrite : kMayUpdateAtomically;
@@ -43,42 +43,43 @@ Status RemoteOperations::check(const Operation& operation) const {
   return Error(ErrorCode::InvalidArgument, "the word is not aligned to its size");
 }
 
-void RemoteOperations::issue(Lane& lane) {
+void RemoteOperations::issue(SendQueue& sendQueue) {
   while (!waiting_.empty()) {
     Waiting& operation = waiting_.front();
     fenceNextWork_ |= std::exchange(operation.fenced, false);
     const bool hasWork = operation.status && !operation.bytes.empty();
     while (hasWork && !operation.bytes.empty()) {
-      if (!issuePiece(lane, operation)) return;
+      if (!issuePiece(sendQueue, operation)) return;
     }
-    finishing_.push_back({operation.completion, hasWork ? lane.pushed() : 0, std::move(operation.status)});
+    finishing_.push_back(
+        {operation.completion, hasWork ? sendQueue.pushed() : 0, std::move(operation.status)});
     waiting_.pop_front();
-    if (!hasWork) lane.wake();
+    if (!hasWork) sendQueue.wake();
   }
 }
 
-bool RemoteOperations::issuePiece(Lane& lane, Waiting& operation) {
-  if (!lane.hasRoom() || lane.pushed() - lane.retired() >= kMaxEntries ||
-      lane.borrowedBytes() >= kMaxBorrowedBytes) {
+bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation) {
+  if (!sendQueue.hasRoom() || sendQueue.pushed() - sendQueue.retired() >= kMaxEntries ||
+      sendQueue.borrowedBytes() >= kMaxBorrowedBytes) {
     return false;
   }
   MutableBytes piece = operation.bytes.first(std::min<size_t>(operation.bytes.size(), maxPieceBytes_));
-  Lane::Entry entry{.work = {.kind = operation.kind,
-                             .remoteKey = operation.key.remoteKey,
-                             .remoteAddress = operation.key.address + operation.offset,
-                             .update = operation.update},
-                    .operation = operation.completion};
+  SendQueue::Entry entry{.work = {.kind = operation.kind,
+                                  .remoteKey = operation.key.remoteKey,
+                                  .remoteAddress = operation.key.address + operation.offset,
+                                  .update = operation.update},
+                         .operation = operation.completion};
   const bool writes = operation.kind == Work::Kind::Write;
-  entry.work.inlined = writes && piece.size() <= lane.pipe().maxInlineBytes();
+  entry.work.inlined = writes && piece.size() <= sendQueue.queuePair().maxInlineBytes();
   operation.copies |= entry.work.inlined || operation.kind == Work::Kind::Atomic;
-  if (!operation.copies) entry.region = regionFor(lane, operation, piece);
+  if (!operation.copies) entry.region = regionFor(sendQueue, operation, piece);
 
   if (entry.region) {
     entry.work.first = {piece.data(), static_cast<uint32_t>(piece.size()), entry.region->localKey()};
     // So that its pages are unpinned as soon as it ends.
     entry.work.signalled = true;
   } else {
-    if (entry.slot = operation.copies ? lane.takeSlot() : nullptr; entry.slot == nullptr) return false;
+    if (entry.slot = operation.copies ? sendQueue.takeSlot() : nullptr; entry.slot == nullptr) return false;
     piece = piece.first(std::min(piece.size(), Slot::kBytes));
     entry.work.first = {entry.slot->data, static_cast<uint32_t>(piece.size()), entry.slot->localKey};
     if (writes) copyBytes(entry.slot->data, piece);
@@ -86,21 +87,22 @@ bool RemoteOperations::issuePiece(Lane& lane, Waiting& operation) {
   }
   entry.work.fenced = std::exchange(fenceNextWork_, false);
   count(operation, piece.size());
-  lane.push(std::move(entry));
+  sendQueue.push(std::move(entry));
   operation.offset += piece.size();
   operation.bytes = operation.bytes.subspan(piece.size());
-  if (!operation.copies && !operation.bytes.empty()) lane.post();
+  if (!operation.copies && !operation.bytes.empty()) sendQueue.post();
   return true;
 }
 
 // Null if the operation is to be copied, which it then says, or is to wait for earlier pieces to be unpinned.
-std::shared_ptr<Region> RemoteOperations::regionFor(const Lane& lane, Waiting& operation, Bytes piece) {
+std::shared_ptr<Region> RemoteOperations::regionFor(const SendQueue& sendQueue, Waiting& operation,
+                                                    Bytes piece) {
   const bool reads = operation.kind == Work::Kind::Read;
-  if (auto region = hub_.memory().lasting(piece, reads)) return region;
+  if (auto region = context_.memory().cachedRegistration(piece, reads)) return region;
   if (operation.bytes.size() >= kPinningPaysBytes) {
-    auto region = hub_.memory().pin(piece, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
+    auto region = context_.memory().pin(piece, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
     if (region) return *std::move(region);
-    if (lane.borrowedBytes() > 0) return nullptr;
+    if (sendQueue.borrowedBytes() > 0) return nullptr;
     notePinFailure(region.error());
   }
   operation.copies = true;
@@ -108,7 +110,7 @@ std::shared_ptr<Region> RemoteOperations::regionFor(const Lane& lane, Waiting& o
 }
 
 void RemoteOperations::count(const Waiting& operation, size_t sizeBytes) {
-  Counters& counters = hub_.loop().counters();
+  Counters& counters = context_.loop().counters();
   if (operation.kind == Work::Kind::Atomic) {
     ++counters.rdmaAtomics;
     counters.mlx5MaskedAtomics += (operation.update.ability() & AtomicAbilities::kOfVerbs) == 0 ? 1 : 0;
@@ -119,11 +121,11 @@ void RemoteOperations::count(const Waiting& operation, size_t sizeBytes) {
   }
 }
 
-bool RemoteOperations::finishOne(Lane& lane) {
-  if (finishing_.empty() || finishing_.front().end > lane.retired()) return false;
+bool RemoteOperations::finishOne(SendQueue& sendQueue) {
+  if (finishing_.empty() || finishing_.front().end > sendQueue.retired()) return false;
   Finishing finished = std::move(finishing_.front());
   finishing_.pop_front();
-  if (lane.takeLostOutcome(finished.end)) [[unlikely]] {
+  if (sendQueue.takeLostOutcome(finished.end)) [[unlikely]] {
     finished.status =
         Error(ErrorCode::Failed, "its send queue was reset, so it may or may not have taken effect",
               Delivery::Unknown);
@@ -148,9 +150,9 @@ void RemoteOperations::forget(const Completion* completion) {
 }
 
 void RemoteOperations::notePinFailure(const Error& error) {
-  ++hub_.loop().counters().rdmaPinFailures;
+  ++context_.loop().counters().rdmaPinFailures;
   if (pinFailure_.empty())
-    hub_.loop().log(LogLevel::Info, concat("copying in place of RDMA: ", error.message()));
+    context_.loop().log(LogLevel::Info, concat("copying in place of RDMA: ", error.message()));
   pinFailure_ = error.message();
 }
 

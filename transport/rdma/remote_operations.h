@@ -1,13 +1,13 @@
 #pragma once
 
-#include <errand/transport/rdma/lane.h>
+#include <errand/transport/rdma/send_queue.h>
 
 #include <deque>
 
 namespace errand::detail {
 
 /// One link's reads, writes and atomics. It cuts them into work that the device takes, and chooses for each
-/// piece between a lasting registration, one of its own, and a copy through the pool.
+/// piece between a cached registration, one of its own, and a copy through the pool.
 class RemoteOperations : Immovable {
  public:
   struct Operation {
@@ -20,20 +20,20 @@ class RemoteOperations : Immovable {
     AtomicUpdate update{};
   };
 
-  explicit RemoteOperations(Hub& hub) : hub_(hub) {}
+  explicit RemoteOperations(DeviceContext& context) : context_(context) {}
   void open(uint32_t maxMessageBytes, uint16_t atomics);
 
   void add(const Operation& operation) { waiting_.push_back({operation, check(operation), takeFence()}); }
   void fence() { fenceDue_ = true; }
-  /// Pushes as much onto the lane as it has room for.
-  void issue(Lane& lane);
+  /// Pushes as much onto the send queue as it has room for.
+  void issue(SendQueue& sendQueue);
 
-  /// Has `completion` told when all that is on the lane now has ended.
-  void expect(const Lane& lane, Completion& completion) {
-    finishing_.push_back({&completion, lane.pushed()});
+  /// Has `completion` told when all that is on the send queue now has ended.
+  void expect(const SendQueue& sendQueue, Completion& completion) {
+    finishing_.push_back({&completion, sendQueue.pushed()});
   }
   /// Tells the oldest operation of its end, if that has come.
-  bool finishOne(Lane& lane);
+  bool finishOne(SendQueue& sendQueue);
   /// Forgets the operations of one completion, or with null all.
   void forget(const Completion* completion);
 
@@ -55,11 +55,11 @@ class RemoteOperations : Immovable {
 
   bool takeFence() { return std::exchange(fenceDue_, false); }
   Status check(const Operation& operation) const;
-  bool issuePiece(Lane& lane, Waiting& operation);
-  std::shared_ptr<Region> regionFor(const Lane& lane, Waiting& operation, Bytes piece);
+  bool issuePiece(SendQueue& sendQueue, Waiting& operation);
+  std::shared_ptr<Region> regionFor(const SendQueue& sendQueue, Waiting& operation, Bytes piece);
   void count(const Waiting& operation, size_t sizeBytes);
 
-  Hub& hub_;
+  DeviceContext& context_;
   uint32_t maxPieceBytes_ = 0;
   uint16_t atomics_ = 0;
   bool fenceDue_ = false;

@@ -1,6 +1,6 @@
 #include <errand/transport/verbs/verbs_path.h>
 
-#include <errand/transport/rdma/rc_pipe.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,8 +11,8 @@ namespace {
 
 constexpr int kPollBatch = 16;
 
-/// The lanes by the numbers of their queue pairs.
-using Lanes = std::unordered_map<uint32_t, Lane*>;
+/// The send queues by the numbers of their queue pairs.
+using SendQueues = std::unordered_map<uint32_t, SendQueue*>;
 
 ibv_sge entryOf(const Segment& segment) {
   return {reinterpret_cast<uintptr_t>(segment.data), segment.sizeBytes, segment.localKey};
@@ -44,60 +44,62 @@ ibv_send_wr requestFor(const Work& work, uint64_t number, ibv_sge* entries) {
   return request;
 }
 
-class VerbsPipe final : public RcPipe {
+class VerbsQueuePair final : public RcQueuePair {
  public:
-  VerbsPipe(Hub& hub, Lane& lane, const Route& route, Lanes& lanes)
-      : RcPipe(hub, lane, route), lanes_(lanes) {}
-  ~VerbsPipe() override {
-    if (queuePair() != nullptr) lanes_.erase(queuePair()->qp_num);
+  VerbsQueuePair(DeviceContext& context, SendQueue& sendQueue, const Route& route, SendQueues& sendQueues)
+      : RcQueuePair(context, sendQueue, route), sendQueues_(sendQueues) {}
+  ~VerbsQueuePair() override {
+    if (qp() != nullptr) sendQueues_.erase(qp()->qp_num);
   }
 
   Status open(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) {
-    Status status = RcPipe::open(wantedAttributes(sends, receives, shared), [&](ibv_qp_init_attr_ex& wanted) {
-      return ibv_create_qp_ex(hub_.device().context.get(), &wanted);
-    });
-    if (status) lanes_[queuePair()->qp_num] = &lane_;
+    Status status =
+        RcQueuePair::open(wantedAttributes(sends, receives, shared), [&](ibv_qp_init_attr_ex& wanted) {
+          return ibv_create_qp_ex(context_.device().context.get(), &wanted);
+        });
+    if (status) sendQueues_[qp()->qp_num] = &sendQueue_;
     return status;
   }
 
   uint64_t post(uint64_t begin, uint64_t end) override {
-    ibv_send_wr requests[Lane::kDepth];
-    ibv_sge entries[Lane::kDepth][2];
+    ibv_send_wr requests[SendQueue::kDepth];
+    ibv_sge entries[SendQueue::kDepth][2];
     for (uint64_t i = 0; i < end - begin; ++i) {
-      requests[i] = requestFor(lane_.work(begin + i), begin + i, entries[i]);
+      requests[i] = requestFor(sendQueue_.work(begin + i), begin + i, entries[i]);
       if (i > 0) requests[i - 1].next = &requests[i];
     }
     ibv_send_wr* refused = requests;
-    const int error = ibv_post_send(queuePair(), requests, &refused);
+    const int error = ibv_post_send(qp(), requests, &refused);
     if (error == 0) [[likely]]
       return end;
-    lane_.fail(Error(ErrorCode::Disconnected, systemError("ibv_post_send", error).message()));
+    sendQueue_.fail(Error(ErrorCode::Disconnected, systemError("ibv_post_send", error).message()));
     return begin + (refused - requests);
   }
 
  private:
-  Lanes& lanes_;
+  SendQueues& sendQueues_;
 };
 
 class VerbsPath final : public DataPath {
  public:
-  explicit VerbsPath(Hub& hub) : hub_(hub) {}
+  explicit VerbsPath(DeviceContext& context) : context_(context) {}
 
   Status open() {
-    ibv_context* context = hub_.device().context.get();
-    sends_.reset(ibv_create_cq(context, hub_.sendCapacity(), nullptr, hub_.channel(), 0));
-    if (sends_) receives_.reset(ibv_create_cq(context, hub_.receiveCapacity(), nullptr, hub_.channel(), 0));
+    ibv_context* verbs = context_.device().context.get();
+    sends_.reset(ibv_create_cq(verbs, context_.sendCapacity(), nullptr, context_.channel(), 0));
+    if (sends_)
+      receives_.reset(ibv_create_cq(verbs, context_.receiveCapacity(), nullptr, context_.channel(), 0));
     if (!receives_) return pinningError("creating a completion queue", errno);
-    ibv_srq_init_attr attributes{nullptr, {hub_.receiveCapacity(), 1, 0}};
-    shared_.reset(ibv_create_srq(hub_.memory().get(), &attributes));
+    ibv_srq_init_attr attributes{nullptr, {context_.receiveCapacity(), 1, 0}};
+    shared_.reset(ibv_create_srq(context_.memory().get(), &attributes));
     return shared_ ? Status() : pinningError("creating a shared receive queue", errno);
   }
 
-  Result<std::unique_ptr<Pipe>> createPipe(Lane& lane, const Route& route) override {
-    auto pipe = std::make_unique<VerbsPipe>(hub_, lane, route, lanes_);
-    if (Status status = pipe->open(sends_.get(), receives_.get(), shared_.get()); !status)
+  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override {
+    auto queuePair = std::make_unique<VerbsQueuePair>(context_, sendQueue, route, sendQueues_);
+    if (Status status = queuePair->open(sends_.get(), receives_.get(), shared_.get()); !status)
       return status.error();
-    return std::unique_ptr<Pipe>(std::move(pipe));
+    return std::unique_ptr<QueuePair>(std::move(queuePair));
   }
 
   Status postReceives(std::span<Slot* const> slots) override {
@@ -123,7 +125,7 @@ class VerbsPath final : public DataPath {
     ibv_wc completions[kPollBatch];
     const int count = poll(sends_.get(), completions);
     for (const ibv_wc& completion : std::span(completions, count)) {
-      if (Lane* lane = laneOf(completion)) lane->onCompleted(completion.wr_id);
+      if (SendQueue* sendQueue = sendQueueOf(completion)) sendQueue->onCompleted(completion.wr_id);
     }
     return count > 0;
   }
@@ -133,18 +135,19 @@ class VerbsPath final : public DataPath {
     while (nextArrival_ < arrivalCount_) {
       const ibv_wc& completion = arrivals_[nextArrival_++];
       auto* slot = reinterpret_cast<Slot*>(completion.wr_id);
-      Lane* lane = laneOf(completion);
+      SendQueue* sendQueue = sendQueueOf(completion);
       const bool good = completion.status == IBV_WC_SUCCESS;
       // A write with immediate data takes a buffer too, and leaves in it what another peer sent.
       const size_t sizeBytes = good && completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
-      hub_.onReceived(good ? lane : nullptr, {slot->data, sizeBytes}, slot);
+      context_.onReceived(good ? sendQueue : nullptr, {slot->data, sizeBytes}, slot);
     }
     return true;
   }
 
   bool arm() override {
     for (ibv_cq* queue : {sends_.get(), receives_.get()}) {
-      if (const int error = ibv_req_notify_cq(queue, 0)) hub_.fail(systemError("ibv_req_notify_cq", error));
+      if (const int error = ibv_req_notify_cq(queue, 0))
+        context_.fail(systemError("ibv_req_notify_cq", error));
     }
     // What came before that raises no event.
     return !pollSends() && !peekReceives();
@@ -154,7 +157,7 @@ class VerbsPath final : public DataPath {
   int poll(ibv_cq* queue, ibv_wc* completions) {
     const int count = ibv_poll_cq(queue, kPollBatch, completions);
     if (count < 0) [[unlikely]]
-      hub_.fail(Error(ErrorCode::Failed, "a completion queue cannot be polled"));
+      context_.fail(Error(ErrorCode::Failed, "a completion queue cannot be polled"));
     return std::max(count, 0);
   }
 
@@ -166,27 +169,27 @@ class VerbsPath final : public DataPath {
     return arrivalCount_ > 0;
   }
 
-  /// Also fails the lane, if the completion tells of an error.
-  Lane* laneOf(const ibv_wc& completion) {
-    const auto found = lanes_.find(completion.qp_num);
-    if (found == lanes_.end()) return nullptr;
+  /// Also fails the send queue, if the completion tells of an error.
+  SendQueue* sendQueueOf(const ibv_wc& completion) {
+    const auto found = sendQueues_.find(completion.qp_num);
+    if (found == sendQueues_.end()) return nullptr;
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
       found->second->fail(completionError(completion.status));
     return found->second;
   }
 
-  Hub& hub_;
+  DeviceContext& context_;
   Owned<ibv_cq> sends_;
   Owned<ibv_cq> receives_;
   Owned<ibv_srq> shared_;
-  Lanes lanes_;
+  SendQueues sendQueues_;
   ibv_wc arrivals_[kPollBatch];
   int arrivalCount_ = 0;
   int nextArrival_ = 0;
 };
 
-Result<std::unique_ptr<DataPath>> createPath(Hub& hub) {
-  auto path = std::make_unique<VerbsPath>(hub);
+Result<std::unique_ptr<DataPath>> createPath(DeviceContext& context) {
+  auto path = std::make_unique<VerbsPath>(context);
   if (Status status = path->open(); !status) return status.error();
   return std::unique_ptr<DataPath>(std::move(path));
 }

@@ -1,6 +1,6 @@
-#include <errand/transport/rdma/lane.h>
+#include <errand/transport/rdma/send_queue.h>
 
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 
 #include <algorithm>
 
@@ -10,48 +10,50 @@ namespace {
 // A device flushes a halted queue without the peer's help, so only a broken one takes this long.
 constexpr Duration kFlushPatience = std::chrono::seconds(1);
 
-size_t borrowedBy(const Lane::Entry& entry) {
+size_t borrowedBy(const SendQueue::Entry& entry) {
   return entry.region ? entry.work.first.sizeBytes + entry.work.second.sizeBytes : 0;
 }
 
 }  // namespace
 
-Lane::Lane(Hub& hub) : hub_(hub), window_(hub.receives()) { hub_.add(*this); }
-
-Lane::~Lane() {
-  pipe_.reset();
-  while (retired_ < pushed_) retireOne();
-  hub_.remove(*this);
+SendQueue::SendQueue(DeviceContext& context) : context_(context), window_(context.receives()) {
+  context_.add(*this);
 }
 
-Status Lane::open(const Route& route) {
-  auto pipe = hub_.path().createPipe(*this, route);
-  if (!pipe) return pipe.error();
-  pipe_ = *std::move(pipe);
+SendQueue::~SendQueue() {
+  queuePair_.reset();
+  while (retired_ < pushed_) retireOne();
+  context_.remove(*this);
+}
+
+Status SendQueue::open(const Route& route) {
+  auto queuePair = context_.path().createQueuePair(*this, route);
+  if (!queuePair) return queuePair.error();
+  queuePair_ = *std::move(queuePair);
   port_ = route.port;
   return {};
 }
 
-bool Lane::hasRoom() {
+bool SendQueue::hasRoom() {
   const uint64_t size = pushed_ - retired_;
   // If not, it has work that is signalled or will be, whose completion wakes it.
-  return status_ && (size < kOwnEntries || (size < kDepth - kPartingEntries && hub_.hasSharedEntry()));
+  return status_ && (size < kOwnEntries || (size < kDepth - kPartingEntries && context_.hasSharedEntry()));
 }
 
-Slot* Lane::takeSlot() {
-  if (slotsHeld_ >= hub_.maxSlotsPerLane()) return nullptr;
-  Slot* slot = hub_.takeSlot(*this);
+Slot* SendQueue::takeSlot() {
+  if (slotsHeld_ >= context_.maxSlotsPerSendQueue()) return nullptr;
+  Slot* slot = context_.takeSlot(*this);
   if (slot != nullptr) ++slotsHeld_;
   return slot;
 }
 
-void Lane::giveBack(Slot* slot) {
-  if (slotsHeld_-- == hub_.maxSlotsPerLane()) wake();
-  hub_.giveBack(slot);
+void SendQueue::giveBack(Slot* slot) {
+  if (slotsHeld_-- == context_.maxSlotsPerSendQueue()) wake();
+  context_.giveBack(slot);
 }
 
-void Lane::push(Entry entry) {
-  if (pushed_ - retired_ >= kOwnEntries) hub_.countSharedEntries(1);
+void SendQueue::push(Entry entry) {
+  if (pushed_ - retired_ >= kOwnEntries) context_.countSharedEntries(1);
   // Work that holds nothing and that nobody waits for needs no completion of its own.
   signalDue_ |= !entry.work.inlined || entry.operation != nullptr;
   if (++unsignalled_ == kOwnEntries) {
@@ -60,33 +62,33 @@ void Lane::push(Entry entry) {
     unsignalled_ = 0;
   }
   borrowedBytes_ += borrowedBy(entry);
-  if (!entry.work.inlined && entry.work.first.sizeBytes <= hub_.path().maxDeviceMemoryBytes())
+  if (!entry.work.inlined && entry.work.first.sizeBytes <= context_.path().maxDeviceMemoryBytes())
     moveToDevice(entry);
   at(pushed_++) = std::move(entry);
 }
 
-void Lane::moveToDevice(Entry& entry) {
+void SendQueue::moveToDevice(Entry& entry) {
   const bool isPacket =
       entry.work.kind == Work::Kind::Send || entry.work.kind == Work::Kind::SendWithImmediate;
-  if (!isPacket || entry.region || !hub_.path().tryMoveToDevice(entry.work.first)) return;
+  if (!isPacket || entry.region || !context_.path().tryMoveToDevice(entry.work.first)) return;
   entry.onDevice = true;
   giveBack(std::exchange(entry.slot, nullptr));
 }
 
-void Lane::post() {
+void SendQueue::post() {
   if (posted_ == pushed_ || !status_) return;
   if (std::exchange(signalDue_, false)) {
     at(pushed_ - 1).work.signalled = true;
     unsignalled_ = 0;
   }
-  const uint64_t end = pipe_->post(posted_, pushed_);
-  if (end != posted_) hub_.onPosted(end - posted_);
+  const uint64_t end = queuePair_->post(posted_, pushed_);
+  if (end != posted_) context_.onPosted(end - posted_);
   for (; posted_ < end; ++posted_) {
     if (Entry& entry = at(posted_); entry.work.inlined) giveBack(std::exchange(entry.slot, nullptr));
   }
 }
 
-void Lane::onCompleted(uint64_t number) {
+void SendQueue::onCompleted(uint64_t number) {
   while (retired_ <= number && retired_ < posted_) {
     if (const Entry& entry = at(retired_); entry.copyTo != nullptr && status_) copyOut(entry);
     retireOne();
@@ -94,50 +96,50 @@ void Lane::onCompleted(uint64_t number) {
   wake();
 }
 
-void Lane::copyOut(const Entry& entry) {
+void SendQueue::copyOut(const Entry& entry) {
   const Bytes bytes(entry.work.first.data, entry.work.first.sizeBytes);
-  if (entry.work.kind == Work::Kind::Atomic && (pipe_->atomics().bigEndianWidths & bytes.size()) != 0) {
+  if (entry.work.kind == Work::Kind::Atomic && (queuePair_->atomics().bigEndianWidths & bytes.size()) != 0) {
     std::ranges::reverse_copy(bytes, entry.copyTo);
   } else {
     copyBytes(entry.copyTo, bytes);
   }
 }
 
-void Lane::retireOne() {
-  if (pushed_ - retired_ > kOwnEntries) hub_.countSharedEntries(-1);
+void SendQueue::retireOne() {
+  if (pushed_ - retired_ > kOwnEntries) context_.countSharedEntries(-1);
   Entry& entry = at(retired_++);
   borrowedBytes_ -= borrowedBy(entry);
   entry.region.reset();
   if (entry.slot != nullptr) giveBack(entry.slot);
-  if (entry.onDevice) hub_.path().freeOnDevice(entry.work.first);
+  if (entry.onDevice) context_.path().freeOnDevice(entry.work.first);
 }
 
-void Lane::onOutcomeLost(uint64_t number) {
+void SendQueue::onOutcomeLost(uint64_t number) {
   at(number).copyTo = nullptr;
   lostOutcomes_.push_back(number);
 }
 
-bool Lane::takeLostOutcome(uint64_t end) {
+bool SendQueue::takeLostOutcome(uint64_t end) {
   const bool lost = std::ranges::count(lostOutcomes_, end - 1) > 0;
   std::erase_if(lostOutcomes_, [&](uint64_t number) { return number < end; });
   return lost;
 }
 
-void Lane::onQuiesced() {
+void SendQueue::onQuiesced() {
   unquiesced_ = std::max(unquiesced_ - 1, -1);
   wake();
 }
 
-void Lane::fail(const Error& error) {
+void SendQueue::fail(const Error& error) {
   if (!status_) return;
   status_ = error;
   wake();
 }
 
-void Lane::wake() { hub_.markDue(*this); }
+void SendQueue::wake() { context_.markDue(*this); }
 
 // The number after the last work before `end` that uses the operation's own memory, or 0.
-uint64_t Lane::endOfBorrowing(const Completion* operation, uint64_t end) {
+uint64_t SendQueue::endOfBorrowing(const Completion* operation, uint64_t end) {
   for (; end > retired_; --end) {
     const Entry& entry = at(end - 1);
     if (entry.region && (operation == nullptr || entry.operation == operation)) return end;
@@ -145,14 +147,14 @@ uint64_t Lane::endOfBorrowing(const Completion* operation, uint64_t end) {
   return 0;
 }
 
-bool Lane::waitUntilRetired(uint64_t end, Duration patience) {
-  return hub_.waitUntil(patience, [&] {
+bool SendQueue::waitUntilRetired(uint64_t end, Duration patience) {
+  return context_.waitUntil(patience, [&] {
     post();
     return retired_ >= end || (!status_ && !halted_);
   }) && retired_ >= end;
 }
 
-void Lane::disown(const Completion* operation, Duration patience) {
+void SendQueue::disown(const Completion* operation, Duration patience) {
   for (uint64_t number = retired_; number < pushed_; ++number) {
     if (operation == nullptr || at(number).operation == operation) at(number).copyTo = nullptr;
   }
@@ -161,15 +163,15 @@ void Lane::disown(const Completion* operation, Duration patience) {
   halt();
 }
 
-Error Lane::takenBackError() {
+Error SendQueue::takenBackError() {
   return {ErrorCode::Disconnected, "memory had to be taken back from an RDMA transfer that would not end"};
 }
 
-void Lane::halt() {
+void SendQueue::halt() {
   if (std::exchange(halted_, true)) return;
   fail(Error(ErrorCode::Disconnected, "the connection was closed"));
-  pipe_->halt();
-  if (!waitUntilRetired(endOfBorrowing(nullptr, posted_), kFlushPatience)) pipe_.reset();
+  queuePair_->halt();
+  if (!waitUntilRetired(endOfBorrowing(nullptr, posted_), kFlushPatience)) queuePair_.reset();
   for (uint64_t number = retired_; number < pushed_; ++number) at(number).region.reset();
   borrowedBytes_ = 0;
 }

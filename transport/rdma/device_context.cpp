@@ -1,4 +1,4 @@
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 
 #include <errand/transport/base/text.h>
 
@@ -32,29 +32,30 @@ Status makeNonBlocking(int descriptor) {
 
 }  // namespace
 
-Status Hub::checkBudget(const PinBudget& budget) {
+Status DeviceContext::checkBudget(const PinBudget& budget) {
   if (receiveBuffersWithin(budget) >= kMinReceiveBuffers) return {};
   return Error(ErrorCode::Overloaded,
                concat("it must pin ", formatBytes(2 * kMinReceiveBuffers * Slot::kBytes), ", which exceeds ",
                       budget.description()));
 }
 
-Result<std::shared_ptr<Hub>> Hub::create(Loop& loop, Poller& poller, PinBudget& budget,
-                                         std::shared_ptr<Device> device, const DataPathKind& kind,
-                                         TagUser* tagUser) {
+Result<std::shared_ptr<DeviceContext>> DeviceContext::create(Loop& loop, Poller& poller, PinBudget& budget,
+                                                             std::shared_ptr<Device> device,
+                                                             const DataPathKind& kind, TagUser* tagUser) {
   if (receiveCapacityOf(*device, budget, loop.options()) < kMinReceiveBuffers ||
       device->attributes.max_cqe < static_cast<int>(2 * kSharedEntries)) {
     return Error(ErrorCode::Unimplemented, "it has no shared receive queue, or its queues are too small");
   }
   Owned<ibv_pd> domain(ibv_alloc_pd(device->context.get()));
   if (!domain) return systemError("ibv_alloc_pd", errno);
-  auto hub = std::make_shared<Hub>(loop, budget, std::move(device), std::move(domain));
-  hub->tagUser_ = tagUser;
-  if (Status status = hub->start(poller, kind); !status) return status.error();
-  return hub;
+  auto context = std::make_shared<DeviceContext>(loop, budget, std::move(device), std::move(domain));
+  context->tagUser_ = tagUser;
+  if (Status status = context->start(poller, kind); !status) return status.error();
+  return context;
 }
 
-Hub::Hub(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device, Owned<ibv_pd> domain)
+DeviceContext::DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device,
+                             Owned<ibv_pd> domain)
     : loop_(loop),
       budget_(budget),
       device_(std::move(device)),
@@ -63,74 +64,75 @@ Hub::Hub(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device, Owned<ib
       memory_(loop, budget, std::move(domain)),
       sendSlots_(memory_),
       receives_(memory_, receiveCapacity_),
-      maxLanes_(
+      maxSendQueues_(
           std::min(receives_.maxLinks(),
                    (std::min<uint32_t>(device_->attributes.max_cqe, kMaxSendCompletions) - kSharedEntries) /
-                       kEntriesPerLane)) {}
+                       kEntriesPerSendQueue)) {}
 
-Hub::~Hub() { remnants_.clear(); }
+DeviceContext::~DeviceContext() { lingering_.clear(); }
 
-Status Hub::start(Poller& poller, const DataPathKind& kind) {
-  ibv_context* context = device_->context.get();
-  channel_ = createWithDescriptors<ibv_comp_channel>([&] { return ibv_create_comp_channel(context); });
+Status DeviceContext::start(Poller& poller, const DataPathKind& kind) {
+  ibv_context* verbs = device_->context.get();
+  channel_ = createWithDescriptors<ibv_comp_channel>([&] { return ibv_create_comp_channel(verbs); });
   if (!channel_) return systemError("ibv_create_comp_channel", errno);
   auto path = kind.create(*this);
   if (!path) return path.error();
   path_ = *std::move(path);
   receives_.attach(*path_);
   Status status = makeNonBlocking(channel_->fd);
-  if (status) status = makeNonBlocking(context->async_fd);
+  if (status) status = makeNonBlocking(verbs->async_fd);
   if (status) status = completionWatch_.watch(poller, channel_->fd, EPOLLIN);
-  if (status) status = asyncWatch_.watch(poller, context->async_fd, EPOLLIN);
+  if (status) status = asyncWatch_.watch(poller, verbs->async_fd, EPOLLIN);
   return status;
 }
 
-Result<std::unique_ptr<Lane>> Hub::createLane(const Route& route) {
-  // Each lane may keep one slot while it waits for credit. The rest come back without any peer's CPU.
+Result<std::unique_ptr<SendQueue>> DeviceContext::createSendQueue(const Route& route) {
+  // Each send queue may keep one slot while it waits for credit. The rest come back without any peer's CPU.
   Status status =
-      laneCount_ < maxLanes_
-          ? sendSlots_.growTo(laneCount_ + 1 + std::min<size_t>(sharedSlots_, 8))
-          : Error(ErrorCode::Overloaded, concat("its queues are full with ", laneCount_, " links"));
+      sendQueueCount_ < maxSendQueues_
+          ? sendSlots_.growTo(sendQueueCount_ + 1 + std::min<size_t>(sharedSlots_, 8))
+          : Error(ErrorCode::Overloaded, concat("its queues are full with ", sendQueueCount_, " links"));
   if (status) status = receives_.join();
   if (!status) {
     return status.error().withContext(concat("with rdmaReceiveBuffers at ",
                                              loop_.options().rdmaReceiveBuffers, " and pinning under ",
                                              budget_.description()));
   }
-  auto lane = std::make_unique<Lane>(*this);
-  if (status = lane->open(route); !status) return status.error();
-  return lane;
+  auto sendQueue = std::make_unique<SendQueue>(*this);
+  if (status = sendQueue->open(route); !status) return status.error();
+  return sendQueue;
 }
 
-void Hub::add(Lane& lane) {
-  lanes_.pushBack(lane);
-  ++laneCount_;
+void DeviceContext::add(SendQueue& sendQueue) {
+  sendQueues_.pushBack(sendQueue);
+  ++sendQueueCount_;
   disarm();
 }
 
-void Hub::remove(Lane& lane) {
-  lane.Listed<Lane>::unlink();
-  if (--laneCount_ == 0 && std::exchange(armed_, false)) loop_.countLinksOnDescriptors(-1);
+void DeviceContext::remove(SendQueue& sendQueue) {
+  sendQueue.Listed<SendQueue>::unlink();
+  if (--sendQueueCount_ == 0 && std::exchange(armed_, false)) loop_.countLinksOnDescriptors(-1);
 }
 
-void Hub::inherit(std::unique_ptr<Lane> lane, Remnant::ControlSocket controlSocket, bool linger) {
-  remnants_.emplace_back(*this, std::move(lane), std::move(controlSocket)).start(linger);
+void DeviceContext::inherit(std::unique_ptr<SendQueue> sendQueue,
+                            LingeringQueuePair::ControlSocket controlSocket, bool linger) {
+  lingering_.emplace_back(*this, std::move(sendQueue), std::move(controlSocket)).start(linger);
 }
 
-void Hub::forget(const Remnant& remnant) {
-  remnants_.remove_if([&](const Remnant& other) { return &other == &remnant; });
+void DeviceContext::forget(const LingeringQueuePair& lingering) {
+  lingering_.remove_if([&](const LingeringQueuePair& other) { return &other == &lingering; });
 }
 
-void Hub::finishLingering() {
+void DeviceContext::finishLingering() {
   waitUntil(std::min<Duration>(loop_.options().graceTime, kMaxLingerAtShutDown), [&] {
     bool lingering = false;
-    for (Remnant& remnant : remnants_) lingering |= remnant.stillLingers();
+    for (LingeringQueuePair& closed : lingering_) lingering |= closed.stillLingers();
     return !lingering;
   });
-  for (Remnant& remnant : remnants_) remnant.stopLingering();
+  for (LingeringQueuePair& lingering : lingering_) lingering.stopLingering();
 }
 
-bool Hub::waitUntil(Duration patience, const std::function<bool()>& done) {
+bool DeviceContext::waitUntil(Duration patience, const std::function<bool()>& done) {
   constexpr Duration kSpinTime = std::chrono::microseconds(100);
   if (done()) return true;
   for (const TimePoint start = loop_.now();;) {
@@ -142,46 +144,46 @@ bool Hub::waitUntil(Duration patience, const std::function<bool()>& done) {
   }
 }
 
-Slot* Hub::takeSlot(Lane& lane) {
+Slot* DeviceContext::takeSlot(SendQueue& sendQueue) {
   if (Slot* slot = sendSlots_.take()) [[likely]]
     return slot;
-  if (sendSlots_.size() < laneCount_ + sharedSlots_ && sendSlots_.growTo(sendSlots_.size() + 1)) {
+  if (sendSlots_.size() < sendQueueCount_ + sharedSlots_ && sendSlots_.growTo(sendSlots_.size() + 1)) {
     return sendSlots_.take();
   }
-  if (!lane.Listed<StarvedTag>::linked()) starved_.pushBack(lane);
+  if (!sendQueue.Listed<StarvedTag>::linked()) starved_.pushBack(sendQueue);
   return nullptr;
 }
 
-void Hub::giveBack(Slot* slot) {
+void DeviceContext::giveBack(Slot* slot) {
   sendSlots_.giveBack(slot);
   if (!starved_.empty()) [[unlikely]]
     disarm();
 }
 
-void Hub::markDue(Lane& lane) {
-  if (!lane.Listed<DueTag>::linked()) due_.pushBack(lane);
+void DeviceContext::markDue(SendQueue& sendQueue) {
+  if (!sendQueue.Listed<DueTag>::linked()) due_.pushBack(sendQueue);
   disarm();
 }
 
-void Hub::onPosted(uint64_t works) {
+void DeviceContext::onPosted(uint64_t works) {
   ++loop_.counters().rdmaDoorbells;
   loop_.counters().rdmaWorkRequests += works;
   disarm();
 }
 
-bool Hub::poll() {
+bool DeviceContext::poll() {
   receiving_ = true;
   bool worked = path_->pollReceives();
   receiving_ = false;
   worked |= path_->pollSends();
-  if (!due_.empty() || !starved_.empty()) worked |= serviceLanes();
-  if (laneCount_ == 0) Polled::unlink();
+  if (!due_.empty() || !starved_.empty()) worked |= serviceSendQueues();
+  if (sendQueueCount_ == 0) Polled::unlink();
   return worked;
 }
 
-bool Hub::serviceLanes() {
+bool DeviceContext::serviceSendQueues() {
   // Those that wait for slots come first, and each once, so that they take turns.
-  List<Lane, StarvedTag> starved;
+  List<SendQueue, StarvedTag> starved;
   starved.takeAll(starved_);
   bool worked = !due_.empty();
   for (; !starved.empty() && !sendSlots_.free().empty(); worked = true)
@@ -189,32 +191,32 @@ bool Hub::serviceLanes() {
   starved.takeAll(starved_);
   starved_.takeAll(starved);
 
-  List<Lane, DueTag> due;
+  List<SendQueue, DueTag> due;
   due.takeAll(due_);
-  while (Lane* lane = due.popFront()) lane->owner()->service();
+  while (SendQueue* sendQueue = due.popFront()) sendQueue->owner()->service();
   return worked;
 }
 
-void Hub::drainReceives() {
+void DeviceContext::drainReceives() {
   if (std::exchange(receiving_, true)) return;
   // Bounded by what the queue can hold, since other peers may still be sending.
   for (uint32_t round = 0; round < receiveCapacity_ && path_->pollReceives();) ++round;
   receiving_ = false;
 }
 
-bool Hub::arm() {
-  if (laneCount_ == 0) return true;
+bool DeviceContext::arm() {
+  if (sendQueueCount_ == 0) return true;
   if (!path_->arm() || !due_.empty() || (!starved_.empty() && !sendSlots_.free().empty())) return false;
   if (!std::exchange(armed_, true)) loop_.countLinksOnDescriptors(1);
   return true;
 }
 
-void Hub::disarm() {
+void DeviceContext::disarm() {
   if (std::exchange(armed_, false)) loop_.countLinksOnDescriptors(-1);
   loop_.startPolling(*this);
 }
 
-void Hub::onCompletionEvents() {
+void DeviceContext::onCompletionEvents() {
   ibv_cq* queue = nullptr;
   void* unused = nullptr;
   // The descriptor stays readable if the other queue has an event too.
@@ -223,7 +225,7 @@ void Hub::onCompletionEvents() {
   poll();
 }
 
-void Hub::onAsyncEvents() {
+void DeviceContext::onAsyncEvents() {
   ibv_async_event event{};
   while (ibv_get_async_event(device_->context.get(), &event) == 0) {
     onAsyncEvent(event);
@@ -236,17 +238,17 @@ void Hub::onAsyncEvents() {
   completionWatch_.unwatch();
 }
 
-void Hub::onAsyncEvent(const ibv_async_event& event) {
-  const auto lane = [&] { return static_cast<Lane*>(event.element.qp->qp_context); };
+void DeviceContext::onAsyncEvent(const ibv_async_event& event) {
+  const auto sendQueue = [&] { return static_cast<SendQueue*>(event.element.qp->qp_context); };
   const auto error = [&] { return Error(ErrorCode::Disconnected, ibv_event_type_str(event.event_type)); };
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-      if (lane() != nullptr) lane()->fail(error().withContext("the RDMA queue pair failed"));
+      if (sendQueue() != nullptr) sendQueue()->fail(error().withContext("the RDMA queue pair failed"));
       return;
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-      if (lane() != nullptr) lane()->onQuiesced();
+      if (sendQueue() != nullptr) sendQueue()->onQuiesced();
       return;
     case IBV_EVENT_PORT_ERR:
       return onPortTrouble(event.element.port_num);
@@ -259,20 +261,20 @@ void Hub::onAsyncEvent(const ibv_async_event& event) {
   }
 }
 
-void Hub::onPortTrouble(int port) {
+void DeviceContext::onPortTrouble(int port) {
   // The event may be old. A queue pair that missed too much in a short outage fails by itself.
   ibv_port_attr state{};
   if (ibv_query_port(device_->context.get(), port, &state) == 0 && state.state == IBV_PORT_ACTIVE) return;
   const Error error(ErrorCode::Disconnected, concat("port ", port, " of ", device_->name, " went down"));
-  for (Lane& lane : lanes_) {
-    if (lane.port() == port) lane.fail(error);
+  for (SendQueue& sendQueue : sendQueues_) {
+    if (sendQueue.port() == port) sendQueue.fail(error);
   }
 }
 
-void Hub::fail(const Error& error) {
+void DeviceContext::fail(const Error& error) {
   device_->broken = true;
   const Error cause(ErrorCode::Disconnected, concat(device_->name, " failed: ", error.message()));
-  for (Lane& lane : lanes_) lane.fail(cause);
+  for (SendQueue& sendQueue : sendQueues_) sendQueue.fail(cause);
 }
 
 }  // namespace errand::detail

@@ -13,15 +13,15 @@ inline constexpr Duration kAbandonPatience = std::chrono::milliseconds(250);
 struct DueTag;
 struct StarvedTag;
 
-/// The work that one link has under way, numbered in order, and what that work holds. A lane outlives its
-/// link until the device has let go of it.
-class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTag> {
+/// The work that one link has under way, numbered in order, and what that work holds. A send queue outlives
+/// its link until the device has let go of it.
+class SendQueue : public Listed<SendQueue>, public Listed<DueTag>, public Listed<StarvedTag> {
  public:
-  /// Called from the hub's poll. Neither may destroy the lane.
+  /// Called from the device context's poll. Neither may destroy the send queue.
   class Owner {
    public:
     virtual void onPacket(Bytes packet) = 0;
-    /// Work has completed, or there may be room, or the lane has failed.
+    /// Work has completed, or there may be room, or the send queue has failed.
     virtual void service() = 0;
 
    protected:
@@ -44,23 +44,24 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   static constexpr uint32_t kDepth = 128;
   /// Entries beyond `hasRoom`, for closing.
   static constexpr uint32_t kPartingEntries = 2;
-  /// A lane can always have this many entries, and asks for a completion at least this often.
+  /// A send queue can always have this many entries, and asks for a completion at least this often.
   static constexpr uint32_t kOwnEntries = 16;
 
-  /// `hub.receives().join()` has succeeded.
-  explicit Lane(Hub& hub);
-  ~Lane();
+  /// `context.receives().join()` has succeeded.
+  explicit SendQueue(DeviceContext& context);
+  ~SendQueue();
   Status open(const Route& route);
   /// What it fails with when that patience runs out.
   static Error takenBackError();
 
   Owner* owner() const { return owner_; }
   void setOwner(Owner& owner) { owner_ = &owner; }
-  Pipe& pipe() const { return *pipe_; }
+  QueuePair& queuePair() const { return *queuePair_; }
   uint8_t port() const { return port_; }
   ReceiveWindow& window() { return window_; }
 
-  /// Whether `push` may be called. If not, the lane is serviced when it may; likewise after a null slot.
+  /// Whether `push` may be called. If not, the send queue is serviced when it may; likewise after a null
+  /// slot.
   bool hasRoom();
   Slot* takeSlot();
   void giveBack(Slot* slot);
@@ -76,26 +77,26 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   size_t borrowedBytes() const { return borrowedBytes_; }
 
   /// Stops using the memory of one operation, or with null of all. What the device has in hand cannot be
-  /// recalled, so this blocks for up to `patience`, and then fails the lane.
+  /// recalled, so this blocks for up to `patience`, and then fails the send queue.
   void disown(const Completion* operation, Duration patience);
-  /// Stops the pipe for good, and waits until the device has let go of the callers' memory.
+  /// Stops the queue pair for good, and waits until the device has let go of the callers' memory.
   void halt();
 
   /// Whether the outcome of the last work before `end` was lost. It forgets all such before `end`.
   bool takeLostOutcome(uint64_t end);
 
   const Status& status() const { return status_; }
-  /// The device has said that it will take no more receive buffers for this lane.
+  /// The device has said that it will take no more receive buffers for this send queue.
   bool quiesced() const { return unquiesced_ <= 0; }
 
-  // For the data path and the hub. None of these calls the owner.
+  // For the data path and the device context. None of these calls the owner.
   const Work& work(uint64_t number) const { return ring_[number % kDepth].work; }
   /// That work has ended, with all before it. If it failed, `fail` comes first.
   void onCompleted(uint64_t number);
-  /// That work may or may not have taken effect, though the lane is whole. It is still to be completed.
+  /// That work may or may not have taken effect, though the send queue is whole. It is still to be completed.
   void onOutcomeLost(uint64_t number);
   void onQuiesced();
-  /// Its pipe has a further queue pair that receives.
+  /// Its link has a further queue pair that receives.
   void awaitAnotherQuiescing() { ++unquiesced_; }
   /// The first error counts.
   void fail(const Error& error);
@@ -110,10 +111,10 @@ class Lane : public Listed<Lane>, public Listed<DueTag>, public Listed<StarvedTa
   uint64_t endOfBorrowing(const Completion* operation, uint64_t end);
   bool waitUntilRetired(uint64_t end, Duration patience);
 
-  Hub& hub_;
+  DeviceContext& context_;
   Owner* owner_ = nullptr;
   ReceiveWindow window_;
-  std::unique_ptr<Pipe> pipe_;
+  std::unique_ptr<QueuePair> queuePair_;
   Status status_;
   std::vector<uint64_t> lostOutcomes_;
   uint64_t pushed_ = 0;

@@ -1,11 +1,11 @@
-#include <errand/transport/mlx5/send_queue.h>
+#include <errand/transport/mlx5/wqe_ring.h>
 
 #include <algorithm>
 #include <bit>
 
 namespace errand::detail::mlx5 {
 
-ibv_qp_cap SendQueue::capacityFor(uint32_t blocks) {
+ibv_qp_cap WqeRing::capacityFor(uint32_t blocks) {
   // libmlx5 sizes a ring for the largest WQE that it might write itself, which with one segment is four
   // blocks.
   ibv_qp_cap capacity{};
@@ -14,7 +14,7 @@ ibv_qp_cap SendQueue::capacityFor(uint32_t blocks) {
   return capacity;
 }
 
-Status SendQueue::open(ibv_qp* pair, uint32_t maxBlocks, Doorbells& doorbells) {
+Status WqeRing::open(ibv_qp* pair, uint32_t maxBlocks, Doorbells& doorbells) {
   mlx5dv_qp layout{};
   mlx5dv_obj object{};
   object.qp = {pair, &layout};
@@ -29,34 +29,34 @@ Status SendQueue::open(ibv_qp* pair, uint32_t maxBlocks, Doorbells& doorbells) {
   doorbell_ = &doorbells.of(layout);
   mask_ = slots - 1;
   lastWholeSlot_ = slots - kMaxWqeBlocks;
-  queuePair_ = pair->qp_num;
+  qpNumber_ = pair->qp_num;
   maxUsedBlocks_ = std::min(maxBlocks, slots) - kMaxWqeBlocks;
   numbers_.resize(slots);
   restart();
   return {};
 }
 
-void SendQueue::restart() { oldest_ = next_ = be32toh(*record_); }
+void WqeRing::restart() { oldest_ = next_ = be32toh(*record_); }
 
-void SendQueue::add(const WqeCopy& wqe, uint64_t number) {
+void WqeRing::add(const WqeCopy& wqe, uint64_t number) {
   spare_ = wqe;
   numbers_[slotOf(next_)] = number;
   commit(spare_.bytes, opcodeOf(wqe.bytes), unitsOf(wqe.bytes));
   copySpareToRing();
 }
 
-void SendQueue::signalLast() {
+void WqeRing::signalLast() {
   last_[kFlagsOffset] |= std::byte{MLX5_WQE_CTRL_CQ_UPDATE};
   blockAt(next_ - lastBlocks_)[kFlagsOffset] = last_[kFlagsOffset];
 }
 
-void SendQueue::copySpareToRing() {
+void WqeRing::copySpareToRing() {
   for (uint32_t i = 0; i < lastBlocks_; ++i) {
     std::memcpy(blockAt(next_ - lastBlocks_ + i), spare_.bytes + i * kBlockBytes, kBlockBytes);
   }
 }
 
-WqeCopy SendQueue::copyAt(uint16_t index) const {
+WqeCopy WqeRing::copyAt(uint16_t index) const {
   WqeCopy wqe{};
   for (uint32_t i = 0; i < blocksFor(unitsOf(blockAt(index))); ++i) {
     std::memcpy(wqe.bytes + i * kBlockBytes, blockAt(index + i), kBlockBytes);

@@ -1,36 +1,36 @@
 #pragma once
 
-#include <errand/transport/rdma/hub.h>
+#include <errand/transport/rdma/device_context.h>
 
 namespace errand::detail {
 
 inline constexpr int kMaxReadDepth = 16;
 inline constexpr uint8_t kRetries = 7;
 
-/// A pipe that is a reliably connected queue pair. A data path adds the posting.
-class RcPipe : public Pipe {
+/// A reliably connected queue pair. A data path adds the posting.
+class RcQueuePair : public QueuePair {
  public:
   ByteVector address() const override;
   Status connect(Bytes peerAddress) override;
   void halt() override;
 
-  ibv_qp* queuePair() const { return pair_.get(); }
-  Lane& lane() const { return lane_; }
+  ibv_qp* qp() const { return pair_.get(); }
+  SendQueue& sendQueue() const { return sendQueue_; }
 
  protected:
   static constexpr size_t kAddressBytes = 32;
 
-  RcPipe(Hub& hub, Lane& lane, Route route);
+  RcQueuePair(DeviceContext& context, SendQueue& sendQueue, Route route);
 
-  /// What to create the queue pair with, so that the hub can pass its events to the lane.
+  /// What to create the queue pair with, so that the device context can pass its events to the send queue.
   ibv_qp_init_attr_ex wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const;
   /// Creates it with `create`, asking for less inline data for as long as that is refused.
   Status open(ibv_qp_init_attr_ex attributes, const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create);
   /// For a subclass that has more to do once the queue pair has gone.
   void destroy() { pair_.reset(); }
 
-  Hub& hub_;
-  Lane& lane_;
+  DeviceContext& context_;
+  SendQueue& sendQueue_;
 
  private:
   struct Address {

@@ -1,4 +1,4 @@
-#include <errand/transport/rdma/rc_pipe.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
@@ -29,31 +29,31 @@ Error completionError(ibv_wc_status status) {
   return {ErrorCode::Disconnected, concat(hint, ": ", ibv_wc_status_str(status))};
 }
 
-RcPipe::RcPipe(Hub& hub, Lane& lane, Route route)
-    : hub_(hub),
-      lane_(lane),
+RcQueuePair::RcQueuePair(DeviceContext& context, SendQueue& sendQueue, Route route)
+    : context_(context),
+      sendQueue_(sendQueue),
       route_(std::move(route)),
-      own_{route_.address, 0, static_cast<uint32_t>(hub.loop().environment().random()) & k24Bits,
-           static_cast<uint32_t>(std::clamp(hub.device().attributes.max_qp_rd_atom, 1, kMaxReadDepth))} {
-  atomics_ = AtomicAbilities::ofVerbs(hub.device());
+      own_{route_.address, 0, static_cast<uint32_t>(context.loop().environment().random()) & k24Bits,
+           static_cast<uint32_t>(std::clamp(context.device().attributes.max_qp_rd_atom, 1, kMaxReadDepth))} {
+  atomics_ = AtomicAbilities::ofVerbs(context.device());
 }
 
-ibv_qp_init_attr_ex RcPipe::wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const {
+ibv_qp_init_attr_ex RcQueuePair::wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const {
   ibv_qp_init_attr_ex attributes{};
-  attributes.qp_context = &lane_;
+  attributes.qp_context = &sendQueue_;
   attributes.send_cq = sends;
   attributes.recv_cq = receives;
   attributes.srq = shared;
-  attributes.cap.max_send_wr = Lane::kDepth;
+  attributes.cap.max_send_wr = SendQueue::kDepth;
   attributes.cap.max_send_sge = 2;
   attributes.qp_type = IBV_QPT_RC;
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
-  attributes.pd = hub_.memory().get();
+  attributes.pd = context_.memory().get();
   return attributes;
 }
 
-Status RcPipe::open(ibv_qp_init_attr_ex attributes,
-                    const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create) {
+Status RcQueuePair::open(ibv_qp_init_attr_ex attributes,
+                         const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create) {
   // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX.
   for (const uint32_t inlineBytes : {216, 56, 0}) {
     ibv_qp_init_attr_ex attempt = attributes;
@@ -64,7 +64,7 @@ Status RcPipe::open(ibv_qp_init_attr_ex attributes,
     }
     if (errno != EINVAL || inlineBytes == 0) return pinningError("creating a queue pair", errno);
   }
-  pair_->qp_context = &lane_;
+  pair_->qp_context = &sendQueue_;
   own_.number = pair_->qp_num;
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
@@ -74,19 +74,19 @@ Status RcPipe::open(ibv_qp_init_attr_ex attributes,
   return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "preparing a queue pair");
 }
 
-ByteVector RcPipe::address() const {
+ByteVector RcQueuePair::address() const {
   ByteVector address;
   append(address, bytesOf(own_));
   return address;
 }
 
-Status RcPipe::connect(Bytes peerAddress) {
+Status RcQueuePair::connect(Bytes peerAddress) {
   ByteReader reader(peerAddress);
   const auto peer = reader.read<Address>();
   if (!reader.ok() || peer.number > k24Bits || peer.firstSequence > k24Bits || peer.readDepth == 0) {
     return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
   }
-  const auto path = route_.pathTo(peer.port, hub_.loop().options());
+  const auto path = route_.pathTo(peer.port, context_.loop().options());
   if (!path) return path.error();
 
   ibv_qp_attr receiving{};
@@ -107,24 +107,24 @@ Status RcPipe::connect(Bytes peerAddress) {
   ibv_qp_attr sending{};
   sending.qp_state = IBV_QPS_RTS;
   sending.sq_psn = own_.firstSequence;
-  sending.timeout = ackTimeoutFor(hub_.loop().options());
+  sending.timeout = ackTimeoutFor(context_.loop().options());
   sending.retry_cnt = kRetries;
   sending.rnr_retry = kNotReadyRetries;
   sending.max_rd_atomic = std::min<uint32_t>(
-      peer.readDepth, std::clamp(hub_.device().attributes.max_qp_init_rd_atom, 1, kMaxReadDepth));
+      peer.readDepth, std::clamp(context_.device().attributes.max_qp_init_rd_atom, 1, kMaxReadDepth));
   return modify(
       sending, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
       action);
 }
 
-void RcPipe::halt() {
+void RcQueuePair::halt() {
   ibv_qp_attr failed{};
   failed.qp_state = IBV_QPS_ERR;
-  // If the device refuses, nothing is flushed, and the lane destroys the pipe.
+  // If the device refuses, nothing is flushed, and the send queue destroys the queue pair.
   (void)modify(failed, 0, "halting a queue pair");
 }
 
-Status RcPipe::modify(ibv_qp_attr attributes, int mask, std::string_view action) {
+Status RcQueuePair::modify(ibv_qp_attr attributes, int mask, std::string_view action) {
   const int error = ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask);
   return error == 0 ? Status() : systemError(action, error);
 }

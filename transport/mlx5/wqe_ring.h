@@ -13,7 +13,7 @@ struct alignas(kUnitBytes) WqeCopy {
 
 /// The send ring of one queue pair. Indices count blocks, modulo 65536. Each WQE has a number, which is the
 /// caller's.
-class SendQueue : Immovable {
+class WqeRing : Immovable {
  public:
   /// What to create a queue pair with, for a ring of about `blocks`.
   static ibv_qp_cap capacityFor(uint32_t blocks);
@@ -26,7 +26,7 @@ class SendQueue : Immovable {
   /// Whether a WQE of any size may be added.
   bool hasRoom() const { return static_cast<uint16_t>(next_ - oldest_) <= maxUsedBlocks_; }
 
-  /// Posts `source.work(begin)` and on, as `Pipe::post` does. If it stops short, a completion is due.
+  /// Posts `source.work(begin)` and on, as `QueuePair::post` does. If it stops short, a completion is due.
   template <class Source>
   uint64_t post(const Source& source, uint64_t begin, uint64_t end) {
     if (!hasRoom()) return begin;
@@ -103,7 +103,7 @@ class SendQueue : Immovable {
     last_ = wqe;
     lastBlocks_ = blocksFor(units);
     next_ = index + lastBlocks_;
-    WqeWriter::place(wqe, index, queuePair_, opcode, units);
+    WqeWriter::place(wqe, index, qpNumber_, opcode, units);
   }
   void copySpareToRing();
 
@@ -114,7 +114,7 @@ class SendQueue : Immovable {
   uint32_t lastBlocks_ = 0;
   uint32_t mask_ = 0;
   uint32_t lastWholeSlot_ = 0;
-  uint32_t queuePair_ = 0;
+  uint32_t qpNumber_ = 0;
   uint16_t next_ = 0;
   uint16_t oldest_ = 0;
   uint16_t maxUsedBlocks_ = 0;
