@@ -1,6 +1,8 @@
 add_library(errand_protocols
   async/actor_scope.cpp
+  async/context.cpp
   async/scheduler.cpp
+  async/task_promise.cpp
   base/cursor.cpp
   base/link_writer.cpp
   base/trace.cpp
@@ -13,20 +15,20 @@ add_library(errand_protocols
   connection/peer_facts.cpp
   connection/renewal.cpp
   connection/stream_switch.cpp
+  messaging/active_messages.cpp
   messaging/endpoint.cpp
-  messaging/flight.cpp
-  messaging/kept.cpp
-  messaging/landing.cpp
   messaging/message.cpp
+  messaging/messenger.cpp
+  messaging/messenger_core.cpp
+  messaging/operation.cpp
   messaging/peer.cpp
-  messaging/routes.cpp
+  messaging/posted_receive.cpp
   messaging/sending.cpp
   messaging/tag_framing.cpp
   messaging/tag_matcher.cpp
   messaging/tag_offload.cpp
   messaging/tags.cpp
-  messaging/worker.cpp
-  messaging/worker_core.cpp
+  messaging/unexpected_message.cpp
   receive/inbox.cpp
   receive/payload_receive.cpp
   rma/initiator.cpp
@@ -37,6 +39,8 @@ add_library(errand_protocols
   rma/remote_memory.cpp
   rma/service.cpp
   send/outbox.cpp
-  send/transfer.cpp)
+  send/transfer.cpp
+  worker/worker.cpp
+  worker/worker_core.cpp)
 add_library(Errand::protocols ALIAS errand_protocols)
 target_link_libraries(errand_protocols PUBLIC errand_transport)

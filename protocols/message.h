@@ -8,7 +8,7 @@ namespace errand {
 
 namespace detail {
 class Arrival;
-class Kept;
+class UnexpectedMessage;
 struct Payload;
 struct MessageAccess;
 }  // namespace detail
@@ -31,7 +31,7 @@ class Message {
   Message(Message&& other) noexcept;
   Message& operator=(Message&& other) noexcept;
   ~Message() {
-    if (kept_ != nullptr) drop();
+    if (unexpected_ != nullptr) drop();
   }
 
   /// A private copy, 8-byte aligned, that lasts as long as this object. Empty for a tag message.
@@ -82,7 +82,7 @@ class Message {
   uint64_t tag_ = 0;
   // The first while a handler has it on loan, and the second after that.
   detail::Arrival* arrival_ = nullptr;
-  detail::Kept* kept_ = nullptr;
+  detail::UnexpectedMessage* unexpected_ = nullptr;
   State state_ = State::Decided;
 };
 

@@ -2,5 +2,6 @@
 #pragma once
 
 #include <errand/protocols/remote_memory.h>
+#include <errand/protocols/when_all.h>
 #include <errand/protocols/worker.h>
 #include <errand/transport/base/units.h>

@@ -9,7 +9,7 @@
 namespace errand {
 
 class Endpoint;
-class Worker;
+class Messenger;
 namespace detail::rma {
 class Region;
 
@@ -83,7 +83,7 @@ class [[nodiscard]] ExposedMemory {
   Future<> revoke();
 
  private:
-  friend class Worker;
+  friend class Messenger;
   detail::rma::Region& region() const;
 
   detail::Rc<detail::Counted> region_;

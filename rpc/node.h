@@ -4,9 +4,9 @@
 #include <errand/rpc/balance.h>
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/poster.h>
-#include <errand/rpc/started_task.h>
 #include <errand/rpc/statistics.h>
 #include <errand/rpc/tracing.h>
+#include <errand/transport/base/options.h>
 #include <errand/transport/base/transport_info.h>
 #include <errand/transport/memory/registration.h>
 
@@ -113,10 +113,7 @@ Local<T> spawnOwned(Lease lease, Args&&... args) {
   /// has started runs on to its end.
   template <class T>
   Pending<T> start(Task<T> task) {
-    const auto started =
-        detail::makeOperation<detail::StartedTask<T>>(&detail::schedulerOf(*this), std::move(task));
-    started->start();
-    return Pending<T>(*started);
+    return detail::startOn(detail::schedulerOf(*this), std::move(task));
   }
   Pending<void> sleep(SaturatingDuration duration);
   /// The way for other threads to have work run here.

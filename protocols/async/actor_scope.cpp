@@ -1,4 +1,5 @@
 #include <errand/protocols/async/actor_scope.h>
+#include <errand/transport/loop.h>
 
 namespace errand::detail {
 namespace {

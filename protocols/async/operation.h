@@ -2,6 +2,9 @@
 
 #include <errand/protocols/async/scheduler.h>
 
+#include <memory>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 namespace errand::detail {
@@ -9,6 +12,9 @@ namespace errand::detail {
 /// Runs, from its scheduler's queue, when an operation is done.
 class Waiter : public Job {
  public:
+  /// Puts it in that queue.
+  void wake();
+
   Scheduler* scheduler = nullptr;
 
  protected:
@@ -29,17 +35,21 @@ class Operation : public Counted, public Listed<Operation> {
   /// Brings it to an end, at once or soon. It may be called again, and with more urgency.
   virtual void cancel(const Error& why, Urgency /*urgency*/) { finish(why); }
   /// As `cancel`, but it comes from the context, which independent parts do not share.
-  virtual void onContextCancelled(const Error& why) { cancel(why, Urgency::Agreed); }
+  void onContextCancelled(const Error& why);
+  /// The context that holds its parts, if it has any.
+  virtual InnerContext* innerContext() { return nullptr; }
+  /// Whether it is the call that `token` marks.
   virtual bool waitsFor(uint64_t /*token*/) const { return false; }
   /// For the list of calls in flight: what it is, and the operations that it consists of.
   virtual std::string_view label() const { return "a promise"; }
   virtual void appendParts(std::vector<const Operation*>& /*parts*/) const {}
-  /// `context` has adopted it, and lasts until it cancels this or another adopts it.
-  virtual void onAdopted(Context* /*context*/) {}
+  /// Where a ValueOperation keeps its value.
+  virtual void* valueSlot() { return nullptr; }
 
   /// If not, any value that it brings is in a ValueOperation.
   bool isCall() const { return isCall_; }
-  bool belongsToRoot() const { return adoptedByRoot_ && linked(); }
+  bool belongsTo(const Context* context) const { return linked() && context_ == context; }
+  bool belongsToRoot() const { return belongsTo(&scheduler_->root()); }
 
   /// Whether it stays apart from the task that makes it, and from any that awaits it.
   bool independent() const { return independent_; }
@@ -53,7 +63,7 @@ class Operation : public Counted, public Listed<Operation> {
     if (isUnlikely(std::exchange(done_, true))) return;
     status_ = std::move(status);
     unlink();
-    if (Waiter* waiter = std::exchange(waiter_, nullptr)) waiter->scheduler->loop().post(*waiter);
+    if (Waiter* waiter = std::exchange(waiter_, nullptr)) waiter->wake();
   }
   /// One at a time, and only while it is not done. Null removes it.
   void setWaiter(Waiter* waiter) {
@@ -73,8 +83,7 @@ class Operation : public Counted, public Listed<Operation> {
   static void destroy(Self* self) {
     const Rc<Scheduler> scheduler = static_cast<Operation*>(self)->scheduler_;
     if (!scheduler) return delete self;
-    // A child must leave the parent's connections alone.
-    if (!scheduler->inForkedChild()) scheduler->loop().blocks().destroy(self);
+    if (!scheduler->inForkedChild()) scheduler->destroy(self);
   }
   /// For using again one that has succeeded. In between it has no scheduler.
   Rc<Scheduler> retire() { return std::move(scheduler_); }
@@ -88,8 +97,8 @@ class Operation : public Counted, public Listed<Operation> {
 
   Rc<Scheduler> scheduler_;
   Waiter* waiter_ = nullptr;
+  Context* context_ = nullptr;  // Valid while it is linked.
   bool done_ = false;
-  bool adoptedByRoot_ = false;
   bool independent_ = false;
   bool isCall_ = false;
   Status status_;
@@ -97,30 +106,34 @@ class Operation : public Counted, public Listed<Operation> {
 
 inline void Context::adoptNew(Operation& operation) {
   operations_.pushBack(operation);
-  operation.adoptedByRoot_ = this == &scheduler_.root();
+  operation.context_ = this;
 }
 
 /// An operation whose success brings a T.
-template <class T>
-class ValueOperation : public Operation {
+template <class T, class Base = Operation>
+class ValueOperation : public Base {
  public:
-  using Operation::Operation;
+  using Base::Base;
   void succeed(T value) {
-    if (done()) return;
+    if (this->done()) return;
     value_.emplace(std::move(value));
-    finish();
+    this->finish();
   }
+  /// For one that knows its value before it knows whether it succeeds.
+  void setValue(T value) { value_.emplace(std::move(value)); }
   T takeValue() { return std::move(*value_); }
 
  private:
+  void* valueSlot() final { return std::addressof(*value_); }
+
   std::optional<T> value_;
 };
 
-template <>
-class ValueOperation<void> : public Operation {
+template <class Base>
+class ValueOperation<void, Base> : public Base {
  public:
-  using Operation::Operation;
-  void succeed() { finish(); }
+  using Base::Base;
+  void succeed() { this->finish(); }
 };
 
 /// Makes an `Op(scheduler, args...)` in the scheduler's pool.
@@ -131,8 +144,11 @@ Rc<Op> makeOperation(Scheduler* scheduler, Args&&... args) {
     void dispose() override { Operation::destroy(this); }
   };
   if (scheduler == nullptr) return Rc<Op>(new Made(nullptr, std::forward<Args>(args)...));
-  return Rc<Op>(scheduler->loop().blocks().make<Made>(scheduler, std::forward<Args>(args)...));
+  return Rc<Op>(scheduler->make<Made>(scheduler, std::forward<Args>(args)...));
 }
+
+/// An operation that ends after `duration`, in the context of the code that is running.
+Rc<Operation> makeSleep(Scheduler& scheduler, Duration duration);
 
 /// Turns an operation that has succeeded into what its user sees.
 template <class T>
@@ -141,7 +157,7 @@ struct ResultOf {
     if constexpr (std::is_void_v<T>) {
       return {};
     } else {
-      return static_cast<ValueOperation<T>&>(*operation).takeValue();
+      return std::move(*static_cast<T*>(operation->valueSlot()));
     }
   }
 };

@@ -1,40 +1,48 @@
+#include <errand/protocols/async/scheduler.h>
+
 #include <errand/protocols/async/operation.h>
+#include <errand/transport/base/text.h>
+#include <errand/transport/loop.h>
+
+#include <algorithm>
 
 namespace errand::detail {
+namespace {
 
-void Context::cancel(const Error& why) {
-  if (!cancellation_) return;
-  cancellation_ = why;
-  // One that takes time to end leaves the list here, since it has heard all that this has to say.
-  while (Operation* operation = operations_.popFront()) Rc(operation)->onContextCancelled(why);
-}
-
-void Context::adopt(Operation& operation) {
-  operation.unlink();
-  if (!cancellation_) [[unlikely]]
-    return operation.onContextCancelled(cancellation_.error());
-  adoptNew(operation);
-  operation.onAdopted(this);
-}
-
-bool Context::waitsFor(uint64_t token) const {
-  for (const Operation& operation : operations_) {
-    if (operation.waitsFor(token)) return true;
+class Sleep : public Operation, Timer {
+ public:
+  Sleep(Scheduler* scheduler, Duration duration) : Operation(scheduler) {
+    scheduler->loop().startTimer(*this, std::max(duration, Duration(0)));
   }
-  return false;
+
+ private:
+  std::string_view label() const override { return "a sleep"; }
+  void run() override { finish(); }
+};
+
+}  // namespace
+
+Scheduler::Scheduler(Loop& loop) : loop_(loop), mark_(loop.processMark()) {}
+
+[[gnu::hot]] void Scheduler::post(Job& job) { loop_.post(job); }
+[[gnu::hot]] void Waiter::wake() { scheduler->loop().post(*this); }
+
+[[gnu::hot]] void* Scheduler::allocate(size_t sizeBytes) { return loop_.blocks().take(sizeBytes); }
+[[gnu::hot]] void Scheduler::deallocate(void* block, size_t sizeBytes) noexcept {
+  loop_.blocks().give(block, sizeBytes);
 }
 
-void Context::disown() {
-  while (Operation* operation = operations_.front()) scheduler_.root().adopt(*Rc(operation));
+Error Scheduler::reportEscapedException() {
+  Error error = exceptionAsError();
+  ++loop_.counters().callbackExceptions;
+  loop_.log(LogLevel::Warning, concat("a callback threw: ", error.message()));
+  return error;
 }
 
-void Operation::askToCancel() {
-  if (!done_ && !scheduler_->inForkedChild()) cancel(scheduler_->dropped(), Urgency::Agreed);
-}
-
-void Operation::abandon() {
-  if (done_ || scheduler_->inForkedChild() || wantedByOthers()) return;
-  cancel(scheduler_->dropped(), Urgency::Now);
+Rc<Operation> makeSleep(Scheduler& scheduler, Duration duration) {
+  Rc<Operation> operation = makeOperation<Sleep>(&scheduler, duration);
+  scheduler.current().adopt(*operation);
+  return operation;
 }
 
 }  // namespace errand::detail

@@ -1,8 +1,12 @@
-// What tasks and pending results need of their node.
+// What tasks and pending results need of their node or worker. Users compile this, so it only names the loop.
 #pragma once
 
 #include <errand/transport/base/counted.h>
-#include <errand/transport/loop.h>
+#include <errand/transport/base/error.h>
+#include <errand/transport/base/job.h>
+#include <errand/transport/memory/mapping.h>
+
+#include <new>
 
 namespace errand {
 struct TraceContext;
@@ -12,6 +16,7 @@ namespace errand::detail {
 
 class ActorScope;
 class Context;
+class Loop;
 class Operation;
 class Scheduler;
 
@@ -57,9 +62,9 @@ class Context : Immovable {
   [[gnu::cold, gnu::noinline]] void cancel(const Error& why);
   /// Ties an operation that is not done to this context, and cancels it if this is cancelled already.
   void adopt(Operation& operation);
-  /// The same for one that is in no context and has no use for `onAdopted`, while this is not cancelled.
+  /// The same for one that is in no context and has no inner context, while this is not cancelled.
   inline void adoptNew(Operation& operation);
-  /// Whether one of its operations is the call that `token` marks.
+  /// Whether one of its operations, at any depth, is the call that `token` marks.
   bool waitsFor(uint64_t token) const;
   const List<Operation>& operations() const { return operations_; }
 
@@ -81,7 +86,14 @@ class Context : Immovable {
   }
 
  private:
+  friend class InnerContext;
+
   [[gnu::noinline]] void disown();
+  template <class Visit>
+  bool walk(Visit visit) const;
+  bool liesWithin(const Operation& operation) const;
+  /// The operation that it is the inner context of, or null.
+  virtual const Operation* enclosingOperation() const { return nullptr; }
 
   Scheduler& scheduler_;
   List<Operation> operations_;
@@ -89,8 +101,28 @@ class Context : Immovable {
   const Inheritance* inheritance_;
 };
 
-/// The part of a node that runs user code. Whatever refers to the node keeps this alive, so handles may be
-/// dropped in any order.
+/// The context inside a started task or a `whenAll`. Contexts and operations thus form trees, as deep as the
+/// user's data, so nothing walks them by recursion.
+class InnerContext : public Context {
+ public:
+  InnerContext(Scheduler& scheduler, Operation& owner) : Context(scheduler), owner_(owner) {}
+
+  /// Cancels it, and stops inheriting, since its owner may now outlive the handler.
+  void cancelAndDetach(const Error& why);
+
+ protected:
+  ~InnerContext() = default;
+
+ private:
+  friend class Context;
+  const Operation* enclosingOperation() const final { return &owner_; }
+  void inherit(const Inheritance* inheritance);
+
+  Operation& owner_;
+};
+
+/// The part of a node or worker that runs user code. Whatever refers to one keeps this alive, so handles may
+/// be dropped in any order.
 class Scheduler : public Counted {
  public:
   Loop& loop() const { return loop_; }
@@ -108,44 +140,59 @@ class Scheduler : public Counted {
 
   /// True once the node has gone, and nothing more will be taken from the run queue.
   bool finished() const { return finished_; }
-  bool inForkedChild() const { return loop_.processMark().inForkedChild(); }
+  /// A child must leave the parent's connections alone.
+  bool inForkedChild() const { return mark_.inForkedChild(); }
 
   /// Why a result that was dropped ends. Made once, since most one-way sends drop theirs.
   const Error& dropped() const { return dropped_; }
 
+  /// Puts a job in the run queue.
+  void post(Job& job);
   /// Runs the loop until `operation` is done. Fails if called from the loop.
   virtual Status waitFor(const Operation& operation) = 0;
-  /// Call while handling an exception that escaped from a callback.
-  void reportEscapedException();
+
+  /// Blocks from the loop's pool.
+  [[gnu::returns_nonnull]] void* allocate(size_t sizeBytes);
+  void deallocate(void* block, size_t sizeBytes) noexcept;
+  template <class T, class... Args>
+  T* make(Args&&... args) {
+    static_assert(alignof(T) <= __STDCPP_DEFAULT_NEW_ALIGNMENT__,
+                  "keep an over-aligned value behind a pointer");
+    return ::new (allocate(sizeof(T))) T(std::forward<Args>(args)...);
+  }
+  template <class T>
+  void destroy(T* object) {
+    object->~T();
+    deallocate(object, sizeof(T));
+  }
+
+  /// What the exception that is being handled amounts to. A node knows Cap'n Proto's too.
+  virtual Error exceptionAsError() const { return currentExceptionAsError(); }
+  /// Counts and logs the exception that is being handled, which escaped from a callback.
+  [[gnu::cold]] Error reportEscapedException();
+  /// Runs a callback of the user's.
+  template <class Code>
+  void guarded(const Code& code) {
+    const RunningScope scope(this, nullptr);
+    try {
+      code();
+    } catch (...) {
+      reportEscapedException();
+    }
+  }
 
  protected:
-  explicit Scheduler(Loop& loop) : loop_(loop) {}
+  explicit Scheduler(Loop& loop);
 
   Loop& loop_;
   bool finished_ = false;
 
  private:
+  const ProcessMark& mark_;
   struct Root final : Context {
     using Context::Context;
   } root_{*this};
   const Error dropped_{ErrorCode::Cancelled, "cancelled", Delivery::Unknown};
-};
-
-/// What the exception that is being handled amounts to, Cap'n Proto's included.
-[[gnu::cold, gnu::noinline]] Error describeException();
-
-/// Coroutine frames and continuations, from the running node's pool if there is one.
-struct Pooled {
-  static void* operator new(
-      size_t sizeBytes) {  // NOLINT(misc-new-delete-overloads): the sized form is below.
-    Scheduler* scheduler = running.scheduler;
-    return scheduler != nullptr ? scheduler->loop().blocks().take(sizeBytes) : BlockPool::allocate(sizeBytes);
-  }
-  static void operator delete(void* block, size_t sizeBytes) {
-    Scheduler* scheduler = running.scheduler;
-    if (scheduler == nullptr) return BlockPool::deallocate(block);
-    scheduler->loop().blocks().give(block, sizeBytes);
-  }
 };
 
 }  // namespace errand::detail

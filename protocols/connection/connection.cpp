@@ -5,6 +5,8 @@
 #include <errand/protocols/connection/renewal.h>
 #include <errand/transport/base/text.h>
 
+#include <algorithm>
+
 namespace errand::detail {
 namespace {
 
@@ -65,7 +67,7 @@ void Connection::open(Agreement agreement) {
   engine_->onOpened(*this);
   outbox_.open(peer().creditBytes, peer().maxBulkBytes);
   if (!outbox_.idle()) watchPeer();
-  if (observer_ != nullptr) observer_->onOpen();
+  tellObservers(&Observer::onOpen);
   onQuieter();
 }
 
@@ -109,6 +111,17 @@ void Connection::onStreamLost(const Error& error) {
   fail(error);
 }
 
+void Connection::tellObservers(void (Observer::*event)()) {
+  for (Observer* observer : observers_) {
+    if (observer != nullptr) (observer->*event)();
+  }
+}
+
+bool Connection::anyObserver(bool (Observer::*question)() const) const {
+  return std::ranges::any_of(
+      observers_, [&](const Observer* observer) { return observer != nullptr && (observer->*question)(); });
+}
+
 void Connection::startHeartbeat() {
   const Duration timeout = loop_.options().peerTimeout;
   if (timeout == kForever || !writer_.isOpen()) return;
@@ -118,7 +131,7 @@ void Connection::startHeartbeat() {
 }
 
 void Connection::onHeartbeat() {
-  if (outbox_.idle() && !inbox_.receiving() && !(observer_ != nullptr && observer_->awaitsPeer())) return;
+  if (outbox_.idle() && !inbox_.receiving() && !anyObserver(&Observer::awaitsPeer)) return;
   const Duration timeout = loop_.options().peerTimeout;
   silentBeats_ = std::exchange(framesAtBeat_, framesHeard_) != framesHeard_ ? 0 : silentBeats_ + 1;
   if (silentBeats_ == kBeatsPerTimeout) {
@@ -195,7 +208,9 @@ void Connection::finish(const Error& cause, bool peerSaidGoodbye) {
             concat("the connection with ", peerName_, " ended: ", error.message()));
   outbox_.close(error, peerSaidGoodbye);
   inbox_.close(error);
-  if (Observer* observer = std::exchange(observer_, nullptr)) observer->onClosed(error);
+  for (Observer* observer : std::exchange(observers_, {})) {
+    if (observer != nullptr) observer->onClosed(error);
+  }
 }
 
 }  // namespace errand::detail

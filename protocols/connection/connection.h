@@ -4,6 +4,8 @@
 #include <errand/protocols/receive/inbox.h>
 #include <errand/protocols/send/outbox.h>
 
+#include <array>
+
 namespace errand::detail {
 
 class Engine;
@@ -14,6 +16,9 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
  public:
   enum class State : uint8_t { Opening, Open, Closing, Closed };
 
+  /// What a connection carries. Each use has an observer of its own.
+  enum class Use : uint8_t { Calls, Messaging };
+
   /// These run no user code.
   class Observer {
    public:
@@ -21,7 +26,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
     /// Once, after every Send has finished and every PayloadReceive that needed the peer has ended.
     virtual void onClosed(const Error& error) = 0;
     /// The peer refused a message that has no Send, or whose Send had finished. See `Arrival::refuse`.
-virtual void onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*label*/) {}
+/// Returns whether it was this observer's.
+virtual bool onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*label*/) { return false; }
     /// It cannot be renewed, since its address now leads to another node, as behind a load balancer. This
     /// comes after each attempt.
     virtual void onSuperseded() {}
@@ -66,8 +72,10 @@ virtual void onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*
   void refuseAdmitted(uint64_t message, const Error& why) {
     writer_.sendNotice(wire::Kind::Refuse, message, 0, why);
   }
-  Observer* observer() const { return observer_; }
-  void setObserver(Observer* observer) { observer_ = observer; }
+  Observer* observer(Use use = Use::Calls) const { return observers_[static_cast<size_t>(use)]; }
+  void setObserver(Observer* observer, Use use = Use::Calls) {
+    observers_[static_cast<size_t>(use)] = observer;
+  }
 
   void watchPeer() override {
     if (!heartbeat_.running()) startHeartbeat();
@@ -127,7 +135,9 @@ uint64_t framesHeard() const { return framesHeard_; }
 
   [[gnu::noinline]] void startHeartbeat();
   void onHeartbeat();
-  bool closeIsDelayed() const { return observer_ != nullptr && observer_->delaysClose(); }
+  void tellObservers(void (Observer::*event)());
+  bool anyObserver(bool (Observer::*question)() const) const;
+  bool closeIsDelayed() const { return anyObserver(&Observer::delaysClose); }
   void sayGoodbyeIfQuiet();
   void sayGoodbye(const Error& why);
   void awaitGoodbye();
@@ -144,7 +154,7 @@ uint64_t framesAtBeat_ = 0;
   const bool dialled_;
   Status trust_;
   int silentBeats_ = 0;
-  Observer* observer_ = nullptr;
+  std::array<Observer*, 2> observers_ = {};
   const std::string peerName_;
   LinkWriter writer_;
   Outbox outbox_;

@@ -118,7 +118,9 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
     case Kind::Refuse: {
       bool unclaimed = false;
       if (status || !outbox_.onRefuse(notice.message, status.error(), unclaimed)) return false;
-      if (unclaimed && observer_ != nullptr) observer_->onRefused(status.error(), notice.message, notice.part);
+      for (Observer* observer : observers_) {
+        if (unclaimed && observer != nullptr) unclaimed = !observer->onRefused(status.error(), notice.message, notice.part);
+      }
       return true;
     }
     case Kind::Withdraw:

@@ -175,8 +175,7 @@ void Renewal::onRedialFailed(const Error& error) {
   // Messages go on waiting only if they would otherwise fail, and the next try may do better.
   if (verdict() || error.code() == ErrorCode::PermissionDenied) pause_.stop();
   update();
-  if (error.code() == ErrorCode::Stale && connection_.observer_ != nullptr)
-    connection_.observer_->onSuperseded();
+  if (error.code() == ErrorCode::Stale) connection_.tellObservers(&Connection::Observer::onSuperseded);
 }
 
 void Renewal::defer(FrameTag tag, Bytes frame) {

@@ -10,7 +10,7 @@ using namespace detail;
 namespace {
 
 [[gnu::cold, gnu::noinline]] Future<> noSuchHandlerId(Peer& peer, uint32_t handlerId) {
-  return failedSend(peer, Routes::badHandlerId(handlerId));
+  return failedSend(peer, ActiveMessages::badHandlerId(handlerId));
 }
 
 [[gnu::cold, gnu::noinline]] Future<> headerTooLarge(Peer& peer, Bytes header) {
@@ -32,7 +32,7 @@ namespace {
 Future<> Endpoint::send(const ReceiverName& receiver, Bytes header, const Source& payload,
                         const SendOptions& options) const {
   Peer& peer = Peer::of(*this);
-  if (Status status = Routes::check(receiver); !status) return failedSend(peer, status.error());
+  if (Status status = ActiveMessages::check(receiver); !status) return failedSend(peer, status.error());
   if (header.size() > wire::kMaxUserHeaderBytes) return headerTooLarge(peer, header);
   std::byte named[wire::kMaxHeaderBytes];
   ByteWriter out(named);
@@ -55,7 +55,7 @@ Future<> Endpoint::push(Bytes header, const Source& payload, const SendOptions& 
 
 void Endpoint::abort() const {
   const Peer& peer = Peer::of(*this);
-  if (peer.core().inForkedChild()) return;
+  if (peer.scheduler().inForkedChild()) return;
   peer.connection().abort(Error(ErrorCode::Disconnected, "the endpoint was aborted"));
 }
 

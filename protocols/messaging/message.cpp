@@ -1,7 +1,7 @@
 #include <errand/protocols/message.h>
 
 #include <errand/protocols/messaging/message_access.h>
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/messaging/messenger_core.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -24,21 +24,21 @@ Result<Buffer> allocateIn(MemoryKind* kind, Loop& loop, uint64_t sizeBytes) {
 }
 
 template <class T>
-Future<T> land(Peer& from, Payload payload, const Destination& into, const ReceiveOptions& options,
-               Stored<T> value) {
-  if (payload.landsAtOnce(into, options)) {
+Future<T> receiveInto(Peer& from, Payload payload, const Destination& into, const ReceiveOptions& options,
+                      Stored<T> value) {
+  if (payload.needsOnlyACopy(into, &options)) {
     copyBytes(into.bytes().data(), payload.whole);
-    return {from.core(), std::move(value)};
+    return {from.scheduler(), std::move(value)};
   }
-  const auto flight = makeFlight<Receiving<T>>(from.core(), into, options);
-  flight->value = std::move(value);
-  flight->landing.start(from, std::move(payload));
-  return Future<T>(*flight);
+  auto operation = makeOperation<ValueOperation<Stored<T>, PostedReceive>>(&from.scheduler(), into, &options);
+  operation->setValue(std::move(value));
+  operation->start(from, std::move(payload));
+  return Future<T>(std::move(operation));
 }
 
 }  // namespace
 
-void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worker::Handler& handler) {
+void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Messenger::Handler& handler) {
   Message message;
   message.endpoint_ = peer.endpoint();
   message.header_ = peer.core().copyHeader(header);
@@ -47,6 +47,7 @@ void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worke
   message.arrival_ = &arrival;
   message.state_ = arrival.isWhole() ? Message::State::InPlace : Message::State::Undecided;
   try {
+    const RunningScope scope(&peer.scheduler(), nullptr);
     handler(message);
   } catch (...) {
     refuseForException(peer, message);
@@ -56,20 +57,20 @@ void MessageAccess::lend(Peer& peer, Arrival& arrival, Bytes header, const Worke
 }
 
 void MessageAccess::refuseForException(Peer& peer, Message& message) {
-  const Error error = peer.core().reportEscapedException();
+  const Error error = peer.scheduler().reportEscapedException();
   if (message.state_ != Message::State::Decided) message.refuse(error);
 }
 
 void MessageAccess::discard(Message& message) { message.take().discard(); }
 
-Message MessageAccess::of(Kept::Owner kept) {
+Message MessageAccess::of(UnexpectedMessage::Owner unexpected) {
   Message message;
-  kept->setQueue(nullptr);
-  message.endpoint_ = kept->peer().endpoint();
-  message.header_ = kept->header();
-  message.sizeBytes_ = kept->size();
-  message.tag_ = kept->envelope.tag;
-  message.kept_ = kept.release();
+  unexpected->setQueue(nullptr);
+  message.endpoint_ = unexpected->peer().endpoint();
+  message.header_ = unexpected->header();
+  message.sizeBytes_ = unexpected->size();
+  message.tag_ = unexpected->envelope.tag;
+  message.unexpected_ = unexpected.release();
   message.state_ = Message::State::Undecided;
   return message;
 }
@@ -80,7 +81,7 @@ Message& Message::operator=(Message&& other) noexcept {
   if (this == &other) return *this;
   // A handler's own message must have its ack before another takes its place.
   if (arrival_ != nullptr && state_ == State::Undecided) take().discard();
-  if (kept_ != nullptr) drop();
+  if (unexpected_ != nullptr) drop();
   arrival_ = nullptr;
   adopt(other);
   return *this;
@@ -92,54 +93,56 @@ void Message::adopt(Message& other) {
   tag_ = other.tag_;
   const bool decided = std::exchange(other.state_, State::Decided) == State::Decided;
   state_ = decided ? State::Decided : State::Undecided;
-  kept_ = std::exchange(other.kept_, nullptr);
+  unexpected_ = std::exchange(other.unexpected_, nullptr);
   if (Arrival* arrival = std::exchange(other.arrival_, nullptr)) {
-    kept_ = Kept::make(Peer::of(endpoint_), decided ? nullptr : arrival, other.header_).release();
+    unexpected_ =
+        UnexpectedMessage::make(Peer::of(endpoint_), decided ? nullptr : arrival, other.header_).release();
   }
-  header_ = kept_ != nullptr ? kept_->header() : Bytes();
+  header_ = unexpected_ != nullptr ? unexpected_->header() : Bytes();
   other.header_ = {};
 }
 
 [[gnu::noinline]] void Message::drop() {
-  Kept* kept = std::exchange(kept_, nullptr);
-  if (!Peer::of(endpoint_).core().inForkedChild()) Kept::Destroy()(kept);
+  UnexpectedMessage* unexpected = std::exchange(unexpected_, nullptr);
+  if (!Peer::of(endpoint_).scheduler().inForkedChild()) UnexpectedMessage::Destroy()(unexpected);
 }
 
 Status Message::checkUndecided() const {
-  if (Peer::of(endpoint_).core().inForkedChild()) return WorkerCore::forkedChildError();
+  if (Peer::of(endpoint_).scheduler().inForkedChild()) return forkedChildError();
   if (state_ != State::Decided) return {};
   return Error(ErrorCode::InvalidArgument, "this message has been received, refused or moved already");
 }
 
 Payload Message::take() {
   state_ = State::Decided;
-  return arrival_ != nullptr ? Payload::of(*arrival_) : kept_->take();
+  return arrival_ != nullptr ? Payload::of(*arrival_) : unexpected_->take();
 }
 
 Future<Buffer> Message::keep(const ReceiveOptions& options) {
   Peer& from = Peer::of(endpoint_);
-  if (Status status = checkUndecided(); !status) return failedFuture<Buffer>(from.core(), status.error());
+  if (Status status = checkUndecided(); !status)
+    return failedFuture<Buffer>(from.scheduler(), status.error());
   Result<Buffer> buffer = allocateIn(options.memory, from.core().loop(), sizeBytes_);
   if (!buffer) {
     refuse(buffer.error().withContext("the receiver has no memory for it"));
-    return failedFuture<Buffer>(from.core(),
+    return failedFuture<Buffer>(from.scheduler(),
                                 buffer.error().withContext(concat("message from ", from.name())));
   }
   const MutableBytes into = buffer->bytes();
-  return land<Buffer>(from, take(), into, options, *std::move(buffer));
+  return receiveInto<Buffer>(from, take(), into, options, *std::move(buffer));
 }
 
 Future<> Message::receive(const Destination& into, const ReceiveOptions& options) {
   Peer& from = Peer::of(endpoint_);
-  if (Status status = checkUndecided(); !status) return failedFuture<void>(from.core(), status.error());
-  return land<void>(from, take(), into, options, {});
+  if (Status status = checkUndecided(); !status) return failedFuture<void>(from.scheduler(), status.error());
+  return receiveInto<void>(from, take(), into, options, {});
 }
 
 void Message::refuse(const Error& why) {
   checkUndecided().value();
   state_ = State::Decided;
   if (arrival_ != nullptr) return arrival_->refuse(why);
-  kept_->refuse(why);
+  unexpected_->refuse(why);
 }
 
 }  // namespace errand

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/protocols/messaging/kept.h>
+#include <errand/protocols/messaging/unexpected_message.h>
 
 namespace errand::detail {
 
@@ -8,7 +8,7 @@ namespace errand::detail {
 struct MessageAccess {
   /// Lends `arrival` to a handler, and gives the ack that follows from what that does.
   static void lend(Peer& peer, Arrival& arrival, Bytes header, const std::function<void(Message&)>& handler);
-  static Message of(Kept::Owner kept);
+  static Message of(UnexpectedMessage::Owner unexpected);
 
  private:
   [[gnu::cold, gnu::noinline]] static void refuseForException(Peer& peer, Message& message);

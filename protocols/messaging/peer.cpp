@@ -1,24 +1,24 @@
 #include <errand/protocols/messaging/peer.h>
 
 #include <errand/protocols/messaging/message_access.h>
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/messaging/messenger_core.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-class Peer::Pull : public ValueFlight<Message>, public Listed<Pull> {
+class Peer::Pull : public ValueOperation<Message, MessagingOperation>, public Listed<Pull> {
  public:
-  Pull(Home& home, Peer& peer) : ValueFlight(home), peer_(peer) {
+  Pull(Scheduler* scheduler, Peer& peer) : ValueOperation(scheduler), peer_(peer) {
     peer.pulls_.pushBack(*this);
     ++peer.waitingPulls_;
   }
 
-  void succeed(Message message) {
-    value = std::move(message);
+  void deliver(Message message) {
+    setValue(std::move(message));
     end({});
   }
   void cancel(const Error& why, Urgency) override {
-    end(why.withContext(concat("pull from ", peer_.name())));
+    end(why.withContext(concat("pull from ", peer_.name())).withDelivery(Delivery::NotDelivered));
   }
 
  private:
@@ -31,24 +31,28 @@ class Peer::Pull : public ValueFlight<Message>, public Listed<Pull> {
   Peer& peer_;
 };
 
-Peer::Peer(WorkerCore& core, Connection& connection, uint64_t id)
-    : core_(core), home_(&core), connection_(&connection), id_(id) {
+Peer::Peer(MessengerCore& core, Connection& connection, uint64_t id)
+    : core_(core),
+      scheduler_(&core.scheduler()),
+      connection_(&connection),
+      id_(id),
+      invited_(!connection.dialled()) {
   retain();
-  connection.setObserver(this);
+  connection.setObserver(this, Connection::Use::Messaging);
+  if (!connection.dialled()) core.loop().post(announceJob_);
 }
 
 Peer::~Peer() {
-  while (Kept* kept = pushed_.front()) discard(*kept);
+  while (UnexpectedMessage* unexpected = pushed_.front()) discard(*unexpected);
+  core_.forgetPeer(id_);
 }
 
 Error Peer::whyNotSend() const {
-  if (home_->inForkedChild()) return WorkerCore::forkedChildError();
+  if (scheduler_->inForkedChild()) return forkedChildError();
   if (connection_->status() && !connection_->trust()) return connection_->trust().error();
   if (connection_->status()) return {ErrorCode::Disconnected, "the endpoint is closing"};
   return connection_->status().error().withDelivery(Delivery::NotDelivered);
 }
-
-void Peer::announceSoon() { core_.loop().post(announceJob_); }
 
 void Peer::announceNow() {
   announceJob_.unlink();
@@ -57,54 +61,55 @@ void Peer::announceNow() {
 
 Future<Message> Peer::pull() {
   const auto fail = [&](const Error& error) {
-    return failedFuture<Message>(core_, error.withContext(concat("pull from ", name())));
+    return failedFuture<Message>(scheduler(), error.withContext(concat("pull from ", name())));
   };
-  if (home_->inForkedChild()) return fail(whyNotSend());
-  if (Kept* kept = pushed_.popFront()) return {core_, MessageAccess::of(Kept::Owner(kept))};
+  if (scheduler_->inForkedChild()) return fail(whyNotSend());
+  if (UnexpectedMessage* unexpected = pushed_.popFront())
+    return {scheduler(), MessageAccess::of(UnexpectedMessage::Owner(unexpected))};
   if (!connection_->status()) return fail(whyNotSend());
-  if (Status status = core_.checkRoomToWait(waitingPulls_); !status) return fail(status.error());
-  const auto flight = makeFlight<Pull>(core_, *this);
-  track(*flight);
+  if (!core_.hasRoomToWait(waitingPulls_)) return fail(core_.noRoomToWait());
+  auto operation = makeOperation<Pull>(&scheduler(), *this);
+  track(*operation);
   connection_->watchPeer();
-  return Future<Message>(*flight);
+  return Future<Message>(std::move(operation));
 }
 
 void Peer::onPushed(Arrival& arrival) {
-  Kept::Owner kept = Kept::make(*this, &arrival, arrival.header);
-  if (Pull* pull = pulls_.front()) return pull->succeed(MessageAccess::of(std::move(kept)));
-  kept->setQueue(this);
-  pushed_.pushBack(*kept.release());
+  UnexpectedMessage::Owner unexpected = UnexpectedMessage::make(*this, &arrival, arrival.header);
+  if (Pull* pull = pulls_.front()) return pull->deliver(MessageAccess::of(std::move(unexpected)));
+  unexpected->setQueue(this);
+  pushed_.pushBack(*unexpected.release());
 }
 
-void Peer::discard(Kept& kept) { Kept::Destroy()(&kept); }
+void Peer::discard(UnexpectedMessage& unexpected) { UnexpectedMessage::Destroy()(&unexpected); }
 
-void Peer::countKeptOnCredit(int change) {
-  keptOnCredit_ += change;
-  const bool lingers = keptOnCredit_ > 0 && !connection_->status();
+void Peer::countOnCredit(int change) {
+  onCredit_ += change;
+  const bool lingers = onCredit_ > 0 && !connection_->status();
   if (std::exchange(lingers_, lingers) != lingers) core_.engine().countLingering(lingers ? 1 : -1);
 }
 
-Future<> Peer::awaitIn(List<Flight>& list) {
-  const auto flight = makeFlight<ValueFlight<void>>(core_);
-  list.pushBack(*flight);
-  return Future<>(*flight);
+Future<> Peer::awaitIn(List<MessagingOperation>& list) {
+  auto operation = makeOperation<MessagingOperation>(&scheduler());
+  operation->trackIn(list);
+  return Future<>(std::move(operation));
 }
 
 Future<> Peer::opened() {
-  if (!connection_->transport().empty()) return {core_, {}};
-  return connection_->status() ? awaitIn(awaitingOpen_) : failedFuture<void>(core_, whyNotSend());
+  if (!connection_->transport().empty()) return {scheduler(), {}};
+  return connection_->status() ? awaitIn(awaitingOpen_) : failedFuture<void>(scheduler(), whyNotSend());
 }
 
-bool Peer::delaysClose() const { return core_.remoteAccess().busyWith(*this); }
+bool Peer::delaysClose() const { return core_.extension().busyWith(*this); }
 
 void Peer::onOpen() {
-  core_.remoteAccess().onOpen(*this);
-  while (Flight* flight = awaitingOpen_.front()) flight->finish();
+  core_.extension().onOpen(*this);
+  while (MessagingOperation* operation = awaitingOpen_.front()) operation->finish();
   if (awaitsPeer()) connection_->watchPeer();
 }
 
 Future<> Peer::close() {
-  if (home_->inForkedChild()) return failedFuture<void>(core_, whyNotSend());
+  if (scheduler_->inForkedChild()) return failedFuture<void>(scheduler(), whyNotSend());
   if (std::exchange(canSend_, false)) {
     // A goodbye gets no answer, so one last message asks for the word that all before it have arrived.
     Outbox& outbox = connection_->outbox();
@@ -115,7 +120,7 @@ Future<> Peer::close() {
   }
   if (connection_->status()) return awaitIn(awaitingClose_);
   const Status status = closingResult();
-  return status ? Future<>(core_, {}) : failedFuture<void>(core_, status.error());
+  return status ? Future<>(scheduler(), {}) : failedFuture<void>(scheduler(), status.error());
 }
 
 Status Peer::closingResult() const {
@@ -128,18 +133,19 @@ Status Peer::closingResult() const {
 
 void Peer::onClosed(const Error& error) {
   canSend_ = false;
-  core_.remoteAccess().onClosed(*this, error);
-  while (Flight* flight = flights_.popFront()) Rc(flight)->cancel(error, Urgency::Now);
-  while (Flight* flight = awaitingOpen_.front()) flight->finish(error);
-  while (Flight* flight = awaitingClose_.front()) flight->finish(closingResult());
-  countKeptOnCredit(0);
+  core_.extension().onClosed(*this, error);
+  while (MessagingOperation* operation = operations_.popFront()) Rc(operation)->cancel(error, Urgency::Now);
+  while (MessagingOperation* operation = awaitingOpen_.front()) operation->finish(error);
+  while (MessagingOperation* operation = awaitingClose_.front()) operation->finish(closingResult());
+  countOnCredit(0);
   unlink();
-  core_.reportClose(endpoint(), error);
+  if (invited_) core_.reportClose(endpoint(), error);
   release();
 }
 
-void Peer::onRefused(const Error& error, uint64_t, uint32_t) {
+bool Peer::onRefused(const Error& error, uint64_t, uint32_t) {
   core_.reportLoss(endpoint(), error.withContext(concat("message to ", name(), " not delivered")));
+  return true;
 }
 
 void Peer::onCopyFailed(const Error& error) {

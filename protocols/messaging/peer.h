@@ -1,19 +1,21 @@
 #pragma once
 
 #include <errand/protocols/connection/connection.h>
-#include <errand/protocols/messaging/kept.h>
+#include <errand/protocols/messaging/unexpected_message.h>
 
 namespace errand::detail {
 
-class WorkerCore;
+class MessengerCore;
 
 /// What an Endpoint is. It keeps itself alive, listed in its worker, until its connection closes.
-class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Kept::Queue {
+class Peer final : public Counted, public Listed<Peer>, Connection::Observer, UnexpectedMessage::Queue {
  public:
-  Peer(WorkerCore& core, Connection& connection, uint64_t id);
+  Peer(MessengerCore& core, Connection& connection, uint64_t id);
 
-  /// Only while the connection is not closed.
-  static Peer& of(const Connection& connection) { return *static_cast<Peer*>(connection.observer()); }
+  /// Null if the connection has carried no messaging, or has closed.
+  static Peer* of(const Connection& connection) {
+    return static_cast<Peer*>(connection.observer(Connection::Use::Messaging));
+  }
   /// Throws if the endpoint is empty.
   static Peer& of(const Endpoint& endpoint) {
     if (!endpoint) [[unlikely]]
@@ -26,18 +28,23 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
     return endpoint;
   }
 
-  WorkerCore& core() const { return core_; }
+  MessengerCore& core() const { return core_; }
+  Scheduler& scheduler() const { return *scheduler_; }
   Connection& connection() const { return *connection_; }
   uint64_t id() const { return id_; }
   const std::string& name() const { return connection_->peerName(); }
 
+  /// Whether it may send messages: it dialled, or the program has asked for its endpoint.
+  bool invited() const { return invited_; }
+  void invite() { invited_ = true; }
+
   /// Whether new operations may send, and if not, why.
-  bool canSend() const { return canSend_ && connection_->trust() && !home_->inForkedChild(); }
+  bool canSend() const { return canSend_ && connection_->trust() && !scheduler_->inForkedChild(); }
   Error whyNotSend() const;
-  /// Has the flight cancelled, with Urgency::Now, when the connection closes. That must not have happened.
-  void track(Flight& flight) {
-    flight.Listed<Flight>::unlink();
-    flights_.pushBack(flight);
+  /// Has the operation cancelled, with Urgency::Now, when the connection closes. That must not have happened.
+  void track(MessagingOperation& operation) { operation.trackIn(operations_); }
+  size_t openOperations() const {
+    return sizeOf(operations_) + sizeOf(awaitingOpen_) + sizeOf(awaitingClose_);
   }
 
   /// Runs the worker's accept callback, if this peer is owed one.
@@ -45,15 +52,14 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
     if (announceJob_.linked()) [[unlikely]]
       announceNow();
   }
-  void announceSoon();
 
   Future<Message> pull();
   void onPushed(Arrival& arrival);
   size_t waitingPulls() const { return waitingPulls_; }
 
-  /// Kept messages that only the connection's credit bounds. While there are any, it counts against
+  /// Unexpected messages that only the connection's credit bounds. While there are any, it counts against
   /// `maxConnections` even after it has closed.
-  void countKeptOnCredit(int change);
+  void countOnCredit(int change);
 
   Future<> opened();
   Future<> close();
@@ -73,27 +79,28 @@ class Peer final : public Counted, public Listed<Peer>, Connection::Observer, Ke
   ~Peer() override;
   void onOpen() override;
   void onClosed(const Error& error) override;
-  void onRefused(const Error& error, uint64_t message, uint32_t label) override;
-  bool awaitsPeer() const override { return !flights_.empty(); }
+  bool onRefused(const Error& error, uint64_t message, uint32_t label) override;
+  bool awaitsPeer() const override { return !operations_.empty(); }
   bool delaysClose() const override;
-  void discard(Kept& kept) override;
+  void discard(UnexpectedMessage& unexpected) override;
   [[gnu::noinline]] void announceNow();
-  Future<> awaitIn(List<Flight>& list);
+  Future<> awaitIn(List<MessagingOperation>& list);
   Status closingResult() const;
 
-  WorkerCore& core_;
-  const Rc<Home> home_;
+  MessengerCore& core_;
+  const Rc<Scheduler> scheduler_;
   const Rc<Connection> connection_;
   const uint64_t id_;
+  bool invited_;
   bool canSend_ = true;
   bool lostCopy_ = false;
   bool lingers_ = false;
-  uint64_t keptOnCredit_ = 0;
+  uint64_t onCredit_ = 0;
   uint64_t copiedBytes_ = 0;
-  List<Flight> flights_;
-  List<Flight> awaitingOpen_;
-  List<Flight> awaitingClose_;
-  List<Kept> pushed_;  // Owned.
+  List<MessagingOperation> operations_;
+  List<MessagingOperation> awaitingOpen_;
+  List<MessagingOperation> awaitingClose_;
+  List<UnexpectedMessage> pushed_;  // Owned.
   List<Pull> pulls_;
   size_t waitingPulls_ = 0;
   Barrier barrier_;

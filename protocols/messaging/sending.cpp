@@ -29,9 +29,9 @@ Status checkRoom(Peer& peer, uint64_t sizeBytes, bool copy) {
 }
 
 /// Keeps itself alive for as long as the outbox has it, which can be after its result has been given.
-class Sending : public ValueFlight<void>, Send {
+class Sending : public MessagingOperation, Send {
  public:
-  Sending(Home& home, Peer& peer) : ValueFlight(home), peer_(&peer) {}
+  Sending(Scheduler* scheduler, Peer& peer) : MessagingOperation(scheduler), peer_(&peer) {}
 
   void start(uint16_t id, Bytes headerBytes, const Source& source, const SendOptions& options) {
     handler = id;
@@ -41,7 +41,7 @@ class Sending : public ValueFlight<void>, Send {
     if (options.memory != nullptr) payload = {packer_.emplace(*options.memory, source), source.size()};
     if (Status status = options.copy ? copyPayload() : Status(); !status)
       return finish(withPeer(*peer_, status.error().withDelivery(Delivery::NotDelivered)));
-    if (!headerBytes.empty()) header_ = Block(home().loop().blocks(), headerBytes.size());
+    if (!headerBytes.empty()) header_ = Block(scheduler()->loop().blocks(), headerBytes.size());
     copyBytes(header_.data(), headerBytes);
     header = header_.bytes();
 
@@ -61,13 +61,13 @@ class Sending : public ValueFlight<void>, Send {
     impatient_ |= urgency == Urgency::Now || why.code() != ErrorCode::Cancelled;
     peer_->connection().outbox().withdraw(*this, urgency);
     if (done()) return;
-    if (!impatient_) return expireAfter(home().loop().options().graceTime);
+    if (!impatient_) return expireAfter(scheduler()->loop().options().graceTime);
     if (!usesMemory()) finish(withPeer(*peer_, cancelled_.error().withDelivery(delivery())));
   }
 
  private:
   Status copyPayload() {
-    Result<Buffer> buffer = home().loop().buffers().allocatePrivate(payload.size());
+    Result<Buffer> buffer = scheduler()->loop().buffers().allocatePrivate(payload.size());
     if (!buffer) return buffer.error();
     if (Status status = SourceCursor(payload).copy(buffer->bytes()); !status) return status;
     copy_ = *std::move(buffer);
@@ -105,7 +105,7 @@ class Sending : public ValueFlight<void>, Send {
 }  // namespace
 
 Future<> failedSend(Peer& peer, const Error& error) {
-  return failedFuture<void>(peer.core(), withPeer(peer, error));
+  return failedFuture<void>(peer.scheduler(), withPeer(peer, error));
 }
 
 Future<> sendTracked(Peer& peer, uint16_t handler, Bytes header, const Source& payload,
@@ -113,9 +113,10 @@ Future<> sendTracked(Peer& peer, uint16_t handler, Bytes header, const Source& p
   if (!peer.canSend()) return failedSend(peer, peer.whyNotSend());
   if (Status status = checkRoom(peer, header.size() + payload.size(), options.copy); !status)
     return failedSend(peer, status.error());
-  const auto flight = makeFlight<Sending>(peer.core(), peer);
-  flight->start(handler, header, payload, options);
-  return flight->done() && flight->status() ? Future<>(peer.core(), {}) : Future<>(*flight);
+  auto operation = makeOperation<Sending>(&peer.scheduler(), peer);
+  operation->start(handler, header, payload, options);
+  if (operation->done() && operation->status()) return {peer.scheduler(), {}};
+  return Future<>(std::move(operation));
 }
 
 }  // namespace errand::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/messaging/messenger_core.h>
 
 namespace errand::detail {
 
@@ -17,7 +17,7 @@ Future<> failedSend(Peer& peer, const Error& error);
   if (peer.canSend() && !options.sync && options.protocol != Protocol::Rendezvous &&
       options.memory == nullptr && payload.isContiguous() &&
       peer.connection().outbox().trySend(handler, header, payload.bytes())) [[likely]] {
-    return {peer.core(), {}};
+    return {peer.scheduler(), {}};
   }
   return sendTracked(peer, handler, header, payload, options);
 }

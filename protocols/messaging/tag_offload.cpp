@@ -1,7 +1,7 @@
 #include <errand/protocols/messaging/tag_offload.h>
 
+#include <errand/protocols/messaging/messenger_core.h>
 #include <errand/protocols/messaging/tag_framing.h>
-#include <errand/protocols/messaging/worker_core.h>
 
 #include <algorithm>
 #include <array>
@@ -28,9 +28,9 @@ class TagOffload::Receive : public TagReceive,
     Settled,
   };
 
-  Receive(Home& home, TagOffload& owner, const Destination& into, const ReceiveOptions& options)
-      : TagReceive(home, into, options), owner_(owner) {
-    if (into.isContiguous() && options.memory == nullptr && !options.onFragment) memory = into.bytes();
+  Receive(Scheduler* scheduler, TagOffload& owner, const Destination& into, const ReceiveOptions* options)
+      : TagReceive(scheduler, into, options), owner_(owner) {
+    if (into.isContiguous() && areDefault(options)) memory = into.bytes();
   }
 
   void leaveMatcher() {
@@ -47,11 +47,11 @@ class TagOffload::Receive : public TagReceive,
     Listed<Receive>::unlink();
     Listed<TakenTag>::unlink();
     list.reset();
-    if (!owner_.waiting_.empty()) home().loop().atTurnEnd(owner_.fillJob_);
+    if (!owner_.waiting_.empty()) scheduler()->loop().atTurnEnd(owner_.fillJob_);
   }
   void fail(const Error& why) {
     settle();
-    finish(named(pattern, nullptr, why));
+    finish(named(pattern, nullptr, why).withDelivery(Delivery::NotDelivered));
   }
 
   void cancel(const Error& why, Urgency urgency) override {
@@ -80,7 +80,7 @@ class TagOffload::Receive : public TagReceive,
   TagOffload& owner_;
 };
 
-TagOffload::TagOffload(WorkerCore& core, TagMatcher& matcher) : core_(core), matcher_(matcher) {
+TagOffload::TagOffload(MessengerCore& core, TagMatcher& matcher) : core_(core), matcher_(matcher) {
   Transports& transports = core.engine().transports();
   for (const std::string& name : transports.enabled()) {
     if (Transport* transport = transports.find(name)) transport->offloadTags(*this);
@@ -88,8 +88,8 @@ TagOffload::TagOffload(WorkerCore& core, TagMatcher& matcher) : core_(core), mat
 }
 
 Rc<TagReceive> TagOffload::post(const TagPattern& pattern, const Peer* from, const Destination& into,
-                                const ReceiveOptions& options) {
-  const auto receive = makeFlight<Receive>(core_, *this, into, options);
+                                const ReceiveOptions* options) {
+  const auto receive = makeOperation<Receive>(&core_.scheduler(), *this, into, options);
   if (!pattern.isExact() || pattern.source != kAnySource) receive->memory = {};
   receive->post(matcher_, pattern, from);
   waiting_.pushBack(*receive);
@@ -177,7 +177,7 @@ void TagOffload::deliverMatched(TagMatch& match, Arrival& arrival, Peer& from, c
   }
   receive->settle();
   if (match.placed) {
-    receive->value.emplace(TagInfo{envelope.tag, arrival.payloadBytes, from.endpoint()});
+    receive->setValue(TagInfo{envelope.tag, arrival.payloadBytes, from.endpoint()});
     return receive->finish();
   }
   receive->match(from, envelope.tag, Payload::of(arrival));

@@ -9,11 +9,11 @@ namespace errand::detail {
 /// choose differently. docs/mlx5-offloads.md has the rules.
 class TagOffload final : TagUser, Immovable {
  public:
-  TagOffload(WorkerCore& core, TagMatcher& matcher);
+  TagOffload(MessengerCore& core, TagMatcher& matcher);
 
   /// As `TagReceive::post`, for a new receive.
   Rc<TagReceive> post(const TagPattern& pattern, const Peer* from, const Destination& into,
-                      const ReceiveOptions& options);
+                      const ReceiveOptions* options);
   /// Gives a message to its receive, or returns false if it has none.
   bool deliver(Arrival& arrival, Peer& from, const QueueKey& envelope);
 
@@ -35,7 +35,7 @@ class TagOffload final : TagUser, Immovable {
   void deliverMatched(TagMatch& match, Arrival& arrival, Peer& from, const QueueKey& envelope);
   void noteOvertaking(uint64_t tag, uint64_t order);
 
-  WorkerCore& core_;
+  MessengerCore& core_;
   TagMatcher& matcher_;
   std::vector<std::shared_ptr<TagList>> open_;  // One for each link.
   std::shared_ptr<TagList> list_;               // The only one that has receives of ours.

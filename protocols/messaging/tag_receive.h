@@ -1,15 +1,15 @@
 #pragma once
 
-#include <errand/protocols/messaging/landing.h>
+#include <errand/protocols/messaging/posted_receive.h>
 #include <errand/protocols/messaging/tag_matcher.h>
-#include <errand/protocols/worker.h>
+#include <errand/protocols/messenger.h>
 
 namespace errand::detail {
 
-/// A tag receive, from when it is posted until its payload has landed.
-class TagReceive : public Receiving<TagInfo>, public PostedTag {
+/// A tag receive, from when it is posted until its payload is in place.
+class TagReceive : public ValueOperation<TagInfo, PostedReceive>, public PostedTag {
  public:
-  using Receiving::Receiving;
+  using ValueOperation::ValueOperation;
 
   /// The error, with what the receive was for.
   static Error named(const TagPattern& pattern, const Peer* from, const Error& error);

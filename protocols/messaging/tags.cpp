@@ -1,19 +1,11 @@
 #include <errand/protocols/messaging/tags.h>
 
 #include <errand/protocols/messaging/message_access.h>
+#include <errand/protocols/messaging/messenger_core.h>
 #include <errand/protocols/messaging/tag_offload.h>
-#include <errand/protocols/messaging/worker_core.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
-namespace {
-
-TagPattern patternOf(const TagFilter& filter) {
-  return {filter.tag, filter.mask, filter.from ? Peer::of(filter.from).id() : kAnySource};
-}
-
-}  // namespace
-
 Error TagReceive::named(const TagPattern& pattern, const Peer* from, const Error& error) {
   return error.withContext(
       concat("receive of tag 0x", formatHex(pattern.tag), from != nullptr ? " from " + from->name() : ""));
@@ -21,121 +13,140 @@ Error TagReceive::named(const TagPattern& pattern, const Peer* from, const Error
 
 void TagReceive::match(Peer& from, uint64_t tag, Payload payload) {
   if (matcher_ != nullptr) std::exchange(matcher_, nullptr)->remove(*this);
-  value.emplace(TagInfo{tag, payload.size(), from.endpoint()});
-  landing.start(from, std::move(payload));
+  setValue(TagInfo{tag, payload.size(), from.endpoint()});
+  start(from, std::move(payload));
 }
 
 void TagReceive::cancel(const Error& why, Urgency urgency) {
   if (matcher_ != nullptr) {
     std::exchange(matcher_, nullptr)->remove(*this);
-    return finish(named(pattern, from_, why));
+    return finish(named(pattern, from_, why).withDelivery(Delivery::NotDelivered));
   }
   // A mere request to cancel must not lose the message that it has.
-  if (urgency == Urgency::Now || why.code() != ErrorCode::Cancelled) landing.cancel(why, urgency);
+  if (urgency == Urgency::Now || why.code() != ErrorCode::Cancelled) PostedReceive::cancel(why, urgency);
 }
 
-Tags::Tags(WorkerCore& core)
+Tags::Tags(MessengerCore& core)
     : core_(core), matcher_(core.loop().blocks(), core.loop().environment().random()) {
   core.engine().setHandler(wire::kTagged, this);
-  if (core.loop().options().tagOffload) offload_ = std::make_unique<TagOffload>(core, matcher_);
 }
 
 Tags::~Tags() = default;
 
-void Tags::onMessage(Arrival& arrival) {
+void Tags::offload() { offload_ = std::make_unique<TagOffload>(core_, matcher_); }
+
+[[gnu::flatten]] void Tags::onMessage(Arrival& arrival) {
   if (arrival.header.size() != sizeof(uint64_t)) [[unlikely]]
     return arrival.refuse(Error(ErrorCode::Protocol, "the tag is malformed"));
-  if (!arrival.connection.trust()) [[unlikely]]
-    return arrival.refuse(arrival.connection.trust().error());
-  Peer& from = Peer::of(arrival.connection);
-  const QueueKey envelope{ByteReader(arrival.header).read<uint64_t>(), from.id()};
+  Peer* from = core_.admit(arrival);
+  if (from == nullptr) [[unlikely]]
+    return;
+  const QueueKey envelope{ByteReader(arrival.header).read<uint64_t>(), from->id()};
   if (offload_) [[unlikely]] {
-    if (offload_->deliver(arrival, from, envelope)) return;
+    if (offload_->deliver(arrival, *from, envelope)) return;
   } else if (PostedTag* receive = matcher_.findReceive(envelope)) {
-    static_cast<TagReceive*>(receive)->match(from, envelope.tag, Payload::of(arrival));
+    static_cast<TagReceive*>(receive)->match(*from, envelope.tag, Payload::of(arrival));
     return arrival.connection.expectToSend();
   }
-  Kept* kept = Kept::make(from, &arrival, {}).release();
+  queue(arrival, *from, envelope);
+}
+
+void Tags::queue(Arrival& arrival, Peer& from, const QueueKey& envelope) {
+  UnexpectedMessage* unexpected = UnexpectedMessage::make(from, &arrival, {}).release();
   from.retain();
-  kept->envelope = envelope;
-  kept->setQueue(this);
-  matcher_.add(*kept);
+  unexpected->envelope = envelope;
+  unexpected->setQueue(this);
+  matcher_.add(*unexpected);
 }
 
-Kept* Tags::find(const TagFilter& filter) const {
-  if (filter.from && &Peer::of(filter.from).core() != &core_) [[unlikely]]
+TagPattern Tags::patternOf(const TagFilter& filter) const {
+  if (filter.from && filter.from.owner_ != &core_) [[unlikely]]
     raiseMisuse("the filter's endpoint belongs to another worker");
-  return core_.inForkedChild() ? nullptr : static_cast<Kept*>(matcher_.findMessage(patternOf(filter)));
+  return {filter.tag, filter.mask, filter.from.peerId_};
 }
 
-Tags::Taken Tags::take(Kept& kept) {
-  matcher_.remove(kept);
-  kept.setQueue(nullptr);
-  Taken taken{Rc(&kept.peer()), Kept::Owner(&kept)};
-  kept.peer().release();
+UnexpectedMessage* Tags::find(const TagPattern& pattern) const {
+  auto* found = static_cast<UnexpectedMessage*>(matcher_.findMessage(pattern));
+  return found != nullptr && core_.scheduler().inForkedChild() ? nullptr : found;
+}
+
+Tags::Taken Tags::take(UnexpectedMessage& unexpected) {
+  matcher_.remove(unexpected);
+  unexpected.setQueue(nullptr);
+  Taken taken{Rc(&unexpected.peer()), UnexpectedMessage::Owner(&unexpected)};
+  unexpected.peer().release();
   return taken;
 }
 
-void Tags::discard(Kept& kept) { take(kept); }
+void Tags::discard(UnexpectedMessage& unexpected) { take(unexpected); }
 
 void Tags::clear() {
-  while (UnexpectedTag* message = matcher_.findMessage({.mask = 0})) discard(static_cast<Kept&>(*message));
+  while (UnexpectedTag* message = matcher_.findMessage({.mask = 0}))
+    discard(static_cast<UnexpectedMessage&>(*message));
 }
 
-Status Tags::checkCanWait(const Peer* from) const {
-  if (core_.inForkedChild()) return WorkerCore::forkedChildError();
-  if (core_.ending()) return WorkerCore::destroyedError();
-  if (from != nullptr && !from->connection().status()) return from->whyNotSend();
-  return core_.checkRoomToWait(matcher_.receives());
+Future<TagInfo> Tags::refuseToWait(const TagPattern& pattern, const Peer* from) const {
+  const auto why = [&]() -> Error {
+    if (core_.scheduler().inForkedChild()) return forkedChildError();
+    if (core_.ending()) return core_.destroyedError();
+    if (from == nullptr && pattern.source != kAnySource)
+      return {ErrorCode::Disconnected, "the endpoint has closed"};
+    return from != nullptr && !from->connection().status() ? from->whyNotSend() : core_.noRoomToWait();
+  };
+  return failedFuture<TagInfo>(core_.scheduler(), TagReceive::named(pattern, from, why()));
 }
 
 Rc<TagReceive> Tags::post(const TagPattern& pattern, const Peer* from, const Destination& into,
-                          const ReceiveOptions& options) {
+                          const ReceiveOptions* options) {
   if (offload_) [[unlikely]]
     return offload_->post(pattern, from, into, options);
-  auto flight = makeFlight<TagReceive>(core_, into, options);
-  flight->post(matcher_, pattern, from);
-  return flight;
+  auto receive = makeOperation<TagReceive>(&core_.scheduler(), into, options);
+  receive->post(matcher_, pattern, from);
+  return receive;
+}
+
+Future<TagInfo> Tags::receiveUnexpected(UnexpectedMessage& message, const Destination& into,
+                                        const ReceiveOptions* options) {
+  const auto [from, unexpected] = take(message);
+  Payload payload = unexpected->take();
+  if (payload.needsOnlyACopy(into, options)) {
+    copyBytes(into.bytes().data(), payload.whole);
+    return {core_.scheduler(), TagInfo{unexpected->envelope.tag, payload.size(), from->endpoint()}};
+  }
+  auto receive = makeOperation<TagReceive>(&core_.scheduler(), into, options);
+  receive->match(*from, unexpected->envelope.tag, std::move(payload));
+  return Future<TagInfo>(std::move(receive));
 }
 
 Future<TagInfo> Tags::receive(const TagFilter& filter, const Destination& into,
-                              const ReceiveOptions& options) {
-  if (Kept* found = find(filter)) {
-    const auto [from, kept] = take(*found);
-    Payload payload = kept->take();
-    if (payload.landsAtOnce(into, options)) {
-      copyBytes(into.bytes().data(), payload.whole);
-      return {core_, TagInfo{kept->envelope.tag, payload.size(), from->endpoint()}};
-    }
-    const auto flight = makeFlight<TagReceive>(core_, into, options);
-    flight->match(*from, kept->envelope.tag, std::move(payload));
-    return Future<TagInfo>(*flight);
-  }
-
-  Peer* from = filter.from ? &Peer::of(filter.from) : nullptr;
-  if (Status status = checkCanWait(from); !status) [[unlikely]]
-    return failedFuture<TagInfo>(core_, TagReceive::named(patternOf(filter), from, status.error()));
-  const auto flight = post(patternOf(filter), from, into, options);
+                              const ReceiveOptions* options) {
+  const TagPattern pattern = patternOf(filter);
+  if (UnexpectedMessage* found = find(pattern)) return receiveUnexpected(*found, into, options);
+  Peer* from = filter.from ? core_.findPeer(pattern.source) : nullptr;
+  if (core_.scheduler().inForkedChild() || core_.ending() || !core_.hasRoomToWait(matcher_.receives()) ||
+      (filter.from && (from == nullptr || !from->connection().status()))) [[unlikely]]
+    return refuseToWait(pattern, from);
+  Rc<TagReceive> receive = post(pattern, from, into, options);
   if (from == nullptr) {
-    core_.track(*flight);
+    core_.track(*receive);
   } else {
-    from->track(*flight);
+    from->track(*receive);
     from->connection().watchPeer();
   }
-  return Future<TagInfo>(*flight);
+  return Future<TagInfo>(std::move(receive));
 }
 
 std::optional<TagInfo> Tags::probe(const TagFilter& filter) const {
-  const Kept* kept = find(filter);
-  if (kept == nullptr) return std::nullopt;
-  return TagInfo{kept->envelope.tag, kept->size(), kept->peer().endpoint()};
+  const UnexpectedMessage* unexpected = find(patternOf(filter));
+  if (unexpected == nullptr) return std::nullopt;
+  return TagInfo{unexpected->envelope.tag, unexpected->size(), unexpected->peer().endpoint()};
 }
 
 std::optional<Message> Tags::claim(const TagFilter& filter) {
-  Kept* kept = find(filter);
-  if (kept == nullptr) return std::nullopt;
-  Taken taken = take(*kept);
-  return MessageAccess::of(std::move(taken.kept));
+  UnexpectedMessage* unexpected = find(patternOf(filter));
+  if (unexpected == nullptr) return std::nullopt;
+  Taken taken = take(*unexpected);
+  return MessageAccess::of(std::move(taken.unexpected));
 }
 
 }  // namespace errand::detail

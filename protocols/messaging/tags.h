@@ -1,7 +1,7 @@
 #pragma once
 
-#include <errand/protocols/messaging/kept.h>
-#include <errand/protocols/worker.h>
+#include <errand/protocols/messaging/unexpected_message.h>
+#include <errand/protocols/messenger.h>
 
 namespace errand::detail {
 
@@ -9,12 +9,16 @@ class TagOffload;
 class TagReceive;
 
 /// A worker's tag messages: it feeds the matcher, and moves the payload of each pair that the matcher makes.
-class Tags final : MessageHandler, Kept::Queue, Immovable {
+class Tags final : MessageHandler, UnexpectedMessage::Queue, Immovable {
  public:
-  explicit Tags(WorkerCore& core);
+  explicit Tags(MessengerCore& core);
   ~Tags();
 
-  Future<TagInfo> receive(const TagFilter& filter, const Destination& into, const ReceiveOptions& options);
+  /// Lets a device match the tags of connections that open from now on.
+  void offload();
+
+  /// `options` may be null.
+  Future<TagInfo> receive(const TagFilter& filter, const Destination& into, const ReceiveOptions* options);
   std::optional<TagInfo> probe(const TagFilter& filter) const;
   std::optional<Message> claim(const TagFilter& filter);
 
@@ -26,18 +30,23 @@ class Tags final : MessageHandler, Kept::Queue, Immovable {
   /// A message out of the unexpected queue, with the peer that has to outlast it.
   struct Taken {
     Rc<Peer> from;
-    Kept::Owner kept;
+    UnexpectedMessage::Owner unexpected;
   };
 
   void onMessage(Arrival& arrival) override;
-  void discard(Kept& kept) override;
-  Kept* find(const TagFilter& filter) const;
-  Taken take(Kept& kept);
-  Status checkCanWait(const Peer* from) const;
+  void discard(UnexpectedMessage& unexpected) override;
+  TagPattern patternOf(const TagFilter& filter) const;
+  UnexpectedMessage* find(const TagPattern& pattern) const;
+  [[gnu::noinline]] void queue(Arrival& arrival, Peer& from, const QueueKey& envelope);
+  [[gnu::noinline]] Future<TagInfo> receiveUnexpected(UnexpectedMessage& message, const Destination& into,
+                                                      const ReceiveOptions* options);
+  Taken take(UnexpectedMessage& unexpected);
+  [[gnu::cold, gnu::noinline]] Future<TagInfo> refuseToWait(const TagPattern& pattern,
+                                                            const Peer* from) const;
   Rc<TagReceive> post(const TagPattern& pattern, const Peer* from, const Destination& into,
-                      const ReceiveOptions& options);
+                      const ReceiveOptions* options);
 
-  WorkerCore& core_;
+  MessengerCore& core_;
   TagMatcher matcher_;                   // Owns its messages, each of which has retained its peer.
   std::unique_ptr<TagOffload> offload_;  // Null unless the option is on.
 };

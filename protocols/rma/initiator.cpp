@@ -5,9 +5,10 @@
 
 namespace errand::detail::rma {
 
-class Initiator::Flush : public ValueFlight<void>, public Listed<Flush> {
+class Initiator::Flush : public MessagingOperation, public Listed<Flush> {
  public:
-  Flush(Home& home, Initiator& initiator) : ValueFlight(home), upToId(initiator.lastId_), owner_(&initiator) {
+  Flush(Scheduler* scheduler, Initiator& initiator)
+      : MessagingOperation(scheduler), upToId(initiator.lastId_), owner_(&initiator) {
     initiator.flushes_.pushBack(*this);
     ++initiator.openOperations_;
   }
@@ -31,15 +32,15 @@ Status Initiator::checkRoom() const {
   return Error(ErrorCode::Overloaded, concat("the endpoint has reached maxQueuedCalls (", limit, ")"));
 }
 
-void Initiator::open(Operation& operation) {
-  operation.flight().retain();
-  operation.order_.request.id = ++lastId_;
+void Initiator::open(RemoteOperation& operation) {
+  operation.retain();
+  operation.work_.request.id = ++lastId_;
   ++openOperations_;
-  peer_->track(operation.flight());
+  peer_->track(operation);
   connection().watchPeer();
 }
 
-void Initiator::enqueue(Operation& operation) {
+void Initiator::enqueue(RemoteOperation& operation) {
   open(operation);
   operation.after_ = fencedId_;
   queued_.pushBack(operation);
@@ -47,18 +48,18 @@ void Initiator::enqueue(Operation& operation) {
 }
 
 Future<> Initiator::flush() {
-  WorkerCore& core = peer_->core();
-  if (endedUpTo(lastId_)) return {core, {}};
+  MessengerCore& core = peer_->core();
+  if (endedUpTo(lastId_)) return {core.scheduler(), {}};
   if (Status status = checkRoom(); !status)
-    return failedFuture<void>(core, describeFlush(*peer_, status.error()));
-  const auto flight = makeFlight<Flush>(core, *this);
-  peer_->track(*flight);
+    return failedFuture<void>(core.scheduler(), describeFlush(*peer_, status.error()));
+  auto operation = makeOperation<Flush>(&core.scheduler(), *this);
+  peer_->track(*operation);
   connection().watchPeer();
-  return Future<>(*flight);
+  return Future<>(std::move(operation));
 }
 
 bool Initiator::endedUpTo(uint64_t id) const {
-  const Operation* oldest = started_.empty() ? queued_.front() : started_.front();
+  const RemoteOperation* oldest = started_.empty() ? queued_.front() : started_.front();
   return oldest == nullptr || oldest->request().id > id;
 }
 
@@ -75,7 +76,7 @@ void Initiator::run() {
 }
 
 // The link has no such limit, but what is allowed must not depend on the path.
-Status Initiator::checkSize(const Operation& operation) const {
+Status Initiator::checkSize(const RemoteOperation& operation) const {
   const bool puts = operation.kind() == Kind::Put;
   const uint64_t limit =
       puts ? connection().peer().maxBulkBytes : peer_->core().loop().options().maxBulkBytes;
@@ -83,7 +84,7 @@ Status Initiator::checkSize(const Operation& operation) const {
   return tooLarge(operation.request().sizeBytes, puts ? "the peer's maxBulkBytes" : "maxBulkBytes", limit);
 }
 
-bool Initiator::tryStart(Operation& operation) {
+bool Initiator::tryStart(RemoteOperation& operation) {
   if (Status status = connection().trust() ? checkSize(operation) : connection().trust(); !status) {
     operation.fail(status.error());
     return true;
@@ -111,7 +112,7 @@ bool Initiator::tryStart(Operation& operation) {
   }
   if (!native && requests_.size() >= kWindow) return false;
 
-  operation.Listed<Operation>::unlink();
+  operation.Listed<RemoteOperation>::unlink();
   started_.pushBack(operation);
   Counters& counters = peer_->core().loop().counters();
   ++(native ? counters.remoteOpsNative : counters.remoteOpsByMessage);
@@ -127,12 +128,13 @@ bool Initiator::tryStart(Operation& operation) {
 
 void Initiator::askForGrant(const Name& region) {
   grants_.emplace(region, HeldGrant());
-  const auto flight = makeFlight<Issued<void>>(peer_->core(), *this, Order{Kind::Grant, {0, region}});
-  open(flight->operation);
-  sendRequest(flight->operation);
+  auto operation =
+      makeOperation<RemoteOperation>(&peer_->scheduler(), *this, WorkRequest{Kind::Grant, {0, region}});
+  open(*operation);
+  sendRequest(*operation);
 }
 
-void Initiator::sendRequest(Operation& operation) {
+void Initiator::sendRequest(RemoteOperation& operation) {
   requests_.emplace(operation.request().id, &operation);
   operation.startMessage();
 }
@@ -161,16 +163,15 @@ void Initiator::releaseIfUnused(Grants::iterator grant) {
   sendNotice(connection(), Kind::Release, grants_.extract(grant).key());
 }
 
-void Initiator::onEnded(Operation& operation) {
-  operation.Listed<Operation>::unlink();
+void Initiator::onEnded(RemoteOperation& operation) {
+  operation.Listed<RemoteOperation>::unlink();
   requests_.erase(operation.request().id);
   --openOperations_;
   // The connection's end says nothing of what has taken effect, so it completes no flush.
   if (!connection().status()) return;
   if (operation.kind() == Kind::Grant) {
     const auto grant = grants_.find(operation.request().region);
-    if (grant != grants_.end() && grant->second.state == HeldGrant::State::Asked &&
-        !operation.flight().status())
+    if (grant != grants_.end() && grant->second.state == HeldGrant::State::Asked && !operation.status())
       grants_.erase(grant);
   } else if (operation.grantUsed_) {
     const auto grant = grants_.find(*operation.grantUsed_);
@@ -185,8 +186,8 @@ void Initiator::onEnded(Operation& operation) {
 void Initiator::close(const Error& error) {
   Job::unlink();
   while (!requests_.empty()) requests_.begin()->second->fail(error);
-  while (Operation* operation = started_.front()) operation->fail(error);
-  while (Operation* operation = queued_.front()) operation->fail(error);
+  while (RemoteOperation* operation = started_.front()) operation->fail(error);
+  while (RemoteOperation* operation = queued_.front()) operation->fail(error);
   grants_.clear();
 }
 

@@ -18,7 +18,7 @@ class Initiator final : public Counted, Job {
   size_t grants() const { return grants_.size(); }
 
   Status checkRoom() const;
-  void enqueue(Operation& operation);
+  void enqueue(RemoteOperation& operation);
   void fence() { fencedId_ = lastId_; }
   Future<> flush();
   void schedule();
@@ -29,8 +29,8 @@ class Initiator final : public Counted, Job {
 
   // From operations.
   void onGranted(const Name& region, const Terms& terms);
-  void onAbandoned(Operation& operation) { requests_.emplace(operation.request().id, &operation); }
-  void onEnded(Operation& operation);
+  void onAbandoned(RemoteOperation& operation) { requests_.emplace(operation.request().id, &operation); }
+  void onEnded(RemoteOperation& operation);
 
  private:
   class Flush;
@@ -48,11 +48,11 @@ class Initiator final : public Counted, Job {
   using Grants = std::map<Name, HeldGrant, ByName>;
 
   void run() override;
-  void open(Operation& operation);
-  bool tryStart(Operation& operation);
-  Status checkSize(const Operation& operation) const;
+  void open(RemoteOperation& operation);
+  bool tryStart(RemoteOperation& operation);
+  Status checkSize(const RemoteOperation& operation) const;
   void askForGrant(const Name& region);
-  void sendRequest(Operation& operation);
+  void sendRequest(RemoteOperation& operation);
   void releaseIfUnused(Grants::iterator grant);
   bool endedUpTo(uint64_t id) const;
 
@@ -62,9 +62,9 @@ class Initiator final : public Counted, Job {
   uint64_t fencedInLinkId_ = 0;
   size_t openOperations_ = 0;
   // Each in order of id. Requests for grants are in neither.
-  List<Operation> queued_;
-  List<Operation> started_;
-  std::map<uint64_t, Operation*> requests_;  // Those that went as messages.
+  List<RemoteOperation> queued_;
+  List<RemoteOperation> started_;
+  std::map<uint64_t, RemoteOperation*> requests_;  // Those that went as messages.
   List<Flush> flushes_;
   Grants grants_;
 };

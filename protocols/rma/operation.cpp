@@ -16,26 +16,26 @@ Error describeFlush(const Peer& peer, const Error& error) {
   return error.withContext(concat("flush to ", peer.name())).withDelivery(Delivery::Unknown);
 }
 
-Operation::Operation(Flight& flight, Initiator& initiator, const Order& order, uint64_t* fetched)
-    : flight_(flight), initiator_(&initiator), order_(order), fetched_(fetched) {}
+RemoteOperation::RemoteOperation(Scheduler* scheduler, Initiator& initiator, const WorkRequest& work)
+    : ValueOperation(scheduler), initiator_(&initiator), work_(work) {}
 
-Operation::~Operation() = default;
+RemoteOperation::~RemoteOperation() = default;
 
-AtomicUpdate Operation::update() const {
+AtomicUpdate RemoteOperation::update() const {
   return {static_cast<AtomicUpdate::Operation>(request().operation),
           static_cast<uint8_t>(request().sizeBytes), request().operand, request().expected};
 }
 
-bool Operation::fits(const Terms& terms) const {
+bool RemoteOperation::fits(const Terms& terms) const {
   if ((terms.rights & rightFor(kind())) == 0 || request().sizeBytes == 0 ||
       !within(request(), terms.sizeBytes))
     return false;
-  if (kind() != Kind::Atomic) return order_.from.isContiguous() && order_.into.isContiguous();
+  if (kind() != Kind::Atomic) return work_.from.isContiguous() && work_.into.isContiguous();
   return (terms.atomics & initiator_->connection().link().limits().atomics & update().ability()) != 0 &&
          (terms.misalignment + request().offset) % request().sizeBytes == 0;
 }
 
-void Operation::startNative(const RemoteKey& key) {
+void RemoteOperation::startNative(const RemoteKey& key) {
   state_ = State::Native;
   known_ = Delivery::Unknown;
   Link& link = initiator_->connection().link();
@@ -47,31 +47,31 @@ void Operation::startNative(const RemoteKey& key) {
   for (uint64_t at = 0; at < request().sizeBytes; ++pieces_) {
     const size_t sizeBytes = std::min(mostBytes, request().sizeBytes - at);
     if (kind() == Kind::Put) {
-      link.remoteRegions()->write(key, request().offset + at, order_.from.bytes().subspan(at, sizeBytes),
+      link.remoteRegions()->write(key, request().offset + at, work_.from.bytes().subspan(at, sizeBytes),
                                   *this);
     } else {
-      link.remoteRegions()->read(key, request().offset + at, order_.into.bytes().subspan(at, sizeBytes),
+      link.remoteRegions()->read(key, request().offset + at, work_.into.bytes().subspan(at, sizeBytes),
                                  *this);
     }
     at += sizeBytes;
   }
 }
 
-void Operation::onComplete(const Status& status) {
+void RemoteOperation::onComplete(const Status& status) {
   note(status);
   if (--pieces_ == 0) end();
 }
 
-void Operation::startMessage() {
+void RemoteOperation::startMessage() {
   state_ = State::Message;
   handler = static_cast<uint16_t>(kind());
-  header = bytesOf(order_.request);
-  payload = order_.from;
+  header = bytesOf(work_.request);
+  payload = work_.from;
   sync = true;
   initiator_->connection().outbox().send(*this);
 }
 
-void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
+void RemoteOperation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
   if (replied_ || incoming_) return;
   known_ = Delivery::Delivered;
   previous_ = reply.previous;
@@ -83,90 +83,87 @@ void Operation::onReply(const Reply& reply, Bytes extra, Arrival& arrival) {
     if (arrival.payloadBytes != request().sizeBytes) {
       note(Error(ErrorCode::Protocol, "the reply has the wrong length"));
     } else if (arrival.isWhole()) {
-      note(DestinationCursor(order_.into).copy(arrival.payload()));
+      note(DestinationCursor(work_.into).copy(arrival.payload()));
     } else {
       incoming_ = arrival.takePayload();
       if (incoming_->ended()) return onReceiveEnded(Status(incoming_->status()));
       incoming_->setListener(this);
-      return incoming_->receive(order_.into);
+      return incoming_->receive(work_.into);
     }
   }
   replied_ = true;
   if (!active()) end();
 }
 
-void Operation::onReceiveEnded(const Status& status) {
+void RemoteOperation::onReceiveEnded(const Status& status) {
   // An owner withdraws a reply for one reason.
   const bool withdrawn = !status && status.error().code() == ErrorCode::Cancelled;
   note(withdrawn ? Error(ErrorCode::Stale, "the region was revoked") : status);
   replied_ = true;
   incoming_.reset();
   if (!active()) return end();
-  if (cancelled_) finishFlight();
+  if (cancelled_) giveResult();
 }
 
-void Operation::onReleased() {
+void RemoteOperation::onReleased() {
   // Not now, since the outbox is about to say whether the request ever left.
-  if (cancelled_ && !incoming_) flight_.expireAfter(Duration(0));
+  if (cancelled_ && !incoming_) expireAfter(Duration(0));
 }
 
-void Operation::onFinished(const Status& status) {
+void RemoteOperation::onFinished(const Status& status) {
   note(status);
   if (known_ != Delivery::Delivered) known_ = delivery();
   if (replied_ || known_ == Delivery::NotDelivered) end();
 }
 
-void Operation::note(const Status& status) {
-  if (status_) status_ = status;
+void RemoteOperation::note(const Status& status) {
+  if (outcome_) outcome_ = status;
 }
 
-void Operation::cancel(const Error& why, Urgency urgency) {
-  const Rc<Flight> self(&flight_);
+void RemoteOperation::cancel(const Error& why, Urgency urgency) {
+  const Rc<MessagingOperation> self(this);
   note(why);
   if (state_ == State::Queued) return end();
   if (state_ == State::Native) return cancelNative(why, urgency);
   cancelled_ = true;
   if (incoming_) incoming_->abort(why, urgency);
   initiator_->connection().outbox().withdraw(*this, urgency);
-  if (!incoming_ && !usesMemory()) finishFlight();
+  if (!incoming_ && !usesMemory()) giveResult();
 }
 
-void Operation::cancelNative(const Error& why, Urgency urgency) {
-  if (kind() == Kind::Atomic) return finishFlight();
+void RemoteOperation::cancelNative(const Error& why, Urgency urgency) {
+  if (kind() == Kind::Atomic) return giveResult();
   // The link has the grace time to finish with the memory. The timer that ends it comes back here.
   const bool overdue = std::exchange(cancelled_, true) && why.code() == ErrorCode::DeadlineExceeded;
-  if (urgency == Urgency::Agreed && !overdue)
-    return flight_.expireAfter(flight_.home().loop().options().graceTime);
+  if (urgency == Urgency::Agreed && !overdue) return expireAfter(scheduler()->loop().options().graceTime);
   initiator_->connection().link().abandon(*this);
-  finishFlight();
+  giveResult();
   // The link will not say when the pieces that it has posted are over. A request that names no region follows
   // them, and its refusal tells.
-  order_ = {Kind::Get, {request().id, {}}};
+  work_ = {Kind::Get, {request().id, {}}};
   initiator_->onAbandoned(*this);
   startMessage();
 }
 
-void Operation::fail(const Error& error) {
+void RemoteOperation::fail(const Error& error) {
   note(error);
   end();
 }
 
-void Operation::finishFlight() {
-  if (flight_.done()) return;
-  if (!status_) {
+void RemoteOperation::giveResult() {
+  if (done()) return;
+  if (!outcome_) {
     const Delivery state = active() && known_ != Delivery::Delivered ? delivery() : known_;
-    return flight_.finish(describe(kind(), initiator_->peer(), status_.error()).withDelivery(state));
+    return finish(describe(kind(), initiator_->peer(), outcome_.error()).withDelivery(state));
   }
-  if (fetched_ != nullptr)
-    *fetched_ = request().sizeBytes == 4 ? static_cast<uint32_t>(previous_) : previous_;
-  flight_.finish();
+  succeed(request().sizeBytes == 4 ? static_cast<uint32_t>(previous_) : previous_);
 }
 
-void Operation::end() {
-  finishFlight();
+void RemoteOperation::end() {
+  giveResult();
   initiator_->onEnded(*this);
   state_ = State::Ended;
-  flight_.release();
+  release();
 }
 
 }  // namespace errand::detail::rma

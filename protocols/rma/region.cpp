@@ -1,18 +1,19 @@
 #include <errand/protocols/rma/region.h>
 
 #include <errand/protocols/rma/notice.h>
+#include <errand/protocols/rma/remote_access.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail::rma {
 
-Grant::Grant(Guest& guest, Region& region, Rights rights)
-    : guest_(guest), region_(region), device_(guest.connection().link().limits().device) {
-  Link& link = guest.connection().link();
+Grant::Grant(Target& target, Region& region, Rights rights)
+    : target_(target), region_(region), device_(target.connection().link().limits().device) {
+  Link& link = target.connection().link();
   const MutableBytes bytes = region.bytes();
   if (rights != 0 && !bytes.empty() && link.remoteRegions() != nullptr)
-    exposure_ = link.remoteRegions()->exposeRegion(bytes, rights);
-  if (!exposure_) return;
-  terms_ = {exposure_->key, bytes.size(), rights,
+    native_ = link.remoteRegions()->exposeRegion(bytes, rights);
+  if (!native_) return;
+  terms_ = {native_->key, bytes.size(), rights,
             (rights & kMayUpdateAtomically) != 0 ? link.limits().atomics : uint16_t{0},
             static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes.data()) % 8)};
 }
@@ -21,33 +22,33 @@ Grant::~Grant() = default;
 
 void Grant::recall() {
   if (std::exchange(recalled_, true)) return;
-  Loop& loop = guest_.loop();
+  Loop& loop = target_.loop();
   loop.startTimer(*this, loop.options().graceTime);
-  sendNotice(guest_.connection(), Kind::Recall, region_.name());
+  sendNotice(target_.connection(), Kind::Recall, region_.name());
 }
 
 void Grant::end() {
   const Rc<Region> region(&region_);
-  guest_.forgetGrant(region->name());
+  target_.forgetGrant(region->name());
   region->onGrantGone();
 }
 
-class Region::Revocation : public ValueFlight<void>, public Listed<Revocation> {
+class Region::Revocation : public MessagingOperation, public Listed<Revocation> {
  public:
-  Revocation(Home& home, Region& region) : ValueFlight(home), region_(&region) {}
+  Revocation(Scheduler* scheduler, Region& region) : MessagingOperation(scheduler), region_(&region) {}
   void cancel(const Error&, Urgency) override { region_->revokeNow(); }
 
  private:
   const Rc<Region> region_;
 };
 
-Region::Region(WorkerCore& core, MutableBytes bytes, const ExposeOptions& options)
+Region::Region(MessengerCore& core, MutableBytes bytes, const ExposeOptions& options)
     : core_(core),
-      home_(&core),
+      scheduler_(&core.scheduler()),
       bytes_(bytes),
       rights_((options.read ? kMayRead : 0) | (options.write ? kMayWrite : 0) |
               (options.atomics ? kMayUpdateAtomically : 0)),
-      name_(core.remoteAccess().add(*this)),
+      name_(RemoteAccess::of(core).add(*this)),
       nativeAtomics_(options.nativeAtomics) {}
 
 Region::~Region() = default;
@@ -77,12 +78,12 @@ const Grant* Region::grantWithAtomics() const {
   return nullptr;
 }
 
-std::unique_ptr<Grant> Region::grant(Guest& guest) {
-  const LinkLimits& limits = guest.connection().link().limits();
+std::unique_ptr<Grant> Region::grant(Target& target) {
+  const LinkLimits& limits = target.connection().link().limits();
   const Grant* other = nativeAtomics_ ? grantWithAtomics() : nullptr;
   const bool atomics =
       nativeAtomics_ && limits.atomics != 0 && (other == nullptr || other->device() == limits.device);
-  auto grant = std::make_unique<Grant>(guest, *this, atomics ? rights_ : rights_ & ~kMayUpdateAtomically);
+  auto grant = std::make_unique<Grant>(target, *this, atomics ? rights_ : rights_ & ~kMayUpdateAtomically);
   grants_.pushBack(*grant);
   return grant;
 }
@@ -111,24 +112,24 @@ void Region::onUserGone() {
 }
 
 void Region::makeStale() {
-  core_.remoteAccess().remove(name_);
+  RemoteAccess::of(core_).remove(name_);
   for (Grant& grant : grants_) grant.recall();
 }
 
 Future<> Region::revoke() {
-  if (home_->inForkedChild()) return failedFuture<void>(core_, WorkerCore::forkedChildError());
+  if (scheduler_->inForkedChild()) return failedFuture<void>(core_.scheduler(), forkedChildError());
   makeStale();
-  if (users_.empty() && grants_.empty()) return {core_, {}};
-  const auto revocation = makeFlight<Revocation>(core_, *this);
+  if (users_.empty() && grants_.empty()) return {core_.scheduler(), {}};
+  auto revocation = makeOperation<Revocation>(&core_.scheduler(), *this);
   revocations_.pushBack(*revocation);
   core_.track(*revocation);
   revocation->expireAfter(core_.loop().options().graceTime);
-  return Future<>(*revocation);
+  return Future<>(std::move(revocation));
 }
 
 void Region::revokeNow() {
   // A child leaks it, as it does the worker, so that no destructor reaches the parent's device.
-  if (home_->inForkedChild()) return retain();
+  if (scheduler_->inForkedChild()) return retain();
   makeStale();
   // The sooner the recalls leave, the less likely it is that a peer uses a key that has gone.
   if (!grants_.empty() && !core_.loop().inTurn()) core_.loop().flush();

@@ -4,11 +4,11 @@
 
 namespace errand::detail::rma {
 
-/// One peer's native key to one region. Its Guest owns it. Once recalled, it lasts until the peer releases it
-/// or the grace time ends.
+/// One peer's native key to one region. Its Target owns it. Once recalled, it lasts until the peer releases
+/// it or the grace time ends.
 class Grant final : public Listed<Grant>, Timer {
  public:
-  Grant(Guest& guest, Region& region, Rights rights);
+  Grant(Target& target, Region& region, Rights rights);
   /// The key works no more.
   ~Grant();
 
@@ -21,9 +21,9 @@ class Grant final : public Listed<Grant>, Timer {
  private:
   void run() override { end(); }
 
-  Guest& guest_;
+  Target& target_;
   Region& region_;
-  std::unique_ptr<MemoryGrant> exposure_;
+  std::unique_ptr<MemoryGrant> native_;
   Terms terms_;
   const void* device_;
   bool recalled_ = false;
@@ -32,14 +32,14 @@ class Grant final : public Listed<Grant>, Timer {
 /// What an ExposedMemory is. Its users, services and grants, have all gone by the time that it goes.
 class Region final : public Counted {
  public:
-  Region(WorkerCore& core, MutableBytes bytes, const ExposeOptions& options);
+  Region(MessengerCore& core, MutableBytes bytes, const ExposeOptions& options);
 
   const Name& name() const { return name_; }
   MutableBytes bytes() const { return bytes_; }
   /// Why the request may not be served, if it may not.
   Status check(Kind kind, const Request& request) const;
 
-  std::unique_ptr<Grant> grant(Guest& guest);
+  std::unique_ptr<Grant> grant(Target& target);
   /// The service uses the memory until it unlinks itself and calls `onUserGone`.
   void addUser(Service& service) { users_.pushBack(service); }
   /// Has the service do its atomic update as soon as no NIC can be doing one.
@@ -57,8 +57,8 @@ class Region final : public Counted {
   const Grant* grantWithAtomics() const;
   void makeStale();
 
-  WorkerCore& core_;
-  const Rc<Home> home_;
+  MessengerCore& core_;
+  const Rc<Scheduler> scheduler_;
   const MutableBytes bytes_;
   const Rights rights_;
   const Name name_;

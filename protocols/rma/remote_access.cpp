@@ -27,7 +27,8 @@ Role& findOrMake(std::map<uint64_t, Rc<Role>>& roles, Peer& peer) {
 
 }  // namespace
 
-RemoteAccess::RemoteAccess(WorkerCore& core) : core_(core) {
+RemoteAccess::RemoteAccess(MessengerCore& core) : core_(core) {
+  core.setExtension(*this);
   for (const Kind kind :
        {Kind::Put, Kind::Get, Kind::Atomic, Kind::Grant, Kind::Reply, Kind::Recall, Kind::Release})
     core.engine().setHandler(static_cast<uint16_t>(kind), this);
@@ -36,7 +37,7 @@ RemoteAccess::RemoteAccess(WorkerCore& core) : core_(core) {
 RemoteAccess::~RemoteAccess() = default;
 
 Status RemoteAccess::checkExpose(const ExposeOptions& options) const {
-  if (core_.inForkedChild()) return WorkerCore::forkedChildError();
+  if (core_.scheduler().inForkedChild()) return forkedChildError();
   if (!options.read && !options.write && !options.atomics)
     return Error(ErrorCode::InvalidArgument, "a region needs at least one of read, write and atomics");
   if (options.nativeAtomics && !options.atomics)
@@ -66,7 +67,7 @@ void RemoteAccess::onOpen(const Peer& peer) {
 
 void RemoteAccess::onClosed(const Peer& peer, const Error& error) {
   if (const auto initiator = initiators_.extract(peer.id())) initiator.mapped()->close(error);
-  if (const auto guest = guests_.extract(peer.id())) guest.mapped()->close();
+  if (const auto target = targets_.extract(peer.id())) target.mapped()->close();
 }
 
 void RemoteAccess::addTo(WorkerGauges& gauges) const {
@@ -75,28 +76,32 @@ void RemoteAccess::addTo(WorkerGauges& gauges) const {
     gauges.openRemoteOps += initiator->openOperations();
     gauges.grantsHeld += initiator->grants();
   }
-  for (const auto& [id, guest] : guests_) {
-    gauges.openRemoteOps += guest->openServices();
-    gauges.grantsGiven += guest->grants();
+  for (const auto& [id, target] : targets_) {
+    gauges.openRemoteOps += target->openServices();
+    gauges.grantsGiven += target->grants();
   }
 }
 
 void RemoteAccess::onMessage(Arrival& arrival) {
-  Peer& peer = Peer::of(arrival.connection);
   const auto kind = static_cast<Kind>(arrival.handler);
+  if (kind < Kind::Reply) {
+    if (Status status = onRequest(kind, arrival); !status) arrival.refuse(status.error());
+    return;
+  }
+  const Peer* peer = Peer::of(arrival.connection);
+  if (peer == nullptr) return;
   if (kind == Kind::Release) {
-    if (const Rc<Guest> guest = find(guests_, peer))
-      guest->onRelease(ByteReader(arrival.header).read<Name>());
-  } else if (kind != Kind::Reply && kind != Kind::Recall) {
-    if (Status status = onRequest(peer, kind, arrival); !status) arrival.refuse(status.error());
-  } else if (const Rc<Initiator> initiator = find(initiators_, peer)) {
+    if (const Rc<Target> target = find(targets_, *peer))
+      target->onRelease(ByteReader(arrival.header).read<Name>());
+  } else if (const Rc<Initiator> initiator = find(initiators_, *peer)) {
     if (kind == Kind::Reply) return initiator->onReply(arrival);
     initiator->onRecall(ByteReader(arrival.header).read<Name>());
   }
 }
 
-Status RemoteAccess::onRequest(Peer& peer, Kind kind, Arrival& arrival) {
-  if (!peer.connection().trust()) return peer.connection().trust();
+// The key is all the permission that a peer needs, whichever side dialled.
+Status RemoteAccess::onRequest(Kind kind, Arrival& arrival) {
+  if (!arrival.connection.trust()) return arrival.connection.trust();
   ByteReader reader(arrival.header);
   const auto request = reader.read<Request>();
   if (kind == Kind::Atomic && request.operation > Atomic::CompareSwap)
@@ -109,7 +114,7 @@ Status RemoteAccess::onRequest(Peer& peer, Kind kind, Arrival& arrival) {
     return Error(ErrorCode::Stale, "the key names no region of the peer's");
   Region& region = *found->second;
   if (Status status = region.check(kind, request); !status) return status;
-  return Rc(&findOrMake(guests_, peer))->serve(region, kind, request, arrival);
+  return Rc(&findOrMake(targets_, core_.peerOf(arrival.connection)))->serve(region, kind, request, arrival);
 }
 
 }  // namespace errand::detail::rma

@@ -1,8 +1,9 @@
-// The public functions of remote memory, those of Worker and Endpoint among them.
+// The public functions of remote memory, those of Messenger and Endpoint among them.
 #include <errand/protocols/remote_memory.h>
 
 #include <errand/protocols/rma/initiator.h>
 #include <errand/protocols/rma/region.h>
+#include <errand/protocols/rma/remote_access.h>
 
 namespace errand {
 
@@ -11,21 +12,21 @@ using namespace detail;
 namespace {
 
 template <class T>
-Future<T> issue(Peer& peer, const rma::Order& order) {
+Future<T> issue(Peer& peer, const rma::WorkRequest& work) {
   const auto fail = [&](const Error& error) {
-    return failedFuture<T>(peer.core(), rma::describe(order.kind, peer, error));
+    return failedFuture<T>(peer.scheduler(), rma::describe(work.kind, peer, error));
   };
-  if (order.kind == rma::Kind::Atomic && !isValidAtomic(order.request))
+  if (work.kind == rma::Kind::Atomic && !isValidAtomic(work.request))
     return fail(Error(ErrorCode::InvalidArgument, "the operation is unknown, or its width is not 4 or 8"));
   if (!peer.canSend()) return fail(peer.whyNotSend());
-  rma::Initiator& initiator = peer.core().remoteAccess().initiatorFor(peer);
+  rma::Initiator& initiator = rma::RemoteAccess::of(peer.core()).initiatorFor(peer);
   if (Status status = initiator.checkRoom(); !status) return fail(status.error());
-  const auto flight = makeFlight<rma::Issued<T>>(peer.core(), initiator, order);
-  initiator.enqueue(flight->operation);
-  return Future<T>(*flight);
+  auto operation = makeOperation<rma::RemoteOperation>(&peer.scheduler(), initiator, work);
+  initiator.enqueue(*operation);
+  return Future<T>(std::move(operation));
 }
 
-rma::Order orderOf(const rma::Name& region, uint64_t offset, const Atomic& update) {
+rma::WorkRequest workFor(const rma::Name& region, uint64_t offset, const Atomic& update) {
   const uint64_t mask = update.widthBytes == 4 ? UINT32_MAX : UINT64_MAX;
   return {rma::Kind::Atomic,
           {0, region, offset, update.widthBytes, update.operation, update.operand & mask,
@@ -43,28 +44,29 @@ Future<> Endpoint::get(const MemoryKey& key, uint64_t offset, const Destination&
 }
 
 Future<> Endpoint::atomic(const MemoryKey& key, uint64_t offset, const Atomic& update) const {
-  return issue<void>(Peer::of(*this), orderOf(key.name_, offset, update));
+  return issue<void>(Peer::of(*this), workFor(key.name_, offset, update));
 }
 
 Future<uint64_t> Endpoint::fetchAtomic(const MemoryKey& key, uint64_t offset, const Atomic& update) const {
-  return issue<uint64_t>(Peer::of(*this), orderOf(key.name_, offset, update));
+  return issue<uint64_t>(Peer::of(*this), workFor(key.name_, offset, update));
 }
 
 void Endpoint::fence() const {
   Peer& peer = Peer::of(*this);
-  if (peer.canSend()) peer.core().remoteAccess().initiatorFor(peer).fence();
+  if (peer.canSend()) rma::RemoteAccess::of(peer.core()).initiatorFor(peer).fence();
 }
 
 Future<> Endpoint::flush() const {
   Peer& peer = Peer::of(*this);
-  if (!peer.canSend()) return failedFuture<void>(peer.core(), rma::describeFlush(peer, peer.whyNotSend()));
-  return peer.core().remoteAccess().initiatorFor(peer).flush();
+  if (!peer.canSend())
+    return failedFuture<void>(peer.scheduler(), rma::describeFlush(peer, peer.whyNotSend()));
+  return rma::RemoteAccess::of(peer.core()).initiatorFor(peer).flush();
 }
 
-Result<ExposedMemory> Worker::expose(MutableBytes bytes, const ExposeOptions& options) {
-  if (Status status = core_.remoteAccess().checkExpose(options); !status) return status.error();
+Result<ExposedMemory> Messenger::expose(MutableBytes bytes, const ExposeOptions& options) {
+  if (Status status = rma::RemoteAccess::of(messenger_).checkExpose(options); !status) return status.error();
   ExposedMemory memory;
-  memory.region_ = Rc<Counted>(new rma::Region(core_, bytes, options));
+  memory.region_ = Rc<Counted>(new rma::Region(messenger_, bytes, options));
   return memory;
 }
 

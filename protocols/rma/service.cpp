@@ -33,17 +33,17 @@ Word apply(std::byte* address, const Request& request) {
 
 }  // namespace
 
-Service::Service(Guest& guest, Region& region, const Request& request)
-    : guest_(&guest), region_(&region), request_(request), reply_{request.id} {
-  guest.services_.pushBack(*this);
-  ++guest.openServices_;
+Service::Service(Target& target, Region& region, const Request& request)
+    : target_(&target), region_(&region), request_(request), reply_{request.id} {
+  target.services_.pushBack(*this);
+  ++target.openServices_;
 }
 
-Service::~Service() { --guest_->openServices_; }
+Service::~Service() { --target_->openServices_; }
 
 void Service::destroy() {
-  const Rc<Guest> guest = guest_;
-  guest->loop().blocks().destroy(this);
+  const Rc<Target> target = target_;
+  target->loop().blocks().destroy(this);
 }
 
 MutableBytes Service::range() const { return region_->bytes().subspan(request_.offset, request_.sizeBytes); }
@@ -91,7 +91,7 @@ void Service::voidGrant(const Name& region) {
 void Service::stop() {
   failure_ = revoked();
   if (incoming_) return incoming_->abort(revoked(), Urgency::Now);
-  if (active()) return guest_->connection().outbox().withdraw(*this, Urgency::Now);
+  if (active()) return target_->connection().outbox().withdraw(*this, Urgency::Now);
   reply(failure_);
 }
 
@@ -106,13 +106,13 @@ void Service::reply(const Status& status, Bytes extra) {
     reply_.errorCode = static_cast<uint64_t>(status.error().code());
     extra = textBytes(std::string_view(status.error().message()).substr(0, wire::kMaxErrorTextBytes));
   }
-  header_ = Block(guest_->loop().blocks(), sizeof reply_ + extra.size());
+  header_ = Block(target_->loop().blocks(), sizeof reply_ + extra.size());
   ByteWriter out(header_.data());
   out.write(reply_);
   out.put(extra);
   header = header_.bytes();
   handler = static_cast<uint16_t>(Kind::Reply);
-  guest_->connection().outbox().send(*this);
+  target_->connection().outbox().send(*this);
 }
 
 // A get whose bytes never set out still owes a reply.
@@ -120,15 +120,15 @@ void Service::onFinished(const Status& status) {
   if (status || payload.size() == 0 || delivery() != Delivery::NotDelivered) return destroy();
   if (failure_) failure_ = status;
   payload = {};
-  guest_->loop().post(*this);
+  target_->loop().post(*this);
 }
 
 void Service::run() { reply(failure_); }
 
-Guest::Guest(Peer& peer) : peer_(&peer) {}
-Guest::~Guest() = default;
+Target::Target(Peer& peer) : peer_(&peer) {}
+Target::~Target() = default;
 
-Status Guest::serve(Region& region, Kind kind, const Request& request, Arrival& arrival) {
+Status Target::serve(Region& region, Kind kind, const Request& request, Arrival& arrival) {
   if (openServices_ >= kMaxServices)
     return Error(ErrorCode::Overloaded, "the peer has too many replies under way on this connection");
   if (kind == Kind::Grant && (grants_.size() >= kMaxGrants || grants_.contains(region.name().id)))
@@ -147,18 +147,18 @@ Status Guest::serve(Region& region, Kind kind, const Request& request, Arrival& 
   return {};
 }
 
-void Guest::onRelease(const Name& region) {
+void Target::onRelease(const Name& region) {
   if (const auto found = grants_.find(region.id); found != grants_.end()) found->second->end();
 }
 
-void Guest::forgetGrant(const Name& region) {
+void Target::forgetGrant(const Name& region) {
   // The peer would use a key that is gone, and lose its connection, before the recall came.
   for (Service& service : services_) service.voidGrant(region);
   grants_.erase(region.id);
 }
 
 // The connection has ended the services that it had. Those that are left wait for a job or for their turn.
-void Guest::close() {
+void Target::close() {
   while (Service* service = services_.popFront()) service->destroy();
   while (!grants_.empty()) grants_.begin()->second->end();
 }

@@ -1,18 +1,20 @@
 // The owner's side of a connection.
 #pragma once
 
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/messaging/messenger_core.h>
+#include <errand/protocols/rma/wire.h>
 
 namespace errand::detail::rma {
 
 class Grant;
+class Target;
 struct UserTag;
 
 /// One request, from its admission until its reply has left. It then destroys itself, which any of these
 /// functions may bring about.
 class Service final : public Listed<Service>, public Listed<UserTag>, Send, PayloadReceive::Listener, Job {
  public:
-  Service(Guest& guest, Region& region, const Request& request);
+  Service(Target& target, Region& region, const Request& request);
   ~Service();
 
   void put(Arrival& arrival);
@@ -34,7 +36,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Payl
   void onFinished(const Status& status) override;
   void run() override;
 
-  const Rc<Guest> guest_;
+  const Rc<Target> target_;
   const Rc<Region> region_;
   const Request request_;
   Reply reply_;
@@ -44,10 +46,10 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Payl
   bool grants_ = false;
 };
 
-/// A peer that works on this worker's regions.
-class Guest final : public Counted {
+/// This worker as the target of one peer's operations.
+class Target final : public Counted {
  public:
-  explicit Guest(Peer& peer);
+  explicit Target(Peer& peer);
 
   Connection& connection() const { return peer_->connection(); }
   Loop& loop() const { return peer_->core().loop(); }
@@ -62,7 +64,7 @@ class Guest final : public Counted {
 
  private:
   friend class Service;
-  ~Guest() override;
+  ~Target() override;
 
   const Rc<Peer> peer_;
   List<Service> services_;

@@ -1,6 +1,6 @@
 #include <errand/rpc/driver.h>
 
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/worker/worker_core.h>
 #include <errand/rpc/core/node_core.h>
 
 namespace errand::detail {

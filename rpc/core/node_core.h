@@ -51,6 +51,7 @@ class NodeCore final : EngineHolder, public CallRuntime {
   bool progress();
   void run();
   Status waitFor(const Operation& operation) override;
+  Error exceptionAsError() const override { return describeException(); }
   /// From any thread.
   void stop();
   /// At once, or at the end of the turn that is under way.

@@ -68,7 +68,7 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
 
   void onOpen() override;
   void onClosed(const Error& error) override;
-  void onRefused(const Error& error, uint64_t message, uint32_t label) override { carrier_.onRefused(error, message, label); }
+  bool onRefused(const Error& error, uint64_t message, uint32_t label) override { return carrier_.onRefused(error, message, label); }
   void onSuperseded() override;
   bool awaitsPeer() const override { return carrier_.callsInFlight() > 0; }
 

@@ -219,7 +219,7 @@ void SessionCarrier::onReplyWithFields(Slot& slot, OutgoingCall* answered, Arriv
   call.onReply(results);
 }
 
-void SessionCarrier::onRefused(const Error& error, uint64_t message, uint32_t label) {
+bool SessionCarrier::onRefused(const Error& error, uint64_t message, uint32_t label) {
   const auto refuses = [message](const Slot& slot) { return slot.channel && slot.message == message; };
   Slot* refused = calls_.find(label);
   if (refused == nullptr || !refuses(*refused)) {
@@ -228,6 +228,7 @@ void SessionCarrier::onRefused(const Error& error, uint64_t message, uint32_t la
     if (label == 0) calls_.forEach([&](Slot& slot) { refused = refuses(slot) ? &slot : refused; });
   }
   if (refused != nullptr && message != 0 && deliveryOf(*refused) != Delivery::Delivered) failSlot(*refused, error, Delivery::NotDelivered);
+  return refused != nullptr || label != 0;
 }
 
 void SessionCarrier::onClosed(const Error& error) {

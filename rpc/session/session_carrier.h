@@ -38,7 +38,7 @@ class SessionCarrier final : public Carrier {
 
   // From the session.
   [[gnu::noinline]] void onReply(Arrival& arrival);
-  void onRefused(const Error& error, uint64_t message, uint32_t label);
+  bool onRefused(const Error& error, uint64_t message, uint32_t label);
   void onClosed(const Error& error);
 
  private:

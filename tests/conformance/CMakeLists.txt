@@ -14,6 +14,7 @@ add_executable(errand_conformance
   actor_scope_test.cpp
   actors_test.cpp
   answers_test.cpp
+  awaited_messages_test.cpp
   calls_test.cpp
   cancellation_test.cpp
   closing_test.cpp
@@ -22,6 +23,7 @@ add_executable(errand_conformance
   crashes_test.cpp
   crowds_test.cpp
   datatypes_test.cpp
+  depth_test.cpp
   drivers_test.cpp
   durations_test.cpp
   extremes_test.cpp

@@ -1,7 +1,7 @@
 // Credit shows in no public gauge, so this alone looks inside.
 #include "activity.h"
 
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/worker/worker_core.h>
 #include <errand/rpc/core/node_core.h>
 
 namespace workload {

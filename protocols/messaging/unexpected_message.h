@@ -1,40 +1,42 @@
 #pragma once
 
-#include <errand/protocols/messaging/landing.h>
+#include <errand/protocols/messaging/posted_receive.h>
 #include <errand/protocols/messaging/tag_matcher.h>
 
 namespace errand::detail {
 
-/// What a worker's kept messages add up to.
-struct KeptTotals {
+/// What a worker's unexpected messages add up to.
+struct UnexpectedTotals {
   uint64_t messages = 0;
   uint64_t bytes = 0;
   bool overflowed = false;  ///< That has been logged, and they have not drained since.
 };
 
-/// A message that outlasts its frame with no decision. Within `maxKeptBytes` it gives its link credit back,
-/// so that other messages flow past it. Beyond that it holds the credit, which slows the sender and loses
-/// nothing.
-class Kept final : public UnexpectedTag, public Listed<Kept>, PayloadReceive::Listener {
+/// A message that outlasts its frame: no receive was posted, or its handler moved it out. Within
+/// `maxKeptBytes` it gives its link credit back, so that other messages flow past it. Beyond that it holds
+/// the credit, which slows the sender and loses nothing.
+class UnexpectedMessage final : public UnexpectedTag,
+                                public Listed<UnexpectedMessage>,
+                                PayloadReceive::Listener {
  public:
   /// Where it waits for somebody to ask for it.
   class Queue {
    public:
     /// The sender has withdrawn it or gone. Unlink and destroy it.
-    virtual void discard(Kept& kept) = 0;
+    virtual void discard(UnexpectedMessage& unexpected) = 0;
 
    protected:
     ~Queue() = default;
   };
   struct Destroy {
-    void operator()(Kept* kept) const;
+    void operator()(UnexpectedMessage* unexpected) const;
   };
-  using Owner = std::unique_ptr<Kept, Destroy>;
+  using Owner = std::unique_ptr<UnexpectedMessage, Destroy>;
 
   /// Copies `header`, which is all that it keeps if there is no `arrival`. `peer` must outlast the result.
   static Owner make(Peer& peer, Arrival* arrival, Bytes header);
-  Kept(Peer& peer, Arrival* arrival, Bytes header);
-  ~Kept();
+  UnexpectedMessage(Peer& peer, Arrival* arrival, Bytes header);
+  ~UnexpectedMessage();
 
   Peer& peer() const { return peer_; }
   Bytes header() const { return {bytes_.data(), headerBytes_}; }

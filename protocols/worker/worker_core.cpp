@@ -1,11 +1,12 @@
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/worker/worker_core.h>
 
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-WorkerCore::WorkerCore(Rc<Engine> engine) : Home(engine->loop()), engine_(std::move(engine)) {
-  engine_->onAccepted([this](Connection& connection) { addPeer(connection).announceSoon(); });
+WorkerCore::WorkerCore(Rc<Engine> engine) : Scheduler(engine->loop()), engine_(std::move(engine)) {
+  if (loop_.options().tagOffload) messenger_.tags().offload();
+  engine_->onAccepted([this](Connection& connection) { messenger_.peerOf(connection); });
   loop_.environment().setService([this] {
     const Rc<WorkerCore> self(this);
     progress();
@@ -15,70 +16,11 @@ WorkerCore::WorkerCore(Rc<Engine> engine) : Home(engine->loop()), engine_(std::m
 
 WorkerCore::~WorkerCore() = default;
 
-Error WorkerCore::forkedChildError() {
-  return {ErrorCode::InvalidArgument, "a forked child needs a worker of its own"};
-}
-
-Error WorkerCore::destroyedError() { return {ErrorCode::Cancelled, "the worker was destroyed"}; }
-
-Peer& WorkerCore::addPeer(Connection& connection) {
-  auto* peer = new Peer(*this, connection, ++lastPeerId_);
-  peers_.pushBack(*peer);
-  return *peer;
-}
-
-WorkerGauges WorkerCore::gauges() const {
-  WorkerGauges gauges;
-  gauges.operations = openFlights_;
-  gauges.openSends = openSends_;
-  gauges.waitingReceives = tags_.waitingReceives();
-  gauges.keptMessages = keptTotals_.messages;
-  gauges.keptBytes = keptTotals_.bytes;
-  remoteAccess_.addTo(gauges);
-  for (const Peer& peer : peers_) {
-    Connection& connection = peer.connection();
-    ++gauges.endpoints;
-    gauges.queuedSends += connection.outbox().queuedMessages();
-    gauges.waitingReceives += peer.waitingPulls();
-    gauges.heldCreditBytes += connection.receipts().heldUnits() * wire::kCreditUnitBytes;
-    gauges.openTransfers += connection.inbox().openReceives();
-  }
-  return gauges;
-}
-
-Status WorkerCore::checkRoomToWait(size_t waitingReceives) const {
-  const uint64_t limit = loop_.options().maxWaitingReceives;
-  if (waitingReceives < limit) [[likely]]
-    return {};
-  return Error(ErrorCode::Overloaded, concat("maxWaitingReceives (", limit, ") are waiting already"));
-}
-
-// Each callback runs as a copy, since it may replace itself.
-void WorkerCore::reportAccept(const Endpoint& endpoint) {
-  if (const auto callback = callbacks_.onAccept; callback && !ending_) guarded([&] { callback(endpoint); });
-}
-
-void WorkerCore::report(Worker::ErrorCallback Callbacks::*which, const Endpoint& endpoint,
-                        const Error& error) {
-  Future<>(*this, {}).then([this, which, endpoint, error](const Status&) {
-    if (const auto callback = callbacks_.*which; callback && !ending_) callback(endpoint, error);
-  });
-}
-
-void WorkerCore::reportClose(const Endpoint& endpoint, const Error& error) {
-  report(&Callbacks::onClose, endpoint, error);
-}
-
-void WorkerCore::reportLoss(const Endpoint& endpoint, const Error& error) {
-  if (!callbacks_.onLoss || ending_) return loop_.log(LogLevel::Warning, error.message());
-  report(&Callbacks::onLoss, endpoint, error);
-}
-
 bool WorkerCore::progress() {
   const Rc<WorkerCore> self(this);
   noticeSubmitted();
   const bool worked = loop_.progress();
-  if (ending_) [[unlikely]]
+  if (ending()) [[unlikely]]
     shutDown();
   return worked;
 }
@@ -95,10 +37,10 @@ void WorkerCore::drive(Done done) {
   const Rc<WorkerCore> self(this);
   loop_.runUntil([&] {
     noticeSubmitted();
-    return ending_ || done();
+    return ending() || done();
   });
   if (!loop_.inTurn()) loop_.flush();
-  if (ending_) [[unlikely]]
+  if (ending()) [[unlikely]]
     shutDown();
   // The worker is no longer armed, so a host that also drives it must look again.
   loop_.askDriverAgain();
@@ -128,14 +70,16 @@ bool WorkerCore::runUntilOrTimeout(const std::function<bool()>& condition, Durat
   return met;
 }
 
-Status WorkerCore::waitFor(const Flight* flight) {
-  const auto done = [&] { return flight == nullptr || flight->done(); };
+Status WorkerCore::waitFor(const Operation& operation) {
+  const auto done = [&] { return operation.done(); };
   if (inForkedChild()) [[unlikely]]
     return done() ? Status() : forkedChildError();
   if (!loop_.inTurn()) [[likely]] {
     drive(done);
+    // Only a task that awaits something foreign can outlast its worker.
+    if (!done()) return messenger_.destroyedError().withDelivery(Delivery::Unknown);
   } else if (!done()) {
-    return Error(ErrorCode::Deadlock, "wait() would block the worker from inside; use then()",
+    return Error(ErrorCode::Deadlock, "wait() would block the worker from inside; use co_await or then()",
                  Delivery::Unknown);
   }
   return {};
@@ -151,7 +95,7 @@ Status WorkerCore::submit(std::function<void()> work) {
   if (!work) return Error(ErrorCode::InvalidArgument, "the submitted work is null");
   // The work may destroy the worker, so it must not start until this has finished with that.
   const std::lock_guard lock(submittedMutex_);
-  if (!takesSubmissions_) return destroyedError();
+  if (!takesSubmissions_) return messenger_.destroyedError();
   if (const uint64_t limit = loop_.options().maxQueuedCalls; submitted_.size() >= limit)
     return Error(ErrorCode::Overloaded, concat("submitted work has reached maxQueuedCalls (", limit, ")"));
   submitted_.push_back(std::move(work));
@@ -168,7 +112,7 @@ void WorkerCore::runSubmitted() {
 }
 
 void WorkerCore::shutDown() {
-  ending_ = true;
+  messenger_.beginEnding();
   if (loop_.inTurn() || std::exchange(tearingDown_, true)) return;
   const Rc<WorkerCore> self(this);
   {
@@ -177,15 +121,11 @@ void WorkerCore::shutDown() {
   }
   noticeSubmitted();
   engine_->shutDown(Error(ErrorCode::Disconnected, "the worker was destroyed"));
-  do {
-    while (Flight* flight = flights_.popFront()) Rc(flight)->cancel(destroyedError(), Urgency::Now);
-    if (loop_.hasJobs()) loop_.progress();
-  } while (loop_.hasJobs() || !flights_.empty());
+  root().cancel(messenger_.destroyedError());
+  messenger_.cancelOperations();
   finished_ = true;
   loop_.environment().setService([] { return true; });
-  tags_.clear();
-  routes_.clear();
-  callbacks_ = {};
+  messenger_.clear();
   loop_.flush();
   loop_.askDriverAgain();
 }

@@ -1,6 +1,6 @@
-#include <errand/protocols/messaging/kept.h>
+#include <errand/protocols/messaging/unexpected_message.h>
 
-#include <errand/protocols/messaging/worker_core.h>
+#include <errand/protocols/messaging/messenger_core.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -9,8 +9,8 @@ namespace {
 // About what the records of one message take.
 constexpr uint64_t kOverheadBytes = 512;
 
-bool tryCharge(WorkerCore& core, uint64_t sizeBytes) {
-  KeptTotals& totals = core.keptTotals();
+bool tryCharge(MessengerCore& core, uint64_t sizeBytes) {
+  UnexpectedTotals& totals = core.unexpectedTotals();
   const uint64_t limit = core.loop().options().maxKeptBytes;
   if (sizeBytes <= limit - totals.bytes) {
     totals.bytes += sizeBytes;
@@ -25,13 +25,16 @@ bool tryCharge(WorkerCore& core, uint64_t sizeBytes) {
 
 }  // namespace
 
-Kept::Owner Kept::make(Peer& peer, Arrival* arrival, Bytes header) {
-  return Owner(peer.core().loop().blocks().make<Kept>(peer, arrival, header));
+UnexpectedMessage::Owner UnexpectedMessage::make(Peer& peer, Arrival* arrival, Bytes header) {
+  return Owner(peer.core().loop().blocks().make<UnexpectedMessage>(peer, arrival, header));
 }
 
-void Kept::Destroy::operator()(Kept* kept) const { kept->peer_.core().loop().blocks().destroy(kept); }
+void UnexpectedMessage::Destroy::operator()(UnexpectedMessage* unexpected) const {
+  unexpected->peer_.core().loop().blocks().destroy(unexpected);
+}
 
-Kept::Kept(Peer& peer, Arrival* arrival, Bytes header) : peer_(peer), headerBytes_(header.size()) {
+UnexpectedMessage::UnexpectedMessage(Peer& peer, Arrival* arrival, Bytes header)
+    : peer_(peer), headerBytes_(header.size()) {
   const Bytes payload = arrival != nullptr ? hold(*arrival) : Bytes();
   bytes_ = Block(peer.core().loop().blocks(), header.size() + payload.size());
   copyBytes(bytes_.data(), header);
@@ -39,16 +42,16 @@ Kept::Kept(Peer& peer, Arrival* arrival, Bytes header) : peer_(peer), headerByte
 }
 
 // Returns the bytes to copy.
-Bytes Kept::hold(Arrival& arrival) {
+Bytes UnexpectedMessage::hold(Arrival& arrival) {
   settled_ = false;
   number_ = arrival.number();
   sizeBytes_ = arrival.payloadBytes;
-  ++peer_.core().keptTotals().messages;
+  ++peer_.core().unexpectedTotals().messages;
   const uint64_t cost = kOverheadBytes + headerBytes_ + arrival.unaskedBytes();
   if (tryCharge(peer_.core(), cost)) {
     chargedBytes_ = cost;
   } else {
-    peer_.countKeptOnCredit(1);
+    peer_.countOnCredit(1);
   }
   // A whole message whose sender does not wait needs nothing more of the connection.
   if (chargedBytes_ > 0 && arrival.isWhole() && !arrival.sync) return arrival.payload();
@@ -58,7 +61,7 @@ Bytes Kept::hold(Arrival& arrival) {
   return {};
 }
 
-Kept::~Kept() {
+UnexpectedMessage::~UnexpectedMessage() {
   if (settled_) return;
   if (sizeBytes_ == 0) {
     take().discard();
@@ -67,27 +70,27 @@ Kept::~Kept() {
   }
 }
 
-void Kept::settle() {
+void UnexpectedMessage::settle() {
   settled_ = true;
   if (incoming_) incoming_->setListener(nullptr);
-  KeptTotals& totals = peer_.core().keptTotals();
+  UnexpectedTotals& totals = peer_.core().unexpectedTotals();
   totals.bytes -= chargedBytes_;
-  if (chargedBytes_ == 0) peer_.countKeptOnCredit(-1);
+  if (chargedBytes_ == 0) peer_.countOnCredit(-1);
   if (--totals.messages == 0) totals.overflowed = false;
 }
 
-Payload Kept::take() {
+Payload UnexpectedMessage::take() {
   settle();
   return {Bytes(bytes_.bytes()).subspan(headerBytes_), std::move(incoming_)};
 }
 
-void Kept::refuse(const Error& why) {
+void UnexpectedMessage::refuse(const Error& why) {
   settle();
   if (!incoming_) return peer_.connection().refuseAdmitted(number_, why);
   incoming_->abort(why, Urgency::Now);
 }
 
-void Kept::onReceiveEnded(const Status&) {
+void UnexpectedMessage::onReceiveEnded(const Status&) {
   if (queue_ != nullptr) queue_->discard(*this);
 }
 

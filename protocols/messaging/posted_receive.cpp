@@ -1,0 +1,97 @@
+#include <errand/protocols/messaging/posted_receive.h>
+
+#include <errand/protocols/messaging/kind_copy.h>
+#include <errand/protocols/messaging/messenger_core.h>
+#include <errand/transport/base/text.h>
+
+namespace errand::detail {
+
+/// What a receive needs if it has options, or if it takes more than one copy.
+struct PostedReceive::Transfer {
+  explicit Transfer(PostedReceive& receive) : blocks(receive.scheduler()->loop().blocks()), job(receive) {}
+
+  BlockPool& blocks;
+  Rc<Peer> from;
+  uint64_t sizeBytes = 0;
+  std::optional<KindUnpacker> unpacker;
+  // A payload receive may not run user code, so its pieces and its ending wait here for the job.
+  std::function<void(uint64_t, uint64_t)> onFragment;
+  std::vector<std::pair<uint64_t, uint64_t>> fragments;
+  std::optional<Status> ending;
+  Calling<Job, PostedReceive, &PostedReceive::reportFragments> job;
+  std::unique_ptr<PayloadReceive> incoming;
+};
+
+void PostedReceive::DeleteTransfer::operator()(Transfer* transfer) const {
+  transfer->blocks.destroy(transfer);
+}
+
+void PostedReceive::applyOptions(const ReceiveOptions& options) {
+  transfer_.reset(scheduler()->make<Transfer>(*this));
+  transfer_->onFragment = options.onFragment;
+  if (options.memory != nullptr) into_ = {transfer_->unpacker.emplace(*options.memory, into_), into_.size()};
+}
+
+void PostedReceive::startTransfer(Peer& from, Payload payload) {
+  if (!transfer_) applyOptions({});
+  Transfer& transfer = *transfer_;
+  transfer.from = Rc(&from);
+  transfer.sizeBytes = payload.size();
+  if (!payload.incoming) {
+    const Bytes bytes = payload.whole.first(std::min(transfer.sizeBytes, into_.size()));
+    const Status status = DestinationCursor(into_).copy(bytes);
+    if (status && !bytes.empty()) onReceiveProgress(0, bytes.size());
+    return onReceiveEnded(status);
+  }
+  transfer.incoming = std::move(payload.incoming);
+  if (transfer.incoming->ended()) return onReceiveEnded(Status(transfer.incoming->status()));
+  from.track(*this);
+  transfer.incoming->setListener(this);
+  transfer.incoming->receive(into_);
+}
+
+void PostedReceive::cancel(const Error& why, Urgency urgency) {
+  if (done()) return;
+  if (transfer_->incoming)
+    transfer_->incoming->abort(Error(why.code(), concat("the receive ended: ", why.message())), urgency);
+  // Fragments that are still to be reported never will be.
+  if (urgency == Urgency::Now && !done()) end(*transfer_->ending);
+}
+
+void PostedReceive::onReceiveProgress(uint64_t offset, uint64_t sizeBytes) {
+  if (!transfer_->onFragment) return;
+  // A worker that has gone has no loop to wait for, and no connection that user code could disturb.
+  if (scheduler()->finished()) return scheduler()->guarded([&] { transfer_->onFragment(offset, sizeBytes); });
+  transfer_->fragments.emplace_back(offset, sizeBytes);
+  scheduler()->post(transfer_->job);
+}
+
+void PostedReceive::onReceiveEnded(const Status& status) {
+  if (transfer_->job.linked()) {
+    transfer_->ending = status;
+    transfer_->from->core().track(*this);
+  } else {
+    end(status);
+  }
+  transfer_->incoming.reset();
+}
+
+void PostedReceive::reportFragments() {
+  const Rc<Operation> self(this);
+  for (const auto& piece : std::exchange(transfer_->fragments, {})) {
+    if (done()) return;
+    scheduler()->guarded([&] { transfer_->onFragment(piece.first, piece.second); });
+  }
+  if (transfer_->ending && !transfer_->job.linked()) end(*transfer_->ending);
+}
+
+void PostedReceive::end(const Status& status) {
+  const uint64_t sizeBytes = transfer_->sizeBytes;
+  if (status && sizeBytes <= into_.size()) return finish();
+  const Error error =
+      status ? withSize(tooLarge(sizeBytes, "the receive buffer", into_.size()), sizeBytes) : status.error();
+  finish(
+      error.withContext(concat("message from ", transfer_->from->name())).withDelivery(Delivery::Delivered));
+}
+
+}  // namespace errand::detail
