@@ -64,6 +64,7 @@ add_library(errand_rpc
   core/driver.cpp
   core/node.cpp
   core/node_core.cpp
+  core/node_messaging.cpp
   core/statistics.cpp
   core/survey.cpp
   core/tasks.cpp

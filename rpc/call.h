@@ -8,6 +8,7 @@
 
 namespace errand {
 
+class NodeMessenger;
 struct TraceContext;
 
 namespace detail {
@@ -55,6 +56,8 @@ class AnyCall {
   capnp::_::StructBuilder anyResults(capnp::_::StructSize size) const;
 
  private:
+  friend class NodeMessenger;
+
   detail::IncomingCall& call() const;
   IncomingBulk takeBulk(detail::BulkName name) const;
   const detail::BulkName& attachData(SharedBuffer data) const;

@@ -14,6 +14,7 @@
 
 namespace errand {
 
+class NodeMessenger;
 namespace detail {
 class Environment;
 class NodeCore;
@@ -118,6 +119,10 @@ Local<T> spawnOwned(Lease lease, Args&&... args) {
   Pending<void> sleep(SaturatingDuration duration);
   /// The way for other threads to have work run here.
   Poster poster();
+
+  /// Lets the node's connections carry tags, active messages and remote memory. Until the first call of this,
+  /// they are refused. Include <errand/rpc/messaging.h>.
+  NodeMessenger& messaging();
 
   /// Zeroed memory for bulk fields.
   Result<Buffer> allocate(size_t sizeBytes);

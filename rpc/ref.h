@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/rpc/request.h>
+#include <errand/transport/base/security.h>
 
 #include <capnp/capability.h>
 

@@ -13,6 +13,17 @@ struct QueueKey {
   bool operator==(const QueueKey&) const = default;
 };
 
+template <class T, class Tag>
+class KeyedQueues;
+
+/// Makes an object an item of KeyedQueues with the same Tag.
+template <class Tag>
+class Keyed : public Listed<Tag> {
+  template <class, class>
+  friend class KeyedQueues;
+  void* queue_ = nullptr;
+};
+
 /// A first-in, first-out queue for each key, found in constant time. It does not own the items, and must be
 /// empty when it is destroyed.
 template <class T, class Tag>
@@ -28,7 +39,7 @@ class KeyedQueues : Immovable {
   }
 
   void pushBack(const QueueKey& key, T& item) {
-    if (queues_ == buckets_.size()) [[unlikely]]
+    if (queues_ > mask_) [[unlikely]]
       grow();
     Queue*& queue = linkTo(key);
     if (queue == nullptr) {
@@ -36,14 +47,16 @@ class KeyedQueues : Immovable {
       ++queues_;
     }
     queue->items.pushBack(item);
+    item.Keyed<Tag>::queue_ = queue;
   }
 
-  /// `item` must be queued under `key`.
-  void remove(const QueueKey& key, T& item) {
+  /// `item` must be queued.
+  void remove(T& item) {
     item.Listed<Tag>::unlink();
-    Queue*& queue = linkTo(key);
+    auto* queue = static_cast<Queue*>(item.Keyed<Tag>::queue_);
     if (!queue->items.empty()) return;
-    blocks_.destroy(std::exchange(queue, queue->next));
+    linkTo(queue->key) = queue->next;
+    blocks_.destroy(queue);
     --queues_;
   }
 
@@ -59,7 +72,7 @@ class KeyedQueues : Immovable {
   size_t bucketOf(const QueueKey& key) const {
     uint64_t hash = (key.tag ^ seed_) * 0x9e3779b97f4a7c15;
     hash = (hash ^ (hash >> 32) ^ key.source) * 0xd6e8feb86659fd93;
-    return (hash >> 32) & (buckets_.size() - 1);
+    return (hash >> 32) & mask_;
   }
 
   Queue*& linkTo(const QueueKey& key) {
@@ -68,7 +81,8 @@ class KeyedQueues : Immovable {
     return *link;
   }
 
-  void grow() {
+  [[gnu::noinline]] void grow() {
+    mask_ = 2 * buckets_.size() - 1;
     for (Queue* queue : std::exchange(buckets_, std::vector<Queue*>(buckets_.size() * 2))) {
       while (queue != nullptr) {
         Queue* moved = std::exchange(queue, queue->next);
@@ -80,6 +94,7 @@ class KeyedQueues : Immovable {
   BlockPool& blocks_;
   const uint64_t seed_;
   std::vector<Queue*> buckets_;
+  size_t mask_ = kFewestBuckets - 1;
   size_t queues_ = 0;
 };
 

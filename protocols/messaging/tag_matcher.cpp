@@ -30,14 +30,14 @@ void TagMatcher::remove(PostedTag& receive) {
   --receives_;
   receivesWithSource_ -= pattern.source != kAnySource ? 1 : 0;
   if (!pattern.isExact()) return receive.unlink();
-  exact_.remove({pattern.tag, pattern.source}, receive);
+  exact_.remove(receive);
 }
 
 void TagMatcher::restore(PostedTag& receive) {
   const QueueKey key{receive.pattern.tag, kAnySource};
   std::vector<PostedTag*> queue{&receive};
   while (PostedTag* other = exact_.front(key)) {
-    exact_.remove(key, *other);
+    exact_.remove(*other);
     queue.push_back(other);
   }
   std::ranges::sort(queue, {}, &PostedTag::order);
@@ -65,8 +65,8 @@ void TagMatcher::add(UnexpectedTag& message) {
 
 void TagMatcher::remove(UnexpectedTag& message) {
   message.Listed<ByArrival>::unlink();
-  byTag_.remove({message.envelope.tag, kAnySource}, message);
-  byTagAndSource_.remove(message.envelope, message);
+  byTag_.remove(message);
+  byTagAndSource_.remove(message);
 }
 
 }  // namespace errand::detail

@@ -20,7 +20,7 @@ struct TagPattern {
 };
 
 /// The matcher's part of a receive.
-struct PostedTag : Listed<PostedTag> {
+struct PostedTag : Keyed<PostedTag> {
   TagPattern pattern;
   uint64_t order = 0;
 };
@@ -30,7 +30,7 @@ struct ByTag;
 struct ByTagAndSource;
 
 /// The matcher's part of a message that came before its receive.
-struct UnexpectedTag : Listed<ByArrival>, Listed<ByTag>, Listed<ByTagAndSource> {
+struct UnexpectedTag : Listed<ByArrival>, Keyed<ByTag>, Keyed<ByTagAndSource> {
   QueueKey envelope{};
 };
 

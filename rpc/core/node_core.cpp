@@ -1,5 +1,6 @@
 #include <errand/rpc/core/node_core.h>
 
+#include <errand/rpc/core/node_messaging.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -74,6 +75,7 @@ void NodeCore::stop() {
 
 void NodeCore::shutDown() {
   shutDownWanted_ = true;
+  if (messaging_) messaging_->core.beginEnding();
   if (loop_.inTurn() || !root().cancellation()) return;
   const Rc<NodeCore> self(this);
   const Error gone(ErrorCode::Cancelled, "the node was destroyed");
@@ -85,12 +87,14 @@ engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
 drain_.cutOff();
 if (GroupPlace* group = peers_.group()) group->stopListening();
   if (threadWork_) threadWork_->close();
+  if (messaging_) messaging_->core.cancelOperations();
   do {
     while (loop_.hasJobs()) loop_.progress();
   } while (threadWork_ && threadWork_->endOffloaded());
   loop_.flush();
   finished_ = true;
   dropObservers();
+  if (messaging_) messaging_->core.clear();
 peers_.release();
   loop_.environment().setService([] { return true; });
   loop_.askDriverAgain();

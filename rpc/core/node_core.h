@@ -11,6 +11,8 @@
 
 namespace errand::detail {
 
+class NodeMessaging;
+
 /// A node's dealings with other threads, as far as its end needs them.
 class ThreadWork : Immovable {
  public:
@@ -41,7 +43,8 @@ class NodeCore final : EngineHolder, public CallRuntime {
   Peers& peers() { return peers_; }
   Builtins& builtins() { return builtins_; }
   Drain& drain() { return drain_; }
-  /// Null until it is first needed.
+  /// These are null until they are first needed.
+  std::unique_ptr<NodeMessaging>& messaging() { return messaging_; }
   std::unique_ptr<ThreadWork>& threadWork() { return threadWork_; }
 
   Result<Address> listen(std::string_view address);
@@ -69,6 +72,7 @@ class NodeCore final : EngineHolder, public CallRuntime {
   Builtins builtins_{directory_};
   Drain drain_{engine(), peers_};
   std::unique_ptr<ThreadWork> threadWork_;
+  std::unique_ptr<NodeMessaging> messaging_;
   std::atomic<bool> stopWanted_{false};
   bool shutDownWanted_ = false;
 };

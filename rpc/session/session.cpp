@@ -59,7 +59,8 @@ Status Session::checkMayCall(const Responder::ActorAddress& address) const {
 }
 
 bool Session::unused() const {
-  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 && !server_.hasBindings();
+  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 && !server_.hasBindings() &&
+         connection_->observer(Connection::Use::Messaging) == nullptr;
 }
 
 void Session::onOpen() {

@@ -36,6 +36,7 @@ add_executable(errand_conformance
   loops_test.cpp
   memory_test.cpp
   metadata_test.cpp
+  node_messaging_test.cpp
   observability_test.cpp
   one_way_test.cpp
   odd_hosts_test.cpp
