@@ -22,6 +22,7 @@ struct WirePointer {
   /// In the tag of a list of structs. Cap'n Proto ignores the top bit of the field.
   uint64_t taggedCount() const { return word >> 2 & 0x1fffffff; }
 
+  bool isAdjacentStruct() const { return static_cast<uint32_t>(word) == 0; }
   uint64_t dataWords() const { return word >> 32 & 0xffff; }
   uint64_t pointers() const { return word >> 48; }
 
@@ -43,18 +44,20 @@ struct WirePointer {
   uint64_t word;
 };
 
-WirePointer pointerAt(const std::byte* address) {
+// Positions within a segment are in words.
+WirePointer pointerAt(Bytes segment, uint64_t at) {
   WirePointer pointer{};
-  std::memcpy(&pointer.word, address, kWordBytes);
+  std::memcpy(&pointer.word, segment.data() + at * kWordBytes, kWordBytes);
   return pointer;
 }
 
-/// Passes over null pointers and leaves (text, data and lists of numbers), and returns the first other
-/// pointer or `end`. It charges each leaf to `wordsLeft`, and stops at one that is larger than that.
-[[gnu::always_inline]] inline const std::byte* skipLeaves(const std::byte* at, const std::byte* end,
-                                                          uint64_t& wordsLeft) {
-  for (; at != end; at += kWordBytes) {
-    const WirePointer pointer = pointerAt(at);
+/// Passes over null pointers and leaves (text, data and lists of numbers), and returns the position of the
+/// first other pointer, or `end` or more. It charges each leaf to `wordsLeft`, and stops at one that exceeds
+/// it.
+[[gnu::always_inline]] inline uint64_t skipLeaves(Bytes segment, uint64_t at, uint64_t end, uint64_t stride,
+                                                  uint64_t& wordsLeft) {
+  for (; at < end; at += stride) {
+    const WirePointer pointer = pointerAt(segment, at);
     uint64_t words = 0;
     if (pointer.isTextOrData()) [[likely]] {
       words = (pointer.elements() + 7) / 8;
@@ -70,30 +73,33 @@ WirePointer pointerAt(const std::byte* address) {
   return at;
 }
 
-/// Whether a segment starts with a root struct that has only leaves, which fit the rest of the segment.
-[[gnu::always_inline]] inline bool isFlat(Bytes segment) {
-  const WirePointer root = pointerAt(segment.data());
-  const uint64_t rootWords = 1 + root.dataWords() + root.pointers();
-  if (static_cast<uint32_t>(root.word) != 0 || rootWords > segment.size() / kWordBytes) return false;
-  uint64_t wordsLeft = segment.size() / kWordBytes - rootWords;
-  const std::byte* end = segment.data() + rootWords * kWordBytes;
-  return skipLeaves(end - root.pointers() * kWordBytes, end, wordsLeft) == end;
-}
-
 /// Objects that do not overlap never add up to more than the message, so each is charged to its size.
 class Traversal {
  public:
-  Traversal(std::span<const Bytes> segments, uint64_t maxDepth) : segments_(segments), maxDepth_(maxDepth) {
-    for (const Bytes& segment : segments) wordsLeft_ += segment.size() / kWordBytes;
+  /// `wordsLeft` is what has not yet been charged of the first segment.
+  Traversal(std::span<const Bytes> segments, uint64_t maxDepth, uint64_t wordsLeft)
+      : segments_(segments), maxDepth_(maxDepth), wordsLeft_(wordsLeft) {
+    for (const Bytes& segment : segments.subspan(1)) wordsLeft_ += segment.size() / kWordBytes;
   }
 
-  /// Follows the pointer at `address`, which is in `segment`. It recurses no deeper than the option allows.
-  void follow(const Bytes& segment, const std::byte* address, uint64_t depth) {
-    const WirePointer pointer = pointerAt(address);
+  /// Follows one pointer. It recurses no deeper than the option allows.
+  [[gnu::noinline]] void follow(const Bytes& segment, uint64_t at, uint64_t depth) {
+    const WirePointer pointer = pointerAt(segment, at);
     if (pointer.kind() == WirePointer::Far) [[unlikely]]
       return followFar(pointer, depth);
-    visit(pointer, segment, static_cast<size_t>(address - segment.data()) / kWordBytes + 1 + pointer.offset(),
-          depth);
+    visit(pointer, segment, at + 1 + pointer.offset(), depth);
+  }
+
+  /// Follows the pointer at `at`, and one every `stride` words from there up to `end`.
+  [[gnu::always_inline]] void followEach(const Bytes& segment, uint64_t at, uint64_t end, uint64_t stride,
+                                         uint64_t depth) {
+    for (; at < end; at += stride) {
+      // A local copy stays in a register.
+      uint64_t wordsLeft = wordsLeft_;
+      at = skipLeaves(segment, at, end, stride, wordsLeft);
+      wordsLeft_ = wordsLeft;
+      if (at < end) follow(segment, at, depth);
+    }
   }
 
  private:
@@ -110,53 +116,47 @@ class Traversal {
     const Bytes segment = segmentOf(far);
     const uint64_t at = far.farPosition();
     if (!contains(segment, at, far.isDoubleFar() ? 2 : 1)) return;
-    const WirePointer pad = pointerAt(&segment[at * kWordBytes]);
-    if (!far.isDoubleFar()) return visit(pad, segment, at + 1 + pad.offset(), depth);
-    visit(pointerAt(&segment[(at + 1) * kWordBytes]), segmentOf(pad), pad.farPosition(), depth);
+    const WirePointer pad = pointerAt(segment, at);
+    if (far.isDoubleFar()) return visit(pointerAt(segment, at + 1), segmentOf(pad), pad.farPosition(), depth);
+    visit(pad, segment, at + 1 + pad.offset(), depth);
   }
 
-  /// `start` is the position of the object in the segment, in words.
+  /// `start` is the position of the object that the pointer describes.
   [[gnu::always_inline]] void visit(WirePointer pointer, const Bytes& segment, uint64_t start,
                                     uint64_t depth) {
-    // Every object with pointers is taken as an array of structs.
-    uint64_t count = 1, dataWords = 0, pointers = 0;
     if (pointer.kind() == WirePointer::Struct) {
-      dataWords = pointer.dataWords();
-      pointers = pointer.pointers();
-      if (!charge(segment, start, dataWords + pointers)) return;
+      const uint64_t words = pointer.dataWords() + pointer.pointers();
+      if (charge(segment, start, words))
+        followEach(segment, start + pointer.dataWords(), start + words, 1, deeper(depth));
     } else if (pointer.kind() != WirePointer::List) {
       return;
     } else if (pointer.elementKind() == WirePointer::kOfStructs) {
-      if (!charge(segment, start, 1 + pointer.elements())) return;
-      const WirePointer tag = pointerAt(&segment[start++ * kWordBytes]);
-      count = tag.taggedCount();
-      dataWords = tag.dataWords();
-      pointers = tag.pointers();
-      if (dataWords + pointers == 0) countEmpty(count);
-      if ((dataWords + pointers) * count > pointer.elements()) return;
+      if (charge(segment, start, 1 + pointer.elements()))
+        visitStructs(segment, start, pointer.elements(), deeper(depth));
     } else if (pointer.elementKind() == WirePointer::kOfPointers) {
-      pointers = pointer.elements();
-      if (!charge(segment, start, pointers)) return;
+      if (charge(segment, start, pointer.elements()))
+        followEach(segment, start, start + pointer.elements(), 1, deeper(depth));
+    } else if (pointer.elementKind() == WirePointer::kOfVoid) {
+      countEmpty(pointer.elements());
     } else {
-      if (pointer.elementKind() == WirePointer::kOfVoid) countEmpty(pointer.elements());
       charge(segment, start, pointer.leafWords());
-      return;
     }
-    if (depth == maxDepth_) refuseDepth();
-    if (pointers == 0) return;
+  }
 
-    // A local copy stays in a register.
-    uint64_t wordsLeft = wordsLeft_;
-    for (const std::byte* at = segment.data() + start * kWordBytes; count > 0; --count) {
-      at += dataWords * kWordBytes;
-      const std::byte* end = at + pointers * kWordBytes;
-      for (; (at = skipLeaves(at, end, wordsLeft)) != end; at += kWordBytes) {
-        wordsLeft_ = wordsLeft;
-        follow(segment, at, depth + 1);
-        wordsLeft = wordsLeft_;
-      }
-    }
-    wordsLeft_ = wordsLeft;
+  [[gnu::always_inline]] void visitStructs(const Bytes& segment, uint64_t tagAt, uint64_t words,
+                                           uint64_t depth) {
+    const WirePointer tag = pointerAt(segment, tagAt);
+    const uint64_t step = tag.dataWords() + tag.pointers();
+    if (step == 0) return countEmpty(tag.taggedCount());
+    if (tag.pointers() == 0 || step * tag.taggedCount() > words) return;
+    const uint64_t first = tagAt + 1 + tag.dataWords(), end = tagAt + 1 + step * tag.taggedCount();
+    if (tag.pointers() == 1) return followEach(segment, first, end, step, depth);
+    for (uint64_t at = first; at < end; at += step) followEach(segment, at, at + tag.pointers(), 1, depth);
+  }
+
+  uint64_t deeper(uint64_t depth) const {
+    if (depth == maxDepth_) refuseDepth();
+    return depth + 1;
   }
 
   /// False if the object lies outside its segment.
@@ -183,18 +183,34 @@ class Traversal {
 
   const std::span<const Bytes> segments_;
   const uint64_t maxDepth_;
-  uint64_t wordsLeft_ = 0;
+  uint64_t wordsLeft_;
   uint64_t emptyElements_ = 0;
 };
 
-[[gnu::noinline]] void traverseAll(std::span<const Bytes> segments, uint64_t maxDepth) {
-  Traversal(segments, maxDepth).follow(segments[0], segments[0].data(), 0);
+[[gnu::noinline]] void traverseFromRoot(std::span<const Bytes> segments, uint64_t maxDepth) {
+  Traversal(segments, maxDepth, segments[0].size() / kWordBytes).follow(segments[0], 0, 0);
+}
+
+/// Goes on from the root struct's pointer at `at`, which is not a leaf.
+[[gnu::noinline]] void traverseRest(std::span<const Bytes> segments, uint64_t maxDepth, uint64_t wordsLeft,
+                                    uint64_t at, uint64_t end) {
+  Traversal traversal(segments, maxDepth, wordsLeft);
+  traversal.follow(segments[0], at, 1);
+  traversal.followEach(segments[0], at + 1, end, 1, 1);
 }
 
 }  // namespace
 
+// Nearly every message starts with its root struct, and many have only leaves below that.
 [[gnu::hot]] void checkTraversal(std::span<const Bytes> segments, uint64_t maxDepth) {
-  if (!isFlat(segments[0])) traverseAll(segments, maxDepth);
+  const Bytes first = segments[0];
+  const WirePointer root = pointerAt(first, 0);
+  const uint64_t end = 1 + root.dataWords() + root.pointers();
+  if (!root.isAdjacentStruct() || end > first.size() / kWordBytes) [[unlikely]]
+    return traverseFromRoot(segments, maxDepth);
+  uint64_t wordsLeft = first.size() / kWordBytes - end;
+  const uint64_t at = skipLeaves(first, 1 + root.dataWords(), end, 1, wordsLeft);
+  if (at < end) traverseRest(segments, maxDepth, wordsLeft, at, end);
 }
 
 }  // namespace errand::detail

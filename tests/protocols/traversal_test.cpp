@@ -82,6 +82,24 @@ BOOST_AUTO_TEST_CASE(leaves_may_not_share_their_bytes) {
                     ErrorCode::Protocol, "amplify"));
 }
 
+BOOST_AUTO_TEST_CASE(every_pointer_of_a_list_of_structs_is_followed) {
+  constexpr uint64_t kElements = 3, kMillionsOfVoids = 9ULL << 55 | 1;
+  for (const uint64_t pointers : {1, 2}) {
+    // A root of two pointers: to the list, and null. Each element has a data word, and then its pointers.
+    const uint64_t step = 1 + pointers, words = kElements * step;
+    std::vector<uint64_t> sound{2ULL << 48, 1 | 1 << 2 | 7ULL << 32 | words << 35, 0,
+                                kElements << 2 | 1ULL << 32 | pointers << 48};
+    sound.resize(4 + words);
+    for (size_t at = 2; at < sound.size(); ++at) {
+      if (at == 3) continue;
+      Segments message{sound};
+      message[0][at] = kMillionsOfVoids;
+      const bool isData = at > 3 && (at - 4) % step == 0;
+      BOOST_TEST(traverse(message).ok() == isData, "word " << at << " with " << pointers << " pointers");
+    }
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace
