@@ -18,8 +18,8 @@ struct RestartPolicy {
   SaturatingDuration maxBackoff = std::chrono::seconds(5);
 };
 
-/// For `Node::spawnOwned`. A node that is silent for this long loses its hold on the actor. A node answers the
-/// pings that test this only while its loop runs, so a blocking client keeps the actor only by calling.
+/// For `Node::spawnOwned`. A node that is silent for this long loses its hold on the actor. A node answers
+/// the pings that test this only while its loop runs, so a blocking client keeps the actor only by calling.
 struct Lease {
   SaturatingDuration silence;
 };
@@ -41,8 +41,8 @@ struct ActorSpec {
   /// Only for one that is supervised.
   std::function<ActorInstance()> make = nullptr;
   RestartPolicy policy{};
-/// Only for one that is owned.
-Duration lease = kForever;
+  /// Only for one that is owned.
+  Duration lease = kForever;
 };
 
 /// A method of one actor. `info` is null if the actor has no such method.

@@ -49,13 +49,15 @@ class Node : detail::Immovable {
   Local<T> spawnOwned(Args&&... args) {
     return Local<T>(adopt({instantiate<T>(std::forward<Args>(args)...), kIsReentrant<T>, true}));
   }
-  /// The same, with a lease. Without one, a holder that freezes keeps the actor for as long as its connection lasts.
-template <class T, class... Args>
-Local<T> spawnOwned(Lease lease, Args&&... args) {
-  return Local<T>(adopt({instantiate<T>(std::forward<Args>(args)...), kIsReentrant<T>, true, nullptr, {}, lease.silence}));
-}
+  /// The same, with a lease. Without one, a holder that freezes keeps the actor for as long as its connection
+  /// lasts.
+  template <class T, class... Args>
+  Local<T> spawnOwned(Lease lease, Args&&... args) {
+    return Local<T>(adopt(
+        {instantiate<T>(std::forward<Args>(args)...), kIsReentrant<T>, true, nullptr, {}, lease.silence}));
+  }
 
-/// An actor that is made anew, from copies of `args`, when it crashes. It keeps its names, references and
+  /// An actor that is made anew, from copies of `args`, when it crashes. It keeps its names, references and
   /// mailbox. An exception from a handler is a crash, unless it is an errand::Exception or one of Cap'n
   /// Proto's.
   template <class T, class... Args>

@@ -22,7 +22,7 @@ struct Gauges {
   uint64_t incomingCalls = 0;  ///< In a mailbox, running, or with a reply on its way.
   uint64_t openTransfers = 0;  ///< Large parts announced to this node and not yet fetched or declined.
   uint64_t failedActors = 0;   ///< Published names whose actors crashed, and were not restarted.
-  uint64_t memoryBytes = 0;  ///< How much of `maxMemoryBytes` peers are using.
+  uint64_t memoryBytes = 0;    ///< How much of `maxMemoryBytes` peers are using.
 };
 
 /// Which end of a call this node is.

@@ -84,7 +84,7 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
       realTime_(environment_->realTime()),
       tidiedAt_(now_),
       trimmedAt_(now_),
-      timers_(now_) {
+      timers_(now_, clockSlack_) {
   buffers_->setOwner(
       {.isCaller = [this] { return thread_ == std::this_thread::get_id() && (inTurn_ || hasDriver()); },
        .wake = [this] { environment_->wake(); }});

@@ -78,12 +78,12 @@ class Loop : Immovable {
     timers_.start(timer, due);
     if (armed_) rouse();
   }
-  /// For a deadline that was worked out from `recentTime`. The timer is not running, and will not fire early.
-void startDeadline(Timer& timer, TimePoint deadline) {
-  timers_.startLazily(timer, after(deadline, clockSlack_));
-  if (isUnlikely(armed_)) rouse();
-}
-/// kForever if it is not running.
+  /// For a timer that is not running, whose `due` was worked out from `recentTime`. It will not fire early.
+  void startDeadline(Timer& timer) {
+    timers_.startLazily(timer);
+    if (isUnlikely(armed_)) rouse();
+  }
+  /// kForever if it is not running.
   Duration remaining(const Timer& timer) {
     return timer.running() ? TimerWheel::remaining(timer, now()) : kForever;
   }

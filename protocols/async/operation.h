@@ -58,10 +58,13 @@ class Operation : public Counted, public Listed<Operation> {
   /// Whether it should go on when its own result is dropped. It must then use none of the caller's memory.
   virtual bool wantedByOthers() const { return false; }
 
-  /// Does nothing if it is done.
-  void finish(Status status = {}) {
-    if (isUnlikely(std::exchange(done_, true))) return;
-    status_ = std::move(status);
+  /// These do nothing if it is done.
+  void finish(Status status) {
+    if (isLikely(!done_)) status_ = std::move(status);
+    finish();
+  }
+  void finish() {
+    done_ = true;
     unlink();
     if (Waiter* waiter = std::exchange(waiter_, nullptr)) waiter->wake();
   }
@@ -74,7 +77,6 @@ class Operation : public Counted, public Listed<Operation> {
   /// Nobody wants the result but a coroutine that already awaits it. When this returns, the caller's memory
   /// is no longer in use.
   void abandon();
-  void prefetchWaiter() const { prefetch<64>(waiter_); }
 
  protected:
   void markAsCall() { isCall_ = true; }
@@ -85,12 +87,8 @@ class Operation : public Counted, public Listed<Operation> {
     if (!scheduler) return delete self;
     if (!scheduler->inForkedChild()) scheduler->destroy(self);
   }
-  /// For using again one that has succeeded. In between it has no scheduler.
-  Rc<Scheduler> retire() { return std::move(scheduler_); }
-  void renew(Scheduler& scheduler) {
-    std::construct_at(&scheduler_, &scheduler);
-    done_ = independent_ = false;
-  }
+  /// For using again one that has succeeded.
+  void renew() { done_ = independent_ = false; }
 
  private:
   friend class Context;

@@ -26,8 +26,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
     /// Once, after every Send has finished and every PayloadReceive that needed the peer has ended.
     virtual void onClosed(const Error& error) = 0;
     /// The peer refused a message that has no Send, or whose Send had finished. See `Arrival::refuse`.
-/// Returns whether it was this observer's.
-virtual bool onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*label*/) { return false; }
+    /// Returns whether it was this observer's.
+    virtual bool onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*label*/) { return false; }
     /// It cannot be renewed, since its address now leads to another node, as behind a load balancer. This
     /// comes after each attempt.
     virtual void onSuperseded() {}
@@ -82,9 +82,9 @@ virtual bool onRefused(const Error& /*error*/, uint64_t /*message*/, uint32_t /*
   }
 
   void onQuieter() override;
-/// Asks the peer for a sign of life, which shows in `framesHeard`.
-void ping() { writer_.ping(); }
-uint64_t framesHeard() const { return framesHeard_; }
+  /// Asks the peer for a sign of life, which shows in `framesHeard`.
+  void ping() { writer_.ping(); }
+  uint64_t framesHeard() const { return framesHeard_; }
 
   /// Lets what is under way finish, says goodbye, and closes. All that takes at most the grace time.
   void close();
@@ -147,7 +147,7 @@ uint64_t framesHeard() const { return framesHeard_; }
   Loop& loop_;
   State state_ = State::Opening;
   uint64_t framesHeard_ = 0;
-uint64_t framesAtBeat_ = 0;
+  uint64_t framesAtBeat_ = 0;
   bool saidGoodbye_ = false;
   bool diverts_ = false;      // Messages are dropped after a goodbye, and may be deferred by a Renewal.
   bool dispatching_ = false;  // A handler has a message that is not yet counted as acked.

@@ -20,6 +20,8 @@ class Arrival : Immovable {
   /// Whether the sender waits for the ack.
   bool sync;
 
+  /// Whether it is one frame, with no attachments.
+  bool isSingleFrame() const { return parts_ == nullptr; }
   /// Whether the whole payload is here, to be used in place.
   bool isWhole() const { return eager_.size() == payloadBytes; }
   Bytes payload() const { return eager_; }
@@ -41,7 +43,6 @@ class Arrival : Immovable {
   std::unique_ptr<PayloadReceive> holdPayload();
   /// Only for a message that is admitted at once.
   Receives takeAttachments() { return parts_ != nullptr ? std::move(parts_->attachments) : Receives(); }
-  bool hasAttachments() const { return isUnlikely(parts_ != nullptr) && !parts_->attachments.empty(); }
 
   /// Their sizes, before they are taken.
   std::span<const std::unique_ptr<PayloadReceive>> attachments() const {
@@ -53,10 +54,10 @@ class Arrival : Immovable {
   void deferAck(bool allOrNothing);
 
   /// Only if no part has been taken. `label` is what the sender calls the message, if the handler knows that.
-void refuse(Error error, uint32_t label = 0) {
-  nack_ = std::move(error);
-  nackLabel_ = label;
-}
+  void refuse(Error error, uint32_t label = 0) {
+    nack_ = std::move(error);
+    nackLabel_ = label;
+  }
 
  private:
   friend class Inbox;
@@ -79,7 +80,7 @@ void refuse(Error error, uint32_t label = 0) {
   Status nack_;
   Parts* parts_ = nullptr;
   uint32_t nackLabel_ = 0;
-bool madeReceives_ = false;
+  bool madeReceives_ = false;
 };
 
 /// Runs while the link is reading, so it must be quick. It may send, and may close the connection.

@@ -73,15 +73,15 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
 }
 
 [[gnu::always_inline]] inline bool Inbox::deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes) {
-  Receipts& receipts = writer_.receipts();
+  LinkWriter& writer = writer_;
+  Receipts& receipts = writer.receipts();
   if (!receipts.charge(credit)) [[unlikely]]
     return false;
   eagerBytes_ += arrival.eager_.size();
 
-  const uint64_t limit = writer_.loop().options().maxBulkBytes;
-  if (largestBytes > limit || arrival.handler >= handlers_.size() || handlers_[arrival.handler] == nullptr)
-      [[unlikely]] {
-    turnAway(arrival, handlers_, largestBytes, limit);
+  if (largestBytes > maxBulkBytes_ || arrival.handler >= handlers_.size() ||
+      handlers_[arrival.handler] == nullptr) [[unlikely]] {
+    turnAway(arrival, handlers_, largestBytes, maxBulkBytes_);
   } else {
     handlers_[arrival.handler]->onMessage(arrival);
   }
@@ -91,7 +91,8 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
   if (arrival.madeReceives_) [[unlikely]]
     credit = finishReceives(arrival, credit);
   receipts.countAcked(arrival.sync);
-  repay(credit);
+  receipts.repay(credit);
+  writer.sendReceiptsIfUrgent();
   return true;
 }
 

@@ -15,7 +15,11 @@ class Inbox : Immovable {
 
   /// Payload receives keep `owner` alive.
   Inbox(LinkWriter& writer, ConnectionControl& control, Counted& owner, const Handlers& handlers)
-      : writer_(writer), control_(control), owner_(owner), handlers_(handlers) {}
+      : writer_(writer),
+        control_(control),
+        owner_(owner),
+        handlers_(handlers),
+        maxBulkBytes_(writer.loop().options().maxBulkBytes) {}
 
   // Frames from the peer. False means that it broke the protocol.
   /// `body` is all that follows the prefix.
@@ -70,6 +74,7 @@ class Inbox : Immovable {
   ConnectionControl& control_;
   Counted& owner_;
   const Handlers& handlers_;
+  const uint64_t maxBulkBytes_;
   std::map<Key, PayloadReceive*> receives_;  // Those that have not ended.
   std::map<uint64_t, DeferredAck> deferred_;
   bool assembling_ = false;  // Fragments of the last message may be due.

@@ -14,7 +14,8 @@ constexpr uint64_t kBytesPerNanosecond = 4;
 }  // namespace
 
 PayloadReceive::PayloadReceive(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes)
-    : PayloadSource(sizeBytes), inbox_(inbox),
+    : PayloadSource(sizeBytes),
+      inbox_(inbox),
       writer_(inbox.writer_),
       connection_(&inbox.owner_),
       message_(message),

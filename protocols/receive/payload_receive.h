@@ -3,8 +3,8 @@
 #include <errand/protocols/base/connection_control.h>
 #include <errand/protocols/base/cursor.h>
 #include <errand/protocols/base/link_writer.h>
-#include <errand/transport/base/counted.h>
 #include <errand/protocols/receive/payload_source.h>
+#include <errand/transport/base/counted.h>
 
 namespace errand::detail {
 

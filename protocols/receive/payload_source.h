@@ -36,7 +36,8 @@ class PayloadSource : Immovable {
 
   /// Only while waiting. A smaller destination gets the first bytes. It may end before this returns.
   virtual void receive(const Destination& destination) = 0;
-  /// Only while waiting. Ends it with the sender's own memory, if that may be kept; otherwise changes nothing.
+  /// Only while waiting. Ends it with the sender's own memory, if that may be kept; otherwise changes
+  /// nothing.
   virtual std::optional<SharedBuffer> borrow() = 0;
   /// Ends it, unless it has ended, and tells the sender why. If a device is writing to the destination and
   /// the urgency allows, it ends when that stops.

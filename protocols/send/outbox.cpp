@@ -22,7 +22,7 @@ void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
 
 void Outbox::close(const Error& error, bool peerSaidGoodbye) {
   closed_ = error;
-peerSaidGoodbye_ = peerSaidGoodbye;
+  peerSaidGoodbye_ = peerSaidGoodbye;
   singleFrameBytes_ = thresholds_.singleFrameBytes = 0;
   Contender::unlink();
   const auto next = [&] {
@@ -47,7 +47,8 @@ void Outbox::awaitAck(Send& send, uint64_t message) {
   send.delivery_ = Delivery::Unknown;
   if (message == heldSmallMessage_) return index(send);
   Send* later = nullptr;
-  for (Send* other = unacked_.back(); other != nullptr && other->number_ > message; other = unacked_.previous(*other))
+  for (Send* other = unacked_.back(); other != nullptr && other->number_ > message;
+       other = unacked_.previous(*other))
     later = other;
   unacked_.insertBefore(later, send);
   control_.watchPeer();
@@ -70,7 +71,7 @@ void Outbox::send(Send& send) {
 bool Outbox::fitsOneFrame(const Send& send) const {
   return send.payload.size() < singleFrameBytes_ && send.attachments.empty() &&
          send.protocol != Protocol::Rendezvous && send.header.size() <= wire::kMaxHeaderBytes &&
-         frameBytesFor(send.header, send.payload.size()) <= thresholds_.maxFrameBytes;
+         frameBytesFor(send.header.size(), send.payload.size()) <= thresholds_.maxFrameBytes;
 }
 
 Status Outbox::check(const Source& payload, std::span<const Attachment> attachments) const {
@@ -126,8 +127,10 @@ Contender::Turn Outbox::takeTurn() {
 Outbox::Emitted Outbox::emit(Send& send) {
   if (fitsOneFrame(send)) return emitSingleFrame(send);
   if (send.transfer_ == nullptr) {
-    send.status_ = send.header.size() > wire::kMaxHeaderBytes ? tooLarge(send.header.size(), "the limit on a header", wire::kMaxHeaderBytes) : check(send.payload, send.attachments);
-if (!send.status_) return Emitted::All;
+    send.status_ = send.header.size() > wire::kMaxHeaderBytes
+                       ? tooLarge(send.header.size(), "the limit on a header", wire::kMaxHeaderBytes)
+                       : check(send.payload, send.attachments);
+    if (!send.status_) return Emitted::All;
     try {
       send.transfer_ = new Transfer(*this, send);
     } catch (const std::bad_alloc&) {
@@ -143,14 +146,16 @@ void Outbox::failForShortage() { control_.fail(Error(ErrorCode::Overloaded, "out
 
 Outbox::Emitted Outbox::emitSingleFrame(Send& send) {
   const FrameTag tag = wire::messageTag(send.handler) | (send.sync ? wire::kSync : 0);
-  const bool written = writeFrame(tag, send.header, send.payload.size(), [&](std::byte* to) {
-    if (!send.payload.isContiguous()) [[unlikely]] {
-      SourceCursor cursor(send.payload);
-      return (send.status_ = writer_.fill({to, send.payload.size()}, cursor)).ok();
-    }
-    writer_.fill(to, send.payload.bytes());
-    return true;
-  });
+  const auto writeHeader = [&](ByteWriter out) { out.putPadded(send.header); };
+  const bool written =
+      writeFrame(tag, send.header.size(), writeHeader, send.payload.size(), [&](std::byte* to) {
+        if (!send.payload.isContiguous()) [[unlikely]] {
+          SourceCursor cursor(send.payload);
+          return (send.status_ = writer_.fill({to, send.payload.size()}, cursor)).ok();
+        }
+        writer_.fill(to, send.payload.bytes());
+        return true;
+      });
   if (written) markStarted(send, send.sync);
   if (written || !send.status_) return Emitted::All;
   return writer_.blocked() ? Emitted::NoRoom : Emitted::NoCredit;
@@ -158,12 +163,12 @@ Outbox::Emitted Outbox::emitSingleFrame(Send& send) {
 
 void Outbox::markStarted(Send& send, bool awaitsAck) {
   send.number_ = sent_;
-send.delivery_ = Delivery::Unknown;
-send.awaitsAck_ = awaitsAck;
-if (awaitsAck) {
-  if (unacked_.empty()) control_.watchPeer();
-  unacked_.pushBack(send);
-}
+  send.delivery_ = Delivery::Unknown;
+  send.awaitsAck_ = awaitsAck;
+  if (awaitsAck) {
+    if (unacked_.empty()) control_.watchPeer();
+    unacked_.pushBack(send);
+  }
   send.onStarted();
 }
 
@@ -247,6 +252,11 @@ void Outbox::finish(Send& send, const Status& status) {
   if (idle()) control_.onQuieter();
 }
 
+void Outbox::actOnReceipts(bool moreCredit) {
+  while (!unacked_.empty() && unacked_.front()->number_ <= acked_) admit(*unacked_.popFront());
+  if (moreCredit && !queue_.empty()) enter(*this);
+}
+
 void Outbox::admit(Send& send) {
   send.awaitsAck_ = false;
   send.delivery_ = Delivery::Delivered;
@@ -257,18 +267,22 @@ void Outbox::admit(Send& send) {
 
 // A notice about a message also says that those before it have had their acks.
 Send* Outbox::takeUnacked(uint64_t message) {
-  if (message > acked_) (void)onAcked(static_cast<uint32_t>(message - 1));
+  if (message > acked_) (void)onReceipts(static_cast<uint32_t>(message - 1), 0);
   return !unacked_.empty() && unacked_.front()->number_ == message ? unacked_.popFront() : find(message);
 }
 
 bool Outbox::onHold(uint64_t message) {
   if (message > sent_) return false;
-  if (Send* send = takeUnacked(message)) { index(*send); } else { heldSmallMessage_ = message; }
+  if (Send* send = takeUnacked(message)) {
+    index(*send);
+  } else {
+    heldSmallMessage_ = message;
+  }
   return true;
 }
 
 void Outbox::onAdmit(uint64_t message) {
-if (message == heldSmallMessage_) heldSmallMessage_ = 0;
+  if (message == heldSmallMessage_) heldSmallMessage_ = 0;
   Send* send = find(message);
   if (send == nullptr || !send->awaitsAck_) return;
   send->Listed<UnackedTag>::unlink();

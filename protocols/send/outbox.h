@@ -31,12 +31,18 @@ class Outbox final : Contender, Immovable {
   /// Sends a small message, if that can be done at once. Nothing is kept of it. Its number is then
   /// `sentMessages()`. With `sync` the peer acks it promptly, and `deliveryOf` says what is known.
   [[gnu::always_inline]] bool trySend(uint16_t handler, Bytes header, Bytes payload, bool sync = false) {
-    return isLikely(queue_.empty()) && isLikely(payload.size() < singleFrameBytes_) &&
-           header.size() <= wire::kMaxHeaderBytes &&
-           writeFrame(wire::messageTag(handler) | (sync ? wire::kSync : 0), header, payload.size(), [&](std::byte* to) {
-             writer_.fill(to, payload);
-             return true;
-           });
+    return header.size() <= wire::kMaxHeaderBytes &&
+           trySendWith(
+               handler, header.size(), [&](ByteWriter out) { out.putPadded(header); }, payload, sync);
+  }
+  /// The same for a header that writes itself straight into the frame.
+  template <class Header>
+  requires requires(Header header, ByteWriter out) { header.write(out); }
+  [[gnu::always_inline]] bool trySend(uint16_t handler, const Header& header, Bytes payload,
+                                      bool sync = false) {
+    static_assert(sizeof header % 8 == 0);
+    return trySendWith(
+        handler, sizeof header, [&](ByteWriter out) { header.write(out); }, payload, sync);
   }
   /// Of such a message, unless it has been refused.
   Delivery deliveryOf(uint64_t message) const;
@@ -57,7 +63,9 @@ class Outbox final : Contender, Immovable {
 
   // Frames from the peer. False means that it broke the protocol.
   [[nodiscard]] bool onReceipts(uint32_t acked, uint32_t creditUnits) {
-    return onAcked(acked) && onCredit(creditUnits);
+    if (isUnlikely(!advanceAcked(acked) || !credit_.restore(creditUnits))) return false;
+    if (isUnlikely(!unacked_.empty() || !queue_.empty())) actOnReceipts(creditUnits > 0);
+    return true;
   }
   [[nodiscard]] bool onHold(uint64_t message);
   void onAdmit(uint64_t message);
@@ -89,27 +97,44 @@ class Outbox final : Contender, Immovable {
   friend class Transfer;
   enum class Emitted { All, Some, NoRoom, NoCredit };
 
-  static size_t frameBytesFor(Bytes header, size_t payloadBytes) {
-    return sizeof(wire::Prefix) + roundUp(header.size(), 8) + payloadBytes;
+  static size_t frameBytesFor(size_t headerBytes, size_t payloadBytes) {
+    return sizeof(wire::Prefix) + roundUp(headerBytes, 8) + payloadBytes;
   }
 
-  template <class Fill>
-  [[gnu::always_inline]] bool writeFrame(FrameTag tag, Bytes header, size_t payloadBytes, Fill fill) {
-    const size_t frameBytes = frameBytesFor(header, payloadBytes);
+  template <class WriteHeader>
+  [[gnu::always_inline]] bool trySendWith(uint16_t handler, size_t headerBytes, WriteHeader writeHeader,
+                                          Bytes payload, bool sync) {
+    const auto fill = [&](std::byte* to) {
+      copyBytes(to, payload);
+      return true;
+    };
+    return isLikely(queue_.empty()) && isLikely(payload.size() < singleFrameBytes_) &&
+           writeFrame(wire::messageTag(handler) | (sync ? wire::kSync : 0), headerBytes, writeHeader,
+                      payload.size(), fill);
+  }
+
+  template <class WriteHeader, class Fill>
+  [[gnu::always_inline]] bool writeFrame(FrameTag tag, size_t headerBytes, WriteHeader writeHeader,
+                                         size_t payloadBytes, Fill fill) {
+    const size_t frameBytes = frameBytesFor(headerBytes, payloadBytes);
     const uint32_t cost = wire::creditCost(frameBytes);
     if (isUnlikely(frameBytes > thresholds_.maxFrameBytes) || isUnlikely(!credit_.covers(cost))) return false;
-    std::byte* room = writer_.claim(frameBytes);
+    LinkWriter& writer = writer_;
+    std::byte* room = writer.claim(frameBytes);
     if (isUnlikely(room == nullptr)) return false;
     // From the end, so that the line which the peer polls is written in one go, before it can take it back.
     if (!fill(room + frameBytes - payloadBytes)) return false;
-    ByteWriter(room + sizeof(wire::Prefix)).putPadded(header);
-    const wire::Prefix prefix = writer_.receipts().prefix(header.size());
-    ByteWriter(room).write(prefix);
-    writer_.commit(tag, {room, frameBytes});
-    writer_.receipts().sent(prefix.creditUnits);
+    writeHeader(ByteWriter(room + sizeof(wire::Prefix)));
+    const wire::Prefix prefix = writer.receipts().prefix(headerBytes);
+    ByteWriter out(room);
+    out.write(prefix.headerBytes);
+    out.write(prefix.creditUnits);
+    out.write(prefix.acked);
+
+    writer.receipts().sent(prefix.creditUnits);
     credit_.take(cost);
     ++sent_;
-    Counters& counters = writer_.loop().counters();
+    Counters& counters = writer.loop().counters();
     if (frameBytes <= thresholds_.maxShortBytes) {
       ++counters.shortMessages;
       sentBytes_.shortEager += payloadBytes;
@@ -117,6 +142,7 @@ class Outbox final : Contender, Immovable {
       ++counters.bcopyMessages;
       sentBytes_.bcopy += payloadBytes;
     }
+    writer.commit(tag, {room, frameBytes});
     return true;
   }
 
@@ -131,18 +157,13 @@ class Outbox final : Contender, Immovable {
   void dequeue(Send& send);
   void index(Send& send);
   Send* find(uint64_t message) const;
-  bool onAcked(uint32_t acked) {
-  const uint32_t advance = acked - static_cast<uint32_t>(acked_);
-  if (isUnlikely(advance > sent_ - acked_)) return false;
-  acked_ += advance;
-  while (isUnlikely(!unacked_.empty()) && unacked_.front()->number_ <= acked_) admit(*unacked_.popFront());
-  return true;
-}
-bool onCredit(uint32_t units) {
-  if (isUnlikely(!credit_.restore(units))) return false;
-  if (isUnlikely(!queue_.empty()) && units > 0) enter(*this);
-  return true;
-}
+  bool advanceAcked(uint32_t acked) {
+    const uint64_t count = acked_ + (acked - static_cast<uint32_t>(acked_));
+    if (isUnlikely(count > sent_)) return false;
+    acked_ = count;
+    return true;
+  }
+  [[gnu::noinline]] void actOnReceipts(bool moreCredit);
   Send* takeUnacked(uint64_t message);
   [[gnu::noinline]] void admit(Send& send);
   void abort(Send& send, const Error& error, Urgency urgency);
@@ -166,8 +187,8 @@ bool onCredit(uint32_t units) {
   size_t queuedMessages_ = 0;
   uint64_t queuedBytes_ = 0;
   uint64_t unclaimedRefusals_ = 0;
-uint64_t heldSmallMessage_ = 0;  // A peer holds only the one that it was handling as it said goodbye.
-bool peerSaidGoodbye_ = false;
+  uint64_t heldSmallMessage_ = 0;  // A peer holds only the one that it was handling as it said goodbye.
+  bool peerSaidGoodbye_ = false;
   uint64_t maxPayloadBytes_ = UINT64_MAX;
   Status closed_;
   Calling<Job, Outbox, &Outbox::failForShortage> shortageJob_{*this};

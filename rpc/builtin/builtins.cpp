@@ -5,7 +5,7 @@
 namespace errand::detail {
 
 Builtins::Builtins(Directory& directory) : directory_(directory) {
-directory.setBuiltins([this](std::string_view name) { return find(name); });
+  directory.setBuiltins([this](std::string_view name) { return find(name); });
 }
 
 ActorCell* Builtins::find(std::string_view name) {
@@ -40,7 +40,8 @@ void Builtins::stopAll() {
 AnyRef builtinBeside(const AnyRef& actor, std::string_view name) {
   const Reference& reference = RefAccess::reference(actor);
   const Target target = reference.target().value();
-  return reference.route().node().referenceTo(Target{.addresses = target.addresses, .name = std::string(name), .incarnation = target.incarnation});
+  return reference.route().node().referenceTo(
+      Target{.addresses = target.addresses, .name = std::string(name), .incarnation = target.incarnation});
 }
 
 }  // namespace errand::detail

@@ -16,7 +16,7 @@ class Builtins : Immovable {
  public:
   explicit Builtins(Directory& directory);
 
-Directory& directory() const { return directory_; }
+  Directory& directory() const { return directory_; }
 
   /// Null if this node offers no such service.
   [[gnu::cold, gnu::noinline]] ActorCell* find(std::string_view name);

@@ -17,7 +17,8 @@ class OutgoingCall::DeliveryNote : public Operation {
     if (done() || urgency == Urgency::Now) return finish(why);
     // The call goes on, so it must not seem safe to send again.
     finish(why.withDelivery(Delivery::Unknown)
-               .withContext(concat("stopped waiting for the delivery of ", call_.method_->name, " to ", call_.where())));
+               .withContext(concat("stopped waiting for the delivery of ", call_.method_->name, " to ",
+                                   call_.where())));
   }
 
   Rc<Operation> previous;
@@ -26,7 +27,17 @@ class OutgoingCall::DeliveryNote : public Operation {
   const OutgoingCall& call_;  // It finishes this before it goes.
 };
 
-[[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() { destroy(this); }
+[[gnu::hot, gnu::flatten]] void OutgoingCall::dispose() {
+  CallRuntime& node = this->node();
+  if (isUnlikely(extras_ || state_ != State::Done || !node.outgoingCache().hasRoom())) return discard();
+  invariant(!channel_ && !reference_ && retryOwner_ == nullptr && !Timer::running() &&
+            !notes_.isInsideInterceptors() && status().ok());
+  if (isUnlikely(!params_->tryClear())) params_.reset();
+  notes_.clearMetadata();
+  node.outgoingCache().give(this);
+}
+
+void OutgoingCall::discard() { destroy(this); }
 
 void OutgoingCall::onReply(Bytes results) {
   results_.acceptSmall(node().readers(), results);
@@ -36,9 +47,11 @@ void OutgoingCall::onReply(Bytes results) {
 }
 
 void OutgoingCall::onReply(ArrivingMessage& results) {
+  extras();
   moveTo(State::Receiving);
   delivery_ = Delivery::Delivered;
-  if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now); !status)
+  if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now);
+      !status)
     return fail(status.error());
   results_.fetch();
 }
@@ -46,7 +59,9 @@ void OutgoingCall::onReply(ArrivingMessage& results) {
 void OutgoingCall::onErrorReply(const Error& error, bool ran) {
   // The actor's node knows only that something before this call failed.
   const Stream* stream = kind_ != CallKind::Streaming && streamPlace() ? reference_->stream() : nullptr;
-  failAttempt(stream != nullptr && !stream->status() ? stream->status().error().withContext("the stream has failed") : error,
+  failAttempt(stream != nullptr && !stream->status()
+                  ? stream->status().error().withContext("the stream has failed")
+                  : error,
               ran ? Delivery::Delivered : Delivery::NotDelivered);
 }
 
@@ -61,17 +76,23 @@ void OutgoingCall::onReceiveEnded(const Status& status) {
 }
 
 inline void OutgoingCall::onResultsHere() {
-  if (isUnlikely(extras_ != nullptr)) {
-    if (destinations() != nullptr && !destinations()->started()) return destinations()->start();
-    // The actor has answered without reading all that it was sent.
-    if (hasLoans()) return windDown(node().dropped(), Urgency::Agreed);
+  if (isLikely(extras_ == nullptr) || !awaitsMoreThanResults()) conclude();
+}
+
+bool OutgoingCall::awaitsMoreThanResults() {
+  if (destinations() != nullptr && !destinations()->started()) {
+    destinations()->start();
+    return true;
   }
-  conclude();
+  if (!hasLoans()) return false;
+  // The actor has answered without reading all that it was sent.
+  windDown(node().dropped(), Urgency::Agreed);
+  return true;
 }
 
 void OutgoingCall::cancel(const Error& why, Urgency urgency) {
   if (state_ == State::Stopping || state_ == State::Done) return;
-  if (state_ != State::Recalling) error_ = why;
+  if (state_ != State::Recalling) extras().error = why;
   windDown(why, urgency);
 }
 
@@ -99,7 +120,7 @@ void OutgoingCall::windDown(const Error& why, Urgency urgency) {
   recallLoans(extras_ && extras_->borrowsMemory ? urgency : Urgency::Agreed);
   if (carrier != nullptr) delivery_ = std::max(carrier->cancel(*this), delivery_);
   if (destinations() != nullptr) destinations()->abort(why, urgency);
-  if (error_ && results_.arriving()) results_.abort(why);
+  if (extras_->error && results_.arriving()) results_.abort(why);
   moveTo(State::Recalling);
   concludeIfMemoryIsFree();
 }
@@ -122,7 +143,9 @@ void OutgoingCall::onLoanEnded() {
 }
 
 void OutgoingCall::concludeIfMemoryIsFree() {
-  if (extras_ && ((extras_->borrowsMemory && hasLoans()) || (destinations() != nullptr && destinations()->busy()))) return;
+  if (extras_ &&
+      ((extras_->borrowsMemory && hasLoans()) || (destinations() != nullptr && destinations()->busy())))
+    return;
   conclude();
 }
 
@@ -130,39 +153,28 @@ inline void OutgoingCall::conclude() {
   CallRuntime& node = this->node();
   moveTo(State::Done);
   Timer::stop();
-  const Status outcome = isUnlikely(error_.has_value()) ? concludeFailure() : Status();
   // First, so that the interceptors hear before the user does.
-  if (notes_) {
-    if (CallSpan* span = notes_->openSpan()) span->setPeer(where());
-    notes_->afterResult(outcome);
+  if (notes_.isInsideInterceptors()) scheduleInterceptors();
+  if (isUnlikely(extras_ != nullptr)) return concludeWithExtras();
+  node.madeCalls().succeed(meter_, method_);
+  finish();
+  node.countOutgoing(-1);
+  leaveRoute();
+  release();
+}
+
+void OutgoingCall::concludeWithExtras() {
+  if (extras_->error) extras_->error = describeFailure();
+  if (CallSpan* span = notes_.openSpan()) {
+    span->setPeer(where());
+    scheduleInterceptors();
   }
-  node.madeCalls().end(meter_, method_, outcome);
-  finish(isUnlikely(!outcome) && !(isMonitor() && endingOf(*error_)) ? outcome : Status());
+  if (!isMonitor()) {
+    node().madeCalls().end(meter_, method_, outcome());
+    node().countOutgoing(-1);
+  }
+  finish(isMonitor() && extras_->error && endingOf(*extras_->error) ? Status() : outcome());
 
-  if (isUnlikely(extras_ || kind_ == CallKind::Streaming)) tellExtras();
-  if (retryOwner_ != nullptr) std::exchange(retryOwner_, nullptr)->onCallEnded(*this);
-  if (isLikely(!isMonitor())) node.countOutgoing(-1);
-  if (!hasLoans()) params_.reset();
-  // A reply that is kept must not keep the actor.
-  channel_.reset();
-  reference_.reset();
-  if (isLikely(!results_.arriving())) release();
-}
-
-Status OutgoingCall::concludeFailure() {
-  results_.declineBulks();
-  const char* outcome = delivery_ == Delivery::NotDelivered ? " not delivered: "
-                        : delivery_ == Delivery::Unknown    ? " may or may not have been delivered: "
-                                                            : " failed: ";
-  const bool named = channel_ && !channel_->target().name.empty();
-  const std::string_view actor = named ? std::string_view(channel_->target().name) : method_->interfaceName;
-  error_ = asCallOutcome(error_->withDelivery(delivery_).withMessage(
-      concat(actor, ".", method_->name, " to ", where(), outcome, error_->message())));
-  return *error_;
-}
-
-void OutgoingCall::tellExtras() {
-  extras();
   announceDelivery(delivery_ == Delivery::Delivered ? Status() : status());
   if (kind_ == CallKind::Streaming) {
     Stream& stream = *reference_->stream();
@@ -171,6 +183,42 @@ void OutgoingCall::tellExtras() {
     stream.onEnded(extras_->streamPlace->number, extras_->streamCostBytes, status());
   }
   while (PromiseRoute* promise = extras_->promises.front()) promise->resolve(resolutionOf(promise->path()));
+  leaveRoute();
+  if (!hasLoans()) params_.reset();
+  if (!results_.arriving()) release();
+}
+
+// A reply that is kept must not keep the actor.
+inline void OutgoingCall::leaveRoute() {
+  if (retryOwner_ != nullptr) std::exchange(retryOwner_, nullptr)->onCallEnded(*this);
+  channel_.reset();
+  reference_.reset();
+}
+
+inline void OutgoingCall::scheduleInterceptors() {
+  if (resultJob_.linked() || node().finished()) return;
+  retain();
+  node().loop().post(resultJob_);
+}
+
+[[gnu::hot, gnu::flatten]] void OutgoingCall::tellInterceptors() {
+  const RunningScope scope(&node(), nullptr);
+  const Status ending = outcome();
+  notes_.goOut(node(), ending,
+               [&](Interceptor& interceptor) { interceptor.afterResult(notes_.info, ending); });
+  release();
+}
+
+Error OutgoingCall::describeFailure() {
+  const Error& cause = *extras_->error;
+  results_.declineBulks();
+  const char* outcome = delivery_ == Delivery::NotDelivered ? " not delivered: "
+                        : delivery_ == Delivery::Unknown    ? " may or may not have been delivered: "
+                                                            : " failed: ";
+  const bool named = channel_ && !channel_->target().name.empty();
+  const std::string_view actor = named ? std::string_view(channel_->target().name) : method_->interfaceName;
+  return asCallOutcome(cause.withDelivery(delivery_).withMessage(
+      concat(actor, ".", method_->name, " to ", where(), outcome, cause.message())));
 }
 
 Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {
@@ -180,12 +228,13 @@ Rc<Reference> OutgoingCall::resolutionOf(const FieldPath& path) {
   } catch (...) {
     return Reference::broken(node(), malformedReply().withDelivery(Delivery::NotDelivered));
   }
-  return Reference::broken(node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
+  return Reference::broken(
+      node(), Error(ErrorCode::NotFound, concat(method_->name, " returned no reference in that field")));
 }
 
 ActorEnd OutgoingCall::actorEnd() const {
-  if (!error_) return {ActorEnd::Kind::Stopped, "the actor was stopped"};
-  return {*endingOf(*error_), error_->message()};
+  if (!extras_->error) return {ActorEnd::Kind::Stopped, "the actor was stopped"};
+  return {*endingOf(*extras_->error), extras_->error->message()};
 }
 
 Pending<void> OutgoingCall::deliveryEvent() {

@@ -28,82 +28,109 @@ void OutgoingCall::addDestination(Draft::Selector selector, MutableBytes destina
   destinations()->add(std::move(selector), destination);
 }
 
+Rc<Operation> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
+  CallRoute& route = reference.route();
+  CallRuntime& node = route.node();
+  node.loop().requireOwnProcess();
+
+  OutgoingCall* call = node.outgoingCache().take();
+  if (isUnlikely(call == nullptr)) call = construct(node);
+  call->renew();
+  call->state_ = State::Draft;
+  call->delivery_ = Delivery::NotDelivered;
+  call->method_ = &method;
+  call->timeout_ = method.timeout;
+  std::construct_at(&call->reference_, &reference);
+  Rc<Operation> made(call);
+  if (isUnlikely(!call->params_ || call->params_->sizeClass() != route.sizeHint().sizeClass()))
+    call->takeBuilder();
+  return made;
+}
+
+[[gnu::hot]] void OutgoingCall::takeBuilder() { params_ = node().newMessage(reference_->route().sizeHint()); }
+
+OutgoingCall* OutgoingCall::construct(CallRuntime& node) {
+  return node.loop().blocks().make<OutgoingCall>(node);
+}
+
 void OutgoingCall::send(CallKind kind) {
   CallRuntime& node = this->node();
-  node.loop().requireOwnProcess();
+  Loop& loop = node.loop();
+  loop.requireOwnProcess();
   // A connection that has closed since the loop last ran must not take the call with it.
-  node.loop().catchUp();
+  loop.catchUp();
   moveTo(State::Queued);
   kind_ = kind;
   retain();
-  if (isLikely(!isMonitor())) node.countOutgoing(1);
 
-  // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
-  const bool tied = !independent() && (kind == CallKind::TwoWay || isMonitor());
-  Context& context = isLikely(tied) ? node.current() : node.root();
-  Status status = prepare(isUnlikely(isMonitor()) ? nullptr : context.inheritance());
-  if (isUnlikely(!context.cancellation())) return fail(context.cancellation().error());
-  if (isUnlikely(!status)) return fail(status.error());
-
-  context.adoptNew(*this);
-  node.loop().startDeadline(*this, deadline_);
-  if (Status submitted = reference_->route().submit(*this); isUnlikely(!submitted))
-    failAttempt(submitted.error(), Delivery::NotDelivered);
-}
-
-inline Status OutgoingCall::prepare(const Inheritance* inherited) {
-  CallRuntime& node = this->node();
-  Status timely = setUpDeadline(inherited);
-  if (isLikely(!isMonitor())) node.madeCalls().begin(meter_, *method_);
-
-  const Inheritance* sender = node.current().inheritance();
-  if (notes_ || node.seesEveryCall() || (sender != nullptr && sender->trace != nullptr)) {
-    if (Status status = intercept(); !status) return status;
+  Context* context = &node.current();
+  const Inheritance* const sender = context->inheritance();
+  const Inheritance* inherited = sender;
+  if (isUnlikely(kind != CallKind::TwoWay || independent())) {
+    extras();
+    inherited = nullptr;
+    // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
+    if (!isMonitor() || independent()) context = &node.root();
   }
-  if (isUnlikely(!timely)) return timely;
-
-  const Bytes small = params_->sealIfSmall();
-  smallParams_ = small.data();
-  sizeBytes_ = small.size();
-  if (isUnlikely(small.empty())) {
-    if (Status status = sealLargeParams(); !status) return status;
+  const bool timely = setUpDeadline(inherited);
+  if (isLikely(kind != CallKind::Monitor)) {
+    node.countOutgoing(1);
+    node.madeCalls().begin(meter_, node.madeCalls().tallyOf(*method_));
   }
-  reference_->route().sizeHint().learn(sizeBytes_);
+
+  // Even a call that is no part of a handler's work is part of its trace.
+  const TraceContext* trace = sender != nullptr ? sender->trace : nullptr;
+  if ((node.seesEveryCall() || trace != nullptr || !notes_.info.metadata.empty()) && !intercept(trace))
+    return;
+  if (isUnlikely(!context->cancellation().ok())) return fail(context->cancellation().error());
+  if (isUnlikely(!timely)) return fail(timedOut());
+  if (!seal()) return;
 
   // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
+  token_ = 0;
   if (inherited != nullptr) {
     if (inherited->holdsActor) token_ = node.nextToken();
     if (!inherited->chain.empty()) inheritChain(inherited->chain);
   }
-  Stream* stream = reference_->stream();
-  return isUnlikely(stream != nullptr) ? joinStream(*stream) : Status();
+  context->adoptNew(*this);
+  loop.startDeadline(*this);
+  reference_->route().submit(*this);
 }
 
-inline Status OutgoingCall::setUpDeadline(const Inheritance* inherited) {
+bool OutgoingCall::failUnsent(const Error& error) {
+  fail(error);
+  return false;
+}
+
+// This one says only whether any time is left, since interceptors see even a call that has none.
+inline bool OutgoingCall::setUpDeadline(const Inheritance* inherited) {
   Loop& loop = node().loop();
   const TimePoint limit = inherited != nullptr ? inherited->deadline : kNever;
-  TimePoint now = loop.recentTime();
-  if (isUnlikely(extras_ && extras_->deadline)) {
-    now = loop.now();
-    timeout_ = *extras_->deadline == kNever ? kForever : std::max(*extras_->deadline, now) - now;
-  }
-  if (timeout_ == kNoTimeoutSet) {
-    timeout_ = method_->timeout;
-    if (timeout_ == Duration(0)) {
-      timeout_ = limit == kNever ? loop.options().callTimeout : kForever;
-      timedAtActor_ = kind_ != CallKind::OneWay;
-    }
-  }
+  if (isUnlikely(extras_ != nullptr)) return setUpExactDeadline(limit);
+  const TimePoint now = loop.recentTime();
+  const Duration timeout = timeoutWithin(limit, now);
+  if (isUnlikely(CallRuntime::needsExactTime(timeout))) return setUpExactDeadline(limit);
+  setTimes(now, timeout);
+  return true;
+}
 
-  TimePoint deadline = std::min(after(now, timeout_), limit);
-  if (isUnlikely(CallRuntime::needsExactTime(deadline - now))) {
-    now = loop.now();
-    deadline = std::min(after(now, timeout_), limit);
-  }
+bool OutgoingCall::setUpExactDeadline(TimePoint limit) {
+  const TimePoint now = node().loop().now();
+  if (extras_ && extras_->deadline) timeout_ = *extras_->deadline > now ? *extras_->deadline - now : kExpired;
+  if (kind_ == CallKind::OneWay) extras_->unlimitedAtActor = timeout_ == Duration(0);
+  setTimes(now, std::max(timeoutWithin(limit, now), Duration(0)));
+  return timeout_ > Duration(0);
+}
+
+inline Duration OutgoingCall::timeoutWithin(TimePoint limit, TimePoint now) const {
+  if (timeout_ != Duration(0)) return std::min(timeout_, limit - now);
+  return limit != kNever ? limit - now : std::min<Duration>(node().loop().options().callTimeout, limit - now);
+}
+
+inline void OutgoingCall::setTimes(TimePoint now, Duration timeout) {
   meter_.started = now;
-  deadline_ = deadline;
-  if (limit != kNever) timeout_ = std::max(deadline - now, Duration(0));
-  return isUnlikely(deadline <= now) ? timedOut() : Status();
+  timeout_ = timeout;
+  Timer::setDue(now + timeout);
 }
 
 Error OutgoingCall::timedOut() const {
@@ -116,24 +143,35 @@ bool OutgoingCall::expireIfLate() {
   return true;
 }
 
-Status OutgoingCall::intercept() {
-  // Even a call that is no part of a handler's work is part of its trace.
-  const Inheritance* sender = node().current().inheritance();
-  if (!isMonitor()) notes().startSpanOfMade(*method_, sender != nullptr ? sender->trace : nullptr);
-  if (Status status = notes().beforeSend(*method_); isUnlikely(!status))
-    return isMonitor() ? asMonitorRefusal(status.error()) : status;
-  return notes_->info.metadata.empty() ? Status() : checkSizeOf(notes_->info.metadata);
+inline bool OutgoingCall::intercept(const TraceContext* trace) {
+  CallRuntime& node = this->node();
+  if (isUnlikely(trace != nullptr || node.tracer() != nullptr) && !isMonitor()) {
+    extras();
+    notes_.startSpanOfMade(node, *method_, trace);
+  }
+  const Status status = notes_.goIn(
+      node, *method_, [this](Interceptor& interceptor) { return interceptor.beforeSend(notes_.info); });
+  if (isUnlikely(!status)) return failUnsent(isMonitor() ? asMonitorRefusal(status.error()) : status.error());
+  const Status fits = MetadataAccess::checkSize(notes_.info.metadata);
+  return isLikely(fits.ok()) || failUnsent(fits.error());
 }
 
-Status OutgoingCall::sealLargeParams() {
-  smallParams_ = nullptr;
-  if (kind_ != CallKind::TwoWay) {
-    if (Status status = params_->ownAttachments(); !status) return status;
-  }
-  if (params_->borrowsMemory()) extras().borrowsMemory = true;
-  if (Status status = sealWithReferences(*params_); !status) return status;
+inline bool OutgoingCall::seal() {
+  smallParams_ = params_->sealIfSmall();
+  sizeBytes_ = smallParams_.size();
+  if (isUnlikely(smallParams_.empty()) && !sealLarge()) return false;
+  reference_->route().sizeHint().learn(sizeBytes_);
+  Stream* stream = reference_->stream();
+  return isLikely(stream == nullptr) || joinStream(*stream);
+}
+
+bool OutgoingCall::sealLarge() {
+  Status status = kind_ != CallKind::TwoWay ? params_->ownAttachments() : Status();
+  if (status) status = sealWithReferences(*params_);
+  if (!status) return failUnsent(status.error());
+  extras().borrowsMemory = params_->borrowsMemory();
   sizeBytes_ = params_->payload().size();
-  return {};
+  return true;
 }
 
 void OutgoingCall::inheritChain(Bytes chain) {
@@ -147,15 +185,15 @@ void OutgoingCall::writeChain(ByteWriter& out) const {
   if (token_ != 0) out.write(token_);
 }
 
-Status OutgoingCall::joinStream(Stream& stream) {
-  if (!stream.status()) return stream.status().error().withContext("the stream has failed");
+bool OutgoingCall::joinStream(Stream& stream) {
+  if (!stream.status()) return failUnsent(stream.status().error().withContext("the stream has failed"));
   if (kind_ == CallKind::Streaming) {
     extras().streamCostBytes = sizeBytes_ + params_->attachedBytes();
     extras_->streamPlace = stream.add(extras_->streamCostBytes);
   } else if (!stream.idle()) {
     extras().streamPlace = stream.behind();
   }
-  return {};
+  return true;
 }
 
 void OutgoingCall::onParamsTakenWithExtras() {

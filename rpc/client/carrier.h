@@ -24,8 +24,8 @@ struct CallWaitDetail {
 /// either case it tells the channel `onAnswered` once the call no longer counts at the actor.
 class Carrier {
  public:
-  /// Takes the call and tells it `onStarted`, or fails and changes nothing.
-  virtual Status start(Channel& channel, OutgoingCall& call) = 0;
+  /// Takes the call and tells it `onStarted`, or fails its attempt.
+  virtual void start(Channel& channel, OutgoingCall& call) = 0;
   /// The call is ending, and must not be touched again. Says what is known of it.
   virtual Delivery cancel(OutgoingCall& call) = 0;
   /// Tells the call `onDelivered` once its actor has admitted it, within this call if it has.

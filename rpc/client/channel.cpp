@@ -20,31 +20,28 @@ void Channel::dispose() {
 void Channel::open(Carrier& carrier, uint32_t id, uint64_t windowCalls, uint64_t windowBytes) {
   carrier_ = &carrier;
   id_ = id;
-  windowCalls_ = windowCalls;
-  windowBytes_ = windowBytes;
+  inFlight_.setLimits(windowCalls, windowBytes);
 }
 
 inline bool Channel::mayStart(const OutgoingCall& call) const {
   return isLikely(isOpen()) && isLikely(shutGates_ == 0) &&
-         (inFlight_.hasRoom(call.sizeBytes(), windowCalls_, windowBytes_) || call.isMonitor());
+         (inFlight_.hasRoom(call.sizeBytes()) || call.isMonitor());
 }
 
-[[gnu::hot]] Status Channel::submit(OutgoingCall& call) {
+[[gnu::hot]] void Channel::submit(OutgoingCall& call) {
   call.setChannel(*this);
   if (isUnlikely(!queue_.empty()) || !mayStart(call)) return enqueue(call);
-  return carrier_->start(*this, call);
+  carrier_->start(*this, call);
 }
 
-Status Channel::enqueue(OutgoingCall& call) {
-  if (!isOpen()) {
-    if (Status status = connect(); !status) return status;
-  }
-  if (Status status = checkQueueRoom(queued_, call.sizeBytes(), node().loop().options()); !status) return status;
+void Channel::enqueue(OutgoingCall& call) {
+  Status status = isOpen() ? Status() : connect();
+  if (status) status = checkQueueRoom(queued_, call.sizeBytes());
+  if (!status) return call.failAttempt(status.error());
   const bool first = queue_.empty();
   queued_.take(call.sizeBytes());
   queue_.pushBack(call);
   if (first) pump();
-  return {};
 }
 
 void Channel::remove(OutgoingCall& call) {
@@ -62,7 +59,7 @@ void Channel::dequeue(OutgoingCall& call) {
 std::vector<Rc<OutgoingCall>> Channel::takeQueue() {
   std::vector<Rc<OutgoingCall>> calls;
   while (OutgoingCall* call = queue_.popFront()) calls.emplace_back(call);
-  queued_ = {};
+  queued_.clear();
   return calls;
 }
 
@@ -93,8 +90,7 @@ void Channel::pump() {
   while (!queue_.empty() && mayStart(*queue_.front())) {
     const Rc call(queue_.front());
     remove(*call);
-    if (call->expireIfLate()) continue;
-    if (Status status = carrier_->start(*this, *call); !status) call->failAttempt(status.error(), Delivery::NotDelivered);
+    if (!call->expireIfLate()) carrier_->start(*this, *call);
   }
   pumping_ = false;
 }

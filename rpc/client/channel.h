@@ -45,7 +45,7 @@ class Channel : public CallRoute {
   /// Why its calls queue.
   virtual CallWaitDetail describeWait() const;
 
-  Status submit(OutgoingCall& call) override;
+  void submit(OutgoingCall& call) override;
   Result<Channel*> channel() final { return this; }
 
   void dequeue(OutgoingCall& call);
@@ -57,7 +57,9 @@ class Channel : public CallRoute {
   void openGate(std::span<const Rc<OutgoingCall>> first);
 
   // From the carrier. Monitors take no place in the window.
-  void onStarted(uint64_t sizeBytes, bool isMonitor) { (isUnlikely(isMonitor) ? monitors_ : inFlight_).take(sizeBytes); }
+  void onStarted(uint64_t sizeBytes, bool isMonitor) {
+    (isUnlikely(isMonitor) ? monitors_ : inFlight_).take(sizeBytes);
+  }
   void onAnswered(uint64_t sizeBytes, bool isMonitor) {
     (isUnlikely(isMonitor) ? monitors_ : inFlight_).give(sizeBytes);
     // One run serves all the answers of a turn, and comes before their callers hear of them.
@@ -87,17 +89,15 @@ class Channel : public CallRoute {
  private:
   void dispose() final;
   bool mayStart(const OutgoingCall& call) const;
-  [[gnu::noinline]] Status enqueue(OutgoingCall& call);
+  [[gnu::noinline]] void enqueue(OutgoingCall& call);
   void remove(OutgoingCall& call);
 
   Carrier* carrier_ = nullptr;
   uint32_t id_ = 0;
   uint32_t shutGates_ = 0;
-  uint64_t windowCalls_ = 0;
-  uint64_t windowBytes_ = 0;
   Window inFlight_;
   Window monitors_;
-  Window queued_;
+  Window queued_ = queueWindow(node().loop().options());
   List<OutgoingCall, Channel> queue_;
   bool pumping_ = false;
   Calling<Job, Channel, &Channel::pump> pumpJob_{*this};

@@ -1,9 +1,9 @@
 // What the caller's public types do with their OutgoingCall and Channel.
 #include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/client/stable_hash.h>
 #include <errand/rpc/client/stream.h>
 #include <errand/rpc/observe/trace_headers.h>
 #include <errand/rpc/runtime/monitors.h>
-#include <errand/rpc/client/stable_hash.h>
 
 namespace errand {
 
@@ -45,12 +45,8 @@ Result<ActorEnd> ResultOf<ActorEnd>::take(Rc<Operation> call) {
 }
 
 // Flattened, like each step of a small call: calling functions would be a third of its cost.
-[[gnu::hot, gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method) {
-  Reference& reference = RefAccess::reference(ref);
-  CallRuntime& node = reference.route().node();
-  node.loop().requireOwnProcess();
-  std::construct_at(&call_, node.loop().blocks().make<OutgoingCall>(node, reference, method));
-}
+[[gnu::hot, gnu::flatten]] Draft::Draft(const AnyRef& ref, const MethodInfo& method)
+    : call_(OutgoingCall::make(RefAccess::reference(ref), method)) {}
 
 OutgoingCall& Draft::call() const {
   if (!call_) [[unlikely]]
@@ -68,7 +64,7 @@ void Draft::setTimeout(Duration timeout) { call().setTimeout(timeout); }
 
 void Draft::setDeadline(TimePoint deadline) { call().setDeadline(deadline); }
 
-Metadata& Draft::metadata() { return call().notes().info.metadata; }
+[[gnu::hot, gnu::flatten]] Metadata& Draft::metadata() { return call().metadata(); }
 void Draft::setTrace(const TraceContext& parent) {
   if (parent.valid()) writeTrace(parent, metadata());
 }
@@ -116,9 +112,7 @@ IncomingBulk takeResultBulk(Operation& call, BulkName name) {
   return static_cast<OutgoingCall&>(call).results().takeBulk(*call.scheduler(), name);
 }
 
-const Metadata& replyMetadataOf(Operation& call) {
-  return static_cast<OutgoingCall&>(call).replyMetadata();
-}
+const Metadata& replyMetadataOf(Operation& call) { return static_cast<OutgoingCall&>(call).replyMetadata(); }
 
 Pending<void> deliveryOf(Operation& call) { return static_cast<OutgoingCall&>(call).deliveryEvent(); }
 

@@ -4,9 +4,10 @@
 #include <errand/rpc/client/destinations.h>
 #include <errand/rpc/client/promise_route.h>
 #include <errand/rpc/client/reference.h>
-#include <errand/rpc/message/wire.h>
-#include <errand/transport/base/invariant.h>
 #include <errand/rpc/message/metadata_codec.h>
+#include <errand/rpc/message/wire.h>
+#include <errand/rpc/runtime/call_notes.h>
+#include <errand/transport/base/invariant.h>
 
 #include <memory>
 #include <optional>
@@ -28,10 +29,8 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
     Done,
   };
 
-  OutgoingCall(CallRuntime& node, Reference& reference, const MethodInfo& method)
-      : Operation(&node), reference_(&reference), method_(&method), params_(node.newMessage(reference.route().sizeHint())) {
-    markAsCall();
-  }
+  static Rc<Operation> make(Reference& reference, const MethodInfo& method);
+  explicit OutgoingCall(CallRuntime& node) : Operation(&node) { markAsCall(); }
 
   State state() const { return state_; }
 
@@ -41,14 +40,11 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   /// Until it is sent, and then for a carrier within `start` or with a loan.
   BuiltMessage& params() const { return *params_; }
   void setTimeout(Duration timeout) {
-    timeout_ = std::max(timeout, Duration(0));
+    timeout_ = timeout > Duration(0) ? timeout : kExpired;
     if (isUnlikely(extras_ != nullptr)) extras_->deadline.reset();
   }
   void setDeadline(TimePoint deadline) { extras().deadline = deadline; }
-  CallNotes& notes() {
-    if (!notes_) notes_ = node().notes().take();
-    return *notes_;
-  }
+  Metadata& metadata() { return notes_.info.metadata; }
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
   void addDestination(Draft::Selector selector, MutableBytes destination);
 
@@ -70,31 +66,36 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   std::optional<uint64_t> balanceKey() const { return extras_ ? extras_->balanceKey : std::nullopt; }
   /// Of the last attempt, or null.
   Channel* lastChannel() const { return channel_.get(); }
-  void setChannel(Channel& channel) { channel_ = Rc(&channel); }
+  void setChannel(Channel& channel) {
+    if (isUnlikely(static_cast<bool>(channel_))) return changeChannel(channel);
+    std::construct_at(&channel_, &channel);
+  }
   /// See CallRoute. It is the route of the call's own reference, or null.
   void setRetryOwner(CallRoute* route) { retryOwner_ = route; }
   /// Fails a call whose deadline has passed while it queued, and says whether it did.
   bool expireIfLate();
   /// Gives the call back to its retry owner, if it has one, and otherwise fails it.
-  [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error, Delivery delivery);
-  void fail(const Error& error) { cancel(error, Urgency::Agreed); }
+  [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error,
+                                                Delivery delivery = Delivery::NotDelivered);
+  [[gnu::cold]] void fail(const Error& error) { cancel(error, Urgency::Agreed); }
   /// Null unless it is Sent.
   Carrier* carrier() const { return state_ == State::Sent ? carrier_ : nullptr; }
 
   // What a carrier reads.
 
   /// The parameters if they are one segment and nothing more. Otherwise empty.
-  Bytes smallParams() const { return {smallParams_, isLikely(smallParams_ != nullptr) ? sizeBytes_ : 0}; }
-  /// False if it surely has no metadata, chain or place in a stream.
-  bool mayHaveFields() const { return token_ != 0 || extras_ || metadata() != nullptr; }
-  /// Null if there is none.
-  const Metadata* metadata() const { return notes_ && !notes_->info.metadata.empty() ? &notes_->info.metadata : nullptr; }
+  Bytes smallParams() const { return smallParams_; }
+  /// True if it surely is small and two-way, and has no metadata, chain or place in a stream.
+  bool isBare() const { return isLikely(extras_ == nullptr) && token_ == 0 && notes_.info.metadata.empty(); }
   /// Writes the tokens of the serial actors that wait for it, at most kMaxChainBytes.
   void writeChain(ByteWriter& out) const;
-  std::optional<wire::StreamPlace> streamPlace() const { return extras_ ? extras_->streamPlace : std::nullopt; }
-  /// What its actor may take, as of `Loop::lastTime`.
+  std::optional<wire::StreamPlace> streamPlace() const {
+    return extras_ ? extras_->streamPlace : std::nullopt;
+  }
+  /// What its actor may take, as of `Loop::lastTime`. Centuries mean no limit.
   Duration timeAtActor() const {
-    return isLikely(timedAtActor_) && isLikely(deadline_ != kNever) ? deadline_ - node().loop().lastTime() : kForever;
+    const bool unlimited = isUnlikely(extras_ != nullptr) && extras_->unlimitedAtActor;
+    return unlimited ? kForever : Timer::due() - node().loop().lastTime();
   }
   /// What the carrier gave to `onStarted`.
   uint32_t id() const { return id_; }
@@ -103,19 +104,16 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
 
   void onStarted(Carrier& carrier, uint32_t id) {
     moveTo(State::Sent);
-    // What came with the failure of an earlier attempt is no part of this one's reply.
-    if (notes_) MetadataAccess::clear(notes_->info.replyMetadata);
     carrier_ = &carrier;
     id_ = id;
   }
   /// Last in `start`: the carrier has copied the parameters, or has a loan of them.
   void onParamsTaken() {
-    if (isUnlikely(extras_ != nullptr)) return onParamsTakenWithExtras();
-    if (retryOwner_ == nullptr) params_.reset();
+    if (isUnlikely(extras_ != nullptr)) onParamsTakenWithExtras();
   }
   void onDelivered();
   /// Before the reply or the failure that it comes with.
-  Metadata& replyMetadata() { return notes().info.replyMetadata; }
+  Metadata& replyMetadata() { return notes_.info.replyMetadata; }
   /// For results that `ReceivedMessage::isSmall`. A one-way call has empty ones as soon as it is admitted.
   void onReply(Bytes results);
   [[gnu::noinline]] void onReply(ArrivingMessage& results);
@@ -127,7 +125,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   friend class Survey;
   class DeliveryNote;
 
-  /// What most calls do without.
+  /// What a small two-way call that succeeds does without. Every stage that is rare tests for this first.
   struct Extras {
     explicit Extras(BlockPool& from) : pool(from) {}
     BlockPool& pool;
@@ -141,12 +139,14 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
     uint64_t streamCostBytes = 0;
     Block inheritedChain;
     bool borrowsMemory = false;
+    bool unlimitedAtActor = false;  // A one-way call's default timeout covers only its delivery.
+    std::optional<Error> error;     // The first cause, which is what the user will be told.
   };
   struct DestroyExtras {
     [[gnu::noinline]] void operator()(Extras* extras) const { extras->pool.destroy(extras); }
   };
 
-  static constexpr Duration kNoTimeoutSet = Duration::min();
+  static constexpr Duration kExpired{-1};
 
   static constexpr bool mayMove(State from, State to) {
     switch (to) {
@@ -173,18 +173,30 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
 
   CallRuntime& node() const { return *static_cast<CallRuntime*>(scheduler()); }
   [[gnu::noinline]] Extras& extras();
-  Destinations* destinations() const { return extras_ && extras_->destinations ? &*extras_->destinations : nullptr; }
+  Destinations* destinations() const {
+    return extras_ && extras_->destinations ? &*extras_->destinations : nullptr;
+  }
   bool hasLoans() const { return extras_ && !extras_->loans.empty(); }
+  Status outcome() const { return extras_ && extras_->error ? Status(*extras_->error) : Status(); }
   std::string where() const { return channel_ ? channel_->where() : reference_->route().where(); }
   bool waitsFor(uint64_t token) const override { return token == token_; }
   bool wantedByOthers() const override;
 
+  [[gnu::noinline]] static OutgoingCall* construct(CallRuntime& node);
+  [[gnu::noinline]] void takeBuilder();
+  [[gnu::noinline]] void changeChannel(Channel& channel) { channel_ = Rc(&channel); }
+
   // The stages of sending.
-  Status prepare(const Inheritance* inherited);
-  Status setUpDeadline(const Inheritance* inherited);
-  [[gnu::noinline]] Status intercept();
-  [[gnu::noinline]] Status sealLargeParams();
-  [[gnu::noinline]] Status joinStream(Stream& stream);
+  // Those that give false have failed the call.
+  bool setUpDeadline(const Inheritance* inherited);
+  [[gnu::noinline]] bool setUpExactDeadline(TimePoint limit);
+  Duration timeoutWithin(TimePoint limit, TimePoint now) const;
+  void setTimes(TimePoint now, Duration timeout);
+  bool intercept(const TraceContext* trace);
+  bool seal();
+  [[gnu::noinline]] bool sealLarge();
+  [[gnu::noinline]] bool joinStream(Stream& stream);
+  [[gnu::cold, gnu::noinline]] bool failUnsent(const Error& error);
   [[gnu::noinline]] void inheritChain(Bytes chain);
   [[gnu::noinline]] void onParamsTakenWithExtras();
   [[gnu::cold, gnu::noinline]] Error timedOut() const;
@@ -192,42 +204,45 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
 
   // The stages of ending.
   void onResultsHere();
+  [[gnu::noinline]] bool awaitsMoreThanResults();
   [[gnu::noinline]] void windDown(const Error& why, Urgency urgency);
   void recallLoans(Urgency urgency);
   void onLoanEnded();
   void concludeIfMemoryIsFree();
   void conclude();
-  [[gnu::cold, gnu::noinline]] Status concludeFailure();
-  [[gnu::noinline]] void tellExtras();
+  void leaveRoute();
+  [[gnu::noinline]] void concludeWithExtras();
+  [[gnu::cold, gnu::noinline]] Error describeFailure();
+  void scheduleInterceptors();
+  void tellInterceptors();
   Rc<Reference> resolutionOf(const FieldPath& path);
   void announceDelivery(const Status& status);
 
   void dispose() override;
+  [[gnu::cold, gnu::noinline]] void discard();
   void run() override { fail(timedOut()); }
   /// Of the results themselves, and then of all the destinations together.
   void onReceiveEnded(const Status& status) override;
 
   Rc<Reference> reference_;
-  const MethodInfo* const method_;
+  const MethodInfo* method_ = nullptr;
   BuiltMessage::Handle params_;
-  Duration timeout_ = kNoTimeoutSet;
+  Duration timeout_{};  // 0 if neither the user nor the schema has set one.
   Rc<Channel> channel_;
   CallRoute* retryOwner_ = nullptr;
-  uint64_t token_ = 0;  // Set if a serial actor waits for it.
+  uint64_t token_ = 0;  // Not 0 if a serial actor waits for it.
   uint64_t sizeBytes_ = 0;
   CallMeter meter_;
-  Rc<CallNotes> notes_;
   std::unique_ptr<Extras, DestroyExtras> extras_;
   ReceivedMessage results_;
-  std::optional<Error> error_;  // The first cause, which is what the user will be told.
   State state_ = State::Draft;
   CallKind kind_ = CallKind::TwoWay;
   Delivery delivery_ = Delivery::NotDelivered;  // The most that is known of any attempt.
-  bool timedAtActor_ = true;  // A one-way call's default timeout covers only its delivery.
-uint32_t id_ = 0;
+  uint32_t id_ = 0;
   Carrier* carrier_ = nullptr;
-  const std::byte* smallParams_ = nullptr;
-  TimePoint deadline_;
+  Bytes smallParams_;
+  CallNotes notes_;
+  Calling<Job, OutgoingCall, &OutgoingCall::tellInterceptors> resultJob_{*this};
 };
 
 }  // namespace errand::detail

@@ -19,10 +19,10 @@ std::string PromiseRoute::where() const {
   return resolution_ ? resolution_->route().where() : "a promised reference";
 }
 
-Status PromiseRoute::submit(OutgoingCall& call) {
+void PromiseRoute::submit(OutgoingCall& call) {
   if (resolution_) return resolution_->route().submit(call);
-  if (Status status = checkQueueRoom(load_, call.sizeBytes(), node().loop().options()); !status)
-    return status;
+  if (Status status = checkQueueRoom(load_, call.sizeBytes()); !status)
+    return call.failAttempt(status.error());
   load_.take(call.sizeBytes());
   call.setRetryOwner(this);
   index_[&call] = calls_.insert(calls_.end(), {Rc(&call)});
@@ -33,7 +33,6 @@ Status PromiseRoute::submit(OutgoingCall& call) {
   } else {
     onParentSent();
   }
-  return {};
 }
 
 void PromiseRoute::onParentSent() {
@@ -56,8 +55,7 @@ void PromiseRoute::setPipelined(Entry& entry, bool pipelined) {
 void PromiseRoute::pipeline(Entry& entry) {
   const Rc<OutgoingCall> call = entry.call;
   setPipelined(entry, true);
-  if (Status status = pipeline_->submit(*call); !status)
-    call->failAttempt(status.error(), Delivery::NotDelivered);
+  pipeline_->submit(*call);
 }
 
 void PromiseRoute::stopPipelining() {

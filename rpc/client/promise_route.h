@@ -24,7 +24,7 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   /// Null once it is resolved.
   const OutgoingCall* parent() const { return parent_; }
 
-  Status submit(OutgoingCall& call) override;
+  void submit(OutgoingCall& call) override;
   Result<Channel*> channel() override;
   std::string where() const override;
   void onAttemptFailed(OutgoingCall& call, const Error& error) override;
@@ -63,7 +63,7 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   Entries calls_;         // In the order sent.
   std::unordered_map<const OutgoingCall*, Entries::iterator> index_;
   size_t pipelinedCalls_ = 0;
-  Window load_;
+  Window load_ = queueWindow(node().loop().options());
   Rc<Reference> resolution_;
   Rc<Channel> shut_;
 };

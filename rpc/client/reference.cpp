@@ -10,7 +10,7 @@ class BrokenRoute final : public CallRoute {
  public:
   BrokenRoute(CallRuntime& node, Error why) : CallRoute(node), why_(std::move(why)) {}
 
-  Status submit(OutgoingCall&) override { return why_; }
+  void submit(OutgoingCall& call) override { call.failAttempt(why_); }
   Result<Channel*> channel() override { return why_; }
   std::string where() const override { return "a broken reference"; }
 

@@ -11,12 +11,14 @@ namespace {
 wire::ReferenceEntry entryFor(const Reference& reference, const Target& target) {
   // Passing through a node on this host must not make another host's addresses look local.
   if (target.isForeign()) return wire::kForeignReference;
-  return (*reference.route().channel())->leadsToOwnedActorHere() ? wire::kOwnedReference : wire::kOrdinaryReference;
+  return (*reference.route().channel())->leadsToOwnedActorHere() ? wire::kOwnedReference
+                                                                 : wire::kOrdinaryReference;
 }
 
 Result<ByteVector> encodeReferences(const ReferenceTable& table) {
   if (table.size() > wire::kMaxReferences) {
-    return Error(ErrorCode::TooLarge, concat("a message can carry ", wire::kMaxReferences, " references, not ", table.size()));
+    return Error(ErrorCode::TooLarge,
+                 concat("a message can carry ", wire::kMaxReferences, " references, not ", table.size()));
   }
   ByteVector encoded;
   for (const AnyRef& ref : table) {

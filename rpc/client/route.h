@@ -17,8 +17,9 @@ class CallRoute : public Counted {
   CallRuntime& node() const { return *node_; }
   SizeHint& sizeHint() { return sizeHint_; }
 
-  /// Takes a call that is in no other route's hands. If this fails, the caller fails the attempt.
-  virtual Status submit(OutgoingCall& call) = 0;
+  /// Takes a call that is in no other route's hands, or fails its attempt. Somebody else keeps the call
+  /// alive.
+  virtual void submit(OutgoingCall& call) = 0;
   /// The one channel that it stands for, or why there is none.
   virtual Result<Channel*> channel() = 0;
   /// For error messages.

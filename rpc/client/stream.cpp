@@ -13,12 +13,13 @@ wire::StreamPlace Stream::add(uint64_t costBytes) {
   return {id_, next_++};
 }
 
-bool Stream::hasRoom() const {
-  const Options& options = node_.loop().options();
-  return earliestFailure_ &&
-         unanswered_.hasRoom(1, std::min(kMostUnansweredCalls, options.maxQueuedCalls),
-                             std::min(options.streamAheadBytes, options.maxQueuedBytes / 2));
+Stream::Stream(CallRuntime& node) : node_(node), id_(node.nextToken()) {
+  const Options& options = node.loop().options();
+  unanswered_.setLimits(std::min(kMostUnansweredCalls, options.maxQueuedCalls),
+                        std::min(options.streamAheadBytes, options.maxQueuedBytes / 2));
 }
+
+bool Stream::hasRoom() const { return earliestFailure_.ok() && unanswered_.hasRoom(1); }
 
 void Stream::onEnded(uint64_t number, uint64_t costBytes, const Status& status) {
   unanswered_.give(costBytes);

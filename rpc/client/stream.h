@@ -1,24 +1,22 @@
 #pragma once
 
-#include <errand/rpc/runtime/window.h>
 #include <errand/rpc/message/wire.h>
 #include <errand/rpc/pending.h>
 #include <errand/rpc/runtime/call_runtime.h>
+#include <errand/rpc/runtime/window.h>
 
-#include <vector>
 #include <optional>
+#include <vector>
 
 namespace errand::detail {
-
-
 
 /// The streaming calls of one reference. They are numbered, and the actor's node runs each only if the one
 /// before it succeeded, so nothing that follows a failure or a gap ever runs.
 class Stream : Immovable {
  public:
-  explicit Stream(CallRuntime& node) : node_(node), id_(node.nextToken()) {}
+  explicit Stream(CallRuntime& node);
 
-uint64_t id() const { return id_; }
+  uint64_t id() const { return id_; }
 
   /// The first error, which stays.
   const Status& status() const { return status_; }
@@ -31,12 +29,14 @@ uint64_t id() const { return id_; }
   /// Whether every call before that place has succeeded.
   bool hasReached(uint64_t number) const { return earliestFailure_ && ended_ == number; }
   /// The connection that its calls last took, as `Channel::Path` numbers it.
-std::optional<uint64_t> connection() const { return endNotice_ ? std::optional(connection_) : std::nullopt; }
-/// Dropping `endNotice` tells the node at the end of that connection to forget the stream.
-void moveTo(uint64_t connection, Rc<Counted> endNotice) {
-  connection_ = connection;
-  endNotice_ = std::move(endNotice);
-}
+  std::optional<uint64_t> connection() const {
+    return endNotice_ ? std::optional(connection_) : std::nullopt;
+  }
+  /// Dropping `endNotice` tells the node at the end of that connection to forget the stream.
+  void moveTo(uint64_t connection, Rc<Counted> endNotice) {
+    connection_ = connection;
+    endNotice_ = std::move(endNotice);
+  }
   void onEnded(uint64_t number, uint64_t costBytes, const Status& status);
 
   /// Ends when the window has room, or when every call has been answered; or with the first error.
@@ -58,7 +58,7 @@ void moveTo(uint64_t connection, Rc<Counted> endNotice) {
   Status earliestFailure_;
   Status status_;
   uint64_t connection_ = 0;
-Rc<Counted> endNotice_;
+  Rc<Counted> endNotice_;
   Waiters wantRoom_;
   Waiters wantIdle_;
 };

@@ -27,7 +27,8 @@ BalancedRoute::BalancedRoute(Peers& peers, std::string actor, Resolver resolver,
                              const BalanceOptions& options)
     : CallRoute(peers.node()),
       options_(options),
-      members_(*this, peers, std::move(actor), std::move(resolver), options.refresh, [this] { onResolved(); }),
+      members_(*this, peers, std::move(actor), std::move(resolver), options.refresh,
+               [this] { onResolved(); }),
       retryBudget_(options.retryBurst) {}
 
 BalancedRoute::~BalancedRoute() = default;
@@ -36,36 +37,44 @@ Result<Channel*> BalancedRoute::channel() {
   return Error(ErrorCode::InvalidArgument, "a balanced reference leads to no one actor");
 }
 
-[[gnu::hot]] Status BalancedRoute::submit(OutgoingCall& call) {
-  if (call.isMonitor() || call.kind() == CallKind::Streaming) return channel().error();
-  if (options_.strategy == Strategy::ConsistentHash && !call.balanceKey()) {
-    return Error(ErrorCode::InvalidArgument, "a consistent hash needs the request's balanceKey");
-  }
+[[gnu::hot, gnu::flatten]] void BalancedRoute::submit(OutgoingCall& call) {
+  if (isUnlikely(call.kind() > CallKind::OneWay ||
+                 (options_.strategy == Strategy::ConsistentHash && !call.balanceKey())))
+    return refuse(call);
   retryBudget_ = std::min<double>(retryBudget_ + options_.retryRatio, options_.retryBurst);
   members_.refresh();
-  if (members_.empty()) {
-    if (Status status = checkQueueRoom(awaitingLoad_, call.sizeBytes(), node().loop().options()); !status)
-      return status;
-    awaitingLoad_.take(call.sizeBytes());
-    awaitingMembers_.pushBack(delayed_.try_emplace(&call, *this, call).first->second);
-  }
+  if (isUnlikely(members_.empty())) return awaitMembers(call);
   call.setRetryOwner(this);
-  return members_.empty() ? Status() : pick(call, nullptr).submit(call);
+  pick(call, nullptr).submit(call);
 }
 
-Channel& BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
+void BalancedRoute::refuse(OutgoingCall& call) {
+  if (call.kind() > CallKind::OneWay) return call.fail(channel().error());
+  call.fail(Error(ErrorCode::InvalidArgument, "a consistent hash needs the request's balanceKey"));
+}
+
+void BalancedRoute::awaitMembers(OutgoingCall& call) {
+  if (Status status = checkQueueRoom(awaitingLoad_, call.sizeBytes()); !status)
+    return call.fail(status.error());
+  awaitingLoad_.take(call.sizeBytes());
+  awaitingMembers_.pushBack(delayed_.try_emplace(&call, *this, call).first->second);
+  call.setRetryOwner(this);
+}
+
+NativeChannel& BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
   return members_.pick(options_.strategy, call.balanceKey().value_or(0), avoid);
 }
 
 void BalancedRoute::resume(const Delayed& delayed) {
   OutgoingCall& call = delayed.call;
-// It is ending, and waits only for its memory.
-if (call.state() != OutgoingCall::State::Queued) return;
+  // It is ending, and waits only for its memory.
+  if (call.state() != OutgoingCall::State::Queued) return;
   const Rc<OutgoingCall> held(&call);
   const Rc<CallRoute> self(this);
   if (members_.empty()) return call.fail(members_.status().error());
-  if (const Status status = pick(call, delayed.avoid.get()).submit(call); !status)
-    call.failAttempt(status.error(), Delivery::NotDelivered);
+  // What came with the last failure is no part of the next reply.
+  call.replyMetadata() = {};
+  pick(call, delayed.avoid.get()).submit(call);
 }
 
 void BalancedRoute::onResolved() {
@@ -91,8 +100,11 @@ void BalancedRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
 }
 
 void BalancedRoute::onCallEnded(OutgoingCall& call) {
-  if (delayed_.empty()) return;
-const auto found = delayed_.find(&call);
+  if (isUnlikely(!delayed_.empty())) forget(call);
+}
+
+void BalancedRoute::forget(OutgoingCall& call) {
+  const auto found = delayed_.find(&call);
   if (found == delayed_.end()) return;
   if (found->second.Listed<Delayed>::linked()) awaitingLoad_.give(call.sizeBytes());
   delayed_.erase(found);

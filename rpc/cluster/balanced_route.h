@@ -13,7 +13,7 @@ class BalancedRoute final : public CallRoute {
 
   Membership& members() { return members_; }
 
-  Status submit(OutgoingCall& call) override;
+  void submit(OutgoingCall& call) override;
   Result<Channel*> channel() override;
   std::string where() const override { return "a balanced reference"; }
   void onAttemptFailed(OutgoingCall& call, const Error& error) override;
@@ -32,8 +32,11 @@ class BalancedRoute final : public CallRoute {
   };
 
   ~BalancedRoute() override;
-  Channel& pick(const OutgoingCall& call, const Channel* avoid);
+  NativeChannel& pick(const OutgoingCall& call, const Channel* avoid);
   void resume(const Delayed& delayed);
+  [[gnu::cold, gnu::noinline]] void refuse(OutgoingCall& call);
+  [[gnu::noinline]] void awaitMembers(OutgoingCall& call);
+  [[gnu::noinline]] void forget(OutgoingCall& call);
   void onResolved();
 
   const BalanceOptions options_;
@@ -41,7 +44,7 @@ class BalancedRoute final : public CallRoute {
   double retryBudget_;
   std::unordered_map<const OutgoingCall*, Delayed> delayed_;
   List<Delayed> awaitingMembers_;
-  Window awaitingLoad_;
+  Window awaitingLoad_ = queueWindow(node().loop().options());
 };
 
 }  // namespace errand::detail

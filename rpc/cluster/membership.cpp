@@ -15,7 +15,8 @@ constexpr Duration kUrgentRefresh = std::chrono::seconds(1);
 
 Membership::Membership(CallRoute& owner, Peers& peers, std::string actor, Resolver resolver, Duration refresh,
                        std::function<void()> onResolved)
-    : owner_(owner), peers_(peers),
+    : owner_(owner),
+      peers_(peers),
       node_(owner.node()),
       actor_(std::move(actor)),
       resolver_(std::move(resolver)),
@@ -41,10 +42,12 @@ Status Membership::assign(const std::vector<std::string>& addresses) {
         {peers_.remoteChannelTo({.addresses = {*address}, .name = actor_}), stableHash(address->toString())});
   }
   members_ = std::move(members);
+  turn_ %= members_.size();
   return {};
 }
 
-void Membership::askIfStale() { if ( answer_.valid() || Waiter::linked()) return;
+void Membership::askIfStale() {
+  if (answer_.valid() || Waiter::linked()) return;
   const bool troubled = !status_ || std::any_of(members_.begin(), members_.end(),
                                                 [](const Member& m) { return m.channel->down(); });
   if (empty() ||
@@ -94,13 +97,13 @@ void Membership::finish(const Status& status) {
   std::function<void()>{onResolved_}();
 }
 
-NativeChannel& Membership::pick(Strategy strategy, uint64_t key, const Channel* avoid) {
+NativeChannel& Membership::pickBest(Strategy strategy, uint64_t key, const Channel* avoid) {
   size_t best = 0;
   std::pair<int, uint64_t> bestRank{INT32_MAX, 0};
-  size_t index = turn_ < members_.size() ? turn_ : turn_ % members_.size();
-for (size_t left = members_.size(); left > 0; --left) {
-  if (++index == members_.size()) index = 0;
-  NativeChannel& channel = *members_[index].channel;
+  size_t index = turn_;
+  for (size_t left = members_.size(); left > 0; --left) {
+    if (++index == members_.size()) index = 0;
+    NativeChannel& channel = *members_[index].channel;
     // A member may have come back while no call was made, and must then have its keys again.
     if (strategy == Strategy::ConsistentHash) channel.forgetOldFailure();
     if (channel.down()) (void)channel.connect();
@@ -110,8 +113,6 @@ for (size_t left = members_.size(); left > 0; --left) {
                                : 0;
     const std::pair rank{(channel.down() ? 2 : 0) + (&channel == avoid ? 1 : 0), score};
     if (rank < bestRank) std::tie(best, bestRank) = std::pair(index, rank);
-// None can be better.
-if (rank == std::pair<int, uint64_t>(0, 0)) break;
   }
   turn_ = best;
   return *members_[best].channel;

@@ -27,20 +27,28 @@ class Membership final : Waiter, Timer {
 
   /// Has the resolver asked, unless its answer is fresh.
   void refresh() {
-if (resolver_) askIfStale();
-}
+    if (resolver_) askIfStale();
+  }
   /// One that is up and is not `avoid`, as far as there are any. It also probes those that are down.
-  NativeChannel& pick(Strategy strategy, uint64_t key, const Channel* avoid);
+  NativeChannel& pick(Strategy strategy, uint64_t key, const Channel* avoid) {
+    const size_t next = turn_ + 1 < members_.size() ? turn_ + 1 : 0;
+    NativeChannel& channel = *members_[next].channel;
+    if (strategy != Strategy::RoundRobin || isUnlikely(channel.down() || &channel == avoid))
+      return pickBest(strategy, key, avoid);
+    turn_ = next;
+    return channel;
+  }
 
  private:
   void run() override;
   [[gnu::noinline]] void askIfStale();
-void ask();
+  [[gnu::noinline]] NativeChannel& pickBest(Strategy strategy, uint64_t key, const Channel* avoid);
+  void ask();
   void finish(const Status& status);
 
   CallRoute& owner_;
   Peers& peers_;
-CallRuntime& node_;
+  CallRuntime& node_;
   const std::string actor_;
   const Resolver resolver_;
   const Duration refresh_;

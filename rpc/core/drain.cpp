@@ -18,7 +18,8 @@ Pending<void> Drain::start(Duration timeout) {
 
 void Drain::stopConnecting() {
   // A node that is going has said why already.
-  if (!std::exchange(closing_, true) && node_.root().cancellation().ok()) peers_.close(Error(ErrorCode::Disconnected, "this node has been drained"));
+  if (!std::exchange(closing_, true) && node_.root().cancellation().ok())
+    peers_.close(Error(ErrorCode::Disconnected, "this node has been drained"));
 }
 
 void Drain::advance() {

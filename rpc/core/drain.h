@@ -7,8 +7,6 @@
 
 namespace errand::detail {
 
-
-
 /// A node's graceful end: first its calls finish, then its connections close.
 class Drain {
  public:
@@ -26,11 +24,11 @@ class Drain {
 
  private:
   void advance();
-void stopConnecting();
+  void stopConnecting();
 
   CallRuntime& node_;
-Engine& engine_;
-Peers& peers_;
+  Engine& engine_;
+  Peers& peers_;
   bool closing_ = false;
   Status outcome_;
   std::function<bool()> mayClose_;

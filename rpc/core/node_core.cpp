@@ -1,13 +1,18 @@
 #include <errand/rpc/core/node_core.h>
 
+#include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/core/node_messaging.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
 NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environment)
-    : EngineHolder{Rc(new Engine(options, std::move(environment)))},
-      CallRuntime(heldEngine->loop()) {
+    : EngineHolder{Rc(new Engine(options, std::move(environment)))}, CallRuntime(heldEngine->loop()) {
+  loop_.onTrim([this] {
+    trimPools();
+    outgoingCache().clear(loop_.blocks());
+    incomingCache().clear(loop_.blocks());
+  });
   loop_.environment().setService([this] {
     const Rc<NodeCore> self(this);
     progress();
@@ -18,7 +23,8 @@ NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environm
 NodeCore::~NodeCore() = default;
 
 AnyRef NodeCore::referenceTo(ActorCell& cell) {
-  return RefAccess::make(peers_.referenceTo({.incarnation = directory_.incarnation(), .actor = cell.id(), .token = cell.token()}, true));
+  return RefAccess::make(peers_.referenceTo(
+      {.incarnation = directory_.incarnation(), .actor = cell.id(), .token = cell.token()}, true));
 }
 
 Result<Address> NodeCore::listen(std::string_view text) {
@@ -83,9 +89,9 @@ void NodeCore::shutDown() {
   directory_.stopAll();
   builtins_.stopAll();
   peers_.close(gone);
-engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
-drain_.cutOff();
-if (GroupPlace* group = peers_.group()) group->stopListening();
+  engine().shutDown(Error(ErrorCode::Disconnected, "the node was destroyed"));
+  drain_.cutOff();
+  if (GroupPlace* group = peers_.group()) group->stopListening();
   if (threadWork_) threadWork_->close();
   if (messaging_) messaging_->core.cancelOperations();
   do {
@@ -95,7 +101,9 @@ if (GroupPlace* group = peers_.group()) group->stopListening();
   finished_ = true;
   dropObservers();
   if (messaging_) messaging_->core.clear();
-peers_.release();
+  peers_.release();
+  outgoingCache().close(loop_.blocks());
+  incomingCache().close(loop_.blocks());
   loop_.environment().setService([] { return true; });
   loop_.askDriverAgain();
 }

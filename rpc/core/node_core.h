@@ -36,7 +36,9 @@ class NodeCore final : EngineHolder, public CallRuntime {
 
   Node& facade() override { return facade_; }
   AnyRef referenceTo(ActorCell& cell) override;
-  AnyRef referenceTo(Target target) override { return RefAccess::make(peers_.referenceTo(std::move(target))); }
+  AnyRef referenceTo(Target target) override {
+    return RefAccess::make(peers_.referenceTo(std::move(target)));
+  }
 
   Engine& engine() const { return *heldEngine; }
   Directory& directory() { return directory_; }

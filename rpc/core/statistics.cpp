@@ -63,7 +63,8 @@ Gauges Node::gauges() const {
   for (Session& session : peers.sessions()) {
     gauges.outgoingCalls += session.carrier().callsInFlight();
     gauges.openTransfers += session.connection().inbox().openReceives();
-    for (const NativeChannel& channel : session.channels()) gauges.queuedCalls += channel.isPromised() ? channel.queuedCalls() : 0;
+    for (const NativeChannel& channel : session.channels())
+      gauges.queuedCalls += channel.isPromised() ? channel.queuedCalls() : 0;
   }
   for (const auto& [key, channel] : peers.channels()) gauges.queuedCalls += channel->queuedCalls();
   return gauges;

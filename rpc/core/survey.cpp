@@ -1,13 +1,13 @@
 // Finds the calls in flight. No list is kept for this: it looks wherever a call can be.
 #include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/core/node_core.h>
 #include <errand/rpc/observe/trace_headers.h>
 #include <errand/rpc/server/incoming_call.h>
 #include <errand/transport/base/text.h>
-#include <errand/rpc/core/node_core.h>
 
 #include <typeinfo>
-#include <unordered_set>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace errand {
 namespace detail {
@@ -45,7 +45,7 @@ class Survey {
   const TimePoint now_;
   std::unordered_set<const void*> seen_;
   std::vector<Found> found_;
-std::unordered_map<const IncomingCall*, Wait> replying_;
+  std::unordered_map<const IncomingCall*, Wait> replying_;
 };
 
 std::vector<const Operation*> Survey::leavesOf(const Context& context) {
@@ -90,7 +90,8 @@ void Survey::search() {
     for (const MailboxEntry& entry : cell->runningEntries()) visit(entry);
     cell->waitingEntries().forEach(visit);
   }
-  if (LocalCarrier* local = node_.peers().local()) local->forEachServedCall([&](const IncomingCall& call) { add(call); });
+  if (LocalCarrier* local = node_.peers().local())
+    local->forEachServedCall([&](const IncomingCall& call) { add(call); });
   for (Session& session : node_.peers().sessions()) {
     session.carrier().forEachCall([&](const OutgoingCall& call) { add(call); });
     for (const Rc<Binding>& binding : session.server().bindings()) {
@@ -124,7 +125,8 @@ std::string Survey::whyInMailbox(const IncomingCall& call) {
   const ActorCell& cell = call.cell();
   if (cell.object() == nullptr) return "the actor is waiting to be restarted";
   if (call.waitingIn->heldBack()) return "held back until its caller takes the replies that it has been sent";
-  if (const MailboxEntry* holder = cell.holder()) return concat("behind ", holder->name(), ", which holds the actor");
+  if (const MailboxEntry* holder = cell.holder())
+    return concat("behind ", holder->name(), ", which holds the actor");
   const MailboxEntry& first = *call.waitingIn->front();
   return first.ready ? "next to run" : concat("behind ", first.name(), ", whose parameters are arriving");
 }
@@ -155,8 +157,11 @@ Survey::Wait Survey::waitOf(const IncomingCall& call) const {
       if (const auto found = replying_.find(&call); found != replying_.end()) return found->second;
       return {CallWait::Transfer, "the caller has yet to fetch all of its results"};
     case IncomingCall::State::Waiting:
-      if (call.ready) return {CallWait::Mailbox, call.waitingIn != nullptr ? whyInMailbox(call) : "about to run"};
-      return {CallWait::Transfer, call.extras_->Claim::linked() ? "its parameters wait for room in the memory budget" : "its parameters are arriving"};
+      if (call.ready)
+        return {CallWait::Mailbox, call.waitingIn != nullptr ? whyInMailbox(call) : "about to run"};
+      return {CallWait::Transfer, call.extras_->Claim::linked()
+                                      ? "its parameters wait for room in the memory budget"
+                                      : "its parameters are arriving"};
     default:
       return {CallWait::Promise, "the call that names its actor has not ended"};
   }
@@ -168,14 +173,14 @@ CallInFlight Survey::describe(const OutgoingCall& call) {
   described.methodName = call.method_->name;
   if (call.channel_) described.actor = call.channel_->target().name;
   described.peer = call.where();
-  described.remaining = call.timeout_;
+  described.remaining = call.Timer::due() == kNever ? kForever : call.timeout_;
   return described;
 }
 
 CallInFlight Survey::describe(const IncomingCall& call) {
   CallInFlight described;
   described.side = CallSide::Served;
-  if (const MethodInfo* method = call.method_.info) {
+  if (const MethodInfo* method = call.info_) {
     described.interfaceName = method->interfaceName;
     described.methodName = method->name;
   } else {
@@ -184,7 +189,7 @@ CallInFlight Survey::describe(const IncomingCall& call) {
   }
   described.actor = call.responder_->address().name;
   described.peer = call.caller().name();
-  described.remaining = call.timeout;
+  described.remaining = call.passedOn.deadline == kNever ? kForever : call.timeout;
   return described;
 }
 
@@ -201,10 +206,9 @@ std::vector<CallInFlight> Survey::oldest(size_t maxCalls) {
     Wait wait = made != nullptr ? waitOf(*made) : waitOf(*served);
     call.waitsFor = wait.kind;
     call.detail = std::move(wait.detail);
-    if (const CallNotes* notes = made != nullptr ? made->notes_.get() : served->notes_.get()) {
-      const TraceContext trace = notes->trace() != nullptr ? *notes->trace() : readTrace(notes->info.metadata);
-      if (trace.valid()) call.traceId = hexOf(trace.traceId);
-    }
+    const CallNotes& notes = made != nullptr ? made->notes_ : served->notes_;
+    const TraceContext trace = notes.trace() != nullptr ? *notes.trace() : readTrace(notes.info.metadata);
+    if (trace.valid()) call.traceId = hexOf(trace.traceId);
     for (std::string* text : {&call.interfaceName, &call.methodName, &call.actor, &call.peer, &call.detail})
       *text = printable(*text);
   }

@@ -37,13 +37,17 @@ std::shared_ptr<const PeerIdentity> ownIdentity() {
 
 class LocalCarrier::LocalResponder final : public Responder {
  public:
-  LocalResponder(LocalCarrier& carrier, const Target& target) : Responder(carrier, {target.name, target.actor, target.token}) {}
-  void reply(IncomingCall& call) override { static_cast<LocalCarrier&>(caller()).reply(call); }
+  LocalResponder(LocalCarrier& carrier, const Target& target)
+      : Responder(carrier, {target.name, target.actor, target.token}) {}
+  void reply(IncomingCall& call, Bytes small) override {
+    static_cast<LocalCarrier&>(caller()).reply(call, small);
+  }
 };
 
 class LocalCarrier::LocalChannel final : public Channel {
  public:
-  LocalChannel(LocalCarrier& carrier, Target target, ChannelTable& table) : Channel(carrier.node(), std::move(target), &table), carrier_(&carrier) {
+  LocalChannel(LocalCarrier& carrier, Target target, ChannelTable& table)
+      : Channel(carrier.node(), std::move(target), &table), carrier_(&carrier) {
     const Options& options = node().loop().options();
     open(carrier, 0, options.windowCalls, options.windowBytes);
   }
@@ -70,64 +74,69 @@ class LocalCarrier::LocalChannel final : public Channel {
   }
   Status connect() override { return {}; }
 
-Status submit(OutgoingCall& call) override {
-  // Whether an actor waits for a call to itself, and so is deadlocked, shows only once it has suspended.
-  if (!reopen_.linked() && node().currentScope() != nullptr && isSenderTheTarget()) {
-    shutGate();
-    node().loop().post(reopen_);
+  void submit(OutgoingCall& call) override {
+    // Whether an actor waits for a call to itself, and so is deadlocked, shows only once it has suspended.
+    if (!reopen_.linked() && node().currentScope() != nullptr && isSenderTheTarget()) {
+      shutGate();
+      node().loop().post(reopen_);
+    }
+    Channel::submit(call);
   }
-  return Channel::submit(call);
-}
 
  private:
   void tryOpen() override {}
-void reopen() { openGate({}); }
-bool isSenderTheTarget() const {
-  const Directory& directory = carrier_->directory();
-  ActorCell* cell = target().name.empty() ? directory.findOwn(target()) : directory.find(target().name);
-  return cell != nullptr && &cell->scope() == node().currentScope();
-}
+  void reopen() { openGate({}); }
+  bool isSenderTheTarget() const {
+    const Directory& directory = carrier_->directory();
+    ActorCell* cell = target().name.empty() ? directory.findOwn(target()) : directory.find(target().name);
+    return cell != nullptr && &cell->scope() == node().currentScope();
+  }
 
   Calling<Job, LocalChannel, &LocalChannel::reopen> reopen_{*this};
-const Rc<LocalCarrier> carrier_;
+  const Rc<LocalCarrier> carrier_;
   Rc<Responder> responder_;  // From its first call.
 };
 
 LocalCarrier::LocalCarrier(Directory& directory)
-    : LocalBudget{{directory.node().loop(), UINT64_MAX}}, Caller(directory, unlimited), identity_(ownIdentity()) {}
+    : LocalBudget{{directory.node().loop(), UINT64_MAX}},
+      Caller(directory, unlimited),
+      identity_(ownIdentity()) {}
 
 LocalCarrier::~LocalCarrier() = default;
 
-Channel& LocalCarrier::makeChannel(Target target, ChannelTable& table) { return *new LocalChannel(*this, std::move(target), table); }
+Channel& LocalCarrier::makeChannel(Target target, ChannelTable& table) {
+  return *new LocalChannel(*this, std::move(target), table);
+}
 
-Status LocalCarrier::start(Channel& channel, OutgoingCall& call) {
-  if (!open_) return open_;
-  if (calls_.full()) return Error(ErrorCode::Overloaded, "this node has run out of call ids");
+void LocalCarrier::start(Channel& channel, OutgoingCall& call) {
+  if (!open_) return call.failAttempt(open_.error());
+  if (calls_.full())
+    return call.failAttempt(Error(ErrorCode::Overloaded, "this node has run out of call ids"));
   const bool oneWay = call.kind() == CallKind::OneWay;
   // Its bulk fields wait in the mailbox, after their sender has moved on.
   const uint64_t heldBytes = call.sizeBytes() + (oneWay ? call.params().attachedBytes() : 0);
   auto& slot = calls_.add();
   const uint32_t id = slot.id;
-  const Rc<IncomingCall> served = IncomingCall::make(
-      static_cast<LocalChannel&>(channel).responder(),
-      {call.method().interfaceId, id, call.method().index, call.kind(), heldBytes, std::max(call.timeAtActor(), Duration(1))});
+  const Rc<IncomingCall> served =
+      IncomingCall::make(static_cast<LocalChannel&>(channel).responder(),
+                         {call.method().interfaceId, id, call.method().index, call.kind(), heldBytes,
+                          std::max(call.timeAtActor(), Duration(1))});
   static_cast<Slot&>(slot) = {oneWay ? nullptr : &call, served.get(), Rc(&channel), call.sizeBytes()};
 
   if (Status status = admit(call, *served); !status) {
     slot.channel.reset();
     calls_.remove(slot);
     node().events().onRefused(name_, channel.target().name, status.error());
-    return status;
+    return call.failAttempt(status.error());
   }
   channel.onStarted(call.sizeBytes(), call.isMonitor());
   call.onStarted(*this, id);
   call.onParamsTaken();
   if (oneWay) call.onReply(Bytes());
-  return {};
 }
 
 Status LocalCarrier::admit(OutgoingCall& made, IncomingCall& served) try {
-  if (made.mayHaveFields()) passOnFields(made, served);
+  if (!made.isBare()) passOnFields(made, served);
   const Bytes small = made.smallParams();
   const uint64_t limit = node().loop().options().maxMessageBytes;
   if (made.sizeBytes() > limit) return tooLarge(made.sizeBytes(), "maxMessageBytes", limit);
@@ -140,9 +149,7 @@ Status LocalCarrier::admit(OutgoingCall& made, IncomingCall& served) try {
 }
 
 void LocalCarrier::passOnFields(OutgoingCall& made, IncomingCall& served) {
-  if (const Metadata* metadata = made.metadata()) {
-    for (const auto& [key, value] : *metadata) served.notes().info.metadata.set(key, value);
-  }
+  MetadataAccess::decode(MetadataAccess::encoded(made.metadata()), served.metadata());
   std::byte chain[wire::kMaxChainBytes];
   ByteWriter out(chain);
   made.writeChain(out);
@@ -150,7 +157,8 @@ void LocalCarrier::passOnFields(OutgoingCall& made, IncomingCall& served) {
   if (const auto place = made.streamPlace()) {
     Stream& stream = *made.reference().stream();
     served.setStreamPlace(*place, stream.hasReached(place->number));
-    if (stream.connection() != kLocalConnection) stream.moveTo(kLocalConnection, Rc<Counted>(new LocalStreamEnd(*this, stream.id())));
+    if (stream.connection() != kLocalConnection)
+      stream.moveTo(kLocalConnection, Rc<Counted>(new LocalStreamEnd(*this, stream.id())));
   }
 }
 
@@ -165,7 +173,7 @@ Delivery LocalCarrier::cancel(OutgoingCall& call) {
 
 void LocalCarrier::watchDelivery(OutgoingCall& call) { call.onDelivered(); }
 
-void LocalCarrier::reply(IncomingCall& served) {
+void LocalCarrier::reply(IncomingCall& served, Bytes small) {
   auto& slot = *calls_.find(served.id());
   OutgoingCall* const made = slot.made;
   const Rc<Channel> channel = std::move(slot.channel);
@@ -174,13 +182,12 @@ void LocalCarrier::reply(IncomingCall& served) {
   if (made == nullptr) return;
 
   const Rc<OutgoingCall> call(made);
-  if (const Metadata* metadata = served.replyMetadata()) {
-    for (const auto& [key, value] : *metadata) call->replyMetadata().set(key, value);
-  }
-  if (const auto& error = served.error()) return call->onErrorReply(asRemoteError(*error), !served.turnedAway());
-  const Bytes small = served.smallResults();
+  MetadataAccess::decode(MetadataAccess::encoded(served.replyMetadata()), call->replyMetadata());
+  if (const Error* error = served.error())
+    return call->onErrorReply(asRemoteError(*error), !served.turnedAway());
   const bool fits = small.size() <= node().loop().options().maxMessageBytes;
-  if (served.sealedResults() == nullptr || (!small.empty() && fits && ReceivedMessage::isSmall(small.size()))) return call->onReply(small);
+  if (served.sealedResults() == nullptr || (!small.empty() && fits && ReceivedMessage::isSmall(small.size())))
+    return call->onReply(small);
   LocalMessage results(node().loop(), *served.sealedResults(), nullptr);
   if (const Status status = results.check(); !status) {
     served.fail(status.error().withContext("its results"));

@@ -31,12 +31,14 @@ class LocalCarrier final : LocalBudget, public Caller, public Carrier {
   const std::string& name() const override { return name_; }
   std::shared_ptr<const PeerIdentity> identity() override { return identity_; }
 
-  Status start(Channel& channel, OutgoingCall& call) override;
+  void start(Channel& channel, OutgoingCall& call) override;
   Delivery cancel(OutgoingCall& call) override;
   void watchDelivery(OutgoingCall& call) override;
   /// The round trip that pipelining saves costs nothing here.
   Rc<Channel> bindPromise(const OutgoingCall&, const FieldPath&) override { return {}; }
-  CallWaitDetail describeWait(const OutgoingCall&) override { return {CallWait::Reply, "the actor has admitted it"}; }
+  CallWaitDetail describeWait(const OutgoingCall&) override {
+    return {CallWait::Reply, "the actor has admitted it"};
+  }
 
  private:
   class LocalChannel;
@@ -53,7 +55,7 @@ class LocalCarrier final : LocalBudget, public Caller, public Carrier {
 
   Status admit(OutgoingCall& made, IncomingCall& served);
   void passOnFields(OutgoingCall& made, IncomingCall& served);
-  void reply(IncomingCall& served);
+  void reply(IncomingCall& served, Bytes small);
 
   const std::string name_ = "this node";
   const std::shared_ptr<const PeerIdentity> identity_;

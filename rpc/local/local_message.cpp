@@ -14,7 +14,8 @@ constexpr size_t kBytesPerStep = 256 << 10;
 class LocalReferences final : public ReferenceSource {
  public:
   explicit LocalReferences(const ReferenceTable& table) {
-    for (const AnyRef& ref : table) table_.push_back(ref ? RefAccess::make(RefAccess::reference(ref).duplicate()) : AnyRef());
+    for (const AnyRef& ref : table)
+      table_.push_back(ref ? RefAccess::make(RefAccess::reference(ref).duplicate()) : AnyRef());
   }
   ReferenceTable take(Bytes) override { return std::move(table_); }
 
@@ -27,7 +28,9 @@ class LocalSegments final : public PayloadSource {
  public:
   explicit LocalSegments(const Source& segments) : PayloadSource(segments.size()), segments_(segments) {}
 
-  void receive(const Destination& destination) override { end(SourceCursor(segments_).copy(destination.bytes())); }
+  void receive(const Destination& destination) override {
+    end(SourceCursor(segments_).copy(destination.bytes()));
+  }
   std::optional<SharedBuffer> borrow() override { return std::nullopt; }
 
  private:
@@ -94,19 +97,22 @@ class LocalBulk final : public PayloadSource, ParamsLoan, Job {
 
 }  // namespace
 
-LocalMessage::LocalMessage(Loop& loop, BuiltMessage& message, OutgoingCall* lender) : loop_(loop), message_(message), lender_(lender) {
+LocalMessage::LocalMessage(Loop& loop, BuiltMessage& message, OutgoingCall* lender)
+    : loop_(loop), message_(message), lender_(lender) {
   const Source payload = message.payload();
   sizeBytes = payload.size();
   if (payload.isContiguous()) whole = payload.bytes();
   shape = message.shape();
-  for (const Attachment& attachment : message.attachments()) attachmentBytes.push_back(attachment.data.size());
+  for (const Attachment& attachment : message.attachments())
+    attachmentBytes.push_back(attachment.data.size());
   if (message.hasReferences()) references = std::make_unique<LocalReferences>(message.references());
 }
 
 Status LocalMessage::check() const {
   const Options& options = loop_.options();
   if (attachmentBytes.size() > wire::kMaxAttachments) {
-    return Error(ErrorCode::TooLarge, concat("a message can carry ", wire::kMaxAttachments, " bulk fields, not ", attachmentBytes.size()));
+    return Error(ErrorCode::TooLarge, concat("a message can carry ", wire::kMaxAttachments,
+                                             " bulk fields, not ", attachmentBytes.size()));
   }
   for (const uint64_t fieldBytes : attachmentBytes) {
     if (fieldBytes > options.maxBulkBytes) return tooLarge(fieldBytes, "maxBulkBytes", options.maxBulkBytes);

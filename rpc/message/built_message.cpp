@@ -65,30 +65,13 @@ Bytes BuiltMessage::onlySegment() {
 }
 
 void BuiltMessage::recycle() {
-  // Clearing a fixed size needs no call. The root pointer before it is overwritten anyway.
-  static constexpr std::byte kZeros[128] = {};
-  static_assert(kWordBytes + sizeof kZeros <= SizeHint::bytesOf(0));
-  if (!rewind_.possible() || large_ || usedBytes() > kWordBytes + sizeof kZeros || !pool_.hasRoom())
-      [[unlikely]]
-    return recycleLarge();
-  copyFixed<sizeof kZeros>(firstSegment() + kWordBytes, kZeros);
-  release();
-}
-
-void BuiltMessage::recycleLarge() {
   if (!rewind_.possible() || !pool_.hasRoom()) {
     delete this;
     return;
   }
   std::memset(firstSegment(), 0, usedBytes());
   large_.reset();
-  release();
-}
-
-inline void BuiltMessage::release() {
-  ByteWriter(firstSegment()).write(rootPointer_);
-  rewind_.to(rootEnd_);
-  begun_ = false;
+  rewindToRoot();
   pool_.give(sizeClass_, this);
 }
 

@@ -52,6 +52,19 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     return rootStruct_;
   }
 
+  bool begun() const { return begun_; }
+  size_t sizeClass() const { return sizeClass_; }
+  /// Makes a small message ready to be built again. False, with nothing changed, for any other.
+  bool tryClear() {
+    // Clearing a fixed size needs no call. The root pointer before it is overwritten anyway.
+    static constexpr std::byte kZeros[128] = {};
+    static_assert(kWordBytes + sizeof kZeros <= SizeHint::bytesOf(0));
+    if (isUnlikely(!rewind_.possible() || large_ || usedBytes() > kWordBytes + sizeof kZeros)) return false;
+    copyFixed<sizeof kZeros>(firstSegment() + kWordBytes, kZeros);
+    rewindToRoot();
+    return true;
+  }
+
   /// Returns the value of the field that names it. The first `token` becomes the id of the message.
   const BulkName& attach(Attachment attachment, uint64_t token);
   bool borrowsMemory() const { return large_ && large_->borrows; }
@@ -131,10 +144,13 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   [[gnu::noinline]] void beginEmpty();
   [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
   Large& large();
-  void recycle();
-  [[gnu::noinline]] void recycleLarge();
-  /// Returns a message whose first segment has been cleared to the pool.
-  void release();
+  [[gnu::noinline]] void recycle();
+  /// For a message whose first segment has been cleared.
+  void rewindToRoot() {
+    ByteWriter(firstSegment()).write(rootPointer_);
+    rewind_.to(rootEnd_);
+    begun_ = false;
+  }
 
   kj::Maybe<kj::Own<capnp::ClientHook>> extractCap(capnp::uint index) override;
   capnp::uint injectCap(kj::Own<capnp::ClientHook>&& cap) override;

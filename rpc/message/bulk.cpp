@@ -2,8 +2,8 @@
 
 #include <errand/protocols/receive/payload_source.h>
 #include <errand/transport/base/text.h>
-#include <errand/transport/memory/buffer_pool.h>
 #include <errand/transport/loop.h>
+#include <errand/transport/memory/buffer_pool.h>
 
 namespace errand {
 namespace {

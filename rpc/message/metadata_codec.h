@@ -6,26 +6,28 @@
 
 namespace errand::detail {
 
+/// Metadata is a list of fields, each with the key's length as its type, and the key and the value as its
+/// value.
 struct MetadataAccess {
-  /// Keeps the memory for the next call, unless that is more than most calls need.
-  static void clear(Metadata& metadata) {
-    if (!metadata.empty()) recycle(metadata);
+  static Bytes encoded(const Metadata& metadata) {
+    return {reinterpret_cast<const std::byte*>(metadata.bytes_.get()), metadata.size_};
   }
+  /// Replaces what it has with a peer's bytes. From a malformed pair on, they are left out.
+  static void decode(Bytes encoded, Metadata& into);
+  /// Keeps its memory.
+  static void clear(Metadata& metadata) { metadata.size_ = 0; }
+  static Status checkSize(const Metadata& metadata) {
+    return isLikely(metadata.size_ <= Metadata::kMaxBytes) ? Status() : tooMuch(metadata);
+  }
+  /// Whether it has a key of this length.
+  static bool hasKeyOfLength(const Metadata& metadata, size_t length);
 
  private:
-  static void recycle(Metadata& metadata);
+  friend class errand::Metadata;
+  [[gnu::cold, gnu::noinline]] static Error tooMuch(const Metadata& metadata);
+  [[gnu::noinline]] static void reserve(Metadata& metadata, size_t sizeBytes);
+  static void append(Metadata& metadata, std::string_view key, std::string_view value);
+  [[gnu::noinline]] static void rebuildWith(Metadata& metadata, std::string_view key, std::string_view value);
 };
-
-/// Metadata is a list of fields, each with the key's length as its type, and the key and the value as its value.
-inline size_t encodedBytesOf(const Metadata& metadata) {
-  size_t sizeBytes = 0;
-  for (const auto& [key, value] : metadata) sizeBytes += sizeof(FieldHeader) + key.size() + value.size();
-  return sizeBytes;
-}
-Status checkSizeOf(const Metadata& metadata);
-/// Only after that check.
-void encodeMetadata(const Metadata& metadata, ByteWriter& out);
-/// Leaves out what is malformed.
-void decodeMetadata(Bytes encoded, Metadata& into);
 
 }  // namespace errand::detail

@@ -15,6 +15,10 @@ Error malformed() { return {ErrorCode::Protocol, "the message's segments do not 
 
 void ReceivedMessage::Destroy::operator()(Large* large) const { large->loop->blocks().destroy(large); }
 
+[[gnu::hot]] void ReceivedMessage::replaceSmall(SmallReader::Pool& pool, Bytes message) {
+  small_ = message.empty() ? nullptr : SmallReader::make(pool, message);
+}
+
 Status ReceivedMessage::accept(Loop& loop, ArrivingMessage& message, PayloadSource::Listener& listener,
                                Allocation allocation) {
   if (message.sizeBytes > loop.options().maxMessageBytes)
@@ -44,6 +48,7 @@ Status ReceivedMessage::accept(Loop& loop, ArrivingMessage& message, PayloadSour
     if (Status status = large->allocateBulks(); !status) return status;
   }
 
+  small_.reset();
   large_ = std::move(large);
   large_->referenceSource = std::move(message.references);
   auto [payload, attachments] = message.takeParts();
@@ -149,8 +154,10 @@ capnp::AnyPointer::Reader ReceivedMessage::largeRoot() {
     large_->onlySegment = large_->payload.first(large_->bodyBytes);
     large_->segments.clear();
     ByteReader body(large_->onlySegment);
-    for (const uint32_t words : large_->segmentWords) large_->segments.push_back(body.take(words * kWordBytes));
-    const auto segments = large_->segments.empty() ? std::span(&large_->onlySegment, 1) : std::span(large_->segments);
+    for (const uint32_t words : large_->segmentWords)
+      large_->segments.push_back(body.take(words * kWordBytes));
+    const auto segments =
+        large_->segments.empty() ? std::span(&large_->onlySegment, 1) : std::span(large_->segments);
     const uint64_t maxDepth = large_->loop->options().maxNestingDepth;
     checkTraversal(segments, maxDepth);
     large_->reader.emplace(segments, maxDepth);

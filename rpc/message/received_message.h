@@ -5,6 +5,7 @@
 #include <errand/rpc/message/small_reader.h>
 #include <errand/transport/loop.h>
 
+#include <bit>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -16,19 +17,22 @@ class ReceivedMessage : Immovable {
  public:
   /// Whether a message of one segment, and nothing else, can be taken by `acceptSmall`.
   static bool isSmall(uint64_t sizeBytes) {
-    return isLikely(sizeBytes <= SmallReader::kMaxBytes) && isLikely(sizeBytes % kWordBytes == 0);
+    // Whole words, and fewer than the limit.
+    static_assert(std::has_single_bit(SmallReader::kMaxBytes));
+    return isLikely((sizeBytes & ~(SmallReader::kMaxBytes - kWordBytes)) == 0);
   }
-  /// Only while this is empty.
+  /// These replace any small message that it has.
   void acceptSmall(SmallReader::Pool& pool, Bytes message) {
-    if (!message.empty()) [[likely]]
-      std::construct_at(&small_, SmallReader::make(pool, message));
+    if (isLikely(small_ && small_->size() == message.size())) return small_->refill(message);
+    replaceSmall(pool, message);
   }
 
   /// Whether `accept` finds the memory for what is to be fetched, or leaves that to `fetch`.
   enum class Allocation : uint8_t { Now, Later };
   /// Takes any other message, or fails and takes nothing. It is then `arriving` until `fetch` or `abort` has
   /// been called, and the listener has heard once how that ended.
-  Status accept(Loop& loop, ArrivingMessage& message, PayloadSource::Listener& listener, Allocation allocation);
+  Status accept(Loop& loop, ArrivingMessage& message, PayloadSource::Listener& listener,
+                Allocation allocation);
   /// The listener may hear within this call.
   void fetch() { large_->fetch(); }
   bool arriving() const { return large_ && large_->partsDue > 0; }
@@ -94,7 +98,7 @@ class ReceivedMessage : Immovable {
     std::vector<std::unique_ptr<PayloadSource>> parts;
     bool payloadIsPart = false;
     bool fetchesBulks = false;
-bool aborted = false;
+    bool aborted = false;
     bool awaitsFetch = true;  // This counts as one more part that is due.
     size_t partsDue = 1;
     Status outcome;
@@ -104,6 +108,7 @@ bool aborted = false;
     [[gnu::noinline]] void operator()(Large* large) const;
   };
 
+  [[gnu::noinline]] void replaceSmall(SmallReader::Pool& pool, Bytes message);
   [[gnu::noinline]] capnp::AnyPointer::Reader largeRoot();
 
   SmallReader::Handle small_;

@@ -46,9 +46,15 @@ class SmallReader final : Immovable {
     SmallReader* reader = pool.take(message.size() / 8);
     if (reader == nullptr) [[unlikely]]
       reader = create(pool, message.size());
-    copyBytes(reader->memory(), message);
-    reader->traversed_ = false;
+    reader->refill(message);
     return Handle(reader);
+  }
+
+  size_t size() const { return segment_.size(); }
+  /// With another message of its size.
+  void refill(Bytes message) {
+    copyBytes(memory(), message);
+    traversed_ = false;
   }
 
   static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)

@@ -4,7 +4,6 @@
 #include <errand/protocols/base/wire.h>
 
 #include <algorithm>
-#include <array>
 
 namespace errand::detail::wire {
 
@@ -70,10 +69,18 @@ struct CallHeader {
   uint16_t method;
   uint16_t flags;
 
-  /// The same bytes, in a form that can stay in registers.
-  std::array<uint64_t, 3> words() const {
-    return {interfaceId, uint64_t{channel} << 32 | call,
-            uint64_t{flags} << 48 | uint64_t{method} << 32 | timeout};
+  // These go field by field, so that the header stays in registers.
+  static CallHeader read(const std::byte* from) {
+    return {loadOnce<uint64_t>(from),      loadOnce<uint32_t>(from + 8),  loadOnce<uint32_t>(from + 12),
+            loadOnce<uint32_t>(from + 16), loadOnce<uint16_t>(from + 20), loadOnce<uint16_t>(from + 22)};
+  }
+  void write(ByteWriter out) const {
+    out.write(interfaceId);
+    out.write(call);
+    out.write(channel);
+    out.write(timeout);
+    out.write(method);
+    out.write(flags);
   }
 };
 
@@ -81,6 +88,8 @@ struct ReplyHeader {
   uint32_t call;
   uint16_t errorCode;
   uint16_t flags;
+
+  void write(ByteWriter out) const { out.write(*this); }
 };
 
 struct StreamPlace {
@@ -116,10 +125,11 @@ static_assert(sizeof(CallHeader) == 24 && sizeof(ReplyHeader) == 8 && sizeof(Cal
 inline constexpr uint32_t kInSeconds = 1U << 31;
 
 constexpr uint32_t encodeTimeout(Duration timeout) {
-  const int64_t microseconds = (std::max<int64_t>(timeout.count(), 1) - 1) / 1000 + 1;
-  if (microseconds < kInSeconds) [[likely]]
-    return static_cast<uint32_t>(microseconds);
-  const int64_t seconds = microseconds / 1'000'000 + 1;
+  const uint64_t rest = static_cast<uint64_t>(timeout.count()) - 1;
+  if (rest < (kInSeconds - 1) * uint64_t{1000}) [[likely]]
+    return static_cast<uint32_t>(rest / 1000 + 1);
+  if (timeout <= Duration(0)) return 1;
+  const uint64_t seconds = (rest / 1000 + 1) / 1'000'000 + 1;
   return seconds < kInSeconds ? static_cast<uint32_t>(seconds) | kInSeconds : 0;
 }
 

@@ -34,6 +34,7 @@ MethodTally& CallMeters::find(const MethodInfo& method) {
 
 void CallMeters::sample(CallMeter& meter) {
   MethodTally& tally = *meter.tally;
+  if (!enabled_) return;
   const TimePoint now = loop_.now();
   meter.weight = tally.stride;
   meter.started = tally.lastTimed = now;
@@ -48,17 +49,15 @@ void CallMeters::sample(CallMeter& meter) {
   tally.countdown = tally.stride;
 }
 
-void CallMeters::beginUnnamed(CallMeter& meter) {
-  if (enabled_) meter = {.weight = 1,  .started = loop_.now()};
-}
+void CallMeters::beginUnnamed(CallMeter& meter) { meter = {.weight = 1, .started = loop_.now()}; }
 
 void CallMeters::recordMailboxTime(CallMeter& meter, const MethodInfo& method) {
   if (meter.tally == nullptr) meter.tally = &find(method);
   meter.tally->mailboxTime.add(loop_.now() - meter.started, meter.weight);
 }
 
-void CallMeters::record(CallMeter& meter, const MethodInfo* method, const Status& outcome) {
-  if (meter.tally == nullptr && (meter.weight == 0 || method == nullptr)) return;
+void CallMeters::end(CallMeter& meter, const MethodInfo* method, const Status& outcome) {
+  if (meter.tally == nullptr && method == nullptr) return;
   MethodTally& tally = meter.tally != nullptr ? *meter.tally : find(*method);
   ++tally.calls;
   if (!outcome) ++tally.errors[outcome.error().code()];
@@ -66,6 +65,7 @@ void CallMeters::record(CallMeter& meter, const MethodInfo* method, const Status
 }
 
 void CallMeters::report(std::vector<MethodStatistics>& methods) {
+  if (!enabled_) return;
   const TimePoint now = loop_.now();
   // Interfaces from different schemas can share a name.
   std::map<std::pair<std::string_view, std::string_view>, MethodStatistics> byName;

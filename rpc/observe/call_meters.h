@@ -39,14 +39,17 @@ class CallMeters : Immovable {
  public:
   CallMeters(Loop& loop, CallSide side);
 
-  void begin(CallMeter& meter, const MethodInfo& method) {
-    if (!enabled_) return;
+  MethodTally& tallyOf(const MethodInfo& method) {
     MethodTally* tally = recent_[slotOf(method)];
-    if (tally->interfaceId != method.interfaceId || tally->index != method.index) [[unlikely]]
-      tally = &find(method);
-    meter.tally = tally;
-    if (--tally->countdown == 0) [[unlikely]]
-      sample(meter);
+    return isLikely(tally->interfaceId == method.interfaceId) && isLikely(tally->index == method.index)
+               ? *tally
+               : find(method);
+  }
+  /// With statistics off, the calls are still counted, and are neither timed nor reported.
+  void begin(CallMeter& meter, MethodTally& tally) {
+    meter.tally = &tally;
+    meter.weight = 0;
+    if (isUnlikely(--tally.countdown == 0)) sample(meter);
   }
   /// For a call whose method is not known yet.
   [[gnu::cold, gnu::noinline]] void beginUnnamed(CallMeter& meter);
@@ -54,13 +57,12 @@ class CallMeters : Immovable {
     if (meter.weight != 0) [[unlikely]]
       recordMailboxTime(meter, method);
   }
-  /// A call whose method was never known counts for none.
-  void end(CallMeter& meter, const MethodInfo* method, const Status& outcome) {
-    if (meter.weight != 0 || !outcome) [[unlikely]]
-      return record(meter, method, outcome);
-    if (meter.tally != nullptr) ++meter.tally->calls;
+  void succeed(CallMeter& meter, const MethodInfo* method) {
+    if (isUnlikely(meter.weight != 0)) return end(meter, method, {});
+    ++meter.tally->calls;
   }
-
+  /// A call whose method was never known counts for none.
+  [[gnu::noinline]] void end(CallMeter& meter, const MethodInfo* method, const Status& outcome);
 
   /// One for each pair of names.
   void report(std::vector<MethodStatistics>& methods);
@@ -72,7 +74,6 @@ class CallMeters : Immovable {
   [[gnu::noinline]] MethodTally& find(const MethodInfo& method);
   [[gnu::noinline]] void sample(CallMeter& meter);
   [[gnu::noinline]] void recordMailboxTime(CallMeter& meter, const MethodInfo& method);
-  [[gnu::noinline]] void record(CallMeter& meter, const MethodInfo* method, const Status& outcome);
 
   Loop& loop_;
   const bool enabled_;

@@ -1,8 +1,8 @@
 #include <errand/rpc/observe/call_span.h>
 
 #include <errand/protocols/async/scheduler.h>
-#include <errand/rpc/observe/trace_headers.h>
 #include <errand/rpc/method.h>
+#include <errand/rpc/observe/trace_headers.h>
 #include <errand/transport/environment.h>
 #include <errand/transport/loop.h>
 
@@ -19,8 +19,8 @@ void makeRandomId(Environment& environment, std::span<uint8_t> id) {
 
 }  // namespace
 
-void CallSpan::startMade(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const TraceContext* inherited,
-                         Metadata& metadata) {
+void CallSpan::startMade(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method,
+                         const TraceContext* inherited, Metadata& metadata) {
   span_.context = readTrace(metadata);
   const bool inherits = !span_.context.valid() && inherited != nullptr;
   if (inherits) span_.context = *inherited;
@@ -28,14 +28,15 @@ void CallSpan::startMade(Scheduler& node, const std::shared_ptr<Tracer>& tracer,
   if (inherits || open()) writeTrace(span_.context, metadata);
 }
 
-void CallSpan::startServed(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method, const std::string& peer,
-                           const Metadata& metadata) {
+void CallSpan::startServed(Scheduler& node, const std::shared_ptr<Tracer>& tracer, const MethodInfo& method,
+                           const std::string& peer, const Metadata& metadata) {
   span_.context = readTrace(metadata);
   if (tracer) span_.peer = peer;
   start(node, tracer, CallSide::Served, method);
 }
 
-void CallSpan::start(Scheduler& node, std::shared_ptr<Tracer> tracer, CallSide side, const MethodInfo& method) {
+void CallSpan::start(Scheduler& node, std::shared_ptr<Tracer> tracer, CallSide side,
+                     const MethodInfo& method) {
   if (!tracer) return;
   span_.side = side;
   span_.interfaceName = method.interfaceName;
@@ -50,7 +51,8 @@ void CallSpan::start(Scheduler& node, std::shared_ptr<Tracer> tracer, CallSide s
     span_.parentId = context.spanId;
     makeRandomId(node.loop().environment(), context.spanId);
     span_.started = node.loop().now();
-    tracer_ = std::move(tracer); tracer_->onSpanStart(span_);
+    tracer_ = std::move(tracer);
+    tracer_->onSpanStart(span_);
   } catch (...) {
     node.reportEscapedException();
   }

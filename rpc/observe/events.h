@@ -13,7 +13,8 @@ class Events : Immovable {
  public:
   explicit Events(Loop& loop) : loop_(loop), started_(loop.now()) {}
 
-  [[gnu::cold, gnu::noinline]] void onRefused(std::string_view peer, std::string_view actor, const Error& why);
+  [[gnu::cold, gnu::noinline]] void onRefused(std::string_view peer, std::string_view actor,
+                                              const Error& why);
   [[gnu::cold, gnu::noinline]] void onIntercepted(std::string_view peer, const MethodInfo& method,
                                                   const Error& why);
   [[gnu::cold, gnu::noinline]] void onHandlerThrew(std::string_view peer, const MethodInfo& method,

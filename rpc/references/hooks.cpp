@@ -41,8 +41,7 @@ class Hook final : public capnp::ClientHook {
 
 class PromiseHook final : public capnp::PipelineHook {
  public:
-  explicit PromiseHook(std::function<AnyRef(FieldPath)> promiseOf)
-      : promiseOf_(std::move(promiseOf)) {}
+  explicit PromiseHook(std::function<AnyRef(FieldPath)> promiseOf) : promiseOf_(std::move(promiseOf)) {}
 
   using PipelineHook::getPipelinedCap;
   kj::Own<PipelineHook> addRef() override { return kj::heap<PromiseHook>(promiseOf_); }
@@ -62,7 +61,8 @@ class PromiseHook final : public capnp::PipelineHook {
 
 void prepareHooks() { const Hook first{AnyRef()}; }
 
-kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(const AnyRef& reference) { if (!reference) return nullptr;
+kj::Maybe<kj::Own<capnp::ClientHook>> hookOf(const AnyRef& reference) {
+  if (!reference) return nullptr;
   return kj::Own<capnp::ClientHook>(kj::heap<Hook>(reference));
 }
 

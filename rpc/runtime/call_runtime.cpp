@@ -7,11 +7,6 @@ namespace errand::detail {
 
 CallRuntime::CallRuntime(Loop& loop) : Scheduler(loop), lastToken_(loop.environment().random() | 1) {
   prepareHooks();
-  loop.onTrim([this] {
-    builders_.trim();
-    readers_.trim();
-    notes_.trim();
-  });
 }
 
 void CallRuntime::addInterceptor(std::shared_ptr<Interceptor> interceptor) {

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <errand/protocols/async/scheduler.h>
+#include <errand/rpc/interceptor.h>
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/small_reader.h>
 #include <errand/rpc/observe/call_meters.h>
 #include <errand/rpc/observe/events.h>
-#include <errand/rpc/runtime/call_notes.h>
-#include <errand/rpc/task.h>
-#include <errand/transport/loop.h>
+#include <errand/rpc/ref.h>
 #include <errand/rpc/references/target.h>
+#include <errand/rpc/runtime/call_cache.h>
+#include <errand/rpc/task.h>
+#include <errand/rpc/tracing.h>
+#include <errand/transport/loop.h>
 
 #include <memory>
 #include <vector>
@@ -26,13 +29,14 @@ class CallRuntime : public Scheduler {
  public:
   /// The Node that user code sees.
   virtual Node& facade() = 0;
-/// The first keeps an owned actor alive.
-virtual AnyRef referenceTo(ActorCell& cell) = 0;
-virtual AnyRef referenceTo(Target target) = 0;
+  /// The first keeps an owned actor alive.
+  virtual AnyRef referenceTo(ActorCell& cell) = 0;
+  virtual AnyRef referenceTo(Target target) = 0;
 
   BuiltMessage::Handle newMessage(const SizeHint& hint) { return BuiltMessage::make(loop_, builders_, hint); }
   SmallReader::Pool& readers() { return readers_; }
-  CallNotes::Pool& notes() { return notes_; }
+  CallCache<OutgoingCall>& outgoingCache() { return outgoingCache_; }
+  CallCache<IncomingCall>& incomingCache() { return incomingCache_; }
 
   const std::vector<std::shared_ptr<Interceptor>>& interceptors() const { return interceptors_; }
   void addInterceptor(std::shared_ptr<Interceptor> interceptor);
@@ -49,7 +53,7 @@ virtual AnyRef referenceTo(Target target) = 0;
   uint64_t nextToken() { return lastToken_ += 2; }
 
   /// Whether `Loop::recentTime` is too rough to count a timeout of this length from.
-static bool needsExactTime(Duration timeout) { return timeout < 16 * kShortTime; }
+  static bool needsExactTime(Duration timeout) { return timeout < 16 * kShortTime; }
 
   /// Calls that this node has made and that have not ended; and calls that it has admitted and whose replies
   /// have not gone. Monitors may never end, and so do not count.
@@ -67,6 +71,11 @@ static bool needsExactTime(Duration timeout) { return timeout < 16 * kShortTime;
 
  protected:
   explicit CallRuntime(Loop& loop);
+  /// Frees what has not been needed since the last call.
+  void trimPools() {
+    builders_.trim();
+    readers_.trim();
+  }
   /// They may hold references, which hold this.
   void dropObservers();
 
@@ -78,7 +87,6 @@ static bool needsExactTime(Duration timeout) { return timeout < 16 * kShortTime;
 
   BuiltMessage::Pool builders_;
   SmallReader::Pool readers_{loop_.options().maxNestingDepth};
-  CallNotes::Pool notes_{*this};
   std::vector<std::shared_ptr<Interceptor>> interceptors_;
   std::shared_ptr<Tracer> tracer_;
   bool seesEveryCall_ = false;
@@ -89,6 +97,8 @@ static bool needsExactTime(Duration timeout) { return timeout < 16 * kShortTime;
   Events events_{loop_};
   CallMeters madeCalls_{loop_, CallSide::Made};
   CallMeters servedCalls_{loop_, CallSide::Served};
+  CallCache<OutgoingCall> outgoingCache_;
+  CallCache<IncomingCall> incomingCache_;
 };
 
 }  // namespace errand::detail

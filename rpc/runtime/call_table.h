@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include <errand/transport/base/types.h>
+
 namespace errand::detail {
 
 /// The calls that one carrier has under way, each in a Slot. An id is an index and a generation, so a stale
@@ -11,7 +13,8 @@ namespace errand::detail {
 template <class Slot>
 class CallTable {
  public:
-  struct Entry : Slot {
+  // A power of two in size makes indexing a shift.
+  struct alignas(kLineBytes) Entry : Slot {
     uint32_t id = 0;
 
    private:

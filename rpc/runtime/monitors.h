@@ -27,7 +27,7 @@ inline std::optional<ActorEnd::Kind> endingOf(const Error& error) {
 }
 
 /// An interceptor's refusal must not read as the end of the actor.
-inline Error asMonitorRefusal(const Error& error) {
+[[gnu::cold, gnu::noinline]] inline Error asMonitorRefusal(const Error& error) {
   return endingOf(error) ? Error(ErrorCode::PermissionDenied, error.message()) : error;
 }
 

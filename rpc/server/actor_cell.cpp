@@ -23,11 +23,19 @@ Rc<Counted> holdLocally(ActorCell& cell) { return Rc<Counted>(cell.owned() ? new
 
 Error deadlinePassedAtActor() { return {ErrorCode::DeadlineExceeded, "its deadline passed at the actor"}; }
 
+const MethodTable::Method* ActorCell::askForMethod(uint64_t interfaceId, uint16_t index) {
+  const BoundMethod bound =
+      instance_.actor ? instance_.actor->errand_findMethod(interfaceId, index) : BoundMethod();
+  return bound.info != nullptr
+             ? &methods_.add(interfaceId, index, bound, node_->servedCalls().tallyOf(*bound.info))
+             : nullptr;
+}
+
 Status ActorCell::checkAdmission(const MailboxEntry& call, const EntryQueue& queue) {
   if (isUnlikely(!call.passedOn.chain.empty()) && holder_ != nullptr) {
     if (Status status = checkForDeadlock(call.passedOn.chain); !status) return status;
   }
-  if (Status status = checkMailboxRoom(load_, call.sizeBytes, node_->loop().options()); isUnlikely(!status)) return status;
+  if (Status status = checkMailboxRoom(load_, call.sizeBytes); isUnlikely(!status)) return status;
   return isUnlikely(shedder_ != nullptr) ? checkInTime(call, queue) : Status();
 }
 
@@ -67,7 +75,8 @@ void ActorCell::wake() {
   if (Job::linked()) return;
   const bool due = isLikely(phase_ == Phase::Running) && mailbox_.hasTurns()
                        ? holder_ == nullptr
-                       : (phase_ != Phase::Running || (owned_ && holds_ == 0) || shedder_) && running_.empty() && phase_ != Phase::Gone;
+                       : (phase_ != Phase::Running || (owned_ && holds_ == 0) || shedder_) &&
+                             running_.empty() && phase_ != Phase::Gone;
   if (due) node_->loop().post(*this);
 }
 
@@ -103,10 +112,10 @@ void ActorCell::countHolds(int change) {
 void ActorCell::startEntry(MailboxEntry& entry) {
   using Concurrency = MailboxEntry::Concurrency;
   running_.pushBack(entry);
-  if (entry.concurrency == Concurrency::Serial || (entry.concurrency == Concurrency::AsActor && !reentrant_)) {
-    holder_ = &entry;
-    entry.passedOn.holdsActor = true;
-  }
+  static_assert(Concurrency::Serial < Concurrency::AsActor && Concurrency::AsActor < Concurrency::Reentrant);
+  const bool holds = entry.concurrency < (reentrant_ ? Concurrency::AsActor : Concurrency::Reentrant);
+  entry.passedOn.holdsActor = holds;
+  if (holds) holder_ = &entry;
   entry.start();
 }
 
@@ -139,6 +148,7 @@ void ActorCell::tellShedderOfIdleness() {
   if (phase_ != Phase::Running) [[unlikely]]
     return advanceLife();
   Loop& loop = node_->loop();
+  const RunningScope scope(node_.get(), nullptr);
   for (int count = 0; count < kEntriesPerRun && phase_ == Phase::Running; ++count) {
     MailboxEntry* entry = holder_ == nullptr ? mailbox_.popReady() : nullptr;
     if (entry == nullptr) [[unlikely]] {
@@ -148,7 +158,8 @@ void ActorCell::tellShedderOfIdleness() {
       if (owned_ && holds_ == 0 && mailbox_.empty() && running_.empty()) stop();
       return;
     }
-    const bool needsCheck = isUnlikely(shedder_ != nullptr) || isUnlikely(LoadShedder::hasWaitedLong(*entry, loop.lastTime()));
+    const bool needsCheck =
+        isUnlikely(shedder_ != nullptr) || isUnlikely(LoadShedder::hasWaitedLong(*entry, loop.lastTime()));
     if (!needsCheck || checkTurn(*entry)) startEntry(*entry);
     // Input comes between slow handlers, so that cancels overtake the backlog.
     if (isUnlikely(loop.turnIsOver())) break;

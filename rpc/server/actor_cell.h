@@ -6,6 +6,7 @@
 #include <errand/rpc/runtime/window.h>
 #include <errand/rpc/server/load_shedder.h>
 #include <errand/rpc/server/mailbox.h>
+#include <errand/rpc/server/method_table.h>
 
 #include <memory>
 
@@ -34,8 +35,11 @@ class ActorCell final : Job, public Counted {
 
   /// As its own class. Null while it waits for a restart, and once it is gone.
   void* object() const { return instance_.object; }
-  /// Only while it has an object.
-  BoundMethod findMethod(uint64_t interfaceId, uint16_t index) { return instance_.actor->errand_findMethod(interfaceId, index); }
+  /// Null if it has no such method, or no object. It lasts as long as the object.
+  const MethodTable::Method* findMethod(uint64_t interfaceId, uint16_t index) {
+    const MethodTable::Method* method = methods_.find(interfaceId, index);
+    return isLikely(method != nullptr) ? method : askForMethod(interfaceId, index);
+  }
   /// Empty while it has no object.
   ActorSchema schema() const { return instance_.actor ? instance_.actor->errand_schema() : ActorSchema(); }
 
@@ -83,6 +87,7 @@ class ActorCell final : Job, public Counted {
   Extras& extras();
   void run() override;
   void wake();
+  [[gnu::noinline]] const MethodTable::Method* askForMethod(uint64_t interfaceId, uint16_t index);
   void startEntry(MailboxEntry& entry);
   [[gnu::noinline]] Status checkForDeadlock(Bytes chain) const;
   [[gnu::noinline]] Status checkInTime(const MailboxEntry& call, const EntryQueue& queue);
@@ -103,11 +108,12 @@ class ActorCell final : Job, public Counted {
   const Rc<CallRuntime> node_;
   Directory& directory_;
   ActorInstance instance_;
+  MethodTable methods_;
   Mailbox mailbox_;
   EntryQueue ownQueue_;
   List<MailboxEntry, ActorCell> running_;
   MailboxEntry* holder_ = nullptr;  // The serial entry that is running.
-  Window load_;
+  Window load_ = mailboxWindow(node_->loop().options());
   uint64_t fetchedBytes_ = 0;
   std::unique_ptr<LoadShedder> shedder_;
   ActorScope scope_;

@@ -118,6 +118,7 @@ void ActorCell::advanceLife() {
       if (!scope_.empty()) return scope_.cancel(Error(ErrorCode::Cancelled, "the actor was stopped"));
       scope_.reopen();
       instance_ = {};
+      methods_.clear();
       phase_ = Phase::Resting;
       if (!stopped_) return rest();
       [[fallthrough]];

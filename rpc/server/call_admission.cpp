@@ -6,14 +6,33 @@ namespace errand::detail {
 
 static_assert(sizeof(IncomingCall) <= 512, "the next size of block is twice that");
 
-IncomingCall::IncomingCall(CallRuntime& node, Responder& responder, const Head& head)
-    : MailboxEntry(node), responder_(&responder), interfaceId_(head.interfaceId), id_(head.id), methodIndex_(head.method),
-      kind_(head.kind), messageBytes_(head.sizeBytes) {
+Rc<IncomingCall> IncomingCall::make(Responder& responder, const Head& head) {
+  CallRuntime& node = responder.caller().node();
   Loop& loop = node.loop();
-  meter_.started = isUnlikely(CallRuntime::needsExactTime(head.timeout)) ? loop.now() : loop.recentTime();
-  timeout = head.timeout;
-  passedOn.deadline = after(meter_.started, timeout);
-  sizeBytes = head.sizeBytes;
+  const TimePoint now =
+      isUnlikely(CallRuntime::needsExactTime(head.timeout)) ? loop.now() : loop.recentTime();
+  IncomingCall* call = node.incomingCache().take();
+  if (isUnlikely(call == nullptr)) call = construct(node);
+  std::construct_at(&call->responder_, &responder);
+  call->interfaceId_ = head.interfaceId;
+  call->id_ = head.id;
+  call->methodIndex_ = head.method;
+  call->kind_ = head.kind;
+  call->state_ = State::New;
+  call->messageBytes_ = call->sizeBytes = head.sizeBytes;
+  call->meter_.started = now;
+  call->timeout = head.timeout;
+  call->passedOn.deadline = now + std::min(head.timeout, kNever - now);
+  call->setDue(call->passedOn.deadline);
+  if (call->results_ && isUnlikely(call->results_->sizeClass() != responder.sizeHint.sizeClass()))
+    call->results_.reset();
+  Rc<IncomingCall> made(call);
+  if (isUnlikely(head.kind != CallKind::TwoWay)) call->extras();
+  return made;
+}
+
+IncomingCall* IncomingCall::construct(CallRuntime& node) {
+  return node.loop().blocks().make<IncomingCall>(node);
 }
 
 IncomingCall::Extras& IncomingCall::extras() {
@@ -32,71 +51,86 @@ void IncomingCall::setStreamPlace(const wire::StreamPlace& place, bool caughtUp)
   extras_->caughtUp = caughtUp;
 }
 
-Status IncomingCall::admit(Bytes params, Actor actor) {
-  if (Status status = checkAdmission(actor); isUnlikely(!status)) return status;
+Status IncomingCall::admit(Bytes params) {
+  if (Status status = checkAdmission(); isUnlikely(!status)) return status;
   params_.acceptSmall(node().readers(), params);
   enter();
   return {};
 }
 
-Status IncomingCall::admit(ArrivingMessage& params, Actor actor) {
+Status IncomingCall::admit(ArrivingMessage& params) {
   // What stays with its sender counts from when it is fetched.
   if (params.offered) sizeBytes = 0;
   Extras& claim = extras();
   claim.sizeBytes = params.bytesToFetch();
   const uint64_t limit = node().loop().options().maxMailboxBytes;
   if (kind_ == CallKind::OneWay && params.bulkBytes() > limit)
-    return tooLarge(params.bulkBytes(), "the peer's maxMailboxBytes", limit).withContext("the bulk fields of a one-way call");
+    return tooLarge(params.bulkBytes(), "the peer's maxMailboxBytes", limit)
+        .withContext("the bulk fields of a one-way call");
   if (Status status = caller().memory().check(claim); !status) return status;
-  if (Status status = checkAdmission(actor); !status) return status;
+  if (Status status = checkAdmission(); !status) return status;
   if (isMonitor()) return Error(ErrorCode::Protocol, "a monitor has no parameters");
 
   const bool hasMemory = claim.sizeBytes == 0 || (queue_ && caller().memory().canGrantNow(claim));
   using Allocation = ReceivedMessage::Allocation;
-  if (Status status = params_.accept(node().loop(), params, claim, hasMemory ? Allocation::Now : Allocation::Later); !status) return status;
+  if (Status status =
+          params_.accept(node().loop(), params, claim, hasMemory ? Allocation::Now : Allocation::Later);
+      !status)
+    return status;
   ready = false;
   enter();
   if (claim.sizeBytes == 0) params_.fetch();
   return {};
 }
 
-inline Status IncomingCall::checkAdmission(Actor actor) {
-  if (isUnlikely(isMonitor())) {
-    if (Status status = checkRoomForMonitor(); !status) return status;
-  }
-if (isUnlikely(!caller().memory().hasEagerRoom(eagerCost()))) return caller().memory().noEagerRoom();
-  if (isLikely(actor == Actor::Known)) return findActor();
-  if (kind_ == CallKind::OneWay) return Error(ErrorCode::Protocol, "a one-way call cannot wait for a promise");
-  return checkMailboxRoom(caller().callsWithoutActor(), sizeBytes, node().loop().options());
+inline Status IncomingCall::checkAdmission() {
+  const MemoryBudget::Share& memory = caller().memory();
+  return isLikely(memory.hasEagerRoom(eagerCost())) ? findActor() : memory.noEagerRoom();
 }
 
 Status IncomingCall::checkRoomForMonitor() const {
-if (messageBytes_ > kWordBytes) return Error(ErrorCode::Protocol, "a monitor has no parameters");
-if (responder_->monitors >= wire::kMaxMonitorsPerChannel) {
-  return Error(ErrorCode::Overloaded, concat("a node can have ", wire::kMaxMonitorsPerChannel, " monitors on one actor"));
-}
+  if (messageBytes_ > kWordBytes) return Error(ErrorCode::Protocol, "a monitor has no parameters");
+  if (responder_->monitors >= wire::kMaxMonitorsPerChannel) {
+    return Error(ErrorCode::Overloaded,
+                 concat("a node can have ", wire::kMaxMonitorsPerChannel, " monitors on one actor"));
+  }
   const uint64_t limit = node().loop().options().maxMonitorsPerConnection;
   if (caller().monitors().calls() < limit) return {};
-  return Error(ErrorCode::Overloaded, concat("this connection has reached the peer's maxMonitorsPerConnection (", limit, ")"));
+  return Error(ErrorCode::Overloaded,
+               concat("this connection has reached the peer's maxMonitorsPerConnection (", limit, ")"));
 }
 
 inline Status IncomingCall::findActor() {
   CallQueue* queue = responder_->resolved();
-  if (isUnlikely(queue == nullptr)) {
-    const Result<CallQueue*> found = responder_->resolve();
-    if (!found) return found.error();
-    queue = *found;
+  return isLikely(queue != nullptr && !isMonitor()) ? findMethod(*queue) : findActorWithExtras();
+}
+
+// Succeeds with no queue for a call that must wait for its promise.
+Status IncomingCall::findActorWithExtras() {
+  if (isMonitor() && state_ == State::New) {
+    if (Status status = checkRoomForMonitor(); !status) return status;
   }
-  if (isLikely(!isMonitor())) {
-    ActorCell& cell = queue->cell();
-    // An actor that awaits its restart cannot say what it has.
-    if (isLikely(cell.object() != nullptr)) {
-      method_ = cell.findMethod(interfaceId_, methodIndex_);
-      if (isUnlikely(method_.info == nullptr)) return noSuchMethod();
-    }
-    if (Status status = cell.checkAdmission(*this, *queue); isUnlikely(!status)) return status;
+  const Result<CallQueue*> found = responder_->resolve();
+  if (!found) return found.error();
+  if (*found == nullptr) {
+    setMethod(nullptr);
+    if (kind_ == CallKind::OneWay)
+      return Error(ErrorCode::Protocol, "a one-way call cannot wait for a promise");
+    return checkMailboxRoom(caller().callsWithoutActor(), sizeBytes);
   }
-  std::construct_at(&queue_, queue);
+  if (!isMonitor()) return findMethod(**found);
+  setMethod(nullptr);
+  queue_ = Rc(*found);
+  return {};
+}
+
+inline Status IncomingCall::findMethod(CallQueue& queue) {
+  ActorCell& cell = queue.cell();
+  setMethod(cell.findMethod(interfaceId_, methodIndex_));
+  // An actor that awaits its restart cannot say what it has.
+  if (isUnlikely(method_ == nullptr) && cell.object() != nullptr) return noSuchMethod();
+  if (Status status = cell.checkAdmission(*this, queue); isUnlikely(!status)) return status;
+  std::construct_at(&queue_, &queue);
   return {};
 }
 
@@ -106,47 +140,66 @@ inline void IncomingCall::enter() {
   CallRuntime& node = this->node();
   retain();
   responder_->calls.pushBack(*this);
-  node.loop().startDeadline(*this, passedOn.deadline);
-  if (isUnlikely(isMonitor())) {
-    caller().monitors().take(0); ++responder_->monitors;
+  node.loop().startDeadline(*this);
+  if (isUnlikely(extras_ != nullptr)) return enterWithExtras();
+  caller().memory().takeEager(eagerCost());
+  node.countIncoming(1);
+  node.servedCalls().begin(meter_, method_->tally);
+  enterMailbox();
+}
+
+void IncomingCall::enterWithExtras() {
+  if (isMonitor()) {
+    caller().monitors().take(0);
+    ++responder_->monitors;
   } else {
     caller().memory().takeEager(eagerCost());
-    node.countIncoming(1);
-    if (isLikely(method_.info != nullptr)) {
-      node.servedCalls().begin(meter_, *method_.info);
-    } else {
-      node.servedCalls().beginUnnamed(meter_);
-    }
+    node().countIncoming(1);
+    method_ != nullptr ? node().servedCalls().begin(meter_, method_->tally)
+                       : node().servedCalls().beginUnnamed(meter_);
   }
-  if (isLikely(static_cast<bool>(queue_))) return enterMailbox();
+  if (queue_) return reachActor();
   moveTo(State::Unassigned);
   caller().callsWithoutActor().take(sizeBytes);
 }
 
-inline void IncomingCall::enterMailbox() {
-  if (isUnlikely(isMonitor())) return startMonitor();
-  moveTo(State::Waiting);
-  chooseConcurrency();
-  cell().admit(*this, *queue_);
-  if (isUnlikely(!ready) && extras_->sizeBytes > 0) claimMemory();
+void IncomingCall::reachActor() {
+  if (isMonitor()) return startMonitor();
+  serializeIfStreaming();
+  enterMailbox();
+  if (!ready && extras_->sizeBytes > 0) claimMemory();
 }
 
-inline void IncomingCall::chooseConcurrency() {
-  // The next call of a stream must know how this one ended.
-  concurrency = isUnlikely(kind_ == CallKind::Streaming)              ? Concurrency::Serial
-                : method_.info != nullptr && method_.info->reentrant ? Concurrency::Reentrant
-                                                                     : Concurrency::AsActor;
+inline void IncomingCall::enterMailbox() {
+  moveTo(State::Waiting);
+  cell().admit(*this, *queue_);
+}
+
+inline void IncomingCall::setMethod(const MethodTable::Method* method) {
+  method_ = method;
+  if (isLikely(method != nullptr)) {
+    info_ = method->bound.info;
+    concurrency = method->concurrency;
+  } else {
+    extras();
+    info_ = nullptr;
+  }
 }
 
 void IncomingCall::rebind() {
-  method_ = cell().findMethod(interfaceId_, methodIndex_);
-  chooseConcurrency();
+  setMethod(cell().findMethod(interfaceId_, methodIndex_));
+  serializeIfStreaming();
+}
+
+// The next call of a stream must know how this one ended.
+void IncomingCall::serializeIfStreaming() {
+  if (kind_ == CallKind::Streaming) concurrency = Concurrency::Serial;
 }
 
 void IncomingCall::assign() {
   if (Status status = findActor(); !status) return turnAway(status.error());
   caller().callsWithoutActor().give(sizeBytes);
-  enterMailbox();
+  reachActor();
 }
 
 void IncomingCall::claimMemory() {

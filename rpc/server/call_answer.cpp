@@ -1,6 +1,7 @@
 // An IncomingCall from its handler to its reply.
 #include <errand/rpc/client/reference_encoding.h>
 #include <errand/rpc/message/metadata_codec.h>
+#include <errand/rpc/observe/trace_headers.h>
 #include <errand/rpc/runtime/monitors.h>
 #include <errand/rpc/server/incoming_call.h>
 #include <errand/transport/base/text.h>
@@ -8,15 +9,32 @@
 namespace errand::detail {
 
 [[gnu::hot, gnu::flatten]] void IncomingCall::dispose() {
+  CallRuntime& node = this->node();
+  if (isUnlikely(extras_ || state_ != State::Ended || !node.incomingCache().hasRoom() ||
+                 node.inForkedChild()))
+    return discard();
+  invariant(!Timer::running() && waitingIn == nullptr && ready && cancellation().ok() &&
+            operations().empty() && !notes_.isInsideInterceptors());
+  if (results_ && isUnlikely(!results_->tryClear())) results_.reset();
+  notes_.clearMetadata();
+  // The cache is open, so the node outlives these.
+  queue_.reset();
+  responder_.reset();
+  node.incomingCache().give(this);
+}
+
+void IncomingCall::discard() {
   const Rc<CallRuntime> node(&this->node());
-  if (isLikely(!node->inForkedChild())) node->loop().blocks().destroy(this);
+  if (!node->inForkedChild()) node->loop().blocks().destroy(this);
 }
 
 BuiltMessage& IncomingCall::results() {
   if (isUnlikely(state_ == State::Ended)) raiseMisuse("the call has ended, so its results cannot change");
-  if (isLikely(!results_)) std::construct_at(&results_, node().newMessage(responder_->sizeHint));
+  if (isUnlikely(!results_)) takeBuilder();
   return *results_;
 }
+
+[[gnu::hot]] void IncomingCall::takeBuilder() { results_ = node().newMessage(responder_->sizeHint); }
 
 const PeerIdentity& IncomingCall::identity() {
   if (!extras().identity) extras_->identity = caller().identity();
@@ -24,56 +42,69 @@ const PeerIdentity& IncomingCall::identity() {
 }
 
 bool IncomingCall::cancelled() {
-  if (state_ == State::Running && cancellation().ok() && node().loop().now() >= passedOn.deadline) interrupt(deadlinePassedAtActor());
+  if (state_ == State::Running && cancellation().ok() && node().loop().now() >= passedOn.deadline)
+    interrupt(deadlinePassedAtActor());
   return !cancellation().ok();
 }
 
+// Its cell has set `running.scheduler`.
 [[gnu::hot, gnu::flatten]] void IncomingCall::start() {
-  if (isUnlikely(method_.info == nullptr)) return interrupt(noSuchMethod());
-  if (isUnlikely(extras_ != nullptr) && !joinStream()) return;
+  if (isUnlikely(extras_ != nullptr) && !checkMayStart()) return;
   CallRuntime& node = this->node();
   moveTo(State::Running);
-  node.servedCalls().onHandlerStart(meter_, *method_.info);
-  const RunningScope scope(&node, this);
+  node.servedCalls().onHandlerStart(meter_, *info_);
+  detail::running.context = this;
   try {
-    if ((!node.seesEveryCall() && !notes_) || intercept()) task_ = method_.invoke(method_.self, *this);
+    if ((!node.seesEveryCall() && notes_.info.metadata.empty()) || intercept(*info_))
+      ::new (&task_) Task<>(method_->bound.invoke(method_->bound.self, *this));
   } catch (...) {
+    std::construct_at(&task_);
     onException();
   }
   if (TaskAccess::start(task_, *this)) onTaskEnded();
+  detail::running.context = nullptr;
 }
 
-bool IncomingCall::joinStream() {
-  if (!extras_->streamPlace) return true;
-  const Status status = caller().streams().begin(*extras_->streamPlace, kind_ == CallKind::Streaming, extras_->caughtUp);
+bool IncomingCall::checkMayStart() {
+  Status status = info_ != nullptr ? Status() : noSuchMethod();
+  if (status && extras_->streamPlace)
+    status = caller().streams().begin(*extras_->streamPlace, kind_ == CallKind::Streaming, extras_->caughtUp);
   if (!status) interrupt(status.error());
   return status.ok();
 }
 
-bool IncomingCall::intercept() {
-  const MethodInfo& method = isMonitor() ? kMonitorMethod : *method_.info;
-  const AnyCall call(*this);
-  if (!isMonitor()) notes().startSpanOfServed(method, call);
-  passedOn.trace = notes().trace();
-  if (const Status status = notes_->beforeHandler(method, call); isUnlikely(!status)) {
-    node().events().onIntercepted(caller().name(), method, status.error());
-    error_ = status.error();
+inline bool IncomingCall::intercept(const MethodInfo& method) {
+  CallRuntime& node = this->node();
+  if (isUnlikely(node.tracer() != nullptr || mayHaveTrace(notes_.info.metadata)) && !isMonitor()) {
+    extras();
+    notes_.startSpanOfServed(node, method, caller().name());
+    passedOn.trace = notes_.trace();
   }
-  return !error_;
+  const Status status = notes_.goIn(node, method, [this](Interceptor& interceptor) {
+    return interceptor.beforeHandler(notes_.info, AnyCall(*this));
+  });
+  if (isUnlikely(!status)) return onIntercepted(method, status.error());
+  return isLikely(error() == nullptr);
+}
+
+bool IncomingCall::onIntercepted(const MethodInfo& method, const Error& why) {
+  node().events().onIntercepted(caller().name(), method, why);
+  fail(why);
+  return false;
 }
 
 void IncomingCall::onException() {
-  error_ = asHandlerFailure(describeException());
+  fail(asHandlerFailure(describeException()));
   try {
     throw;
   } catch (const Exception&) {
     // A deliberate answer.
   } catch (const kj::Exception&) {
     // Most likely a malformed message, with which no caller may restart an actor.
-    node().events().onHandlerThrew(caller().name(), *method_.info, *error_);
+    node().events().onHandlerThrew(caller().name(), *info_, *error());
   } catch (...) {
-    node().events().onHandlerThrew(caller().name(), *method_.info, *error_);
-    if (cell().supervised()) cell().crash(error_->withContext(name()));
+    node().events().onHandlerThrew(caller().name(), *info_, *error());
+    if (cell().supervised()) cell().crash(error()->withContext(name()));
   }
 }
 
@@ -87,12 +118,23 @@ void IncomingCall::onException() {
 }
 
 inline void IncomingCall::concludeHandler() {
+  if (isUnlikely(extras_ != nullptr)) return concludeHandlerWithExtras();
+  if (notes_.isInsideInterceptors()) leaveInterceptors({});
+  end();
+}
+
+void IncomingCall::concludeHandlerWithExtras() {
   // A handler that was cut short may have left its results half made.
-  if (isUnlikely(!cancellation().ok()) && !error_) error_ = cancellation().error();
-  if (notes_) notes_->afterHandler(error_ ? Status(*error_) : Status());
-  if (isUnlikely(kind_ == CallKind::Streaming) && extras_ && extras_->streamPlace && !error_)
+  if (!cancellation().ok() && error() == nullptr) fail(cancellation().error());
+  leaveInterceptors(outcome());
+  if (kind_ == CallKind::Streaming && extras_->streamPlace && error() == nullptr)
     caller().streams().succeed(*extras_->streamPlace);
   end();
+}
+
+inline void IncomingCall::leaveInterceptors(const Status& ending) {
+  notes_.goOut(node(), ending,
+               [&](Interceptor& interceptor) { interceptor.afterHandler(notes_.info, ending); });
 }
 
 // A monitor has no handler and does not wait for the actor. Its interceptors run from the run queue.
@@ -104,18 +146,19 @@ void IncomingCall::startMonitor() {
 
 void IncomingCall::advanceMonitor() {
   const RunningScope scope(&node(), nullptr);
-  if (!std::exchange(extras_->intercepted, true) && !node().interceptors().empty() && !intercept())
-    error_ = asMonitorRefusal(*error_);
-  if (error_ || !cancellation().ok()) concludeHandler();
+  if (!std::exchange(extras_->intercepted, true) && !intercept(kMonitorMethod))
+    fail(asMonitorRefusal(*error()));
+  if (error() != nullptr || !cancellation().ok()) concludeHandler();
 }
 
 void IncomingCall::interrupt(const Error& why) {
   if (state_ == State::Ended) return;
+  extras();
   if (state_ == State::Running) {
     if (isMonitor()) node().loop().post(*extras_);
     return cancel(why);
   }
-  error_ = why;
+  fail(why);
   end();
 }
 
@@ -125,40 +168,61 @@ void IncomingCall::turnAway(const Error& why) {
 }
 
 void IncomingCall::onCallerGone(const Error& why) {
-  if (kind_ != CallKind::OneWay) interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
+  if (kind_ != CallKind::OneWay)
+    interrupt(Error(ErrorCode::Cancelled, concat("the caller is gone: ", why.message())));
 }
 
 inline void IncomingCall::end() {
+  const Bytes small = sealResults();
+  if (isUnlikely(extras_ != nullptr)) return endWithExtras(small);
   CallRuntime& node = this->node();
-  const bool assigned = state_ != State::Unassigned;
+  leaveResponder();
+  cell().onEntryEnded(*this);
+  responder_->reply(*this, small);
+  isLikely(extras_ == nullptr) ? node.servedCalls().succeed(meter_, info_)
+                               : node.servedCalls().end(meter_, info_, outcome());
+  leaveBudget();
+  release();
+}
+
+inline void IncomingCall::leaveResponder() {
   moveTo(State::Ended);
   Timer::stop();
   close();
   Listed<IncomingCall>::unlink();
-  if (isUnlikely(!assigned)) {
+}
+
+inline void IncomingCall::leaveBudget() {
+  caller().memory().giveEager(eagerCost());
+  node().countIncoming(-1);
+}
+
+void IncomingCall::endWithExtras(Bytes small) {
+  const bool assigned = state_ != State::Unassigned;
+  leaveResponder();
+  if (!assigned) {
     caller().callsWithoutActor().give(sizeBytes);
-  } else if (isLikely(!isMonitor())) {
+  } else if (isMonitor()) {
+    Listed<ActorCell>::unlink();
+    extras_->Job::unlink();
+  } else {
     cell().onEntryEnded(*this);
   }
-  if (isUnlikely(extras_ != nullptr)) endExtras();
+  releaseParams();
+  responder_->reply(*this, small);
 
-  sealResults();
-  responder_->reply(*this);
-
-  if (isUnlikely(isMonitor())) {
-    caller().monitors().give(0); --responder_->monitors;
+  if (isMonitor()) {
+    caller().monitors().give(0);
+    --responder_->monitors;
   } else {
-    if (isUnlikely(error_.has_value()) && kind_ == CallKind::OneWay) node.events().onOneWayFailed(name(), *error_);
-    node.servedCalls().end(meter_, method_.info, isUnlikely(error_.has_value()) ? Status(*error_) : Status());
-    caller().memory().giveEager(eagerCost());
-    node.countIncoming(-1);
+    if (error() != nullptr && kind_ == CallKind::OneWay) node().events().onOneWayFailed(name(), *error());
+    node().servedCalls().end(meter_, info_, outcome());
+    leaveBudget();
   }
   release();
 }
 
-void IncomingCall::endExtras() {
-  extras_->Job::unlink();
-  if (isMonitor()) Listed<ActorCell>::unlink();
+void IncomingCall::releaseParams() {
   if (extras_->Claim::linked()) caller().memory().withdraw(*extras_);
   if (std::exchange(extras_->granted, false)) {
     caller().memory().giveBack(*extras_);
@@ -168,24 +232,33 @@ void IncomingCall::endExtras() {
   if (!params_.arriving()) return;
   // Its buffer must stay until the link has stopped writing there.
   retain();
-  params_.abort(*error_);
+  params_.abort(*error());
 }
 
-inline void IncomingCall::sealResults() {
-  if (replyMetadata() != nullptr) checkReplyMetadata();
-  if (isUnlikely(kind_ == CallKind::OneWay)) results_.reset();
-  if (isUnlikely(error_.has_value()) || !results_) return;
-  smallResults_ = results_->sealIfSmall();
-  if (isLikely(!smallResults_.empty())) return responder_->sizeHint.learn(smallResults_.size());
-  if (const Status status = sealWithReferences(*results_); !status) return fail(status.error().withContext("its results"));
+inline Bytes IncomingCall::sealResults() {
+  if (isUnlikely(!notes_.info.replyMetadata.empty())) checkReplyMetadata();
+  if (!hasResults() || (isUnlikely(extras_ != nullptr) && sealedResults() == nullptr)) return {};
+  const Bytes small = results_->sealIfSmall();
+  if (isUnlikely(small.empty())) {
+    sealLargeResults();
+  } else {
+    responder_->sizeHint.learn(small.size());
+  }
+  return small;
+}
+
+void IncomingCall::sealLargeResults() {
+  extras();
+  if (const Status status = sealWithReferences(*results_); !status)
+    return fail(status.error().withContext("its results"));
   responder_->sizeHint.learn(results_->payload().size());
 }
 
 void IncomingCall::checkReplyMetadata() {
-  const Status status = checkSizeOf(notes_->info.replyMetadata);
+  const Status status = MetadataAccess::checkSize(notes_.info.replyMetadata);
   if (status) return;
-  notes_->info.replyMetadata = {};
-  if (!error_) fail(status.error().withContext("its reply"));
+  notes_.info.replyMetadata = {};
+  if (error() == nullptr) fail(status.error().withContext("its reply"));
 }
 
 }  // namespace errand::detail

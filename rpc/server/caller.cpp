@@ -3,7 +3,10 @@
 namespace errand::detail {
 
 Caller::Caller(Directory& directory, MemoryBudget& budget)
-    : node_(&directory.node()), directory_(directory), memory_(budget), streams_(node_->loop().options().maxActorsPerConnection) {}
+    : node_(&directory.node()),
+      directory_(directory),
+      memory_(budget),
+      streams_(node_->loop().options().maxActorsPerConnection) {}
 
 Rc<CallQueue> Caller::queueAt(ActorCell& cell) {
   CallQueue*& queue = queues_[&cell];
@@ -13,7 +16,8 @@ Rc<CallQueue> Caller::queueAt(ActorCell& cell) {
 
 void Caller::setHeldBack(bool heldBack) {
   gate_.shut = heldBack;
-  while (EntryQueue* queue = heldBack ? nullptr : gate_.waiting.popFront()) static_cast<CallQueue*>(queue)->cell().resume(*queue);
+  while (EntryQueue* queue = heldBack ? nullptr : gate_.waiting.popFront())
+    static_cast<CallQueue*>(queue)->cell().resume(*queue);
 }
 
 }  // namespace errand::detail

@@ -12,8 +12,8 @@ namespace errand::detail {
 
 class CallQueue;
 
-/// One connection, as the actors that it calls see it. Fairness, memory and streams are all by caller. Whatever
-/// brings calls derives from this.
+/// One connection, as the actors that it calls see it. Fairness, memory and streams are all by caller.
+/// Whatever brings calls derives from this.
 class Caller : public Counted {
  public:
   CallRuntime& node() const { return *node_; }
@@ -46,7 +46,7 @@ class Caller : public Counted {
   HandlerGate gate_;
   StreamTable streams_;
   Window monitors_;
-  Window callsWithoutActor_;
+  Window callsWithoutActor_ = mailboxWindow(node_->loop().options());
   std::unordered_map<const ActorCell*, CallQueue*> queues_;
 };
 

@@ -20,7 +20,8 @@ void Directory::remove(ActorCell& cell, bool crashed) {
   if (cell.id() == kUnlisted) return;
   cells_[cell.id()] = nullptr;
   vacant_.push_back(cell.id());
-  for (auto at = names_.lower_bound({&cell, ""}); at != names_.end() && at->first == &cell; at = names_.erase(at)) {
+  for (auto at = names_.lower_bound({&cell, ""}); at != names_.end() && at->first == &cell;
+       at = names_.erase(at)) {
     byName_.erase(at->second);
     if (crashed) failed_.insert(at->second);
   }
@@ -77,7 +78,8 @@ ActorCell* Directory::find(uint32_t id, uint64_t token) const {
 }
 
 Error noActor(std::string_view name) {
-  if (name.empty()) return {ErrorCode::Stale, "no such actor: it has been stopped, or the reference is not genuine"};
+  if (name.empty())
+    return {ErrorCode::Stale, "no such actor: it has been stopped, or the reference is not genuine"};
   return {ErrorCode::NotFound, concat("no actor is published as \"", printable(name), "\"")};
 }
 

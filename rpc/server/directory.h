@@ -41,7 +41,9 @@ class Directory : Immovable {
   ActorCell* find(std::string_view name) const;
   ActorCell* findOrBuiltin(std::string_view name) const;
   ActorCell* find(uint32_t id, uint64_t token) const;
-  ActorCell* findOwn(const Target& target) const { return isOwn(target) ? find(target.actor, target.token) : nullptr; }
+  ActorCell* findOwn(const Target& target) const {
+    return isOwn(target) ? find(target.actor, target.token) : nullptr;
+  }
 
   const auto& published() const { return byName_; }
   /// The names whose actors crashed for good, until each is published again or unpublished.

@@ -1,6 +1,6 @@
 // What the actor's public types do with their IncomingCall and ActorCell.
-#include <errand/rpc/server/internal_task.h>
 #include <errand/rpc/server/incoming_call.h>
+#include <errand/rpc/server/internal_task.h>
 
 namespace errand {
 
@@ -30,8 +30,8 @@ const TraceContext& AnyCall::trace() const {
 
 TimePoint AnyCall::deadline() const { return call().passedOn.deadline; }
 
-const Metadata& AnyCall::metadata() const { return call().notes().info.metadata; }
-Metadata& AnyCall::replyMetadata() const { return call().notes().info.replyMetadata; }
+const Metadata& AnyCall::metadata() const { return call().metadata(); }
+Metadata& AnyCall::replyMetadata() const { return call().replyMetadata(); }
 bool AnyCall::cancelled() const { return call().cancelled(); }
 const std::string& AnyCall::peer() const { return call().caller().name(); }
 const PeerIdentity& AnyCall::identity() const { return call().identity(); }

@@ -2,16 +2,17 @@
 
 #include <errand/rpc/message/built_message.h>
 #include <errand/rpc/message/received_message.h>
-#include <errand/rpc/server/responder.h>
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/runtime/call_notes.h>
+#include <errand/rpc/server/responder.h>
 
 #include <memory>
 #include <optional>
 
 namespace errand::detail {
 
-/// The actor's side of one call, from its arrival until its Responder has the reply. It knows no protocol. The
-/// way in is in call_admission.cpp, and the way out in call_answer.cpp.
+/// The actor's side of one call, from its arrival until its Responder has the reply. It knows no protocol.
+/// The way in is in call_admission.cpp, and the way out in call_answer.cpp.
 class IncomingCall final : public MailboxEntry, public Counted, public Listed<IncomingCall>, Timer {
  public:
   enum class State : uint8_t {
@@ -34,11 +35,8 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
   };
 
   /// Its deadline counts from here.
-  static Rc<IncomingCall> make(Responder& responder, const Head& head) {
-    CallRuntime& node = responder.caller().node();
-    return Rc(node.loop().blocks().make<IncomingCall>(node, responder, head));
-  }
-  IncomingCall(CallRuntime& node, Responder& responder, const Head& head);
+  static Rc<IncomingCall> make(Responder& responder, const Head& head);
+  explicit IncomingCall(CallRuntime& node) : MailboxEntry(node) {}
 
   State state() const { return state_; }
   uint32_t id() const { return id_; }
@@ -49,18 +47,13 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
 
   // From the carrier, while it is New.
 
-  CallNotes& notes() {
-    if (!notes_) notes_ = node().notes().take();
-    return *notes_;
-  }
-  void setChain(Bytes chain);
-  void setStreamPlace(const wire::StreamPlace& place, bool caughtUp);
-  /// Whether `admit` looks for the actor, or `assign` will.
-  enum class Actor : uint8_t { Known, Promised };
-  /// These admit it, after which it is answered exactly once; or refuse it, and take nothing. The first is for
-  /// parameters that `ReceivedMessage::isSmall`.
-  Status admit(Bytes params, Actor actor = Actor::Known);
-  [[gnu::noinline]] Status admit(ArrivingMessage& params, Actor actor = Actor::Known);
+  Metadata& metadata() { return notes_.info.metadata; }
+  [[gnu::noinline]] void setChain(Bytes chain);
+  [[gnu::noinline]] void setStreamPlace(const wire::StreamPlace& place, bool caughtUp);
+  /// These admit it, after which it is answered exactly once; or refuse it, and take nothing. The first is
+  /// for parameters that `ReceivedMessage::isSmall`.
+  Status admit(Bytes params);
+  [[gnu::noinline]] Status admit(ArrivingMessage& params);
 
   // From the carrier, later.
 
@@ -75,32 +68,32 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
 
   ReceivedMessage& params() { return params_; }
   BuiltMessage& results();
-  void fail(Error error) { error_ = std::move(error); }
+  Metadata& replyMetadata() { return notes_.info.replyMetadata; }
+  [[gnu::cold]] void fail(Error error) { extras().error = std::move(error); }
   /// It looks at the clock, so that a handler which never awaits sees its deadline pass.
   bool cancelled();
   const PeerIdentity& identity();
 
   // What `Responder::reply` reads.
 
-  const std::optional<Error>& error() const { return error_; }
+  /// True if it surely is a two-way call that has succeeded, with small results or none, and no metadata.
+  bool hasBareReply() const { return isLikely(extras_ == nullptr) && notes_.info.replyMetadata.empty(); }
+  /// Null if it has succeeded.
+  const Error* error() const { return extras_ && extras_->error ? &*extras_->error : nullptr; }
   /// Whether it has failed by being turned away, and so may be sent again.
   bool turnedAway() const { return extras_ && extras_->turnedAway; }
   /// Null if it has failed, is one-way, or never touched its results.
-  BuiltMessage* sealedResults() const { return error_ ? nullptr : results_.get(); }
-  /// The same if they are one segment and nothing more, and otherwise empty.
-  Bytes smallResults() const { return smallResults_; }
-  /// Null if there is none. It is within the limit.
-  const Metadata* replyMetadata() const {
-    return notes_ && !notes_->info.replyMetadata.empty() ? &notes_->info.replyMetadata : nullptr;
+  BuiltMessage* sealedResults() const {
+    return error() != nullptr || kind_ == CallKind::OneWay || !hasResults() ? nullptr : results_.get();
   }
 
-  std::string_view name() const override { return method_.info != nullptr ? method_.info->name : "a method"; }
+  std::string_view name() const override { return info_ != nullptr ? info_->name : "a method"; }
   void start() override;
 
  private:
   friend class Survey;
 
-  /// What most calls do without.
+  /// What a small two-way call that succeeds does without. Every stage that is rare tests for this first.
   struct Extras final : MemoryBudget::Claim, PayloadSource::Listener, Job {
     explicit Extras(IncomingCall& owner) : call(owner) {}
     bool fitsItsActor() const override { return call.cell().hasRoomToFetch(sizeBytes); }
@@ -112,13 +105,16 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
     Block chain;
     std::optional<wire::StreamPlace> streamPlace;
     std::shared_ptr<const PeerIdentity> identity;  // Once it has been asked for.
+    std::optional<Error> error;
     bool caughtUp = false;
     bool granted = false;
     bool turnedAway = false;
     bool intercepted = false;  // Of a monitor.
   };
   struct DestroyExtras {
-    [[gnu::noinline]] void operator()(Extras* extras) const { extras->call.node().loop().blocks().destroy(extras); }
+    [[gnu::noinline]] void operator()(Extras* extras) const {
+      extras->call.node().loop().blocks().destroy(extras);
+    }
   };
 
   static constexpr bool mayMove(State from, State to) {
@@ -134,31 +130,48 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
   /// Only once it is Waiting.
   ActorCell& cell() const { return queue_->cell(); }
   [[gnu::noinline]] Extras& extras();
+  bool hasResults() const { return results_ && results_->begun(); }
+  [[gnu::noinline]] void takeBuilder();
   uint64_t eagerCost() const { return sizeBytes + MemoryBudget::kOverheadBytes; }
   [[gnu::cold, gnu::noinline]] static Error noSuchMethod();
 
   // The stages of admission.
-  Status checkAdmission(Actor actor);
+  [[gnu::noinline]] static IncomingCall* construct(CallRuntime& node);
+  Status checkAdmission();
   Status findActor();
+  [[gnu::noinline]] Status findActorWithExtras();
+  Status findMethod(CallQueue& queue);
   [[gnu::cold, gnu::noinline]] Status checkRoomForMonitor() const;
   void enter();
+  [[gnu::noinline]] void enterWithExtras();
+  void reachActor();
+  void serializeIfStreaming();
   void enterMailbox();
-void chooseConcurrency();
+  void setMethod(const MethodTable::Method* method);
   [[gnu::noinline]] void claimMemory();
   void onMemoryGranted();
   void onParamsArrived(const Status& status);
 
   // The stages of running and answering.
-  [[gnu::noinline]] bool joinStream();
-  [[gnu::noinline]] bool intercept();
+  // Those that give false have failed the call.
+  [[gnu::noinline]] bool checkMayStart();
+  bool intercept(const MethodInfo& method);
+  [[gnu::cold, gnu::noinline]] bool onIntercepted(const MethodInfo& method, const Error& why);
   [[gnu::cold, gnu::noinline]] void onException();
   [[gnu::cold, gnu::noinline]] void startMonitor();
   void advanceMonitor();
   void concludeHandler();
+  [[gnu::noinline]] void concludeHandlerWithExtras();
+  void leaveInterceptors(const Status& ending);
   void end();
-  [[gnu::noinline]] void endExtras();
-  void sealResults();
+  [[gnu::noinline]] void endWithExtras(Bytes small);
+  void leaveResponder();
+  void leaveBudget();
+  void releaseParams();
+  Bytes sealResults();
+  [[gnu::noinline]] void sealLargeResults();
   [[gnu::noinline]] void checkReplyMetadata();
+  Status outcome() const { return error() != nullptr ? Status(*error()) : Status(); }
 
   uint64_t methodKey() const override { return interfaceId_ + methodIndex_; }
   void rebind() override;
@@ -166,24 +179,25 @@ void chooseConcurrency();
   void onTaskEnded() override;
   void run() override { interrupt(deadlinePassedAtActor()); }
   void dispose() override;
+  [[gnu::cold, gnu::noinline]] void discard();
 
-  const Rc<Responder> responder_;
+  Rc<Responder> responder_;
   Rc<CallQueue> queue_;
-  BoundMethod method_;
-  const uint64_t interfaceId_;
-  const uint32_t id_;
-  const uint16_t methodIndex_;
-  const CallKind kind_;
+  // Null for a monitor, and while its actor has no object. The first is valid only until it starts.
+  const MethodTable::Method* method_ = nullptr;
+  const MethodInfo* info_ = nullptr;
+  uint64_t interfaceId_ = 0;
+  uint32_t id_ = 0;
+  uint16_t methodIndex_ = 0;
+  CallKind kind_ = CallKind::TwoWay;
   State state_ = State::New;
-  const uint64_t messageBytes_;
+  uint64_t messageBytes_ = 0;
   CallMeter meter_;
-  std::optional<Error> error_;
   Task<> task_;
-  Rc<CallNotes> notes_;
+  CallNotes notes_;
   std::unique_ptr<Extras, DestroyExtras> extras_;
   ReceivedMessage params_;
   BuiltMessage::Handle results_;
-  Bytes smallResults_;
 };
 
 }  // namespace errand::detail

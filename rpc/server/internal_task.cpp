@@ -1,10 +1,9 @@
 #include <errand/rpc/server/internal_task.h>
 
-
 namespace errand::detail {
 
-InternalTask::InternalTask(Scheduler* scheduler, ActorCell& cell, std::string_view name, std::function<Task<>()> work,
-             std::function<void(const Status&)> onEnd)
+InternalTask::InternalTask(Scheduler* scheduler, ActorCell& cell, std::string_view name,
+                           std::function<Task<>()> work, std::function<void(const Status&)> onEnd)
     : Operation(scheduler),
       MailboxEntry(*scheduler),
       cell_(&cell),

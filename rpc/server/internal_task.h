@@ -10,7 +10,7 @@ class InternalTask : public Operation, public MailboxEntry {
  public:
   /// `onEnd` hears of the exception, or of the interruption of one that never started, and runs no user code.
   InternalTask(Scheduler* scheduler, ActorCell& cell, std::string_view name, std::function<Task<>()> work,
-        std::function<void(const Status&)> onEnd);
+               std::function<void(const Status&)> onEnd);
 
   std::string_view name() const override { return name_; }
   void start() override;

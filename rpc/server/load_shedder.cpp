@@ -13,8 +13,9 @@ constexpr size_t kMaxMethods = 64;
 constexpr size_t kMaxQueuesCounted = 64;
 
 Error tooLate(Duration needed, Duration left) {
-  return {ErrorCode::Overloaded, concat("the actor is overloaded: the call would need about ", formatDuration(needed),
-                                        ", and has ", formatDuration(left), " until its deadline")};
+  return {ErrorCode::Overloaded,
+          concat("the actor is overloaded: the call would need about ", formatDuration(needed), ", and has ",
+                 formatDuration(left), " until its deadline")};
 }
 
 }  // namespace
@@ -30,7 +31,8 @@ LoadShedder::LoadShedder(const Mailbox& mailbox) : mailbox_(mailbox) {
 
 size_t LoadShedder::indexOf(const MailboxEntry& entry) {
   const uint64_t key = entry.methodKey();
-  const auto found = std::find_if(methods_.begin(), methods_.end(), [&](const Method& method) { return method.key == key; });
+  const auto found =
+      std::find_if(methods_.begin(), methods_.end(), [&](const Method& method) { return method.key == key; });
   if (found != methods_.end()) return found - methods_.begin();
   if (methods_.size() < kMaxMethods) methods_.push_back({key});
   return methods_.size() - 1;
@@ -109,7 +111,8 @@ void LoadShedder::measure(TimePoint now) {
 void LoadShedder::onMissed(const MailboxEntry& entry, TimePoint now) {
   if (now >= overloadedUntil_) overloadedUpTo_ = {};
   // Inherited deadlines differ a little from call to call.
-  overloadedUpTo_ = std::max(overloadedUpTo_, entry.timeout + std::min(entry.timeout / 2, kForever - entry.timeout));
+  overloadedUpTo_ =
+      std::max(overloadedUpTo_, entry.timeout + std::min(entry.timeout / 2, kForever - entry.timeout));
   const Duration lasts = std::max(entry.timeout / 4, 2 * methods_[indexOf(entry)].cost(true));
   overloadedUntil_ = std::max(overloadedUntil_, after(now, lasts));
 }

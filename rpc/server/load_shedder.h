@@ -16,7 +16,7 @@ class LoadShedder {
  public:
   /// Whether an entry has waited long enough for its actor to need one of these.
   static bool hasWaitedLong(const MailboxEntry& entry, TimePoint now) {
-    return entry.passedOn.deadline - now < entry.timeout - entry.timeout / 32;
+    return entry.passedOn.deadline - now < entry.timeout - Duration(entry.timeout.count() >> 5);
   }
   /// Whether an entry that leaves the mailbox unrun has most likely run out of patience.
   static bool hasWaitedTooLong(const MailboxEntry& entry, TimePoint now) {

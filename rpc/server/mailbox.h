@@ -30,8 +30,8 @@ class EntryQueue : public Listed<EntryQueue>, public Listed<HandlerGate> {
   bool stalled_ = false;
 };
 
-/// The entries that wait for an actor. Its queues take turns, one entry at a time. A queue whose first entry is
-/// still arriving, or whose connection is held back, is stalled and holds up no other.
+/// The entries that wait for an actor. Its queues take turns, one entry at a time. A queue whose first entry
+/// is still arriving, or whose connection is held back, is stalled and holds up no other.
 class Mailbox {
  public:
   bool empty() const { return turns_.empty() && stalled_.empty(); }

@@ -13,7 +13,7 @@ class EntryQueue;
 class MailboxEntry : public Context, public Listed<ActorCell> {
  public:
   /// Whether other entries may start while it awaits something.
-  enum class Concurrency : uint8_t { AsActor, Reentrant, Serial };
+  enum class Concurrency : uint8_t { Serial, AsActor, Reentrant };
 
   /// Its deadline, and what else its own calls inherit.
   Inheritance passedOn;

@@ -5,8 +5,9 @@
 namespace errand::detail {
 
 Error MemoryBudget::Share::noEagerRoom() const {
-  return {ErrorCode::Overloaded, concat("the calls that wait have used up their share of the peer's maxMemoryBytes (",
-                                        formatBytes(budget_.limitBytes_), ")")};
+  return {ErrorCode::Overloaded,
+          concat("the calls that wait have used up their share of the peer's maxMemoryBytes (",
+                 formatBytes(budget_.limitBytes_), ")")};
 }
 
 Status MemoryBudget::Share::check(const Claim& claim) const {
@@ -56,7 +57,8 @@ void MemoryBudget::Share::giveForReply(uint64_t sizeBytes) {
 }
 
 bool MemoryBudget::Share::repliesMustWait(Job& onRoom) {
-  if (replyBytes_ < budget_.shareBytes_ && budget_.fetchedBytes_ + budget_.replyBytes_ < budget_.maxTransferBytes())
+  if (replyBytes_ < budget_.shareBytes_ &&
+      budget_.fetchedBytes_ + budget_.replyBytes_ < budget_.maxTransferBytes())
     return false;
   onRoom_ = &onRoom;
   if (!linked()) budget_.waiting_.pushBack(*this);

@@ -5,8 +5,8 @@
 namespace errand::detail {
 
 /// Bounds the memory that peers can make a node hold, by `Options::maxMemoryBytes`. A quarter is for calls
-/// that come unasked, which can only be refused. The rest is for what is fetched, which can wait at its sender,
-/// and for replies that have not been taken. So large transfers never keep small calls out.
+/// that come unasked, which can only be refused. The rest is for what is fetched, which can wait at its
+/// sender, and for replies that have not been taken. So large transfers never keep small calls out.
 class MemoryBudget final : Job, Immovable {
  public:
   /// What the node keeps about a call or a reply, beside its message.
@@ -32,17 +32,18 @@ class MemoryBudget final : Job, Immovable {
 
     /// One call always fits, so that a health check does.
     bool hasEagerRoom(uint64_t sizeBytes) const {
-      return (isLikely(budget_.eagerBytes_ + sizeBytes <= budget_.maxEagerBytes_) &&
-              isLikely(eagerBytes_ + sizeBytes <= budget_.maxEagerBytes_ / 2)) || eagerBytes_ == 0;
+      const auto wanted = static_cast<int64_t>(sizeBytes);
+      return (isLikely(wanted <= eagerLeft_) && isLikely(wanted <= budget_.eagerLeft_)) ||
+             eagerLeft_ == budget_.maxEagerBytes() / 2;
     }
     [[gnu::cold, gnu::noinline]] Error noEagerRoom() const;
     void takeEager(uint64_t sizeBytes) {
-      eagerBytes_ += sizeBytes;
-      budget_.eagerBytes_ += sizeBytes;
+      eagerLeft_ -= static_cast<int64_t>(sizeBytes);
+      budget_.eagerLeft_ -= static_cast<int64_t>(sizeBytes);
     }
     void giveEager(uint64_t sizeBytes) {
-      eagerBytes_ -= sizeBytes;
-      budget_.eagerBytes_ -= sizeBytes;
+      eagerLeft_ += static_cast<int64_t>(sizeBytes);
+      budget_.eagerLeft_ += static_cast<int64_t>(sizeBytes);
     }
 
     /// Fails for a claim that could never be granted.
@@ -69,7 +70,7 @@ class MemoryBudget final : Job, Immovable {
     void retry();
 
     MemoryBudget& budget_;
-    uint64_t eagerBytes_ = 0;
+    int64_t eagerLeft_ = budget_.maxEagerBytes() / 2;
     uint64_t fetchedBytes_ = 0;
     uint64_t replyBytes_ = 0;
     List<Claim> claims_;
@@ -77,20 +78,20 @@ class MemoryBudget final : Job, Immovable {
   };
 
   MemoryBudget(Loop& loop, uint64_t limitBytes)
-      : loop_(loop), limitBytes_(limitBytes), maxEagerBytes_(limitBytes / 4), shareBytes_(limitBytes / 4) {}
+      : loop_(loop), limitBytes_(limitBytes), shareBytes_(limitBytes / 4) {}
 
-  uint64_t usedBytes() const { return eagerBytes_ + fetchedBytes_ + replyBytes_; }
+  uint64_t usedBytes() const { return maxEagerBytes() - eagerLeft_ + fetchedBytes_ + replyBytes_; }
 
  private:
-  uint64_t maxTransferBytes() const { return limitBytes_ - maxEagerBytes_; }
+  int64_t maxEagerBytes() const { return static_cast<int64_t>(limitBytes_ / 4); }
+  uint64_t maxTransferBytes() const { return limitBytes_ - maxEagerBytes(); }
   void onReturned();
   void run() override;
 
   Loop& loop_;
   const uint64_t limitBytes_;
-  const uint64_t maxEagerBytes_;
   const uint64_t shareBytes_;
-  uint64_t eagerBytes_ = 0;
+  int64_t eagerLeft_ = maxEagerBytes();
   uint64_t fetchedBytes_ = 0;
   uint64_t replyBytes_ = 0;
   List<Share> waiting_;

@@ -24,22 +24,29 @@ class Responder : public Counted {
   /// What `resolve` last found, if that still holds, or null.
   CallQueue* resolved() const { return version_ == directory_.version() ? queue_.get() : nullptr; }
   /// A name is looked up again whenever the directory changes, so it follows whatever is published under it.
+  /// Null means that it
+  /// `awaitsAddress`.
   [[gnu::noinline]] Result<CallQueue*> resolve();
 
   /// Once for each call that was admitted. The call has ended, with its `error` or else with its results
-  /// sealed; it may be failed here if they cannot be sent. It runs no user code.
-  virtual void reply(IncomingCall& call) = 0;
+  /// sealed; it may be
+  /// failed here if they cannot be sent. `small` is the results if they are one segment and nothing more, and
+  /// otherwise empty. It runs no user code.
+  virtual void reply(IncomingCall& call, Bytes small) = 0;
 
   /// Those that have not ended, oldest first.
   List<IncomingCall> calls;
-/// How many of them are monitors.
-uint32_t monitors = 0;
+  /// How many of them are monitors.
+  uint32_t monitors = 0;
   SizeHint sizeHint;
 
  protected:
-  Responder(Caller& caller, ActorAddress address) : caller_(&caller), directory_(caller.directory()), address_(std::move(address)) {}
+  Responder(Caller& caller, ActorAddress address)
+      : caller_(&caller), directory_(caller.directory()), address_(std::move(address)) {}
 
   void setAddress(ActorAddress address) { address_ = std::move(address); }
+  /// If so, its calls are admitted with no actor, and it must `assign` each later.
+  virtual bool awaitsAddress() const { return false; }
   /// Why the caller may not call this address, whether or not there is such an actor.
   virtual Status checkMayCall() const { return {}; }
 

@@ -7,11 +7,15 @@ namespace errand::detail {
 
 Error promiseLeadsElsewhere() { return {ErrorCode::Stale, "the promise leads elsewhere"}; }
 
-Binding::Binding(Session& session, ActorAddress address) : Responder(session, std::move(address)), session_(session) {}
+Binding::Binding(Session& session, ActorAddress address)
+    : Responder(session, std::move(address)), session_(session) {}
 
-Binding::Binding(Session& session, FieldPath path) : Responder(session, {}), session_(session), state_(State::Promised), path_(std::move(path)) {}
+Binding::Binding(Session& session, FieldPath path)
+    : Responder(session, {}), session_(session), state_(State::Promised), path_(std::move(path)) {}
 
-Status Binding::checkMayCall() const { return session_.checkMayCall(address()); }
+Status Binding::checkMayCall() const {
+  return state_ == State::Elsewhere ? promiseLeadsElsewhere() : session_.checkMayCall(address());
+}
 
 // Cancels are mostly of the oldest calls and promises of the newest, so a search saves every call an index.
 IncomingCall* Binding::find(uint32_t id) const {
@@ -22,9 +26,10 @@ IncomingCall* Binding::find(uint32_t id) const {
   return nullptr;
 }
 
-[[gnu::hot, gnu::flatten]] void Binding::reply(IncomingCall& call) {
-  session_.replies().send(*this, call);
-  session_.server().onReplied(call);
+[[gnu::hot, gnu::flatten]] void Binding::reply(IncomingCall& call, Bytes small) {
+  Session& session = session_;
+  session.replies().send(*this, call, small);
+  session.server().onReplied(call);
 }
 
 void Binding::keep(BuiltMessage* results) {

@@ -22,16 +22,17 @@ class Binding final : public Responder, public Listed<Binding>, Job {
   /// Keeps the promise with the parent's results, which are null if it failed.
   void keep(BuiltMessage* results);
 
-  void reply(IncomingCall& call) override;
+  void reply(IncomingCall& call, Bytes small) override;
   /// The reply to a call has started to leave, or never will.
   void leaveWindow(const IncomingCall& call) {
     if (isLikely(!call.isMonitor())) window.give(call.messageBytes());
   }
 
   /// The calls, monitors apart, whose replies have not started to leave.
-  Window window;
+  Window window{caller().node().loop().options().windowCalls, caller().node().loop().options().windowBytes};
 
  private:
+  bool awaitsAddress() const override { return state_ == State::Promised; }
   Status checkMayCall() const override;
   void run() override;
 

@@ -47,8 +47,10 @@ class SessionCarrier::CallSend final : public Send, ParamsLoan {
     own->message = 0;
     own->delivery = known;
     // Any other failure is followed by an answer, or by the end of the session.
-    if (!status && known == Delivery::NotDelivered) return session->carrier().failSlot(*own, status.error(), known);
-    if (status && own->kind == CallKind::OneWay && own->call != nullptr) std::exchange(own->call, nullptr)->onReply(Bytes());
+    if (!status && known == Delivery::NotDelivered)
+      return session->carrier().failSlot(*own, status.error(), known);
+    if (status && own->kind == CallKind::OneWay && own->call != nullptr)
+      std::exchange(own->call, nullptr)->onReply(Bytes());
   }
 
   const Rc<Session> session_;

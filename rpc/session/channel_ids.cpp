@@ -22,7 +22,8 @@ std::optional<uint32_t> ChannelIds::take() {
 void ChannelIds::announce(NativeChannel& channel, uint32_t id) {
   bound_.pushBack(channel);
   const Target& target = channel.target();
-  session_.notify(wire::kBind, bytesOf(wire::ActorName{id, target.actor, target.token}), textBytes(target.name));
+  session_.notify(wire::kBind, bytesOf(wire::ActorName{id, target.actor, target.token}),
+                  textBytes(target.name));
 }
 
 std::optional<uint32_t> ChannelIds::bind(NativeChannel& channel) {
@@ -50,7 +51,8 @@ void ChannelIds::unbind(NativeChannel& channel) {
 }
 
 void ChannelIds::unbindIfIdle(NativeChannel& channel) {
-  if (channel.session() == &session_ && channel.Listed<ChannelIds>::linked() && channel.isIdle()) unbind(channel);
+  if (channel.session() == &session_ && channel.Listed<ChannelIds>::linked() && channel.isIdle())
+    unbind(channel);
 }
 
 void ChannelIds::run() {

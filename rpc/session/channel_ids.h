@@ -1,7 +1,7 @@
 #pragma once
 
-#include <errand/rpc/session/native_channel.h>
 #include <errand/rpc/message/wire.h>
+#include <errand/rpc/session/native_channel.h>
 
 #include <optional>
 #include <vector>

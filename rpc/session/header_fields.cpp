@@ -1,28 +1,48 @@
 #include <errand/rpc/session/header_fields.h>
 
-#include <errand/rpc/message/metadata_codec.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
 
-static_assert(sizeof(wire::CallHeader) + 7 * sizeof(FieldHeader) + 4 * wire::kMaxSegments + wire::kMaxChainBytes + Metadata::kMaxBytes +
-                  sizeof(wire::StreamPlace) + 12 <= wire::kMaxHeaderBytes);
-static_assert(sizeof(wire::ReplyHeader) + 5 * sizeof(FieldHeader) + Metadata::kMaxBytes + wire::kMaxErrorTextBytes + 4 +
-                  Error::kMaxDetailsBytes <= wire::kMaxHeaderBytes);
+static_assert(sizeof(wire::CallHeader) + 7 * sizeof(FieldHeader) + 4 * wire::kMaxSegments +
+                  wire::kMaxChainBytes + Metadata::kMaxBytes + sizeof(wire::StreamPlace) + 12 <=
+              wire::kMaxHeaderBytes);
+static_assert(sizeof(wire::ReplyHeader) + 5 * sizeof(FieldHeader) + Metadata::kMaxBytes +
+                  wire::kMaxErrorTextBytes + 4 + Error::kMaxDetailsBytes <=
+              wire::kMaxHeaderBytes);
 
 bool HeaderFields::decode(Bytes fields) {
   return forEachField(fields, [&](uint16_t type, Bytes value) {
     switch (type) {
-      case wire::kSegmentWords: shape.segmentWords = value; break;
-      case wire::kReferenceBytes: shape.referenceBytes = ByteReader(value).read<uint32_t>(); break;
-      case wire::kMessageId: shape.id = ByteReader(value).read<uint64_t>(); break;
-      case wire::kChain: chain = value.first(std::min(value.size(), wire::kMaxChainBytes) & ~size_t{7}); break;
-      case wire::kMetadata: metadata = value; break;
-      case wire::kStreamPlace: streamPlace = value; break;
-      case wire::kErrorText: errorText = value; break;
-      case wire::kErrorDetails: errorDetails = value.first(std::min(value.size(), Error::kMaxDetailsBytes)); break;
-      case wire::kApplicationCode: applicationCode = ByteReader(value).read<uint32_t>(); break;
-      default: break;
+      case wire::kSegmentWords:
+        shape.segmentWords = value;
+        break;
+      case wire::kReferenceBytes:
+        shape.referenceBytes = ByteReader(value).read<uint32_t>();
+        break;
+      case wire::kMessageId:
+        shape.id = ByteReader(value).read<uint64_t>();
+        break;
+      case wire::kChain:
+        chain = value.first(std::min(value.size(), wire::kMaxChainBytes) & ~size_t{7});
+        break;
+      case wire::kMetadata:
+        metadata = value;
+        break;
+      case wire::kStreamPlace:
+        streamPlace = value;
+        break;
+      case wire::kErrorText:
+        errorText = value;
+        break;
+      case wire::kErrorDetails:
+        errorDetails = value.first(std::min(value.size(), Error::kMaxDetailsBytes));
+        break;
+      case wire::kApplicationCode:
+        applicationCode = ByteReader(value).read<uint32_t>();
+        break;
+      default:
+        break;
     }
   });
 }
@@ -33,13 +53,11 @@ void HeaderWriter::addShape(const MessageShape& shape) {
   if (shape.id != 0) addBytes(wire::kMessageId, bytesOf(shape.id));
 }
 
-void HeaderWriter::addMetadata(const Metadata& metadata) {
-  add(wire::kMetadata, [&](ByteWriter& out) { encodeMetadata(metadata, out); });
-}
-
 void HeaderWriter::addError(const Error& error) {
-  addBytes(wire::kErrorText, textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes)));
-  if (const uint32_t code = error.applicationCode(); code != 0) addBytes(wire::kApplicationCode, bytesOf(code));
+  addBytes(wire::kErrorText,
+           textBytes(std::string_view(error.message()).substr(0, wire::kMaxErrorTextBytes)));
+  if (const uint32_t code = error.applicationCode(); code != 0)
+    addBytes(wire::kApplicationCode, bytesOf(code));
   addBytes(wire::kErrorDetails, textBytes(error.details()));
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <errand/rpc/message/message_shape.h>
+#include <errand/rpc/message/metadata_codec.h>
 #include <errand/rpc/message/wire.h>
-#include <errand/rpc/metadata.h>
 #include <errand/transport/base/codec.h>
 #include <errand/transport/base/error.h>
 
@@ -31,7 +31,8 @@ class HeaderWriter : Immovable {
  public:
   template <class Fixed>
   explicit HeaderWriter(const Fixed& fixed) {
-    out_.write(fixed);
+    fixed.write(out_);
+    out_ = ByteWriter(room_ + sizeof fixed);
   }
 
   Bytes bytes() const { return {room_, out_.at()}; }
@@ -50,7 +51,7 @@ class HeaderWriter : Immovable {
     add(type, [&](ByteWriter& out) { out.put(value); });
   }
   void addShape(const MessageShape& shape);
-  void addMetadata(const Metadata& metadata);
+  void addMetadata(const Metadata& metadata) { addBytes(wire::kMetadata, MetadataAccess::encoded(metadata)); }
   void addError(const Error& error);
 
  private:

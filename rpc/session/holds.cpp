@@ -34,7 +34,6 @@ Rc<Counted> Holds::holdRemotely(uint32_t actor, uint64_t token) {
   return Rc<Counted>(hold);
 }
 
-
 ActorCell* Holds::actorOf(const AnyRef& reference) const {
   if (!reference) return nullptr;
   const auto channel = RefAccess::reference(reference).route().channel();
@@ -52,10 +51,13 @@ Status Holds::checkRoomFor(const ReferenceTable& references) const {
   const uint64_t limit = session_.node().loop().options().maxHoldsPerConnection;
   const size_t more = countNewHolds(references);
   if (more == 0 || granted_.size() + offeredHolds_ + more <= limit) return {};
-  return Error(ErrorCode::Overloaded, concat("the connection would hold more owned actors than maxHoldsPerConnection (", limit, ")"));
+  return Error(
+      ErrorCode::Overloaded,
+      concat("the connection would hold more owned actors than maxHoldsPerConnection (", limit, ")"));
 }
 
-Holds::Offer::Offer(Holds& holds, ReferenceTable& references) : holds_(holds), references_(references), newHolds_(holds.countNewHolds(references)) {
+Holds::Offer::Offer(Holds& holds, ReferenceTable& references)
+    : holds_(holds), references_(references), newHolds_(holds.countNewHolds(references)) {
   for (const AnyRef& reference : references) {
     const ActorCell* cell = holds.actorOf(reference);
     if (cell == nullptr) continue;
@@ -76,7 +78,9 @@ Holds::Offer::~Offer() {
 void Holds::onRetain(uint32_t actor, uint64_t token) {
   ActorCell* cell = session_.directory().find(actor, token);
   // Only a peer that asks for what it was not offered can reach the limit here.
-  if (cell == nullptr || !cell->owned() || granted_.size() >= session_.node().loop().options().maxHoldsPerConnection) return;
+  if (cell == nullptr || !cell->owned() ||
+      granted_.size() >= session_.node().loop().options().maxHoldsPerConnection)
+    return;
   granted_[{actor, token}] = {holdLocally(*cell), cell->lease()};
   if (cell->lease() != kForever) leases_.emplace(cell->lease(), Key(actor, token));
   watchFor(cell->lease());
@@ -118,7 +122,8 @@ void Holds::run() {
 }
 
 void Holds::expireLeases() {
-  while (!leases_.empty() && leases_.begin()->first <= silence_) onRelease(leases_.begin()->second.first, leases_.begin()->second.second);
+  while (!leases_.empty() && leases_.begin()->first <= silence_)
+    onRelease(leases_.begin()->second.first, leases_.begin()->second.second);
   for (Offer& offer : offers_) {
     if (!offer.leased_) continue;
     offer.leased_ = false;

@@ -1,6 +1,6 @@
-// An owned actor lives while anything holds it. A node that is handed a reference by the actor's own node says
-// Retain before it answers, and Release when its last copy goes. The message itself holds the actor until then,
-// so one that is lost or refused leaves nothing to undo.
+// An owned actor lives while anything holds it. A node that is handed a reference by the actor's own node
+// says Retain before it answers, and Release when its last copy goes. The message itself holds the actor
+// until then, so one that is lost or refused leaves nothing to undo.
 #pragma once
 
 #include <errand/rpc/references/table.h>
@@ -18,8 +18,8 @@ class Session;
 /// The holds that cross one session, in both directions.
 class Holds final : Timer {
  public:
-  /// References that are on their way to the peer, which may then hold and call their actors. It lasts until a
-  /// Retain for each can have come.
+  /// References that are on their way to the peer, which may then hold and call their actors. It lasts until
+  /// a Retain for each can have come.
   class Offer : public Listed<Offer> {
    public:
     /// `references` keep the actors alive meanwhile, and outlast this. A lease that runs out empties its own.

@@ -5,9 +5,11 @@
 
 namespace errand::detail {
 
-NativeChannel::NativeChannel(Peers& peers, Target target, ChannelTable& table) : Channel(peers.node(), std::move(target), &table), peers_(peers) {}
+NativeChannel::NativeChannel(Peers& peers, Target target, ChannelTable& table)
+    : Channel(peers.node(), std::move(target), &table), peers_(peers) {}
 
-NativeChannel::NativeChannel(Session& session, uint32_t id) : Channel(session.node(), {}, nullptr), peers_(session.peers()) {
+NativeChannel::NativeChannel(Session& session, uint32_t id)
+    : Channel(session.node(), {}, nullptr), peers_(session.peers()) {
   useSession(session);
   openAs(id);
 }
@@ -19,7 +21,8 @@ NativeChannel::~NativeChannel() {
 std::string NativeChannel::where() const {
   if (session_ != nullptr) return session_->name();
   if (peers_.isMember(target().incarnation)) return "a member of this node's group";
-  return address_ < target().addresses.size() ? printable(target().addresses[address_].toString()) : "a node with no address";
+  return address_ < target().addresses.size() ? printable(target().addresses[address_].toString())
+                                              : "a node with no address";
 }
 
 Channel::Path NativeChannel::path() const {
@@ -27,7 +30,8 @@ Channel::Path NativeChannel::path() const {
 }
 
 std::optional<ConnectionInfo> NativeChannel::connection() const {
-  if (session_ == nullptr || session_->connection().state() == Connection::State::Opening) return std::nullopt;
+  if (session_ == nullptr || session_->connection().state() == Connection::State::Opening)
+    return std::nullopt;
   return session_->info();
 }
 
@@ -107,7 +111,8 @@ Result<Session*> NativeChannel::dial() {
   const Target& target = this->target();
   if (peers_.isMember(target.incarnation)) return peers_.sessionToMember(target.incarnation);
   if (target.addresses.empty()) {
-    return Error(ErrorCode::Disconnected, "the actor's node listens nowhere, and its connection to this one is gone");
+    return Error(ErrorCode::Disconnected,
+                 "the actor's node listens nowhere, and its connection to this one is gone");
   }
   for (;; ++address_) {
     Address address = target.addresses[address_];

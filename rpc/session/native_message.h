@@ -8,7 +8,7 @@ namespace errand::detail {
 
 /// Whether the payload of a message with no shape can be taken as it is, with no NativeMessage.
 inline bool isSmall(const Arrival& arrival) {
-  return ReceivedMessage::isSmall(arrival.payloadBytes) && isLikely(arrival.isWhole()) && !arrival.hasAttachments();
+  return isLikely(arrival.isSingleFrame()) && ReceivedMessage::isSmall(arrival.payload().size());
 }
 
 /// Parameters or results that a connection brings.

@@ -5,13 +5,31 @@
 namespace errand::detail {
 
 Peers::Peers(Engine& engine, Directory& directory)
-    : engine_(engine), directory_(directory), budget_(engine.loop(), engine.loop().options().maxMemoryBytes), backoff_(engine.loop()) {
-  for (uint16_t id = wire::kCall; id <= wire::kLastRpcHandler; ++id) engine.setHandler(id, this);
+    : engine_(engine),
+      directory_(directory),
+      budget_(engine.loop(), engine.loop().options().maxMemoryBytes),
+      backoff_(engine.loop()) {
+  engine.setHandler(wire::kCall, &callHandler_);
+  engine.setHandler(wire::kReply, &replyHandler_);
+  for (uint16_t id = wire::kCancel; id <= wire::kLastRpcHandler; ++id)
+    engine.setHandler(id, &notificationHandler_);
   engine.onAccepted([this](Connection& connection) { addSession(connection, ""); });
 }
 
-void Peers::onTurnedAway(Arrival& arrival, const Error& why) {
-  if (arrival.handler == wire::kCall) Session::of(arrival.connection).server().refuse(arrival, why);
+[[gnu::hot, gnu::flatten]] void Peers::CallHandler::onMessage(Arrival& arrival) {
+  Session::of(arrival.connection).server().onCall(arrival);
+}
+
+void Peers::CallHandler::onTurnedAway(Arrival& arrival, const Error& why) {
+  Session::of(arrival.connection).server().refuse(arrival, why);
+}
+
+[[gnu::hot, gnu::flatten]] void Peers::ReplyHandler::onMessage(Arrival& arrival) {
+  Session::of(arrival.connection).carrier().onReply(arrival);
+}
+
+void Peers::NotificationHandler::onMessage(Arrival& arrival) {
+  Session::of(arrival.connection).onNotification(arrival);
 }
 
 Rc<Channel> Peers::channelTo(Target target) {
@@ -39,7 +57,8 @@ Rc<NativeChannel> Peers::remoteChannelTo(Target target) {
 
 Rc<Reference> Peers::referenceTo(Target target, bool holding) {
   ActorCell* cell = holding ? directory_.findOwn(target) : nullptr;
-  return Rc(new Reference(*channelTo(std::move(target)), cell != nullptr ? holdLocally(*cell) : Rc<Counted>()));
+  return Rc(
+      new Reference(*channelTo(std::move(target)), cell != nullptr ? holdLocally(*cell) : Rc<Counted>()));
 }
 
 Status Peers::applyDialFilter(Address& address) const {

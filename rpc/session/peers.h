@@ -26,7 +26,7 @@ class GroupPlace : Immovable {
 };
 
 /// A node's channels and sessions: it finds the way to a target, and dials when there is none.
-class Peers final : MessageHandler, Immovable {
+class Peers final : Immovable {
  public:
   Peers(Engine& engine, Directory& directory);
 
@@ -58,7 +58,8 @@ class Peers final : MessageHandler, Immovable {
   GroupPlace* group() const { return group_.get(); }
   bool isMember(uint64_t incarnation) const { return group_ && group_->indexOf(incarnation); }
 
-  /// From now on no connection is made, and no call within the node. Those of the latter that are under way fail.
+  /// From now on no connection is made, and no call within the node. Those of the latter that are under way
+  /// fail.
   void close(const Error& why);
   /// Lets go of all that may hold the node.
   void release();
@@ -70,12 +71,23 @@ class Peers final : MessageHandler, Immovable {
   void stopReusing(const Session& session);
 
  private:
-  [[gnu::hot]] void onMessage(Arrival& arrival) override { Session::of(arrival.connection).onMessage(arrival); }
-  void onTurnedAway(Arrival& arrival, const Error& why) override;
+  struct CallHandler final : MessageHandler {
+    void onMessage(Arrival& arrival) override;
+    void onTurnedAway(Arrival& arrival, const Error& why) override;
+  };
+  struct ReplyHandler final : MessageHandler {
+    void onMessage(Arrival& arrival) override;
+  };
+  struct NotificationHandler final : MessageHandler {
+    void onMessage(Arrival& arrival) override;
+  };
 
   Session& addSession(Connection& connection, std::string key, std::optional<Address> dialled = std::nullopt);
   void closeAnUnusedSession();
 
+  CallHandler callHandler_;
+  ReplyHandler replyHandler_;
+  NotificationHandler notificationHandler_;
   Engine& engine_;
   Directory& directory_;
   MemoryBudget budget_;

@@ -44,7 +44,8 @@ ReferenceTable SessionReferences::take(Bytes encoded) {
   // The padding reads as an empty entry, or as one that is cut short.
   forEachField(encoded, [&](uint16_t type, Bytes value) {
     if (table.size() == wire::kMaxReferences) return;
-    table.push_back(type == wire::kNoReference ? AnyRef() : RefAccess::make(decodeOne(*session_, type, asText(value))));
+    table.push_back(type == wire::kNoReference ? AnyRef()
+                                               : RefAccess::make(decodeOne(*session_, type, asText(value))));
   });
   return table;
 }

@@ -6,8 +6,8 @@ namespace errand::detail {
 
 class Session;
 
-/// The references of a message that came over a session. Taking them takes holds on the sender's owned actors.
-/// An entry that makes no sense gives a broken reference.
+/// The references of a message that came over a session. Taking them takes holds on the sender's owned
+/// actors. An entry that makes no sense gives a broken reference.
 class SessionReferences : public ReferenceSource {
  public:
   explicit SessionReferences(Session& from);

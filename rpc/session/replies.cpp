@@ -72,7 +72,7 @@ class Replies::ReplySend final : public Send {
   bool unread_ = true;
 };
 
-void Replies::sendWithFields(Binding& binding, IncomingCall& call) {
+void Replies::sendWithFields(Binding& binding, IncomingCall& call, Bytes small) {
   // A one-way call that never wholly arrived has been refused, which is its only answer.
   if ((call.kind() == CallKind::OneWay && !call.ready) || connection_.state() == Connection::State::Closed)
     return binding.leaveWindow(call);
@@ -81,12 +81,13 @@ void Replies::sendWithFields(Binding& binding, IncomingCall& call) {
       call.fail(status.error().withContext("its results"));
   }
 
-  const auto& error = call.error();
+  const Error* error = call.error();
   BuiltMessage* results = call.sealedResults();
-  HeaderWriter header(wire::ReplyHeader{call.id(), static_cast<uint16_t>(error ? error->code() : ErrorCode()),
+  HeaderWriter header(wire::ReplyHeader{call.id(),
+                                        static_cast<uint16_t>(error != nullptr ? error->code() : ErrorCode()),
                                         call.turnedAway() ? wire::kNotRun : uint16_t{0}});
-  if (error) header.addError(*error);
-  if (const Metadata* metadata = call.replyMetadata()) header.addMetadata(*metadata);
+  if (error != nullptr) header.addError(*error);
+  header.addMetadata(call.replyMetadata());
   if (results != nullptr) header.addShape(results->shape());
   if (results != nullptr && results->hasReferences()) {
     unfinished_.erase(call.id());
@@ -94,7 +95,7 @@ void Replies::sendWithFields(Binding& binding, IncomingCall& call) {
   }
 
   Outbox& outbox = connection_.outbox();
-  const Bytes small = results != nullptr ? call.smallResults() : Bytes();
+  if (results == nullptr) small = {};
   if ((results == nullptr || !small.empty()) && outbox.trySend(wire::kReply, header.bytes(), small))
     return binding.leaveWindow(call);
   outbox.send(*session_.node().loop().blocks().make<ReplySend>(*this, binding, call, header.bytes()));

@@ -18,15 +18,12 @@ class Replies final : Job {
   Replies(Session& session, Connection& connection) : session_(session), connection_(connection) {}
 
   /// Fails the call if its results cannot be sent.
-  void send(Binding& binding, IncomingCall& call) {
-    const Bytes small = call.smallResults();
-    const bool simple = !call.error() && call.replyMetadata() == nullptr &&
-                        (!small.empty() || call.sealedResults() == nullptr) &&
-                        small.size() <= connection_.peer().maxMessageBytes;
-    if (isLikely(simple) && isLikely(connection_.outbox().trySend(
-                                wire::kReply, bytesOf(wire::ReplyHeader{call.id(), 0, 0}), small)))
-      return binding.leaveWindow(call);
-    sendWithFields(binding, call);
+  void send(Binding& binding, IncomingCall& call, Bytes small) {
+    Connection& connection = connection_;
+    if (isLikely(call.hasBareReply() && small.size() <= connection.peer().maxMessageBytes) &&
+        isLikely(connection.outbox().trySend(wire::kReply, wire::ReplyHeader{call.id(), 0, 0}, small)))
+      return binding.window.give(call.messageBytes());
+    sendWithFields(binding, call, small);
   }
 
   /// Null unless that call's reply has references, and the peer has not said Finish.
@@ -47,7 +44,7 @@ class Replies final : Job {
     Holds::Offer offer;
   };
 
-  [[gnu::noinline]] void sendWithFields(Binding& binding, IncomingCall& call);
+  [[gnu::noinline]] void sendWithFields(Binding& binding, IncomingCall& call, Bytes small);
   Status checkResults(BuiltMessage& results) const;
   /// Decides again whether the peer's handlers are held back.
   void run() override;

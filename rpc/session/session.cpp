@@ -25,8 +25,13 @@ class Notification final : public Send {
 }  // namespace
 
 Session::Session(Peers& peers, Connection& connection, std::string key, std::optional<Address> dialled)
-    : Caller(peers.directory(), peers.budget()), peers_(peers), connection_(&connection), key_(std::move(key)), dialled_(std::move(dialled)),
-      number_(peers.nextSessionNumber()), wasOpen_(connection.state() != Connection::State::Opening) {
+    : Caller(peers.directory(), peers.budget()),
+      peers_(peers),
+      connection_(&connection),
+      key_(std::move(key)),
+      dialled_(std::move(dialled)),
+      number_(peers.nextSessionNumber()),
+      wasOpen_(connection.state() != Connection::State::Opening) {
   retain();
   connection.setObserver(this);
 }
@@ -34,7 +39,8 @@ Session::Session(Peers& peers, Connection& connection, std::string key, std::opt
 Session::~Session() = default;
 
 ConnectionInfo Session::info() const {
-  return {connection_->peerName(), connection_->transport(), connection_->transportReason(), connection_->identity()};
+  return {connection_->peerName(), connection_->transport(), connection_->transportReason(),
+          connection_->identity()};
 }
 
 bool Session::peerIsOnThisHost() const {
@@ -53,14 +59,15 @@ void Session::onSending(const ActorCell& cell) {
 Status Session::checkMayCall(const Responder::ActorAddress& address) const {
   if (!dialled_) return {};
   // Neither error says whether the actor exists.
-  if (!address.name.empty()) return Error(ErrorCode::PermissionDenied, "a node serves no names over a connection that it dialled");
+  if (!address.name.empty())
+    return Error(ErrorCode::PermissionDenied, "a node serves no names over a connection that it dialled");
   const auto sent = sentActors_.find(address.actor);
   return sent != sentActors_.end() && sent->second == address.token ? Status() : noActor("");
 }
 
 bool Session::unused() const {
-  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 && !server_.hasBindings() &&
-         connection_->observer(Connection::Use::Messaging) == nullptr;
+  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 &&
+         !server_.hasBindings() && connection_->observer(Connection::Use::Messaging) == nullptr;
 }
 
 void Session::onOpen() {
@@ -93,7 +100,8 @@ void Session::onClosed(const Error& error) {
 
 void Session::onNotification(const Arrival& arrival) {
   // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
-  if (!applyNotification(arrival)) connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
+  if (!applyNotification(arrival))
+    connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
 }
 
 bool Session::applyNotification(const Arrival& arrival) {
@@ -122,7 +130,8 @@ bool Session::applyNotification(const Arrival& arrival) {
       break;
     default: {
       const auto name = reader.read<wire::ActorName>();
-      (holds_.*(arrival.handler == wire::kRetain ? &Holds::onRetain : &Holds::onRelease))(name.actor, name.token);
+      (holds_.*(arrival.handler == wire::kRetain ? &Holds::onRetain : &Holds::onRelease))(name.actor,
+                                                                                          name.token);
     }
   }
   return reader.ok();

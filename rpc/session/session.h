@@ -51,11 +51,7 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
   void attach(NativeChannel& channel) { channels_.pushBack(channel); }
   const List<NativeChannel, Session>& channels() const { return channels_; }
 
-  void onMessage(Arrival& arrival) {
-    if (arrival.handler == wire::kCall) return server_.onCall(arrival);
-    if (arrival.handler == wire::kReply) return carrier_.onReply(arrival);
-    onNotification(arrival);
-  }
+  void onNotification(const Arrival& arrival);
   /// Sends a small message that has no answer, in order with the calls.
   [[gnu::noinline]] void notify(uint16_t handler, Bytes header, Bytes payload = {});
 
@@ -68,11 +64,12 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
 
   void onOpen() override;
   void onClosed(const Error& error) override;
-  bool onRefused(const Error& error, uint64_t message, uint32_t label) override { return carrier_.onRefused(error, message, label); }
+  bool onRefused(const Error& error, uint64_t message, uint32_t label) override {
+    return carrier_.onRefused(error, message, label);
+  }
   void onSuperseded() override;
   bool awaitsPeer() const override { return carrier_.callsInFlight() > 0; }
 
-  [[gnu::noinline]] void onNotification(const Arrival& arrival);
   bool applyNotification(const Arrival& arrival);
 
   Peers& peers_;

@@ -11,7 +11,8 @@
 namespace errand::detail {
 namespace {
 
-static_assert(static_cast<uint16_t>(CallKind::OneWay) == wire::kOneWay && static_cast<uint16_t>(CallKind::Streaming) == wire::kStreaming &&
+static_assert(static_cast<uint16_t>(CallKind::OneWay) == wire::kOneWay &&
+              static_cast<uint16_t>(CallKind::Streaming) == wire::kStreaming &&
               static_cast<uint16_t>(CallKind::Monitor) == wire::kMonitor);
 
 class StreamEndNotice final : public Counted {
@@ -40,43 +41,56 @@ class SessionCarrier::ReplyReferences final : public SessionReferences {
   const wire::CallName name_;
 };
 
-[[gnu::hot, gnu::flatten]] Status SessionCarrier::start(Channel& channel, OutgoingCall& call) {
+inline wire::CallHeader SessionCarrier::headerOf(const Slot& slot, const OutgoingCall& call) {
+  return {.interfaceId = call.method().interfaceId,
+          .call = slot.id,
+          .channel = slot.channelId,
+          .timeout = wire::encodeTimeout(call.timeAtActor()),
+          .method = call.method().index,
+          .flags = static_cast<uint16_t>(slot.kind)};
+}
+
+[[gnu::hot, gnu::flatten]] void SessionCarrier::start(Channel& channel, OutgoingCall& call) {
+  Connection& connection = connection_;
   const Bytes small = call.smallParams();
-  if (isUnlikely(small.empty() || small.size() > connection_.peer().maxMessageBytes || calls_.full() ||
-                 !connection_.trust().ok() || connection_.state() != Connection::State::Open)) {
-    if (Status status = checkMayStart(call); !status) return status;
-  }
+  // An empty one wraps round, and so is checked in full too.
+  if (isUnlikely(small.size() - 1 >= connection.peer().maxMessageBytes || calls_.full() ||
+                 !connection.trust().ok() || connection.state() != Connection::State::Open) &&
+      !mayStart(call))
+    return;
+  const CallKind kind = call.kind();
+  const uint64_t sizeBytes = call.sizeBytes();
+
   Slot& slot = calls_.add();
   slot.call = &call;
   std::construct_at(&slot.channel, &channel);
   slot.send = nullptr;
-  slot.sizeBytes = call.sizeBytes();
+  slot.sizeBytes = sizeBytes;
   slot.channelId = channel.id();
-  slot.kind = call.kind();
-  channel.onStarted(call.sizeBytes(), call.isMonitor());
+  slot.kind = kind;
+  channel.onStarted(sizeBytes, kind == CallKind::Monitor);
   call.onStarted(*this, slot.id);
 
-  const wire::CallHeader header{.interfaceId = call.method().interfaceId,
-                                .call = slot.id,
-                                .channel = channel.id(),
-                                .timeout = wire::encodeTimeout(call.timeAtActor()),
-                                .method = call.method().index,
-                                .flags = static_cast<uint16_t>(call.kind())};
-  Outbox& outbox = connection_.outbox();
-  if (isLikely(!small.empty() && !call.mayHaveFields() && call.kind() != CallKind::OneWay) &&
-      isLikely(outbox.trySend(wire::kCall, bytesOf(header.words()), small, true))) {
+  Outbox& outbox = connection.outbox();
+  if (isLikely(call.isBare()) && isLikely(outbox.trySend(wire::kCall, headerOf(slot, call), small, true))) {
     slot.message = outbox.sentMessages();
   } else {
-    sendWithFields(slot, header, call);
+    sendWithFields(slot, call);
   }
-  connection_.watchPeer();
+  connection.watchPeer();
   call.onParamsTaken();
-  return {};
+}
+
+bool SessionCarrier::mayStart(OutgoingCall& call) const {
+  const Status status = checkMayStart(call);
+  if (!status) call.failAttempt(status.error());
+  return status.ok();
 }
 
 Status SessionCarrier::checkMayStart(const OutgoingCall& call) const {
   if (connection_.state() != Connection::State::Open)
-    return connection_.status() ? Error(ErrorCode::Disconnected, "the connection was closed") : connection_.status();
+    return connection_.status() ? Error(ErrorCode::Disconnected, "the connection was closed")
+                                : connection_.status();
   if (call.sizeBytes() > connection_.peer().maxMessageBytes)
     return tooLarge(call.sizeBytes(), "the peer's maxMessageBytes", connection_.peer().maxMessageBytes);
   if (calls_.full()) return Error(ErrorCode::Overloaded, "the connection has run out of call ids");
@@ -84,39 +98,48 @@ Status SessionCarrier::checkMayStart(const OutgoingCall& call) const {
   return call.params().hasReferences() ? session_.holds().checkRoomFor(call.params().references()) : Status();
 }
 
-void SessionCarrier::sendWithFields(Slot& slot, wire::CallHeader header, OutgoingCall& call) {
+[[gnu::hot, gnu::flatten]] void SessionCarrier::sendWithFields(Slot& slot, OutgoingCall& call) {
+  wire::CallHeader header = headerOf(slot, call);
   const Bytes small = call.smallParams();
   const auto place = call.streamPlace();
-  if (isUnlikely(place.has_value())) {
-    Stream& stream = *call.reference().stream();
-    if (place->number != 0 && stream.hasReached(place->number)) header.flags |= wire::kCaughtUp;
-    if (call.kind() == CallKind::Streaming && stream.connection() != session_.number())
-      stream.moveTo(session_.number(), Rc<Counted>(new StreamEndNotice(session_, stream.id())));
-  }
+  if (isUnlikely(place.has_value()) && place->number != 0 &&
+      call.reference().stream()->hasReached(place->number))
+    header.flags |= wire::kCaughtUp;
 
   HeaderWriter fields(header);
   fields.add(wire::kChain, [&](ByteWriter& out) { call.writeChain(out); });
-  if (isUnlikely(place.has_value())) fields.addBytes(wire::kStreamPlace, bytesOf(*place));
-  if (const Metadata* metadata = call.metadata()) fields.addMetadata(*metadata);
-  if (isUnlikely(small.empty())) {
-    fields.addShape(call.params().shape());
-    if (call.params().hasReferences()) offers_.try_emplace(slot.id, session_.holds(), call.params().references());
-  }
+  fields.addMetadata(call.metadata());
+  if (isUnlikely(place.has_value() || small.empty())) addExtras(slot, call, fields);
 
   Outbox& outbox = connection_.outbox();
-  if (!small.empty() && outbox.trySend(wire::kCall, fields.bytes(), small, true)) {
-    slot.message = outbox.sentMessages();
-    // Its ack is its end.
-    if (isUnlikely(call.kind() == CallKind::OneWay)) awaitAck(slot);
-    return;
+  if (isUnlikely(small.empty() || !outbox.trySend(wire::kCall, fields.bytes(), small, true)))
+    return sendAsObject(slot, call, fields.bytes());
+  slot.message = outbox.sentMessages();
+  // Its ack is its end.
+  if (isUnlikely(slot.kind == CallKind::OneWay)) awaitAck(slot);
+}
+
+void SessionCarrier::addExtras(const Slot& slot, OutgoingCall& call, HeaderWriter& header) {
+  if (const auto place = call.streamPlace()) {
+    header.addBytes(wire::kStreamPlace, bytesOf(*place));
+    Stream& stream = *call.reference().stream();
+    if (call.kind() == CallKind::Streaming && stream.connection() != session_.number())
+      stream.moveTo(session_.number(), Rc<Counted>(new StreamEndNotice(session_, stream.id())));
   }
+  header.addShape(call.params().shape());
+  if (call.params().hasReferences())
+    offers_.try_emplace(slot.id, session_.holds(), call.params().references());
+}
+
+void SessionCarrier::sendAsObject(Slot& slot, OutgoingCall& call, Bytes header) {
   slot.message = 0;
   slot.delivery = Delivery::NotDelivered;
-  session_.node().loop().blocks().make<CallSend>(session_, slot)->sendParams(call, fields.bytes());
+  session_.node().loop().blocks().make<CallSend>(session_, slot)->sendParams(call, header);
 }
 
 void SessionCarrier::awaitAck(Slot& slot) {
-  connection_.outbox().awaitAck(*session_.node().loop().blocks().make<CallSend>(session_, slot), slot.message);
+  connection_.outbox().awaitAck(*session_.node().loop().blocks().make<CallSend>(session_, slot),
+                                slot.message);
 }
 
 SessionCarrier::Slot* SessionCarrier::slotOf(const OutgoingCall& call) {
@@ -132,7 +155,8 @@ Delivery SessionCarrier::deliveryOf(const Slot& slot) const {
 void SessionCarrier::watchDelivery(OutgoingCall& call) {
   Slot& slot = *slotOf(call);
   if (deliveryOf(slot) == Delivery::Delivered) return call.onDelivered();
-  if (slot.send == nullptr && slot.message != 0 && connection_.state() != Connection::State::Closed) awaitAck(slot);
+  if (slot.send == nullptr && slot.message != 0 && connection_.state() != Connection::State::Closed)
+    awaitAck(slot);
 }
 
 Delivery SessionCarrier::cancel(OutgoingCall& call) {
@@ -141,14 +165,16 @@ Delivery SessionCarrier::cancel(OutgoingCall& call) {
   if (slot == nullptr) return Delivery::NotDelivered;
   slot->call = nullptr;
   const Delivery known = deliveryOf(*slot);
-  if (slot->kind != CallKind::OneWay) session_.notify(wire::kCancel, bytesOf(wire::CallName{slot->channelId, slot->id}));
+  if (slot->kind != CallKind::OneWay)
+    session_.notify(wire::kCancel, bytesOf(wire::CallName{slot->channelId, slot->id}));
   return known;
 }
 
 Rc<Channel> SessionCarrier::bindPromise(const OutgoingCall& parent, const FieldPath& path) {
   const Slot* slot = slotOf(parent);
   if (slot == nullptr || connection_.state() != Connection::State::Open) return {};
-  const auto id = session_.channelIds().bindPromise({slot->channelId, slot->id}, std::as_bytes(std::span(path)));
+  const auto id =
+      session_.channelIds().bindPromise({slot->channelId, slot->id}, std::as_bytes(std::span(path)));
   return Rc<Channel>(id ? new NativeChannel(session_, *id) : nullptr);
 }
 
@@ -168,11 +194,12 @@ void SessionCarrier::failSlot(Slot& slot, const Error& error, Delivery delivery)
   if (call != nullptr) call->failAttempt(error, delivery);
 }
 
-[[gnu::hot, gnu::flatten]] void SessionCarrier::onReply(Arrival& arrival) {
+void SessionCarrier::onReply(Arrival& arrival) {
   ByteReader reader(arrival.header);
   const auto header = reader.read<wire::ReplyHeader>();
+  if (isUnlikely(!reader.ok())) return refuseReply(arrival);
   Slot* slot = calls_.find(header.call);
-  if (isUnlikely(slot == nullptr || !reader.ok() || !slot->channel)) return refuseReply(arrival);
+  if (isUnlikely(slot == nullptr || !slot->channel)) return refuseReply(arrival);
 
   OutgoingCall* const call = markAnswered(*slot);
   try {
@@ -187,14 +214,17 @@ void SessionCarrier::failSlot(Slot& slot, const Error& error, Delivery delivery)
   }
 }
 
-void SessionCarrier::refuseReply(Arrival& arrival) { arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call")); }
+void SessionCarrier::refuseReply(Arrival& arrival) {
+  arrival.refuse(Error(ErrorCode::Protocol, "the reply answers no call"));
+}
 
 void SessionCarrier::failForShortage(OutgoingCall& call) {
   const Error error = currentExceptionAsError();
   call.state() == OutgoingCall::State::Sent ? call.failAttempt(error, Delivery::Delivered) : call.fail(error);
 }
 
-void SessionCarrier::onReplyWithFields(Slot& slot, OutgoingCall* answered, Arrival& arrival, wire::ReplyHeader header, Bytes encoded) {
+void SessionCarrier::onReplyWithFields(Slot& slot, OutgoingCall* answered, Arrival& arrival,
+                                       wire::ReplyHeader header, Bytes encoded) {
   HeaderFields fields;
   const bool sound = fields.decode(encoded);
   std::unique_ptr<ReferenceSource> references;
@@ -207,11 +237,12 @@ void SessionCarrier::onReplyWithFields(Slot& slot, OutgoingCall* answered, Arriv
 
   OutgoingCall& call = *answered;
   if (!sound) return call.onErrorReply(Error(ErrorCode::Protocol, "the reply's header is malformed"), true);
-  if (!fields.metadata.empty()) decodeMetadata(fields.metadata, call.replyMetadata());
+  if (!fields.metadata.empty()) MetadataAccess::decode(fields.metadata, call.replyMetadata());
   if (header.errorCode != 0) {
     const Error error(errorCodeFromWire(header.errorCode), printable(asText(fields.errorText)));
-    return call.onErrorReply(error.withApplicationCode(fields.applicationCode, std::string(asText(fields.errorDetails))),
-                             (header.flags & wire::kNotRun) == 0);
+    return call.onErrorReply(
+        error.withApplicationCode(fields.applicationCode, std::string(asText(fields.errorDetails))),
+        (header.flags & wire::kNotRun) == 0);
   }
   if (fields.hasSimpleShape() && isSmall(arrival)) return call.onReply(arrival.payload());
   NativeMessage results(arrival, fields.shape);
@@ -227,7 +258,8 @@ bool SessionCarrier::onRefused(const Error& error, uint64_t message, uint32_t la
     refused = nullptr;
     if (label == 0) calls_.forEach([&](Slot& slot) { refused = refuses(slot) ? &slot : refused; });
   }
-  if (refused != nullptr && message != 0 && deliveryOf(*refused) != Delivery::Delivered) failSlot(*refused, error, Delivery::NotDelivered);
+  if (refused != nullptr && message != 0 && deliveryOf(*refused) != Delivery::Delivered)
+    failSlot(*refused, error, Delivery::NotDelivered);
   return refused != nullptr || label != 0;
 }
 
@@ -238,7 +270,8 @@ void SessionCarrier::onClosed(const Error& error) {
 }
 
 CallWaitDetail waitInOutbox(const Outbox& outbox, std::string_view what) {
-  const std::string queue = concat(what, " is among ", outbox.queuedMessages(), " queued (", formatBytes(outbox.queuedBytes()), "), and ");
+  const std::string queue = concat(what, " is among ", outbox.queuedMessages(), " queued (",
+                                   formatBytes(outbox.queuedBytes()), "), and ");
   if (outbox.blocked()) return {CallWait::Link, queue + "the link is full"};
   return {CallWait::Credit, queue + "the peer has not returned enough credit"};
 }
@@ -246,7 +279,8 @@ CallWaitDetail waitInOutbox(const Outbox& outbox, std::string_view what) {
 CallWaitDetail SessionCarrier::describeWait(const OutgoingCall& call) {
   const Slot& slot = *slotOf(call);
   if (slot.send != nullptr && slot.send->queued()) return waitInOutbox(connection_.outbox(), "it");
-  if (slot.send != nullptr && slot.send->usesMemory()) return {CallWait::Transfer, "the peer has yet to fetch all of its data"};
+  if (slot.send != nullptr && slot.send->usesMemory())
+    return {CallWait::Transfer, "the peer has yet to fetch all of its data"};
   if (deliveryOf(slot) != Delivery::Delivered) return {CallWait::Admission, "sent, and not acknowledged"};
   return {CallWait::Reply, "the peer has admitted it"};
 }

@@ -10,8 +10,8 @@
 
 namespace errand::detail {
 
+class HeaderWriter;
 class Session;
-
 
 /// The calls that this node makes over one session. A small one is a frame and a slot, and nothing more: what
 /// is known of its delivery follows from its message's number and the peer's cumulative ack.
@@ -30,14 +30,14 @@ class SessionCarrier final : public Carrier {
     });
   }
 
-  Status start(Channel& channel, OutgoingCall& call) override;
+  void start(Channel& channel, OutgoingCall& call) override;
   Delivery cancel(OutgoingCall& call) override;
   void watchDelivery(OutgoingCall& call) override;
   Rc<Channel> bindPromise(const OutgoingCall& parent, const FieldPath& path) override;
   CallWaitDetail describeWait(const OutgoingCall& call) override;
 
   // From the session.
-  [[gnu::noinline]] void onReply(Arrival& arrival);
+  void onReply(Arrival& arrival);
   bool onRefused(const Error& error, uint64_t message, uint32_t label);
   void onClosed(const Error& error);
 
@@ -63,23 +63,30 @@ class SessionCarrier final : public Carrier {
 
   /// References in parameters keep their actors alive until the call is answered.
   struct OfferedReferences {
-    OfferedReferences(Holds& holds, ReferenceTable table) : references(std::move(table)), offer(holds, references) {}
+    OfferedReferences(Holds& holds, ReferenceTable table)
+        : references(std::move(table)), offer(holds, references) {}
     ReferenceTable references;
     Holds::Offer offer;
   };
 
-  [[gnu::noinline]] Status checkMayStart(const OutgoingCall& call) const;
-  [[gnu::noinline]] void sendWithFields(Slot& slot, wire::CallHeader header, OutgoingCall& call);
-  void awaitAck(Slot& slot);
+  Status checkMayStart(const OutgoingCall& call) const;
+  /// False if it has failed the attempt.
+  [[gnu::noinline]] bool mayStart(OutgoingCall& call) const;
+  [[gnu::noinline]] void sendWithFields(Slot& slot, OutgoingCall& call);
+  static wire::CallHeader headerOf(const Slot& slot, const OutgoingCall& call);
+  [[gnu::noinline]] void addExtras(const Slot& slot, OutgoingCall& call, HeaderWriter& header);
+  [[gnu::noinline]] void sendAsObject(Slot& slot, OutgoingCall& call, Bytes header);
+  [[gnu::noinline]] void awaitAck(Slot& slot);
   Slot* slotOf(const OutgoingCall& call);
   Delivery deliveryOf(const Slot& slot) const;
   /// Frees the slot's place in the window, and gives its call, or null.
   OutgoingCall* markAnswered(Slot& slot);
   void failSlot(Slot& slot, const Error& error, Delivery delivery);
   [[gnu::noinline]] void dropOffer(uint32_t id);
-[[gnu::noinline]] void onReplyWithFields(Slot& slot, OutgoingCall* answered, Arrival& arrival, wire::ReplyHeader header, Bytes encoded);
-[[gnu::cold, gnu::noinline]] static void refuseReply(Arrival& arrival);
-[[gnu::cold, gnu::noinline]] static void failForShortage(OutgoingCall& call);
+  [[gnu::noinline]] void onReplyWithFields(Slot& slot, OutgoingCall* answered, Arrival& arrival,
+                                           wire::ReplyHeader header, Bytes encoded);
+  [[gnu::cold, gnu::noinline]] static void refuseReply(Arrival& arrival);
+  [[gnu::cold, gnu::noinline]] static void failForShortage(OutgoingCall& call);
 
   Session& session_;
   Connection& connection_;

@@ -16,34 +16,33 @@ namespace {
 
 }  // namespace
 
-[[gnu::hot, gnu::flatten]] void SessionServer::onCall(Arrival& arrival) {
-  ByteReader reader(arrival.header);
-  const auto header = reader.read<wire::CallHeader>();
-  if (isUnlikely(!reader.ok())) return refuse(arrival, malformedCall());
-  if (const Status status = admit(arrival, header, reader.rest()); isUnlikely(!status)) refuse(arrival, status.error());
-}
-
-inline Status SessionServer::admit(Arrival& arrival, const wire::CallHeader& header, Bytes fields) {
+void SessionServer::onCall(Arrival& arrival) {
+  if (isUnlikely(arrival.header.size() < sizeof(wire::CallHeader))) return refuse(arrival, malformedCall());
+  const auto header = wire::CallHeader::read(arrival.header.data());
+  const Bytes fields = arrival.header.subspan(sizeof header);
   Binding* bound = binding(header.channel);
-  const auto kind = static_cast<CallKind>(header.flags & (wire::kOneWay | wire::kStreaming | wire::kMonitor));
-  if (isUnlikely(bound == nullptr)) return malformedCall();
+  if (isUnlikely(bound == nullptr)) return refuse(arrival, malformedCall());
 
-  CallRuntime& node = session_.node();
-  const Options& options = node.loop().options();
+  const auto kind = static_cast<CallKind>(header.flags & (wire::kOneWay | wire::kStreaming | wire::kMonitor));
+  CallRuntime& node = bound->caller().node();
   const uint64_t sizeBytes = arrival.payloadBytes;
   if (isUnlikely(kind != CallKind::TwoWay || node.draining() || !arrival.connection.trust().ok() ||
-                 !bound->window.hasRoom(sizeBytes, options.windowCalls, options.windowBytes))) {
-    if (Status status = checkMayAdmit(*bound, kind, sizeBytes); !status) return status;
+                 !bound->window.hasRoom(sizeBytes))) {
+    if (const Status status = checkMayAdmit(*bound, kind, sizeBytes); !status)
+      return refuse(arrival, status.error());
   }
-
-  const Rc<IncomingCall> call = IncomingCall::make(*bound, {header.interfaceId, header.call, header.method, kind, sizeBytes, wire::decodeTimeout(header.timeout)});
   // First, since a large call can be answered as it is admitted.
   if (isLikely(kind != CallKind::Monitor)) bound->window.take(sizeBytes);
-  Status status = isLikely(fields.empty() && isSmall(arrival) && bound->state() == Binding::State::Bound)
-                      ? call->admit(arrival.payload())
-                      : admitWithFields(*bound, *call, arrival, header.flags, fields);
-  if (isUnlikely(!status)) bound->leaveWindow(*call);
-  return status;
+
+  const Rc<IncomingCall> call = IncomingCall::make(
+      *bound,
+      {header.interfaceId, header.call, header.method, kind, sizeBytes, wire::decodeTimeout(header.timeout)});
+  const Status status = isLikely(fields.empty() && isSmall(arrival))
+                            ? call->admit(arrival.payload())
+                            : admitWithFields(*call, arrival, header.flags, fields);
+  if (isLikely(status.ok())) return;
+  bound->leaveWindow(*call);
+  refuse(arrival, status.error());
 }
 
 Status SessionServer::checkMayAdmit(const Binding& binding, CallKind kind, uint64_t sizeBytes) const {
@@ -51,25 +50,28 @@ Status SessionServer::checkMayAdmit(const Binding& binding, CallKind kind, uint6
   if (session_.node().draining() && !session_.isToMember() && binding.address().name != kHealthName)
     return Error(ErrorCode::Disconnected, "the peer is shutting down");
   if (!session_.connection().trust()) return session_.connection().trust();
-  const Options& options = session_.node().loop().options();
-  if (kind == CallKind::Monitor || binding.window.hasRoom(sizeBytes, options.windowCalls, options.windowBytes)) return {};
+  if (kind == CallKind::Monitor || binding.window.hasRoom(sizeBytes)) return {};
   return Error(ErrorCode::Overloaded, "the caller went past windowCalls or windowBytes");
 }
 
-Status SessionServer::admitWithFields(Binding& binding, IncomingCall& call, Arrival& arrival, uint16_t flags, Bytes encoded) {
+[[gnu::hot, gnu::flatten]] Status SessionServer::admitWithFields(IncomingCall& call, Arrival& arrival,
+                                                                 uint16_t flags, Bytes encoded) {
   HeaderFields fields;
   if (isUnlikely(!fields.decode(encoded))) return malformedCall();
-  if (isUnlikely(binding.state() == Binding::State::Elsewhere)) return promiseLeadsElsewhere();
-  if (!fields.metadata.empty()) decodeMetadata(fields.metadata, call.notes().info.metadata);
+  if (!fields.metadata.empty()) MetadataAccess::decode(fields.metadata, call.metadata());
   if (!fields.chain.empty()) call.setChain(fields.chain);
-  if (!fields.streamPlace.empty()) call.setStreamPlace(ByteReader(fields.streamPlace).read<wire::StreamPlace>(), (flags & wire::kCaughtUp) != 0);
+  if (!fields.streamPlace.empty())
+    call.setStreamPlace(ByteReader(fields.streamPlace).read<wire::StreamPlace>(),
+                        (flags & wire::kCaughtUp) != 0);
+  return isLikely(fields.hasSimpleShape() && isSmall(arrival)) ? call.admit(arrival.payload())
+                                                               : admitLarge(call, arrival, fields.shape);
+}
 
-  const auto actor = binding.state() == Binding::State::Bound ? IncomingCall::Actor::Known : IncomingCall::Actor::Promised;
-  if (fields.hasSimpleShape() && isSmall(arrival)) return call.admit(arrival.payload(), actor);
-  NativeMessage params(arrival, fields.shape);
+Status SessionServer::admitLarge(IncomingCall& call, Arrival& arrival, MessageShape shape) {
+  NativeMessage params(arrival, shape);
   params.fetchBulkFirst = call.kind() == CallKind::OneWay;
-  if (fields.shape.referenceBytes != 0) params.references = std::make_unique<SessionReferences>(session_);
-  return call.admit(params, actor);
+  if (shape.referenceBytes != 0) params.references = std::make_unique<SessionReferences>(session_);
+  return call.admit(params);
 }
 
 void SessionServer::refuse(Arrival& arrival, const Error& why) {
@@ -81,11 +83,14 @@ void SessionServer::refuse(Arrival& arrival, const Error& why) {
 }
 
 bool SessionServer::hasBindings() const {
-  return std::ranges::any_of(bindings_, [](const Rc<Binding>& binding) { return static_cast<bool>(binding); });
+  return std::ranges::any_of(bindings_,
+                             [](const Rc<Binding>& binding) { return static_cast<bool>(binding); });
 }
 
 bool SessionServer::add(uint32_t channel, const Rc<Binding>& made) {
-  if (channel > bindings_.size() || channel >= session_.node().loop().options().maxActorsPerConnection || binding(channel) != nullptr) return false;
+  if (channel > bindings_.size() || channel >= session_.node().loop().options().maxActorsPerConnection ||
+      binding(channel) != nullptr)
+    return false;
   if (channel == bindings_.size()) bindings_.emplace_back();
   bindings_[channel] = made;
   return true;
@@ -93,7 +98,8 @@ bool SessionServer::add(uint32_t channel, const Rc<Binding>& made) {
 
 bool SessionServer::onBind(const wire::ActorName& name, Bytes text) {
   return text.size() <= wire::kMaxActorNameBytes &&
-         add(name.channel, Rc(new Binding(session_, Responder::ActorAddress{std::string(asText(text)), name.actor, name.token})));
+         add(name.channel, Rc(new Binding(session_, Responder::ActorAddress{std::string(asText(text)),
+                                                                            name.actor, name.token})));
 }
 
 bool SessionServer::onBindPromise(const wire::PromiseName& name, Bytes encodedPath) {
@@ -116,7 +122,8 @@ bool SessionServer::onBindPromise(const wire::PromiseName& name, Bytes encodedPa
 
 void SessionServer::keepPromises(IncomingCall& parent) {
   const auto promises = promises_.extract(parent.id());
-  while (Binding* promise = promises ? promises.mapped().front() : nullptr) promise->keep(parent.sealedResults());
+  while (Binding* promise = promises ? promises.mapped().front() : nullptr)
+    promise->keep(parent.sealedResults());
 }
 
 void SessionServer::onUnbind(uint32_t channel) {
@@ -127,7 +134,8 @@ void SessionServer::onUnbind(uint32_t channel) {
 
 void SessionServer::onCancel(const wire::CallName& name) {
   const Binding* bound = binding(name.channel);
-  if (IncomingCall* call = bound != nullptr ? bound->find(name.call) : nullptr) call->interrupt(Error(ErrorCode::Cancelled, "the caller cancelled it"));
+  if (IncomingCall* call = bound != nullptr ? bound->find(name.call) : nullptr)
+    call->interrupt(Error(ErrorCode::Cancelled, "the caller cancelled it"));
 }
 
 void SessionServer::onClosed(const Error& error) {

@@ -18,9 +18,9 @@ class SessionServer {
   const std::vector<Rc<Binding>>& bindings() const { return bindings_; }
   bool hasBindings() const;
 
-  [[gnu::noinline]] void onCall(Arrival& arrival);
-/// Counts and logs it too.
-[[gnu::cold, gnu::noinline]] void refuse(Arrival& arrival, const Error& why);
+  void onCall(Arrival& arrival);
+  /// Counts and logs it too.
+  [[gnu::cold, gnu::noinline]] void refuse(Arrival& arrival, const Error& why);
   /// These two give false if the peer has broken the protocol.
   bool onBind(const wire::ActorName& name, Bytes text);
   bool onBindPromise(const wire::PromiseName& name, Bytes encodedPath);
@@ -33,15 +33,16 @@ class SessionServer {
   }
 
  private:
-  Binding* binding(uint32_t channel) const { return channel < bindings_.size() ? bindings_[channel].get() : nullptr; }
+  Binding* binding(uint32_t channel) const {
+    return channel < bindings_.size() ? bindings_[channel].get() : nullptr;
+  }
   bool add(uint32_t channel, const Rc<Binding>& made);
-  Status admit(Arrival& arrival, const wire::CallHeader& header, Bytes fields);
   [[gnu::noinline]] Status checkMayAdmit(const Binding& binding, CallKind kind, uint64_t sizeBytes) const;
-  [[gnu::noinline]] Status admitWithFields(Binding& binding, IncomingCall& call, Arrival& arrival, uint16_t flags, Bytes encoded);
-  
-  [[gnu::noinline]] void keepPromises(IncomingCall& parent);
+  [[gnu::noinline]] Status admitWithFields(IncomingCall& call, Arrival& arrival, uint16_t flags,
+                                           Bytes encoded);
+  [[gnu::noinline]] Status admitLarge(IncomingCall& call, Arrival& arrival, MessageShape shape);
 
-  
+  [[gnu::noinline]] void keepPromises(IncomingCall& parent);
 
   Session& session_;
   std::vector<Rc<Binding>> bindings_;

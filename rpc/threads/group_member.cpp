@@ -101,7 +101,8 @@ Result<Rc<Connection>> GroupMember::connect(size_t member) {
   if (!ports) return ports.error();
   const Status sent = theirs.deliver([port = std::move(ports->second), from = index_](Node& node) mutable {
     // A refusal closes the port, which the dialler sees.
-    if (!coreOf(node).drain().closing()) (void)groupMemberOf(coreOf(node))->open(std::move(port), from, false);
+    if (!coreOf(node).drain().closing())
+      (void)groupMemberOf(coreOf(node))->open(std::move(port), from, false);
   });
   if (!sent) return sent.error();
   return open(std::move(ports->first), member, true);

@@ -8,7 +8,6 @@ namespace errand::detail {
 
 class GroupCredentials;
 
-
 /// What the members of a group know of one of their number. It is filled in before any of them runs.
 struct Seat {
   PeerFacts facts;

@@ -103,7 +103,7 @@ void Group::live(size_t index, std::string_view address, const SetUp& setUp, con
     std::unique_lock lock(mutex_);
     threadIds_.push_back(std::this_thread::get_id());
     core.peers().join(std::make_unique<GroupMember>(core, seats_, index));
-GroupMember& member = *groupMemberOf(core);
+    GroupMember& member = *groupMemberOf(core);
     lock.unlock();
     if (index == 0 && !address.empty()) {
       address_ = member.listen(address).value();

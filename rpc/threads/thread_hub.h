@@ -1,15 +1,13 @@
 #pragma once
 
+#include <errand/rpc/core/node_core.h>
 #include <errand/rpc/offload.h>
 #include <errand/rpc/ref.h>
 #include <errand/rpc/threads/cross_thread_queue.h>
-#include <errand/rpc/core/node_core.h>
 
 #include <unordered_map>
 
 namespace errand::detail {
-
-
 
 /// A node's dealings with other threads. It is made when first needed, so other nodes pay nothing for it.
 class ThreadHub final : public ThreadWork, Polled, Job {

@@ -42,7 +42,8 @@ BOOST_FIXTURE_TEST_SUITE(metadata, ThingPair)
 BOOST_AUTO_TEST_CASE(it_goes_both_ways_up_to_its_limit) {
   const std::string binary("a\0\xff", 3);
   ledger->script = [](ThingCall call) {
-    for (const auto& [key, value] : call.metadata()) call.replyMetadata().set(key, value + value);
+    for (const auto& [key, value] : call.metadata())
+      call.replyMetadata().set(key, std::string(value).append(value));
     return Task<>();
   };
   const auto reply =

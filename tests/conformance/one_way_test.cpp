@@ -78,7 +78,8 @@ BOOST_AUTO_TEST_CASE(bulk_that_does_not_fit_waits_at_its_sender_until_there_is_r
   start();
   countWholeCalls();
   const PendingNote busy = hold();
-  BOOST_TEST(failed(finish(tell(probe, 0, kMiB + 1)), ErrorCode::TooLarge, Delivery::NotDelivered, "maxMailboxBytes"));
+  BOOST_TEST(failed(finish(tell(probe, 0, kMiB + 1)), ErrorCode::TooLarge, Delivery::NotDelivered,
+                    "maxMailboxBytes"));
   BOOST_TEST(succeeded(finish(tell(probe, 0, 600 * kKiB))));
   // Another connection to that actor does not get round it.
   auto second = tell(probe, 0, 600 * kKiB);

@@ -44,6 +44,16 @@ template <size_t kSizeBytes>
   }
 }
 
+/// Reads a number that a peer may be changing, so that the compiler cannot load it again after it has been
+/// checked.
+template <class T>
+[[gnu::always_inline]] inline T loadOnce(const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  __asm__("" : "+r"(value));
+  return value;
+}
+
 /// Takes values off the front of untrusted bytes. Each is copied once, since a peer may be changing them.
 /// Reading past the end yields zeros and clears `ok()`.
 class ByteReader {
@@ -104,13 +114,7 @@ class ByteWriter {
   [[gnu::always_inline]] void putPadded(Bytes bytes) {
     const size_t padded = roundUp(bytes.size(), 8);
     if (padded != bytes.size()) std::memset(at_ + padded - 8, 0, 8);
-    if (__builtin_constant_p(padded) != 0 && padded == bytes.size()) {
-      // Just made, word by word. A wider load would wait until every earlier store has reached the cache.
-#pragma GCC unroll 4
-      for (size_t at = padded; at > 0; at -= 8) std::memcpy(at_ + at - 8, bytes.data() + at - 8, 8);
-    } else {
-      copyBytes(at_, bytes);
-    }
+    copyBytes(at_, bytes);
     at_ += padded;
   }
   std::byte* at() const { return at_; }

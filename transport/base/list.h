@@ -45,13 +45,15 @@ class List {
   T* front() const { return item(head_.next_); }
   T* back() const { return item(head_.previous_); }
   T* next(const T& current) const { return item(static_cast<const Node&>(current).next_); }
-T* previous(const T& current) const { return item(static_cast<const Node&>(current).previous_); }
+  T* previous(const T& current) const { return item(static_cast<const Node&>(current).previous_); }
 
   /// `value` must not be in a list.
   void pushBack(T& value) { insert(value, head_); }
   void pushFront(T& value) { insert(value, *head_.next_); }
-/// Null means the end.
-void insertBefore(T* place, T& value) { insert(value, place != nullptr ? static_cast<Node&>(*place) : head_); }
+  /// Null means the end.
+  void insertBefore(T* place, T& value) {
+    insert(value, place != nullptr ? static_cast<Node&>(*place) : head_);
+  }
 
   T* popFront() {
     if (empty()) return nullptr;

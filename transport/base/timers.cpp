@@ -29,7 +29,7 @@ TimerWheel::Slot TimerWheel::firstSlot() {
 }
 
 void TimerWheel::placeLazyTimers() {
-  while (Timer* timer = lazy_.popFront()) slotFor(timer->due_).pushBack(*timer);
+  while (Timer* timer = lazy_.popFront()) start(*timer, after(timer->due_, slack_));
   firstLazyDue_ = kNever;
 }
 
@@ -55,7 +55,7 @@ bool TimerWheel::advance(TimePoint now) {
 }
 
 TimePoint TimerWheel::next() {
-placeLazyTimers();
+  placeLazyTimers();
   const uint64_t tick = firstSlot().tick;
   return tick >= (1ULL << (63 - kTickShift)) ? kNever : TimePoint(Duration(tick << kTickShift));
 }

@@ -3,8 +3,6 @@
 #include <errand/transport/base/list.h>
 #include <errand/transport/base/types.h>
 
-#include <algorithm>
-
 namespace errand::detail {
 
 /// Runs once, no earlier than the time it was started for. Destroying it stops it.
@@ -14,8 +12,9 @@ class Timer : public Listed<Timer> {
 
   bool running() const { return linked(); }
   void stop() { unlink(); }
-  /// Of its last start.
   TimePoint due() const { return due_; }
+  /// Only while it is not running.
+  void setDue(TimePoint due) { due_ = due; }
 
  protected:
   ~Timer() = default;
@@ -28,7 +27,7 @@ class Timer : public Listed<Timer> {
 /// A hierarchical wheel: starting and stopping take constant time, since every call has a deadline.
 class TimerWheel : Immovable {
  public:
-  explicit TimerWheel(TimePoint now) : tick_(tickOf(now)) {}
+  explicit TimerWheel(TimePoint now, Duration slack = {}) : tick_(tickOf(now)), slack_(slack) {}
 
   /// Restarts a timer that is running. kNever stops it.
   void start(Timer& timer, TimePoint due) {
@@ -38,15 +37,13 @@ class TimerWheel : Immovable {
   }
 
   /// As `start`, for a timer that is not running and will most likely be stopped soon. It gets a place in the
-/// wheel only when the loop sleeps, or when one such timer is due.
-void startLazily(Timer& timer, TimePoint due) {
-  timer.due_ = due;
-  if (due == kNever) return;
-  lazy_.pushBack(timer);
-  firstLazyDue_ = std::min(firstLazyDue_, due);
-}
+  /// wheel only when the loop sleeps, or when one such timer is due. It fires `slack` late.
+  void startLazily(Timer& timer) {
+    lazy_.pushBack(timer);
+    if (timer.due_ < firstLazyDue_) firstLazyDue_ = timer.due_;
+  }
 
-/// Of a timer that is running.
+  /// Of a timer that is running.
   static Duration remaining(const Timer& timer, TimePoint now) { return timer.due_ - now; }
 
   /// Runs the timers that are due, in order of their ticks, and says whether there were any.
@@ -72,14 +69,15 @@ void startLazily(Timer& timer, TimePoint due) {
   }
   List<Timer>& slotFor(TimePoint due);
   Slot firstSlot();
-void placeLazyTimers();
+  void placeLazyTimers();
 
   uint64_t tick_;
+  const Duration slack_;
   uint64_t earliestTick_ = UINT64_MAX;
   uint64_t occupied_[kLevels] = {};  // May include slots whose timers have all stopped.
   List<Timer> lazy_;
-TimePoint firstLazyDue_ = kNever;
-List<Timer> slots_[kLevels][64];
+  TimePoint firstLazyDue_ = kNever;
+  List<Timer> slots_[kLevels][64];
 };
 
 }  // namespace errand::detail
