@@ -192,6 +192,27 @@ BOOST_FIXTURE_TEST_CASE(the_node_that_is_waiting_can_spend_time_too, Rig) {
   BOOST_TEST((simulation.now() - start) / 1ms == 50);
 }
 
+BOOST_AUTO_TEST_CASE(with_spinning_on_nodes_wait_as_their_options_say) {
+  const auto sleepsInAHundredCalls = [](bool spinning, Waiting waiting) {
+    Simulation simulation({.spinning = spinning});
+    Options options = pinnedOptions();
+    options.waiting = waiting;
+    EchoServer server(simulation, options);
+    Node client(options, simulation.environment("client"));
+    const auto ref = client.connect<Echo>("server:7000/echo");
+    const TimePoint start = simulation.now();
+    for (int call = 0; call < 100; ++call) sendEcho(ref, 1).wait().value();
+    BOOST_TEST((simulation.now() - start < 15ms));
+    const uint64_t sleeps = server.node.counters().sleeps + client.counters().sleeps;
+    if (waiting != Waiting::Spin) simulation.runFor(1h);
+    return sleeps;
+  };
+  BOOST_TEST(sleepsInAHundredCalls(false, Waiting::Spin) >= 200U);
+  BOOST_TEST(sleepsInAHundredCalls(true, Waiting::Sleep) >= 200U);
+  BOOST_TEST(sleepsInAHundredCalls(true, Waiting::Adaptive) < 20U);
+  BOOST_TEST(sleepsInAHundredCalls(true, Waiting::Spin) == 0U);
+}
+
 BOOST_AUTO_TEST_CASE(a_slow_reader_or_sender_moves_bytes_at_its_rate_until_it_is_healed) {
   for (const bool rdma : {false, true}) {
     for (const bool reader : {false, true}) {

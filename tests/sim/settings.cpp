@@ -29,6 +29,7 @@ Settings::Settings(uint64_t seed) {
   simulation.timeLimit = 10min;
   simulation.latency = time({2us, 20us, 100us});
   simulation.rdma = dice() % 2 == 0;
+  simulation.spinning = dice() % 3 == 0;
   // A transfer must fit well within the timeouts, however many round trips it takes.
   const uint64_t leastWindowBytes = maxSizeBytes / 4;
   simulation.streamBufferBytes = std::max(number({512, 8 << 10, 256 << 10}), leastWindowBytes);
@@ -55,6 +56,7 @@ Settings::Settings(uint64_t seed) {
     host.readEnvironment = false;
     if (dice() % 8 == 0) host.transports = "tcp";
     host.callTimeout = kCallTimeout;
+    host.spinTime = time({20us, 200us});
     host.connectTimeout = kConnectTimeout;
     host.peerTimeout = kPeerTimeout;
     host.progressTimeout = 200ms;

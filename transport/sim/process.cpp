@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 
 // Varying it lets work bunch into turns in different ways, and nodes overtake each other.
 constexpr uint64_t kMaxWakeUpNanoseconds = 4000;
+// What a poll costs a loop that is spinning. A real one is quicker, and would take more events to no purpose.
+constexpr Duration kPollTime = 4us;
 
 /// Sets a flag for as long as it exists.
 class Raised : Immovable {
@@ -44,6 +46,7 @@ class SimulatedEnvironment final : public Environment {
   TimePoint now() override { return process_->now(); }
   uint64_t random() override { return world_->random(); }
   bool realTime() const override { return false; }
+  bool spinningTakesTime() const override { return world_->options().spinning; }
 
   std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) override {
     return sim::dial(process_, address, std::move(callback));
@@ -105,11 +108,12 @@ void Process::notify(Pollable& pollable) {
 }
 
 bool Process::poll() {
+  if (loop_->spinning() && spinsInVain()) return false;
   if (!driven_ && alive_) {
     leaveUnattended();
     const Raised stepping(stepping_);
     catchUp();
-    if (!std::exchange(woken_, false)) passTime();
+    if (!std::exchange(woken_, false) && !loop_->spinning()) passTime();
     if (host_.stalledUntil > world_.now()) return false;
   }
   bool worked = false;
@@ -122,6 +126,16 @@ bool Process::poll() {
   }
   if (worked) idlePolls_ = 0;
   return worked;
+}
+
+// The world moves only between a driven loop's slices of spinning. A real loop is in a slice nearly all the
+// time, so what arrived since the last one is shown only after a poll has found nothing.
+bool Process::spinsInVain() {
+  const bool resumes =
+      driven_ && now() == world_.now() && now() - spunUntil_ <= Duration(kMaxWakeUpNanoseconds);
+  spend(kPollTime);
+  spunUntil_ = busyUntil_;
+  return resumes && !loop_->hasJobs();
 }
 
 // What arrives while it spends time is there when it next looks.

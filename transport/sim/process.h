@@ -58,6 +58,8 @@ class Process : public std::enable_shared_from_this<Process>, Immovable {
   void leaveUnattended();
   void passTime();
   void catchUp();
+  /// Charges a spinning loop for a poll, and says whether that must find nothing.
+  bool spinsInVain();
 
   World& world_;
   Host& host_;
@@ -66,6 +68,7 @@ class Process : public std::enable_shared_from_this<Process>, Immovable {
   std::vector<std::shared_ptr<Pollable>> ready_;
   TimePoint turnAt_ = kNever;
   TimePoint busyUntil_;
+  TimePoint spunUntil_;
   bool alive_ = true;
   bool ended_ = false;
   bool driven_ = false;    // The simulation is giving it a turn.

@@ -78,6 +78,9 @@ struct SimulationOptions {
   std::function<void(std::string_view)> trace = nullptr;
   /// Hears of each stall, reset, partition, crash, restart and spell of slowness as it begins.
   std::function<void(const Outage&)> onOutage = nullptr;
+  /// Has nodes spin before they sleep, as their `Options::waiting` says, which takes many more events.
+  /// Otherwise they always sleep.
+  bool spinning = false;
 };
 
 /// The same seed and the same program give the same run. Everything in it belongs to one thread. Its nodes
