@@ -15,6 +15,7 @@ add_executable(errand_conformance
   actors_test.cpp
   answers_test.cpp
   awaited_messages_test.cpp
+  budgets_test.cpp
   calls_test.cpp
   cancellation_test.cpp
   closing_test.cpp
@@ -37,6 +38,7 @@ add_executable(errand_conformance
   memory_test.cpp
   metadata_test.cpp
   node_messaging_test.cpp
+  multitudes_test.cpp
   observability_test.cpp
   one_way_test.cpp
   odd_hosts_test.cpp
@@ -48,6 +50,7 @@ add_executable(errand_conformance
   remote_memory_test.cpp
   references_test.cpp
   shortage_test.cpp
+  slow_handlers_test.cpp
   soak_test.cpp
   stages_test.cpp
   streams_test.cpp
@@ -102,7 +105,7 @@ errand_add_conformance(namespaces ${in_namespaces} ENV ${apart})
 
 # The situations of docs/reliability.md at their full size.
 errand_add_conformance(full_namespaces ${in_namespaces} LABELS full ENV ${apart} ERRAND_TEST_FULL=1)
-set(full_suites cancellation,closing,crashes,crowds,extremes,wake_ups)
+set(full_suites budgets,cancellation,closing,crashes,crowds,extremes,multitudes,slow_handlers,wake_ups)
 errand_add_conformance(full_tcp LABELS full ARGS --run_test=${full_suites}
   ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_FULL=1)
 errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${full_suites},only_shm

@@ -237,6 +237,22 @@ BOOST_AUTO_TEST_CASE(after_a_stall_of_its_own_a_node_does_not_blame_its_peer) {
   BOOST_TEST(succeeded(finish(call)));
 }
 
+BOOST_AUTO_TEST_CASE(a_blocking_clients_first_call_after_a_restart_succeeds) {
+  client = &addNode();
+  ChildServer* child = &startChild();
+  address = child->address;
+  probe = connect(*client, address);
+  // Steady traffic changes how a link is watched.
+  for (const int callsBefore : {1, 300}) {
+    for (int i = 0; i < callsBefore; ++i) BOOST_TEST_REQUIRE(succeeded(probe.echoRequest().send().wait()));
+    pause(*client);
+    child->kill();
+    child = &startChild(kServer, testOptions(), address);
+    resume(*client);
+    BOOST_TEST(succeeded(probe.echoRequest().send().wait()));
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace errand::test

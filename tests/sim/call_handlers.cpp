@@ -36,6 +36,8 @@ class Handlers final : public TargetActor {
     Entry& entry = ledger.at(call.params().getId());
     const CallPlan& plan = calls_.plan(entry.id);
     ledger.ran(entry, machine_.boot);
+    const TimePoint deadline = call.deadline();
+    ledger.require(run_.simulation().now() <= deadline, entry, "started after its deadline");
     ledger.require(entry.toHost == machine_.host && (plan.actor == 1) == kReentrant, entry,
                    "reached the wrong actor");
     ledger.require(holders_ == 0, entry, "started while a serial call held its actor");
@@ -55,6 +57,9 @@ class Handlers final : public TargetActor {
       if (!fetched) co_return call.fail(fetched.error());
     }
     co_await work(plan);
+    ledger.require(call.deadline() == deadline, entry, "had a deadline that moved");
+    ledger.require(run_.simulation().now() <= deadline || call.cancelled(), entry,
+                   "was not cancelled() after its deadline");
     if (call.cancelled()) run_.cover("a handler was cancelled");
     // Last, since the parameters must outlive whatever became of the call meanwhile.
     ledger.require(same(bytesOf(call.params().getData()), pattern(entry.id, kParams, plan.paramBytes)), entry,

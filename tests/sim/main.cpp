@@ -1,22 +1,26 @@
 // Plays the randomised workload for a range of seeds. See docs/simulator.md.
+#include "load_run.h"
 #include "run.h"
 
 #include <sanitizer/common_interface_defs.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <iterator>
 
 namespace {
 
 using namespace workload;
 
 constexpr char kUsage[] =
-    "Usage: errand_sim [--seeds COUNT] [--first SEED] [--seed SEED] [--trace] [--coverage]\n"
+    "Usage: errand_sim [--seeds COUNT] [--first SEED] [--seed SEED] [--only PART] [--trace] [--coverage]\n"
     "  --seeds COUNT  Play so many seeds (1000).\n"
     "  --first SEED   Start from this one (1).\n"
     "  --seed SEED    Play this one alone.\n"
+    "  --only PART    Play only \"faults\" or \"load\", of the two runs that each seed has.\n"
     "  --trace        Print every event.\n"
     "  --coverage     Print how often each fault, protocol and ending occurred.\n";
 
@@ -30,6 +34,7 @@ constexpr unsigned kSecondsPerSeed = 120;
 struct Arguments {
   uint64_t first = 1;
   uint64_t seeds = 1000;
+  std::string_view only;
   bool trace = false;
   bool coverage = false;
 };
@@ -40,6 +45,12 @@ bool parse(int argc, char** argv, Arguments& arguments) {
     if (flag == "--trace" || flag == "--coverage") {
       (flag == "--trace" ? arguments.trace : arguments.coverage) = true;
       continue;
+    }
+    if (flag == "--only") {
+      arguments.only = ++i < argc ? argv[i] : "";
+      if (arguments.only == "faults" || arguments.only == "load") continue;
+      std::fputs("errand_sim: --only needs \"faults\" or \"load\"\n", stderr);
+      return false;
     }
     if (flag != "--seeds" && flag != "--first" && flag != "--seed") {
       std::fprintf(stderr, "errand_sim: unknown argument \"%s\"\n", argv[i]);
@@ -79,13 +90,14 @@ void sayHowToReplayOnDeath() {
 #endif
 }
 
+template <class Kind>
 std::string play(uint64_t seed, bool repeat, bool trace, Coverage& coverage) {
-  Run run(seed, coverage, trace);
+  Kind run(seed, coverage, trace);
   std::string breach = run.play();
   if (!breach.empty() || !repeat) return breach;
   // The first run is still there, so this one gets other addresses.
   Coverage ignored;
-  Run again(seed, ignored, false);
+  Kind again(seed, ignored, false);
   return again.play().empty() && again.traceHash() == run.traceHash() ? "" : "it did not repeat its trace";
 }
 
@@ -110,7 +122,11 @@ int main(int argc, char** argv) {
     std::snprintf(howToReplay, sizeof howToReplay, "  replay with: tools/dev sim --seed %s --trace\n",
                   std::to_string(seed).c_str());
     alarm(arguments.trace ? 0 : kSecondsPerSeed);
-    const std::string breach = play(seed, played % kRepeatEvery == 0, arguments.trace, coverage);
+    const bool repeat = played % kRepeatEvery == 0;
+    std::string breach;
+    if (arguments.only != "load") breach = play<Run>(seed, repeat, arguments.trace, coverage);
+    if (arguments.only != "faults" && breach.empty())
+      breach = play<LoadRun>(seed, repeat, arguments.trace, coverage);
     if (breach.empty()) continue;
     std::printf("%s\n%s", concat("seed ", seed, " failed: ", breach).c_str(), howToReplay);
     ++failures;
@@ -118,7 +134,10 @@ int main(int argc, char** argv) {
   howToReplay[0] = '\0';
 
   bool covered = true;
-  for (const std::string& goal : Run(1, coverage, false).goals()) {
+  std::vector<std::string> goals;
+  if (arguments.only != "load") goals = Run(1, coverage, false).goals();
+  if (arguments.only != "faults") std::ranges::copy(LoadRun::goals(), std::back_inserter(goals));
+  for (const std::string& goal : goals) {
     if (coverage[goal] > 0 || played < kSeedsThatCoverAll) continue;
     std::printf("never happened: %s\n", goal.c_str());
     covered = false;

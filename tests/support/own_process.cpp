@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -58,6 +59,16 @@ std::map<int, std::string> openDescriptors() {
     if (!gone && !target.starts_with("/proc/")) all[std::stoi(entry.path().filename())] = target;
   }
   return all;
+}
+
+size_t committedBytes() {
+  const std::string status = contentsOf("/proc/self/status");
+  size_t total = std::stoull(status.substr(status.find("RssAnon:") + 8)) * 1024;
+  for (const auto& [descriptor, target] : openDescriptors()) {
+    struct stat file {};
+    if (target.starts_with("/memfd:") && fstat(descriptor, &file) == 0) total += file.st_blocks * 512;
+  }
+  return total;
 }
 
 DescriptorShortage::DescriptorShortage(size_t spare) {

@@ -17,6 +17,8 @@ void requireCall(bool succeeded, const char* call);
 std::string contentsOf(const std::string& path);
 /// Each with what it refers to.
 std::map<int, std::string> openDescriptors();
+/// The private pages that it has touched, and the pages of its memfds, whether touched or only reserved.
+size_t committedBytes();
 
 /// Leaves the process only so many descriptors to open.
 class DescriptorShortage : detail::Immovable {
