@@ -176,6 +176,8 @@ BOOST_FIXTURE_TEST_CASE(a_host_that_vanishes_loses_its_holds, ThingRig) {
   const Ref<Thing> owned = open(client->connect<Thing>(address + "/thing"), 2);
   BOOST_TEST(numberOf(owned) == 2U);
   untilAtRest();
+  // The kernel probes only a connection whose bytes have all been acknowledged, which may take 200 ms.
+  runFor(scaled(1s));
 
   network.cutOff(0);
   until([&] { return ledger->alive == 1; });

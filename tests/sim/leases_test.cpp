@@ -88,7 +88,7 @@ BOOST_AUTO_TEST_CASE(a_stall_of_the_actors_own_node_costs_no_lease) {
 BOOST_AUTO_TEST_CASE(a_host_that_loses_power_loses_its_holds_without_a_lease) {
   const Ref<Doer> plain = open(0s);
   simulation.crash(hostOf(0), Simulation::Crash::Power);
-  BOOST_TEST(secondsUntil(0) <= 120.1);
+  BOOST_TEST(secondsUntil(0) <= 20.1);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -7,9 +7,6 @@
 namespace errand::detail::sim {
 namespace {
 
-// When the keepalive of a real socket gives up.
-constexpr Duration kKeepAliveTime = std::chrono::seconds(120);
-
 void check(bool sound, const char* message) {
   if (!sound) raiseMisuse(message);
 }
@@ -114,7 +111,7 @@ void Chaos::crash(Host& host, Simulation::Crash how) {
   for (const auto& terminal : world_.terminals()) {
     if (&terminal->process().host() != &host || !terminal->working()) continue;
     terminal->breakPeerOff(host.powered ? "reset by the peer" : "timed out",
-                           host.powered ? Duration(0) : kKeepAliveTime);
+                           host.powered ? Duration(0) : terminal->peerKeepAliveTime());
   }
   for (const auto& weak : std::exchange(host.processes, {})) {
     if (const auto process = weak.lock()) process->kill();

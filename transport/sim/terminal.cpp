@@ -1,6 +1,8 @@
 #include <errand/transport/sim/terminal.h>
 
+#include <errand/transport/base/keep_alive.h>
 #include <errand/transport/base/text.h>
+#include <errand/transport/loop.h>
 
 #include <algorithm>
 
@@ -29,6 +31,11 @@ void Terminal::breakPeerOff(std::string_view why, Duration silence) {
   };
   if (silence == Duration(0)) return world().carry(*out_, std::move(arrive), process_->now());
   world().at(after(world().now(), silence), std::move(arrive));
+}
+
+Duration Terminal::peerKeepAliveTime() const {
+  const auto peer = peer_.lock();
+  return KeepAlive(peer && peer->working() ? peer->process().loop().options().peerTimeout : kForever).total();
 }
 
 void Terminal::bounce(World& world, Wire& back, std::weak_ptr<Pollable> sender) {

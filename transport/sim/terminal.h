@@ -33,6 +33,8 @@ class Terminal : public Pollable {
   void breakOff(std::string_view why);
   /// The peer is broken off when word reaches it, after `silence`.
   void breakPeerOff(std::string_view why, Duration silence = {});
+  /// When the keepalive of the peer's socket would give up on this end.
+  Duration peerKeepAliveTime() const;
 
  protected:
   /// Calls `arrive` with the peer when the packet gets there. If that no longer works, this end is broken off

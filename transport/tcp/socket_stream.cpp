@@ -1,3 +1,4 @@
+#include <errand/transport/base/keep_alive.h>
 #include <errand/transport/system/socket_address.h>
 #include <errand/transport/tcp/sockets.h>
 
@@ -16,9 +17,10 @@ class SocketStream final : public ByteStream, Watcher {
     // Unix sockets refuse these, and need none of them.
     setOption(IPPROTO_TCP, TCP_NODELAY, 1);
     setOption(SOL_SOCKET, SO_KEEPALIVE, 1);
-    setOption(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-    setOption(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-    setOption(IPPROTO_TCP, TCP_KEEPCNT, 6);
+    const KeepAlive keepAlive(loop.options().peerTimeout);
+    setOption(IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(keepAlive.idle.count()));
+    setOption(IPPROTO_TCP, TCP_KEEPINTVL, static_cast<int>(keepAlive.interval.count()));
+    setOption(IPPROTO_TCP, TCP_KEEPCNT, KeepAlive::kProbes);
   }
 
   ~SocketStream() override {
