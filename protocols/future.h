@@ -29,7 +29,8 @@ class [[nodiscard]] Future {
       : scheduler_(&scheduler), value_(std::move(value)) {}
   explicit Future(detail::Rc<detail::Operation>&& operation) : pending_(std::move(operation)) {}
   Future(Future&&) noexcept = default;
-  Future& operator=(Future&& other) noexcept {
+  [[gnu::always_inline]] ~Future() = default;
+  [[gnu::always_inline]] Future& operator=(Future&& other) noexcept {
     pending_ = std::move(other.pending_);
     if (other.scheduler_ || scheduler_) value_ = std::move(other.value_);
     scheduler_ = std::move(other.scheduler_);
@@ -51,7 +52,7 @@ class [[nodiscard]] Future {
   Future timeout(SaturatingDuration limit) && { return std::move(timeout(limit)); }
 
   /// Only once it is ready.
-  Result<T> result() {
+  [[gnu::always_inline]] Result<T> result() {
     if (!scheduler_) {
       if (!pending_.checked().done()) [[unlikely]]
         detail::raiseMisuse("this result is not ready");

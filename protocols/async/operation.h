@@ -139,7 +139,7 @@ template <class Op, class... Args>
 Rc<Op> makeOperation(Scheduler* scheduler, Args&&... args) {
   struct Made final : Op {
     explicit Made(Scheduler* owner, Args&&... rest) : Op(owner, std::forward<Args>(rest)...) {}
-    void dispose() override { Operation::destroy(this); }
+    [[gnu::flatten]] void dispose() override { Operation::destroy(this); }
   };
   if (scheduler == nullptr) return Rc<Op>(new Made(nullptr, std::forward<Args>(args)...));
   return Rc<Op>(scheduler->make<Made>(scheduler, std::forward<Args>(args)...));

@@ -38,7 +38,8 @@ class KeyedQueues : Immovable {
     return queue == nullptr ? nullptr : queue->items.front();
   }
 
-  void pushBack(const QueueKey& key, T& item) {
+  /// Takes `item` from any plain list that it is in to the end of the key's queue. If it throws, it does not.
+  void moveIn(const QueueKey& key, T& item) {
     if (queues_ > mask_) [[unlikely]]
       grow();
     Queue*& queue = linkTo(key);
@@ -46,12 +47,14 @@ class KeyedQueues : Immovable {
       queue = blocks_.make<Queue>(key);
       ++queues_;
     }
+    item.Listed<Tag>::unlink();
     queue->items.pushBack(item);
     item.Keyed<Tag>::queue_ = queue;
   }
 
-  /// `item` must be queued.
+  /// Does nothing if `item` is in no list.
   void remove(T& item) {
+    if (!item.Listed<Tag>::linked()) return;
     item.Listed<Tag>::unlink();
     auto* queue = static_cast<Queue*>(item.Keyed<Tag>::queue_);
     if (!queue->items.empty()) return;
@@ -82,8 +85,9 @@ class KeyedQueues : Immovable {
   }
 
   [[gnu::noinline]] void grow() {
-    mask_ = 2 * buckets_.size() - 1;
-    for (Queue* queue : std::exchange(buckets_, std::vector<Queue*>(buckets_.size() * 2))) {
+    const auto old = std::exchange(buckets_, std::vector<Queue*>(buckets_.size() * 2));
+    mask_ = buckets_.size() - 1;
+    for (Queue* queue : old) {
       while (queue != nullptr) {
         Queue* moved = std::exchange(queue, queue->next);
         moved->next = std::exchange(buckets_[bucketOf(moved->key)], moved);

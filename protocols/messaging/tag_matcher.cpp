@@ -4,7 +4,15 @@
 
 namespace errand::detail {
 
-PostedTag* TagMatcher::findReceive(const QueueKey& message) const {
+PostedTag* TagMatcher::findReceive(const QueueKey& message) {
+  if (PostedTag* found = indexedReceives_ > 0 ? findIndexed(message) : nullptr) return found;
+  PostedTag* oldest = unindexed_.front();
+  if (oldest == nullptr || oldest->pattern.admits(message)) return oldest;
+  indexReceives();
+  return findIndexed(message);
+}
+
+PostedTag* TagMatcher::findIndexed(const QueueKey& message) const {
   PostedTag* oldest = exact_.front({message.tag, kAnySource});
   if (PostedTag* other = receivesWithSource_ > 0 ? exact_.front(message) : nullptr) {
     if (oldest == nullptr || other->order < oldest->order) oldest = other;
@@ -17,23 +25,38 @@ PostedTag* TagMatcher::findReceive(const QueueKey& message) const {
 }
 
 void TagMatcher::add(PostedTag& receive) {
-  const TagPattern& pattern = receive.pattern;
   receive.order = ++lastOrder_;
   ++receives_;
-  receivesWithSource_ += pattern.source != kAnySource ? 1 : 0;
-  if (!pattern.isExact()) return masked_.pushBack(receive);
-  exact_.pushBack({pattern.tag, pattern.source}, receive);
+  unindexed_.pushBack(receive);
+}
+
+void TagMatcher::indexReceives() {
+  while (PostedTag* receive = unindexed_.front()) {
+    const TagPattern& pattern = receive->pattern;
+    if (pattern.isExact()) {
+      exact_.moveIn({pattern.tag, pattern.source}, *receive);
+    } else {
+      masked_.pushBack(*unindexed_.popFront());
+    }
+    receive->indexed = true;
+    ++indexedReceives_;
+    receivesWithSource_ += pattern.source != kAnySource ? 1 : 0;
+  }
 }
 
 void TagMatcher::remove(PostedTag& receive) {
-  const TagPattern& pattern = receive.pattern;
   --receives_;
-  receivesWithSource_ -= pattern.source != kAnySource ? 1 : 0;
-  if (!pattern.isExact()) return receive.unlink();
-  exact_.remove(receive);
+  receive.indexed ? removeIndexed(receive) : receive.unlink();
+}
+
+void TagMatcher::removeIndexed(PostedTag& receive) {
+  --indexedReceives_;
+  receivesWithSource_ -= receive.pattern.source != kAnySource ? 1 : 0;
+  receive.pattern.isExact() ? exact_.remove(receive) : receive.unlink();
 }
 
 void TagMatcher::restore(PostedTag& receive) {
+  indexReceives();
   const QueueKey key{receive.pattern.tag, kAnySource};
   std::vector<PostedTag*> queue{&receive};
   while (PostedTag* other = exact_.front(key)) {
@@ -41,29 +64,41 @@ void TagMatcher::restore(PostedTag& receive) {
     queue.push_back(other);
   }
   std::ranges::sort(queue, {}, &PostedTag::order);
-  for (PostedTag* each : queue) exact_.pushBack(key, *each);
+  for (PostedTag* each : queue) exact_.moveIn(key, *each);
+  receive.indexed = true;
+  ++indexedReceives_;
   ++receives_;
 }
 
-UnexpectedTag* TagMatcher::findMessage(const TagPattern& pattern) const {
-  if (messages_.empty()) return nullptr;
-  if (pattern.isExact()) {
-    const QueueKey key{pattern.tag, pattern.source};
-    return pattern.source == kAnySource ? byTag_.front(key) : byTagAndSource_.front(key);
+UnexpectedTag* TagMatcher::findMessage(const TagPattern& pattern) {
+  UnexpectedTag* oldest = messages_.front();
+  return oldest == nullptr || pattern.admits(oldest->envelope) ? oldest : search(pattern);
+}
+
+UnexpectedTag* TagMatcher::search(const TagPattern& pattern) {
+  if (!pattern.isExact()) {
+    for (UnexpectedTag& message : messages_) {
+      if (pattern.admits(message.envelope)) return &message;
+    }
+    return nullptr;
   }
-  for (UnexpectedTag& message : messages_) {
-    if (pattern.admits(message.envelope)) return &message;
+  for (; firstUnindexed_ != nullptr; firstUnindexed_ = messages_.next(*firstUnindexed_)) {
+    // The first is still there if the second ran out of memory.
+    byTag_.remove(*firstUnindexed_);
+    byTag_.moveIn({firstUnindexed_->envelope.tag, kAnySource}, *firstUnindexed_);
+    byTagAndSource_.moveIn(firstUnindexed_->envelope, *firstUnindexed_);
   }
-  return nullptr;
+  const QueueKey key{pattern.tag, pattern.source};
+  return pattern.source == kAnySource ? byTag_.front(key) : byTagAndSource_.front(key);
 }
 
 void TagMatcher::add(UnexpectedTag& message) {
   messages_.pushBack(message);
-  byTag_.pushBack({message.envelope.tag, kAnySource}, message);
-  byTagAndSource_.pushBack(message.envelope, message);
+  if (firstUnindexed_ == nullptr) firstUnindexed_ = &message;
 }
 
 void TagMatcher::remove(UnexpectedTag& message) {
+  if (firstUnindexed_ == &message) firstUnindexed_ = messages_.next(message);
   message.Listed<ByArrival>::unlink();
   byTag_.remove(message);
   byTagAndSource_.remove(message);

@@ -23,6 +23,7 @@ struct TagPattern {
 struct PostedTag : Keyed<PostedTag> {
   TagPattern pattern;
   uint64_t order = 0;
+  bool indexed = false;
 };
 
 struct ByArrival;
@@ -37,13 +38,16 @@ struct UnexpectedTag : Listed<ByArrival>, Keyed<ByTag>, Keyed<ByTagAndSource> {
 /// The expected and unexpected queues, under MPI's rule: a message goes to the oldest receive that admits it,
 /// and a receive gets the oldest message that it admits. A full mask takes constant time. A partial one scans
 /// the waiting messages, and is itself scanned by each message that has no older exact receive.
+///
+/// Messages mostly come in the order that their receives were posted. So each side tries the other's oldest
+/// entry first, and entries are indexed by tag only when that fails.
 class TagMatcher : Immovable {
  public:
   TagMatcher(BlockPool& blocks, uint64_t seed)
       : exact_(blocks, seed), byTag_(blocks, seed), byTagAndSource_(blocks, seed) {}
 
-  /// The receive that a message goes to, or null. Finding changes nothing.
-  PostedTag* findReceive(const QueueKey& message) const;
+  /// The receive that a message goes to, or null. It stays posted.
+  PostedTag* findReceive(const QueueKey& message);
   /// Only if `findMessage` has none for it.
   void add(PostedTag& receive);
   void remove(PostedTag& receive);
@@ -51,7 +55,7 @@ class TagMatcher : Immovable {
   void restore(PostedTag& receive);
 
   /// The message that a receive gets, or null.
-  UnexpectedTag* findMessage(const TagPattern& pattern) const;
+  UnexpectedTag* findMessage(const TagPattern& pattern);
   /// Only if `findReceive` has none for it.
   void add(UnexpectedTag& message);
   void remove(UnexpectedTag& message);
@@ -59,13 +63,21 @@ class TagMatcher : Immovable {
   size_t receives() const { return receives_; }
 
  private:
+  [[gnu::noinline]] PostedTag* findIndexed(const QueueKey& message) const;
+  [[gnu::noinline]] void indexReceives();
+  [[gnu::noinline]] void removeIndexed(PostedTag& receive);
+  [[gnu::noinline]] UnexpectedTag* search(const TagPattern& pattern);
+
+  List<PostedTag> unindexed_;  // Each is newer than all that are indexed.
   KeyedQueues<PostedTag, PostedTag> exact_;
   List<PostedTag> masked_;
   uint64_t lastOrder_ = 0;
   size_t receives_ = 0;
-  size_t receivesWithSource_ = 0;
+  size_t indexedReceives_ = 0;
+  size_t receivesWithSource_ = 0;  // Of those that are indexed.
 
   List<UnexpectedTag, ByArrival> messages_;
+  UnexpectedTag* firstUnindexed_ = nullptr;
   KeyedQueues<UnexpectedTag, ByTag> byTag_;
   KeyedQueues<UnexpectedTag, ByTagAndSource> byTagAndSource_;
 };

@@ -65,7 +65,7 @@ TagPattern Tags::patternOf(const TagFilter& filter) const {
   return {filter.tag, filter.mask, filter.from.peerId_};
 }
 
-UnexpectedMessage* Tags::find(const TagPattern& pattern) const {
+UnexpectedMessage* Tags::find(const TagPattern& pattern) {
   auto* found = static_cast<UnexpectedMessage*>(matcher_.findMessage(pattern));
   return found != nullptr && core_.scheduler().inForkedChild() ? nullptr : found;
 }
@@ -136,7 +136,7 @@ Future<TagInfo> Tags::receive(const TagFilter& filter, const Destination& into,
   return Future<TagInfo>(std::move(receive));
 }
 
-std::optional<TagInfo> Tags::probe(const TagFilter& filter) const {
+std::optional<TagInfo> Tags::probe(const TagFilter& filter) {
   const UnexpectedMessage* unexpected = find(patternOf(filter));
   if (unexpected == nullptr) return std::nullopt;
   return TagInfo{unexpected->envelope.tag, unexpected->size(), unexpected->peer().endpoint()};

@@ -19,7 +19,7 @@ class Tags final : MessageHandler, UnexpectedMessage::Queue, Immovable {
 
   /// `options` may be null.
   Future<TagInfo> receive(const TagFilter& filter, const Destination& into, const ReceiveOptions* options);
-  std::optional<TagInfo> probe(const TagFilter& filter) const;
+  std::optional<TagInfo> probe(const TagFilter& filter);
   std::optional<Message> claim(const TagFilter& filter);
 
   size_t waitingReceives() const { return matcher_.receives(); }
@@ -36,7 +36,7 @@ class Tags final : MessageHandler, UnexpectedMessage::Queue, Immovable {
   void onMessage(Arrival& arrival) override;
   void discard(UnexpectedMessage& unexpected) override;
   TagPattern patternOf(const TagFilter& filter) const;
-  UnexpectedMessage* find(const TagPattern& pattern) const;
+  UnexpectedMessage* find(const TagPattern& pattern);
   [[gnu::noinline]] void queue(Arrival& arrival, Peer& from, const QueueKey& envelope);
   [[gnu::noinline]] Future<TagInfo> receiveUnexpected(UnexpectedMessage& message, const Destination& into,
                                                       const ReceiveOptions* options);
