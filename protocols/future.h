@@ -2,6 +2,7 @@
 
 #include <errand/protocols/pending.h>
 
+#include <memory>
 #include <optional>
 
 namespace errand {
@@ -31,7 +32,8 @@ class [[nodiscard]] Future {
   Future(Future&&) noexcept = default;
   [[gnu::always_inline]] ~Future() = default;
   [[gnu::always_inline]] Future& operator=(Future&& other) noexcept {
-    pending_ = std::move(other.pending_);
+    const Pending<T> old(std::move(pending_));
+    std::construct_at(&pending_, std::move(other.pending_));
     if (other.scheduler_ || scheduler_) value_ = std::move(other.value_);
     scheduler_ = std::move(other.scheduler_);
     return *this;

@@ -58,10 +58,13 @@ class Message {
     });
   }
   /// The payload in a buffer of its own. If there is no memory for that, the message is refused.
-  Future<Buffer> keep(const ReceiveOptions& options = {});
+  Future<Buffer> keep(const ReceiveOptions& options);
+  // No default arguments, which g++ 12 would destroy twice within `co_await`.
+  Future<Buffer> keep() { return keep({}); }
   /// Puts the payload in `into`. A shorter destination gets the first bytes, and the result is TooLarge, with
   /// the true length as the error's `sizeBytes()`.
-  Future<> receive(const Destination& into, const ReceiveOptions& options = {});
+  Future<> receive(const Destination& into, const ReceiveOptions& options);
+  Future<> receive(const Destination& into) { return receive(into, {}); }
   /// The sender gets this error, as not delivered.
   void refuse(const Error& why);
 
