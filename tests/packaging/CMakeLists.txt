@@ -3,7 +3,8 @@
 # Never built: it is here for the linter.
 errand_add_idl(packaging_idl project/counter.capnp project/shelf.capnp SRC_PREFIX project)
 add_library(packaging_project OBJECT
-  awaits.cpp project/call.cpp project/indexes.cpp project/load.cpp project/plugin.cpp project/simulate.cpp)
+  awaits.cpp messaging_awaits.cpp
+  project/call.cpp project/indexes.cpp project/load.cpp project/plugin.cpp project/simulate.cpp)
 target_link_libraries(packaging_project PRIVATE packaging_idl Errand::libevent)
 set_target_properties(packaging_idl packaging_project PROPERTIES EXCLUDE_FROM_ALL ON)
 
