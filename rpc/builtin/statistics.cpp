@@ -1,5 +1,5 @@
 #include <errand/builtin.errand.h>
-#include <errand/rpc/core/node_core.h>
+#include <errand/rpc/builtin/builtins.h>
 
 #include <algorithm>
 #include <limits>

@@ -46,7 +46,6 @@ enum ReferenceEntry : uint16_t {
 
 inline constexpr size_t kMaxSegments = 256;
 inline constexpr size_t kMaxChainBytes = 64 * 8;
-inline constexpr size_t kMaxActorNameBytes = 255;
 inline constexpr size_t kMaxReferences = 4096;
 inline constexpr size_t kMaxPathFields = 64;
 inline constexpr size_t kMaxMonitorsPerChannel = 1024;

@@ -1,6 +1,5 @@
 #include <errand/rpc/references/target.h>
 
-#include <errand/rpc/message/wire.h>
 #include <errand/transport/base/text.h>
 
 #include <algorithm>
@@ -97,12 +96,12 @@ Result<Target> parsePrinted(std::string_view text) {
 
 Status Target::checkName(std::string_view name) {
   const auto allowed = [](char c) { return isAlphanumericOr(c, "_-.:@"); };
-  if (!name.empty() && name.size() <= wire::kMaxActorNameBytes &&
+  if (!name.empty() && name.size() <= kMaxNameBytes &&
       std::all_of(name.begin(), name.end(), allowed))
     return {};
   return Error(ErrorCode::InvalidArgument,
                concat("bad actor name ", quoteWithoutTokens(name), ": expected 1 to ",
-                      wire::kMaxActorNameBytes, " letters, digits and _-.:@"));
+                      kMaxNameBytes, " letters, digits and _-.:@"));
 }
 
 Result<Target> Target::parse(std::string_view text) {

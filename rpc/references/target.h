@@ -11,6 +11,7 @@ namespace errand::detail {
 /// Which actor, and where: a name at one address, or an identity at any of several.
 struct Target {
   static constexpr size_t kMaxAddresses = 16;
+  static constexpr size_t kMaxNameBytes = 255;
   std::vector<Address> addresses{};
   /// Empty for an identity.
   std::string name{};

@@ -97,7 +97,7 @@ bool SessionServer::add(uint32_t channel, const Rc<Binding>& made) {
 }
 
 bool SessionServer::onBind(const wire::ActorName& name, Bytes text) {
-  return text.size() <= wire::kMaxActorNameBytes &&
+  return text.size() <= Target::kMaxNameBytes &&
          add(name.channel, Rc(new Binding(session_, Responder::ActorAddress{std::string(asText(text)),
                                                                             name.actor, name.token})));
 }
