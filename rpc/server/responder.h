@@ -24,14 +24,12 @@ class Responder : public Counted {
   /// What `resolve` last found, if that still holds, or null.
   CallQueue* resolved() const { return version_ == directory_.version() ? queue_.get() : nullptr; }
   /// A name is looked up again whenever the directory changes, so it follows whatever is published under it.
-  /// Null means that it
-  /// `awaitsAddress`.
+  /// Null means that it `awaitsAddress`.
   [[gnu::noinline]] Result<CallQueue*> resolve();
 
   /// Once for each call that was admitted. The call has ended, with its `error` or else with its results
-  /// sealed; it may be
-  /// failed here if they cannot be sent. `small` is the results if they are one segment and nothing more, and
-  /// otherwise empty. It runs no user code.
+  /// sealed; it may be failed here if they cannot be sent. `small` is the results if they are one segment and
+  /// nothing more, and otherwise empty. It runs no user code.
   virtual void reply(IncomingCall& call, Bytes small) = 0;
 
   /// Those that have not ended, oldest first.

@@ -1,4 +1,4 @@
-# The unit tests of transport/ and protocols/, in one program.
+# The unit tests of transport/, protocols/ and rpc/, in one program.
 set(protocols ${PROJECT_SOURCE_DIR}/tests/protocols)
 errand_add_idl(errand_unit_idl ${protocols}/echo.capnp SRC_PREFIX ${protocols})
 
@@ -22,7 +22,9 @@ add_executable(errand_unit
   ${protocols}/reuse_test.cpp
   ${protocols}/simulation_test.cpp
   ${protocols}/traversal_test.cpp
-  ${protocols}/wire_test.cpp)
+  ${protocols}/wire_test.cpp
+  ../rpc/incoming_call_test.cpp
+  ../rpc/outgoing_call_test.cpp)
 target_link_libraries(errand_unit PRIVATE errand_unit_idl errand_test_support Errand::sim)
 errand_build_as_test(errand_unit)
 add_test(NAME unit COMMAND errand_unit)
