@@ -15,7 +15,7 @@ struct CallInfo {
   Metadata replyMetadata;
 };
 
-/// Sees every call that a node makes or starts to handle, monitors apart. Interceptors run in the order added
+/// Sees every call that a node makes or starts to handle, monitors too. Interceptors run in the order added
 /// on the way in, and in reverse on the way out. Each `after` runs exactly if its `before` succeeded. An
 /// error or an exception from a `before` fails the call, and nothing is sent or handled.
 class Interceptor {

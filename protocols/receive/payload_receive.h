@@ -20,6 +20,9 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
   /// the message's handler.
   void holdNoCredit() { holdsCredit_ = false; }
 
+  /// How much of it comes whether or not it is asked for.
+  uint64_t unaskedBytes() const { return unaskedBytes_; }
+
   void receive(const Destination& destination) override;
   std::optional<SharedBuffer> borrow() override;
 

@@ -138,7 +138,8 @@ void OutgoingCall::recallLoans(Urgency urgency) {
 }
 
 void OutgoingCall::onLoanEnded() {
-  if (retryOwner_ == nullptr && !hasLoans()) params_.reset();
+  // One that is queued has yet to make its next attempt.
+  if (retryOwner_ == nullptr && !hasLoans() && state_ != State::Queued) params_.reset();
   if (state_ == State::Recalling) concludeIfMemoryIsFree();
 }
 
@@ -252,7 +253,7 @@ Pending<void> OutgoingCall::deliveryEvent() {
 
 void OutgoingCall::onDelivered() {
   // A call on a promise may yet be sent back, and go elsewhere.
-  if (!extras_ || !extras_->deliveryEvents || (retryOwner_ != nullptr && channel_->isPromised())) return;
+  if (!awaitsDelivery() || (retryOwner_ != nullptr && channel_->isPromised())) return;
   // Once the user has been told so, no error may say otherwise.
   delivery_ = Delivery::Delivered;
   announceDelivery({});

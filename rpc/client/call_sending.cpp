@@ -24,7 +24,8 @@ OutgoingCall::Extras& OutgoingCall::extras() {
 
 void OutgoingCall::addDestination(Draft::Selector selector, MutableBytes destination) {
   if (destinations() == nullptr)
-    extras().destinations.emplace(node().loop(), results_, static_cast<PayloadSource::Listener&>(*this));
+    extras().destinations.emplace(node().loop(), *this, results_,
+                                  static_cast<PayloadSource::Listener&>(*this));
   destinations()->add(std::move(selector), destination);
 }
 

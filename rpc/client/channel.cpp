@@ -52,6 +52,7 @@ void Channel::remove(OutgoingCall& call) {
 void Channel::dequeue(OutgoingCall& call) {
   const bool first = queue_.front() == &call;
   remove(call);
+  if (queue_.empty()) return onQueueEmptied();
   // The next may be small enough.
   if (first) pump();
 }
@@ -93,6 +94,7 @@ void Channel::pump() {
     if (!call->expireIfLate()) carrier_->start(*this, *call);
   }
   pumping_ = false;
+  if (queue_.empty()) onQueueEmptied();
 }
 
 CallWaitDetail Channel::describeWait() const {

@@ -78,6 +78,8 @@ class Channel : public CallRoute {
   void close() { carrier_ = nullptr; }
   /// Calls wait, and it is not open. It opens if it can.
   virtual void tryOpen() = 0;
+  /// The last call has left the queue, perhaps without starting.
+  virtual void onQueueEmptied() {}
 
   /// Starts the calls that can start.
   [[gnu::noinline]] void pump();

@@ -10,9 +10,12 @@ void Destinations::start() {
 }
 
 void Destinations::run() {
+  // A selector is the user's code, and may cancel or drop the call.
+  const Rc<Operation> call(&call_);
   iterating_ = true;
   for (Field& field : fields_) {
     if (Status status = status_ ? begin(field) : Status(); !status) status_ = std::move(status);
+    if (aborted_) return;
   }
   iterating_ = false;
   if (!status_ || !busy()) owner_.onReceiveEnded(Status(status_));
@@ -25,7 +28,7 @@ Status Destinations::begin(Field& field) {
   } catch (...) {
     return describeException();
   }
-  if (slot == 0) return {};
+  if (slot == 0 || aborted_) return {};
   PayloadSource* source = results_.bulk(slot);
   if (source != nullptr && !source->status()) return source->status();
   if (source == nullptr || !source->waiting()) {
@@ -43,6 +46,7 @@ Status Destinations::begin(Field& field) {
 
 void Destinations::abort(const Error& why, Urgency urgency) {
   unlink();
+  aborted_ = true;
   iterating_ = true;
   for (const Field& field : fields_) {
     if (PayloadSource* source = results_.bulk(field.slot)) source->abort(why, urgency);

@@ -9,8 +9,8 @@ namespace errand::detail {
 class Destinations final : Job, PayloadSource::Listener {
  public:
   /// `owner` hears of each failure, and when none is `busy` any more. It may destroy this then.
-  Destinations(Loop& loop, ReceivedMessage& results, PayloadSource::Listener& owner)
-      : loop_(loop), results_(results), owner_(owner) {}
+  Destinations(Loop& loop, Operation& call, ReceivedMessage& results, PayloadSource::Listener& owner)
+      : loop_(loop), call_(call), results_(results), owner_(owner) {}
 
   void add(Draft::Selector selector, MutableBytes destination) {
     fields_.push_back({std::move(selector), destination});
@@ -37,10 +37,12 @@ class Destinations final : Job, PayloadSource::Listener {
   void onReceiveEnded(const Status& status) override;
 
   Loop& loop_;
+  Operation& call_;
   ReceivedMessage& results_;
   PayloadSource::Listener& owner_;
   std::vector<Field> fields_;
   bool started_ = false;
+  bool aborted_ = false;
   bool iterating_ = false;
   int busy_ = 0;
   Status status_;

@@ -78,6 +78,8 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   [[gnu::cold, gnu::noinline]] void failAttempt(const Error& error,
                                                 Delivery delivery = Delivery::NotDelivered);
   [[gnu::cold]] void fail(const Error& error) { cancel(error, Urgency::Agreed); }
+  /// Whether the user waits to hear of its delivery.
+  bool awaitsDelivery() const { return extras_ && extras_->deliveryEvents; }
   /// Null unless it is Sent.
   Carrier* carrier() const { return state_ == State::Sent ? carrier_ : nullptr; }
 

@@ -117,8 +117,14 @@ void PromiseRoute::resolve(Rc<Reference> reference) {
       refused.emplace_back(takeOut(entry), *std::move(refusal));
     } else if (entry->pipelined && (sameConnection || entry->call->isMonitor())) {
       // No later call can overtake it.
-      takeOut(entry);
+      const Rc<OutgoingCall> call = takeOut(entry);
+      if (Carrier* carrier = call->carrier(); carrier != nullptr && call->awaitsDelivery())
+        carrier->watchDelivery(*call);
     }
+  }
+  // With nowhere to go, those that never left need not wait for those that did.
+  for (auto next = calls_.begin(); !target && next != calls_.end();) {
+    if (const auto entry = next++; !entry->pipelined) refused.emplace_back(takeOut(entry), target.error());
   }
   handOver();
   for (const auto& [call, why] : refused) call->fail(why);

@@ -37,12 +37,12 @@ class ArrivingMessage : Immovable {
   bool fetchBulkFirst = false;
   MessageShape shape;
   std::vector<uint64_t> attachmentBytes;
+  /// How much of those comes with it, unasked.
+  uint64_t eagerBulkBytes = 0;
   /// Null if it has no references.
   std::unique_ptr<ReferenceSource> references;
 
   uint64_t bulkBytes() const { return std::reduce(attachmentBytes.begin(), attachmentBytes.end()); }
-  /// What comes whether or not it is asked for.
-  uint64_t eagerBytes() const { return offered ? 0 : sizeBytes; }
   /// What must be fetched before the message can be read.
   uint64_t bytesToFetch() const { return (offered ? sizeBytes : 0) + (fetchBulkFirst ? bulkBytes() : 0); }
 

@@ -117,8 +117,9 @@ void ActorCell::advanceLife() {
       // What its onStop has left behind.
       if (!scope_.empty()) return scope_.cancel(Error(ErrorCode::Cancelled, "the actor was stopped"));
       scope_.reopen();
-      instance_ = {};
       methods_.clear();
+      // Its destructor may call it, and must find no object.
+      (void)std::exchange(instance_, {});
       phase_ = Phase::Resting;
       if (!stopped_) return rest();
       [[fallthrough]];

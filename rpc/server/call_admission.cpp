@@ -61,6 +61,7 @@ Status IncomingCall::admit(Bytes params) {
 Status IncomingCall::admit(ArrivingMessage& params) {
   // What stays with its sender counts from when it is fetched.
   if (params.offered) sizeBytes = 0;
+  if (!params.fetchBulkFirst) sizeBytes += params.eagerBulkBytes;
   Extras& claim = extras();
   claim.sizeBytes = params.bytesToFetch();
   const uint64_t limit = node().loop().options().maxMailboxBytes;

@@ -127,6 +127,7 @@ void IncomingCall::concludeHandlerWithExtras() {
   // A handler that was cut short may have left its results half made.
   if (!cancellation().ok() && error() == nullptr) fail(cancellation().error());
   leaveInterceptors(outcome());
+  checkReplyMetadata();
   if (kind_ == CallKind::Streaming && extras_->streamPlace && error() == nullptr)
     caller().streams().succeed(*extras_->streamPlace);
   end();

@@ -16,6 +16,7 @@ Rc<CallQueue> Caller::queueAt(ActorCell& cell) {
 
 void Caller::setHeldBack(bool heldBack) {
   gate_.shut = heldBack;
+  memory_.setHeldBack(heldBack);
   while (EntryQueue* queue = heldBack ? nullptr : gate_.waiting.popFront())
     static_cast<CallQueue*>(queue)->cell().resume(*queue);
 }

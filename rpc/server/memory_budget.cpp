@@ -15,17 +15,19 @@ Status MemoryBudget::Share::check(const Claim& claim) const {
   return tooLarge(claim.sizeBytes, "three quarters of the peer's maxMemoryBytes", budget_.maxTransferBytes());
 }
 
-// With nothing being fetched there is room for one, so that replies which nobody takes cannot stop all calls.
+// If no fetched call can run, there is room for one, so that replies which nobody takes cannot stop all
+// calls.
 bool MemoryBudget::Share::fits(const Claim& claim) const {
   const uint64_t transferBytes = budget_.fetchedBytes_ + budget_.replyBytes_;
+  const bool isOnlyOne = !heldBack_ && budget_.fetchedBytes_ == budget_.heldBackBytes_;
   return (fetchedBytes_ == 0 || fetchedBytes_ + claim.sizeBytes <= budget_.shareBytes_) &&
-         (budget_.fetchedBytes_ == 0 || transferBytes + claim.sizeBytes <= budget_.maxTransferBytes()) &&
-         claim.fitsItsActor();
+         (isOnlyOne || transferBytes + claim.sizeBytes <= budget_.maxTransferBytes()) && claim.fitsItsActor();
 }
 
 void MemoryBudget::Share::grant(const Claim& claim) {
   fetchedBytes_ += claim.sizeBytes;
   budget_.fetchedBytes_ += claim.sizeBytes;
+  if (heldBack_) budget_.heldBackBytes_ += claim.sizeBytes;
 }
 
 void MemoryBudget::Share::wait(Claim& claim) {
@@ -36,6 +38,13 @@ void MemoryBudget::Share::wait(Claim& claim) {
 void MemoryBudget::Share::giveBack(const Claim& claim) {
   fetchedBytes_ -= claim.sizeBytes;
   budget_.fetchedBytes_ -= claim.sizeBytes;
+  if (heldBack_) budget_.heldBackBytes_ -= claim.sizeBytes;
+  budget_.onReturned();
+}
+
+void MemoryBudget::Share::setHeldBack(bool heldBack) {
+  if (std::exchange(heldBack_, heldBack) == heldBack) return;
+  heldBack ? budget_.heldBackBytes_ += fetchedBytes_ : budget_.heldBackBytes_ -= fetchedBytes_;
   budget_.onReturned();
 }
 

@@ -12,6 +12,9 @@ class MemoryBudget final : Job, Immovable {
   /// What the node keeps about a call or a reply, beside its message.
   static constexpr uint64_t kOverheadBytes = 1024;
 
+  /// A connection that holds nothing may send a call of this size, however full the budget is.
+  static constexpr uint64_t kAlwaysFitsBytes = 1 << 20;
+
   /// A wish to fetch something. It waits behind the earlier ones of its connection.
   class Claim : public Listed<Claim> {
    public:
@@ -30,11 +33,12 @@ class MemoryBudget final : Job, Immovable {
    public:
     explicit Share(MemoryBudget& budget) : budget_(budget) {}
 
-    /// One call always fits, so that a health check does.
+    /// One small call always fits, so that a health check does.
     bool hasEagerRoom(uint64_t sizeBytes) const {
       const auto wanted = static_cast<int64_t>(sizeBytes);
-      return (isLikely(wanted <= eagerLeft_) && isLikely(wanted <= budget_.eagerLeft_)) ||
-             eagerLeft_ == budget_.maxEagerBytes() / 2;
+      if (isLikely(wanted <= eagerLeft_) && isLikely(wanted <= budget_.eagerLeft_)) return true;
+      return eagerLeft_ == budget_.maxEagerBytes() / 2 &&
+             (sizeBytes <= kAlwaysFitsBytes || wanted <= budget_.eagerLeft_);
     }
     [[gnu::cold, gnu::noinline]] Error noEagerRoom() const;
     void takeEager(uint64_t sizeBytes) {
@@ -54,6 +58,9 @@ class MemoryBudget final : Job, Immovable {
     /// For a claim that was granted, and for one that waits.
     void giveBack(const Claim& claim);
     void withdraw(Claim& claim);
+
+    /// While its handlers are held back, what it has fetched will not be given back.
+    void setHeldBack(bool heldBack);
 
     /// A reply exists before it can be counted, so this always succeeds.
     void takeForReply(uint64_t sizeBytes);
@@ -75,6 +82,7 @@ class MemoryBudget final : Job, Immovable {
     uint64_t replyBytes_ = 0;
     List<Claim> claims_;
     Job* onRoom_ = nullptr;
+    bool heldBack_ = false;
   };
 
   MemoryBudget(Loop& loop, uint64_t limitBytes)
@@ -93,6 +101,7 @@ class MemoryBudget final : Job, Immovable {
   const uint64_t shareBytes_;
   int64_t eagerLeft_ = maxEagerBytes();
   uint64_t fetchedBytes_ = 0;
+  uint64_t heldBackBytes_ = 0;  // Of those.
   uint64_t replyBytes_ = 0;
   List<Share> waiting_;
 };

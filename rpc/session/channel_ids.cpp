@@ -62,8 +62,6 @@ void ChannelIds::run() {
     const uint32_t id = *take();
     announce(*channel, id);
     channel->onBound(id);
-    // Its calls may all have expired.
-    unbindIfIdle(*channel);
   }
 }
 

@@ -20,7 +20,7 @@ class ChannelIds final : Job {
   std::optional<uint32_t> bindPromise(wire::CallName parent, Bytes path);
   /// Only once all its calls are answered.
   void unbind(NativeChannel& channel);
-  void onAnswered(NativeChannel& channel) {
+  void onMaybeIdle(NativeChannel& channel) {
     if (isUnlikely(!waiting_.empty())) unbindIfIdle(channel);
   }
 

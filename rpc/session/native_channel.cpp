@@ -60,6 +60,10 @@ void NativeChannel::tryOpen() {
   }
 }
 
+void NativeChannel::onQueueEmptied() {
+  if (bound_) session_->channelIds().onMaybeIdle(*this);
+}
+
 void NativeChannel::openAs(uint32_t id) {
   bound_ = true;
   const PeerFacts& peer = session_->connection().peer();

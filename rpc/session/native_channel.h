@@ -51,6 +51,7 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
 
   Result<Session*> dial();
   void tryOpen() override;
+  void onQueueEmptied() override;
   void openAs(uint32_t id);
   void finishLeaving();
   /// A backoff is over.

@@ -19,7 +19,10 @@ class NativeMessage final : public ArrivingMessage {
     if (arrival.isWhole()) whole = arrival.payload();
     offered = !arrival.isWhole() && !arrival.isFragmented();
     shape = fields;
-    for (const auto& attachment : arrival.attachments()) attachmentBytes.push_back(attachment->size());
+    for (const auto& attachment : arrival.attachments()) {
+      attachmentBytes.push_back(attachment->size());
+      eagerBulkBytes += attachment->unaskedBytes();
+    }
   }
 
   Parts takeParts() override {

@@ -119,10 +119,11 @@ Status Replies::checkResults(BuiltMessage& results) const {
 // One reply never holds the others back, however large it is.
 void Replies::run() {
   const Options& options = session_.node().loop().options();
-  session_.setHeldBack(connection_.state() != Connection::State::Closed &&
-                       (std::max<uint64_t>(unread_.calls(), unfinished_.size()) >= options.maxOpenReplies ||
-                        (unread_.calls() > 1 && unread_.sizeBytes() >= options.maxUnreadReplyBytes) ||
-                        (sending_ > 1 && session_.memory().repliesMustWait(*this))));
+  session_.setHeldBack(
+      connection_.state() != Connection::State::Closed &&
+      (std::max<uint64_t>(unread_.calls(), unfinished_.size()) >= options.maxOpenReplies ||
+       (unread_.calls() > 1 && unread_.sizeBytes() >= options.maxUnreadReplyBytes) ||
+       (std::max(sending_, unfinished_.size()) > 1 && session_.memory().repliesMustWait(*this))));
 }
 
 BuiltMessage* Replies::unfinishedResults(uint32_t id) const {

@@ -38,7 +38,12 @@ class Replies final : Job {
   class ReplySend;
   struct Unfinished {
     Unfinished(Holds& holds, IncomingCall& answered)
-        : call(&answered), results(*answered.sealedResults()), offer(holds, results.references()) {}
+        : call(&answered), results(*answered.sealedResults()), offer(holds, results.references()) {
+      call->caller().memory().takeForReply(sizeBytes());
+    }
+    ~Unfinished() { call->caller().memory().giveForReply(sizeBytes()); }
+    uint64_t sizeBytes() const { return call->messageBytes() + results.payload().size(); }
+
     const Rc<IncomingCall> call;
     BuiltMessage& results;
     Holds::Offer offer;

@@ -181,7 +181,7 @@ Rc<Channel> SessionCarrier::bindPromise(const OutgoingCall& parent, const FieldP
 inline OutgoingCall* SessionCarrier::markAnswered(Slot& slot) {
   const Rc<Channel> channel = std::move(slot.channel);
   channel->onAnswered(slot.sizeBytes, slot.kind == CallKind::Monitor);
-  session_.channelIds().onAnswered(static_cast<NativeChannel&>(*channel));
+  session_.channelIds().onMaybeIdle(static_cast<NativeChannel&>(*channel));
   if (isUnlikely(!offers_.empty())) dropOffer(slot.id);
   return std::exchange(slot.call, nullptr);
 }

@@ -154,6 +154,30 @@ BOOST_AUTO_TEST_CASE(max_actors_per_connection) {
   BOOST_TEST(!first.ready());
 }
 
+BOOST_AUTO_TEST_CASE(a_reference_whose_last_call_never_leaves_gives_up_its_place_too) {
+  serverOptions.maxActorsPerConnection = serverOptions.windowCalls = 1;
+  serverOptions.maxMessageBytes = 64 * kKiB;
+  start();
+  const Ref<Probe> second = addActor("second").second;
+  PendingNote first = hold();
+  NoteRequest request = probe.echoRequest();
+  request.initData(128 * kKiB);
+  PendingNote tooLarge = request.send();
+  PendingNote waiting = second.echoRequest().timeout(kForever).send();
+  actor->releaseAll();
+  BOOST_TEST(failed(finish(tooLarge), ErrorCode::TooLarge));
+  BOOST_TEST(succeeded(finish(waiting)));
+}
+
+BOOST_AUTO_TEST_CASE(bulk_fields_that_come_with_their_call_count_against_the_budget) {
+  start();
+  NoteRequest request = probe.holdRequest();
+  request.setBulk(request.attach(sharedHeapPattern(6000, 1)));
+  const PendingNote held = request.send();
+  until([&] { return server->gauges().incomingCalls == 1; });
+  BOOST_TEST(server->gauges().memoryBytes >= 6000U);
+}
+
 BOOST_AUTO_TEST_CASE(a_reply_with_unfetched_bulk_does_not_count_against_max_open_replies) {
   serverOptions.maxOpenReplies = 2;
   start();

@@ -271,6 +271,36 @@ BOOST_AUTO_TEST_CASE(order_holds_across_resolution_wherever_the_reference_leads)
   }
 }
 
+BOOST_AUTO_TEST_CASE(delivery_is_told_when_the_promise_resolves_and_not_only_with_the_reply) {
+  startThings();
+  ledger->script = [&](ThingCall call) -> Task<> {
+    (void)co_await sleep(call.params().getNumber() == 1 ? Duration(20ms) : kForever);
+    call.results().setThing(served.ref());
+  };
+  auto parent = numbered(thing.scriptRequest(), 1).send();
+  const Ref<Thing> promised = parent.pipeline().getThing();
+  auto endless = promised.scriptRequest().timeout(kForever).send();
+  BOOST_TEST(succeeded(finish(endless.delivered())));
+  BOOST_TEST(!endless.ready());
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_never_left_fails_with_its_promise_though_another_is_still_out) {
+  startThings();
+  BOOST_TEST(numberOf(thing) == 1U);
+  auto parent = numbered(thing.openRequest(), 2).send();
+  const Ref<Thing> promised = parent.pipeline().getThing();
+  ledger->script = [&](ThingCall /*call*/) -> Task<> { (void)co_await sleep(kForever); };
+  auto out = promised.scriptRequest().timeout(kForever).send();
+  auto held = promised.noteRequest().sendOneWay();
+  client->progress();
+  pause(*client);
+  until([&] { return ledger->alive == 2; });
+  // The cancel crosses the reply, so the server keeps the promise.
+  parent.cancel();
+  resume(*client);
+  BOOST_TEST(failed(finish(held), ErrorCode::Cancelled, Delivery::NotDelivered));
+}
+
 BOOST_AUTO_TEST_CASE(a_chain_has_a_limit) {
   startThings();
   Ref<Thing> link = thing;

@@ -181,6 +181,25 @@ BOOST_AUTO_TEST_CASE(it_does_not_end_while_the_users_memory_is_on_loan) {
   BOOST_TEST(failed(call.wait(), ErrorCode::Cancelled));
 }
 
+BOOST_AUTO_TEST_CASE(a_selector_may_cancel_or_drop_its_own_call) {
+  open();
+  std::array<std::byte, 8> destination{};
+  for (const bool drops : {false, true}) {
+    std::optional<PendingCall<Echo::EchoResults>> call;
+    const auto selector = [&](Echo::EchoResults::Reader) {
+      drops ? call.reset() : call->cancel();
+      return Bulk::Reader();
+    };
+    call = ref.echoRequest().receiveInto(selector, destination).send();
+    answer(0, 1);
+    carrier.started.clear();
+    runFor(1ms);
+    BOOST_TEST(call.has_value() == !drops);
+    if (call) BOOST_TEST(failed(call->wait(), ErrorCode::Cancelled));
+    BOOST_TEST(node.gauges().outgoingCalls == 0U);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_call_inherits_nothing_from_the_last_user_of_its_object) {
   open();
   const OutgoingCall* object = nullptr;

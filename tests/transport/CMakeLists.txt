@@ -24,6 +24,7 @@ add_executable(errand_unit
   ${protocols}/traversal_test.cpp
   ${protocols}/wire_test.cpp
   ../rpc/incoming_call_test.cpp
+  ../rpc/memory_budget_test.cpp
   ../rpc/outgoing_call_test.cpp)
 target_link_libraries(errand_unit PRIVATE errand_unit_idl errand_test_support Errand::sim)
 errand_build_as_test(errand_unit)
