@@ -171,8 +171,9 @@ BOOST_AUTO_TEST_CASE(a_reference_whose_last_call_never_leaves_gives_up_its_place
 
 BOOST_AUTO_TEST_CASE(bulk_fields_that_come_with_their_call_count_against_the_budget) {
   start();
+  const std::vector<std::byte> field(6000);
   NoteRequest request = probe.holdRequest();
-  request.setBulk(request.attach(sharedHeapPattern(6000, 1)));
+  request.setBulk(request.attach(field));
   const PendingNote held = request.send();
   until([&] { return server->gauges().incomingCalls == 1; });
   BOOST_TEST(server->gauges().memoryBytes >= 6000U);
