@@ -32,6 +32,26 @@ function(errand_list_libraries variable)
   set(${variable} ${libraries} PARENT_SCOPE)
 endfunction()
 
+# Has a shared library export only what programs, and the other parts of Errand, can name.
+function(errand_limit_exports target)
+  get_target_property(folder ${target} SOURCE_DIR)
+  get_target_property(sources ${target} SOURCES)
+  list(TRANSFORM sources PREPEND "${folder}/" REGEX "^[^/]")
+  # The command counts even if it is not built, so that a library is the same either way.
+  set(users transport protocols rpc idl tools/errand tools/workloads)
+  if(ERRAND_BUILD_TESTS)
+    list(APPEND users tests)
+  endif()
+  set(script "${PROJECT_BINARY_DIR}/${target}.map")
+  add_custom_target(${target}_exports
+    COMMAND ${CMAKE_COMMAND} "-DROOT=${PROJECT_SOURCE_DIR}" "-DINCLUDE_DIR=${ERRAND_INCLUDE_DIR}" "-DOWN=${sources}"
+            "-DUSERS=${users}" "-DOUTPUT=${script}" -P "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.cmake"
+    BYPRODUCTS "${script}" VERBATIM)
+  add_dependencies(${target} ${target}_exports)
+  target_link_options(${target} PRIVATE "LINKER:--version-script=${script}")
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+endfunction()
+
 function(errand_finish_library target)
   get_target_property(name ${target} EXPORT_NAME)
   if(NOT name)
@@ -54,7 +74,10 @@ function(errand_finish_library target)
   if(type STREQUAL SHARED_LIBRARY)
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
     # The layers call each other's internals, whatever visibility a parent project prefers.
-    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET default)
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN ON)
+    if(NOT target STREQUAL errand_schema)
+      errand_limit_exports(${target})
+    endif()
   endif()
 
   if(NOT PROJECT_IS_TOP_LEVEL)
