@@ -13,8 +13,6 @@ namespace {
 
 using wire::Kind;
 
-constexpr int kMaxRedials = 3;
-
 std::string versions(uint16_t oldest, uint16_t newest) {
   return oldest == newest ? concat("version ", oldest) : concat("versions ", oldest, " to ", newest);
 }
@@ -50,10 +48,7 @@ void Handshake::Sink::onLinkFailed(const Error& error) {
     handshake_.engine_.updateCredentials_();
     if (handshake_.awaiting_ != Awaiting::Welcome) return;
   }
-  if (handshake_.mayHaveMadeWay(error)) {
-    ++handshake_.redials_;
-    return handshake_.startAgain();
-  }
+  if (handshake_.mayHaveMadeWay(error)) return handshake_.startAgain();
   // Any answer in the clear shows a TLS dialler that there is no TLS here.
   if (handshake_.secure_ == nullptr && error.code() == ErrorCode::PermissionDenied)
     return handshake_.reject(error);
@@ -195,10 +190,10 @@ void Handshake::onCredentialsChanged() {
 }
 
 // A crowded listener closes streams that are slow to greet it, and cannot say why before TLS is up. It
-// closes none sooner than this.
+// closes none sooner than this, which also spaces out the dials.
 bool Handshake::mayHaveMadeWay(const Error& error) const {
   return awaiting_ == Awaiting::Welcome && error.code() == ErrorCode::Disconnected &&
-         redials_ < kMaxRedials && loop_.now() - startedAt_ >= kSilenceGrace;
+         loop_.now() - startedAt_ >= kLeastSilenceGrace;
 }
 
 void Handshake::startAgain() {

@@ -145,7 +145,6 @@ class Handshake final : public Listed<Handshake>, Immovable {
   ByteVector peerProof_;
   TimePoint startedAt_;
   bool inHostShare_ = false;
-  int redials_ = 0;
   size_t transportsTried_ = 0;
   std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
   Sink streamSink_{*this, false};

@@ -6,13 +6,6 @@
 #include <algorithm>
 
 namespace errand::detail {
-namespace {
-
-// TLS handshakes count as stalled once no peer at all has been welcomed for this long. While some are, the
-// others are likelier to be slow than dead.
-constexpr Duration kStallGrace = std::chrono::seconds(1);
-
-}  // namespace
 
 Result<Address> HandshakeQueue::listen(const Address& address) {
   auto acceptor = loop_.environment().listen(address, [this](auto stream) { add(std::move(stream)); });
@@ -57,7 +50,7 @@ void HandshakeQueue::leave(Handshake& handshake) {
 // Ends one handshake and starts one at most, so that the loop's other work can come between.
 void HandshakeQueue::advance() {
   const size_t limit = handshakeLimit(loop_);
-  bool moved = startedCount_ + (waiting_.empty() ? 0 : 1) > limit && makeWay();
+  bool moved = startedCount_ + (waiting_.empty() ? 0 : 1) > limit && makeWay(limit);
   if (!waiting_.empty() && startedCount_ < limit) {
     Waiting next = std::move(waiting_.front());
     waiting_.pop_front();
@@ -67,19 +60,22 @@ void HandshakeQueue::advance() {
   setPaused(!waiting_.empty() || startedCount_ > limit);
   if (!paused_) return retryTimer_.stop();
   if (moved) return loop_.post(advanceJob_);
-  if (!retryTimer_.running()) loop_.startTimer(retryTimer_, kSilenceGrace / 4);
+  if (!retryTimer_.running()) loop_.startTimer(retryTimer_, kLeastSilenceGrace / 4);
 }
 
-bool HandshakeQueue::mayEvict(const Handshake& handshake, TimePoint now) const {
-  if (handshake.silent()) return now - handshake.startedAt() >= kSilenceGrace;
-  return now - std::max(handshake.startedAt(), lastWelcome_) >= kStallGrace;
+bool HandshakeQueue::mayEvict(const Handshake& handshake, TimePoint now, Duration grace) const {
+  if (handshake.silent()) return now - handshake.startedAt() >= grace;
+  // Closing a TLS handshake wastes work on both sides. While others finish, it is likelier to be slow than
+  // dead.
+  return now - std::max(handshake.startedAt(), lastWelcome_) >= loop_.options().connectTimeout / 2;
 }
 
-bool HandshakeQueue::makeWay() {
+bool HandshakeQueue::makeWay(size_t limit) {
   const TimePoint now = loop_.now();
+  const Duration grace = silenceGrace(limit);
   Handshake* chosen = nullptr;
   for (Handshake& handshake : started_) {
-    if (!mayEvict(handshake, now)) continue;
+    if (!mayEvict(handshake, now, grace)) continue;
     if (chosen == nullptr || handshake.silent()) chosen = &handshake;
     if (chosen->silent()) break;
   }
@@ -88,10 +84,9 @@ bool HandshakeQueue::makeWay() {
   const bool wasSilent = chosen->silent();
   chosen->readArrived();
   if (chosen->linked() && chosen->silent() == wasSilent) {
-    chosen->fail(
-        Error(ErrorCode::Overloaded,
-              concat("it was ", wasSilent ? "silent" : "stalled", " in its handshake, and made way (",
-                     "maxHandshakes and RLIMIT_NOFILE allow ", handshakeLimit(loop_), ")")));
+    chosen->fail(Error(ErrorCode::Overloaded, concat("it was ", wasSilent ? "silent" : "stalled",
+                                                     " in its handshake, and made way (",
+                                                     "maxHandshakes and RLIMIT_NOFILE allow ", limit, ")")));
   }
   return true;
 }

@@ -38,8 +38,8 @@ class HandshakeQueue : Immovable {
   };
 
   void advance();
-  bool makeWay();
-  bool mayEvict(const Handshake& handshake, TimePoint now) const;
+  bool makeWay(size_t limit);
+  bool mayEvict(const Handshake& handshake, TimePoint now, Duration grace) const;
   void setPaused(bool paused);
 
   Loop& loop_;

@@ -157,6 +157,8 @@ BOOST_AUTO_TEST_CASE(a_crowd_larger_than_max_handshakes_all_gets_in) {
   child.freeze();
   std::vector<PendingNote> calls = callFromNewNodes(child.address, count);
   child.thaw();
+  // The clients share this thread, so with TLS even the first takes about as long as all of them.
+  for (const TimePoint limit = now() + 2 * patience(); !calls.front().ready() && now() < limit;) runFor(10ms);
   BOOST_TEST(allEchoed(calls));
 }
 

@@ -32,4 +32,5 @@ set(with_credentials ${CMAKE_CURRENT_SOURCE_DIR}/with_credentials)
 errand_add_conformance(tls_tcp ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates
   ARGS --run_test=!costs/*_allocate_nothing)
 errand_add_conformance(tls_shm ALIKE ENV ERRAND_TRANSPORTS=shm,tcp WRAPPER ${with_credentials} cluster-key)
-errand_add_full_size(tls ENV ERRAND_TRANSPORTS=tcp WRAPPER ${with_credentials} certificates)
+# The crowd's 3,500 clients do their handshakes on one thread.
+errand_add_full_size(tls ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_TIME_SCALE=4 WRAPPER ${with_credentials} certificates)

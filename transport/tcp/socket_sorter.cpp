@@ -88,13 +88,16 @@ class SocketSorter final : public Acceptor {
   // Past the limit, the oldest makes way once it has had its time to speak. Until then the others wait in the
   // backlog.
   void makeRoom() {
-    const auto overLimit = [this] { return newcomers_.size() > handshakeLimit(loop_); };
-    while (overLimit() && loop_.now() - newcomers_.front().acceptedAt() >= kSilenceGrace)
+    size_t limit = handshakeLimit(loop_);
+    while (newcomers_.size() > limit &&
+           loop_.now() - newcomers_.front().acceptedAt() >= silenceGrace(limit)) {
       newcomers_.front().makeWay();
-    const bool full = overLimit();
+      limit = handshakeLimit(loop_);
+    }
+    const bool full = newcomers_.size() > limit;
     acceptor_->setPaused(full);
     retryTimer_.stop();
-    if (full) loop_.startTimer(retryTimer_, kSilenceGrace / 4);
+    if (full) loop_.startTimer(retryTimer_, kLeastSilenceGrace / 4);
   }
 
   Loop& loop_;
