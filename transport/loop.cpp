@@ -240,7 +240,7 @@ bool Loop::runTimers() {
 
 [[gnu::always_inline]] inline bool Loop::runJobs() {
   if (jobs_.empty()) return false;
-  turnEndsAt_ = std::max(turnEndsAt_, recentTime() + kPhaseTime);
+  turnEndsAt_ = std::max(turnEndsAt_, now_ + kPhaseTime);
   int count = 0;
   do {
     // Near a slow handler, each reply leaves before the next handler starts.

@@ -23,7 +23,7 @@ struct Ring {
         reader(memory, consumed) {}
 
   /// Every word of the frame passes for a header of a coming lap.
-  bool write(size_t sizeBytes, bool hold = false) {
+  bool write(size_t sizeBytes) {
     std::byte* room = writer.claim(sizeBytes);
     if (room == nullptr) return false;
     lap += room <= lastRoom ? 1 : 0;
@@ -35,18 +35,8 @@ struct Ring {
     frame.resize(sizeBytes);
     copyBytes(room, frame);
     model.emplace_back(static_cast<FrameTag>(dice()), std::move(frame));
-    if (hold && !writer.holds()) {
-      writer.commitHeld(model.back().first, sizeBytes);
-    } else {
-      writer.commit(model.back().first, sizeBytes);
-    }
-    if (writer.holds()) ++held;
+    writer.commit(model.back().first, sizeBytes);
     return true;
-  }
-
-  void release() {
-    writer.release();
-    held = 0;
   }
 
   // Plain comparisons, since there are millions.
@@ -54,7 +44,7 @@ struct Ring {
     FrameTag tag = 0;
     Bytes frame;
     const Found found = reader.next(tag, frame);
-    const bool none = model.size() == held;
+    const bool none = model.empty();
     if (found != (none ? Found::Nothing : Found::Frame)) BOOST_FAIL("wrong outcome on lap " << lap);
     if (none) return;
     if (tag != model.front().first || ByteVector(frame.begin(), frame.end()) != model.front().second)
@@ -68,7 +58,6 @@ struct Ring {
   RingWriter writer;
   RingReader reader;
   std::deque<std::pair<FrameTag, ByteVector>> model;
-  size_t held = 0;  // At the end of the model.
   std::mt19937_64 dice;
   uint64_t lap = 0;
   std::byte* lastRoom = nullptr;
@@ -84,8 +73,7 @@ BOOST_AUTO_TEST_CASE(yields_what_a_queue_would_though_payloads_mimic_headers) {
       // It fills and empties by turns.
       if (ring.dice() % 8 < (step / 64 % 2 == 0 ? 6U : 2U)) {
         const size_t frameBytes = ring.dice() % (ring.writer.maxFrameBytes() + 1);
-        refusals += ring.write(frameBytes, ring.dice() % 8 == 0) ? 0 : 1;
-        if (ring.dice() % 8 == 0) ring.release();
+        refusals += ring.write(frameBytes) ? 0 : 1;
       } else {
         ring.read();
         if (ring.dice() % 2 == 0) ring.reader.publish();

@@ -67,16 +67,17 @@ class RingWriter : public RingCursor {
     return at_ + kHeaderBytes;
   }
 
-  /// The reader sees the frame at once, unless an earlier one is held.
   void commit(FrameTag tag, size_t sizeBytes) {
-    const uint64_t header = headerOf(tag, sizeBytes);
-    wordAt(advance(sizeBytes)).store(header, std::memory_order_release);
-  }
-
-  /// The reader sees neither this frame nor later ones until `release`. One frame at most can be held.
-  void commitHeld(FrameTag tag, size_t sizeBytes) {
-    heldHeader_ = headerOf(tag, sizeBytes);
-    held_ = advance(sizeBytes);
+    std::byte* const record = at_;
+    std::byte* const next = at_ += recordBytes(sizeBytes);
+    roomBytes_ -= recordBytes(sizeBytes);
+    // The first word of the ring is a header on every lap, so it needs no defacing.
+    if (next != end_ && isOfThisLap(wordAt(next).load(std::memory_order_relaxed))) [[unlikely]]
+      wordAt(next).store(0, std::memory_order_relaxed);
+    wordAt(record).store(uint64_t{tag} << 32 | stamp_ | sizeBytes, std::memory_order_release);
+    // The reader had these lines last.
+    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) [[likely]]
+      prefetchTwoLinesToWrite(next + kWriteAheadBytes);
   }
 
   /// What `claim` can give without looking at the reader's position.
@@ -84,32 +85,11 @@ class RingWriter : public RingCursor {
     return roomBytes_ > 0 ? MutableBytes(at_ + kHeaderBytes, roomBytes_ - kHeaderBytes) : MutableBytes();
   }
 
-  bool holds() const { return held_ != nullptr; }
-  void release() {
-    if (held_ != nullptr) wordAt(std::exchange(held_, nullptr)).store(heldHeader_, std::memory_order_release);
-  }
-
   /// Whether the reader has made room since a claim failed.
   bool roomGrew() const { return consumed_->load(std::memory_order_acquire) + capacity_ != limit_; }
 
  private:
   static constexpr size_t kWriteAheadBytes = 8 * kLineBytes;
-
-  uint64_t headerOf(FrameTag tag, size_t sizeBytes) const { return uint64_t{tag} << 32 | stamp_ | sizeBytes; }
-
-  /// Moves past a record, and returns where it starts.
-  std::byte* advance(size_t sizeBytes) {
-    std::byte* const record = at_;
-    std::byte* const next = at_ += recordBytes(sizeBytes);
-    roomBytes_ -= recordBytes(sizeBytes);
-    // The reader had these lines last.
-    if (roomBytes_ >= kWriteAheadBytes + 2 * kLineBytes) [[likely]]
-      prefetchTwoLinesToWrite(next + kWriteAheadBytes);
-    // The first word of the ring is a header on every lap, so it needs no defacing.
-    if (next != end_ && isOfThisLap(wordAt(next).load(std::memory_order_relaxed))) [[unlikely]]
-      wordAt(next).store(0, std::memory_order_relaxed);
-    return record;
-  }
 
   [[gnu::noinline]] bool makeRoom(size_t neededBytes) {
     const bool wraps = neededBytes > bytesToEnd();
@@ -128,8 +108,6 @@ class RingWriter : public RingCursor {
   size_t roomBytes_;  // Known to be free, before the end.
   const std::atomic<uint64_t>* consumed_;
   uint64_t limit_;
-  std::byte* held_ = nullptr;  // The first record that the reader may not see yet.
-  uint64_t heldHeader_ = 0;
 };
 
 class RingReader : public RingCursor {

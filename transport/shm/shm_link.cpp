@@ -7,11 +7,6 @@ namespace errand::detail {
 namespace {
 
 constexpr int kMaxFramesPerPoll = 64;
-// Writing to a line that the peer polls is slow. So a turn's first frame shows at once, and the rest show in
-// batches of this size.
-constexpr size_t kBatchBytes = 4 << 10;
-// After this many empty polls the loop is spinning, and the next frame most likely comes alone.
-constexpr uint32_t kEmptyPollsOfASpin = 2;
 
 }  // namespace
 
@@ -73,28 +68,12 @@ void ShmLink::awaitRoom() {
 }
 
 [[gnu::hot]] void ShmLink::commit(FrameTag tag, size_t sizeBytes) {
-  if (sizeBytes + kLineBytes > batchBytesLeft_) return commitAtBatchEdge(tag, sizeBytes);
-  batchBytesLeft_ -= sizeBytes + kLineBytes / 2;
   writer_->commit(tag, sizeBytes);
   knownRoom_ = writer_->knownRoom();
-}
-
-[[gnu::hot]] void ShmLink::commitAtBatchEdge(FrameTag tag, size_t sizeBytes) {
-  if (notifyJob_.linked() && loop_.inTurn() && !writer_->holds() && sizeBytes < kBatchBytes) {
-    writer_->commitHeld(tag, sizeBytes);
-    batchBytesLeft_ = kBatchBytes - sizeBytes;
-  } else {
-    writer_->commit(tag, sizeBytes);
-    writer_->release();
-    batchBytesLeft_ = 0;
-    loop_.atTurnEnd(notifyJob_);
-  }
-  knownRoom_ = writer_->knownRoom();
+  loop_.atTurnEnd(notifyJob_);
 }
 
 [[gnu::hot]] void ShmLink::notifyPeer() {
-  writer_->release();
-  batchBytesLeft_ = 0;
   wakePeer(ShmSide::kWakeForFrames);
   // An answer is likely.
   disarm();
@@ -126,12 +105,7 @@ void ShmLink::onCorruption() {
 
 [[gnu::hot]] bool ShmLink::poll() {
   const bool arrived = reader_->hasRecord();
-  if (arrived) {
-    // Looking for a second frame would delay the answer to the first by a cache miss.
-    receive(std::exchange(emptyPolls_, 0) >= kEmptyPollsOfASpin ? 1 : kMaxFramesPerPoll);
-  } else if (loop_.spinning()) {
-    ++emptyPolls_;
-  }
+  if (arrived) receive(kMaxFramesPerPoll);
   return (open_ && (blocked_ || !reads_.empty() || offers_->inUse()) && serveTransfers()) || arrived;
 }
 
@@ -158,7 +132,6 @@ void ShmLink::readNext() {
 }
 
 bool ShmLink::arm() {
-  emptyPolls_ = 0;
   if (!reads_.empty()) return false;
   session_->requestWake(ShmSide::kWakeForFrames | ShmSide::kWakeForReturns |
                         (blocked_ ? ShmSide::kWakeForRoom : 0));

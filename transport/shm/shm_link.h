@@ -48,7 +48,6 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   void onEvents(uint32_t events) override;
   void open();
   void disarm();
-  [[gnu::noinline]] void commitAtBatchEdge(FrameTag tag, size_t sizeBytes);
   [[gnu::noinline]] void receive(int maxFrames);
   [[gnu::cold, gnu::noinline]] void onCorruption();
   [[gnu::cold, gnu::noinline]] void awaitRoom();
@@ -60,9 +59,7 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   Loop& loop_;
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
-  size_t batchBytesLeft_ = 0;  // What may still queue behind the frame that the writer holds.
-  int framesLeft_ = 0;         // Of this `receive`.
-  uint32_t emptyPolls_ = 0;
+  int framesLeft_ = 0;  // Of this `receive`.
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
