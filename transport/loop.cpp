@@ -27,6 +27,7 @@ constexpr int kJobsFlushedAfterStall = 64;
 constexpr Duration kSliceTime = 10us;
 // How often a spinning loop looks at its descriptors while frames may come that way.
 constexpr Duration kTrafficInterval = 20us;
+constexpr uint32_t kBusyTurnsPerClock = 8;
 constexpr int kPollsPerSpin = 32;
 // A quick answer comes within these, and a whole `pause` would be a fifth of its round trip.
 constexpr int kQuickPollsPerSpin = 12;
@@ -260,7 +261,9 @@ bool Loop::runTimers() {
   const bool sent = !turnEnd_.empty();
   flush();
 
-  const TimePoint start = now();
+  // In a ping-pong, reading the clock at every turn would delay the next poll.
+  const bool hurried = spinning_ && !polledInVain_ && ++busyTurns_ % kBusyTurnsPerClock != 0;
+  const TimePoint start = hurried ? recentTime() : now();
   turnEndsAt_ = start + kTurnTime;
   inputEndsAt_ = start + kPhaseTime;
   const Duration interval = linksOnDescriptors_ > 0 ? kTrafficInterval : kHousekeepingInterval;

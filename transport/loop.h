@@ -204,6 +204,7 @@ class Loop : Immovable {
   bool descriptorsDue_ = true;
   int linksOnDescriptors_ = 0;
   int jobsToFlushAfter_ = 0;
+  uint32_t busyTurns_ = 0;
   Polled* waker_ = nullptr;
   std::function<void()> again_;
   TimePoint tidiedAt_;
