@@ -282,13 +282,17 @@ BOOST_AUTO_TEST_CASE(the_frames_of_a_turn_share_a_write_and_a_read) {
 BOOST_AUTO_TEST_CASE(a_long_turn_writes_as_it_goes) {
   start();
   BOOST_TEST(echoes(probe));
-  spy.emplace();
   const auto slowly = [&] {
     std::this_thread::sleep_for(1us);
     return probe.echoRequest();
   };
-  auto calls = sendMany(slowly, 200, 64);
-  BOOST_TEST(spy->sends == 3U);
+  std::vector<PendingNote> calls;
+  client->sleep(0ms).then([&](Status) {
+    spy.emplace();
+    calls = sendMany(slowly, 200, 64);
+    BOOST_TEST(spy->sends == 3U);
+  });
+  until([&] { return !calls.empty(); });
   BOOST_TEST(allEchoed(calls, 64));
 }
 

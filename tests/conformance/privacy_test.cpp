@@ -85,6 +85,8 @@ void callUnprivileged(const Arguments& arguments) {
 const ChildRole kUnprivilegedClient("unprivileged_client", callUnprivileged);
 
 struct TwoOfOneUser : Rig {
+  // A reader does not try process_vm_readv on a sender that spins.
+  TwoOfOneUser() { serverOptions.waiting = Waiting::Sleep; }
   void meet(uid_t user, const std::string& serverKind) {
     // Any user may dial this, whatever the working directory.
     const std::string at =
