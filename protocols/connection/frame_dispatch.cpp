@@ -119,7 +119,8 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
       bool unclaimed = false;
       if (status || !outbox_.onRefuse(notice.message, status.error(), unclaimed)) return false;
       for (Observer* observer : observers_) {
-        if (unclaimed && observer != nullptr) unclaimed = !observer->onRefused(status.error(), notice.message, notice.part);
+        if (unclaimed && observer != nullptr)
+          unclaimed = !observer->onRefused(status.error(), notice.message, notice.part);
       }
       return true;
     }

@@ -96,12 +96,11 @@ Result<Target> parsePrinted(std::string_view text) {
 
 Status Target::checkName(std::string_view name) {
   const auto allowed = [](char c) { return isAlphanumericOr(c, "_-.:@"); };
-  if (!name.empty() && name.size() <= kMaxNameBytes &&
-      std::all_of(name.begin(), name.end(), allowed))
+  if (!name.empty() && name.size() <= kMaxNameBytes && std::all_of(name.begin(), name.end(), allowed))
     return {};
   return Error(ErrorCode::InvalidArgument,
-               concat("bad actor name ", quoteWithoutTokens(name), ": expected 1 to ",
-                      kMaxNameBytes, " letters, digits and _-.:@"));
+               concat("bad actor name ", quoteWithoutTokens(name), ": expected 1 to ", kMaxNameBytes,
+                      " letters, digits and _-.:@"));
 }
 
 Result<Target> Target::parse(std::string_view text) {

@@ -1,6 +1,7 @@
 #include <errand/rpc/session/peers.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/environment.h>
 
 namespace errand::detail {
 
@@ -94,7 +95,10 @@ Result<Session*> Peers::sessionTo(const Address& address, uint64_t wanted, Durat
   }
   if (found != dialled_.end()) return found->second;
   if (wait = backoff_.waitFor(key); wait > Duration(0)) return nullptr;
-  if (engine_.connectionCount() >= node().loop().options().maxConnections) closeAnUnusedSession();
+  Loop& loop = node().loop();
+  if (engine_.connectionCount() >= loop.options().maxConnections ||
+      loop.environment().descriptorRoom().spare <= 0)
+    closeAnUnusedSession();
   const auto connection = engine_.connect(address, wanted);
   if (!connection) return connection.error();
   return &addSession(**connection, std::move(key), address);

@@ -79,9 +79,9 @@ Result<Address> GroupMember::listen(std::string_view text) {
 // A route that names no member is from before a restart. Any member will tell its dialler that it is stale.
 void GroupMember::deal(Fd socket, uint64_t route) {
   Seat& seat = seats_[route != 0 && route <= seats_.size() ? route - 1 : dealt_++ % seats_.size()];
-  const uint64_t limit = node_.loop().options().maxHandshakes;
+  const uint64_t limit = node_.loop().options().maxConnections;
   if (seat.arriving >= limit) {
-    return node_.loop().log(LogLevel::Warning, concat("dropped a connection: maxHandshakes (", limit,
+    return node_.loop().log(LogLevel::Warning, concat("dropped a connection: maxConnections (", limit,
                                                       ") are waiting for member ", &seat - seats_.data()));
   }
   ++seat.arriving;

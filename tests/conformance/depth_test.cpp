@@ -169,8 +169,8 @@ BOOST_AUTO_TEST_CASE(tasks_that_own_each_other_are_run_or_dropped) {
   for (const bool runs : {false, true}) {
     const auto counter = std::make_shared<int>(0);
     Task<> task;
-    for (size_t i = 0; i < depth; ++i) task = wrap(std::move(task), counter);
-    if (runs) BOOST_TEST(succeeded(finish(client->start(std::move(task)))));
+    for (size_t i = 0; i < depth; ++i) task = wrap(std::exchange(task, {}), counter);
+    if (runs) BOOST_TEST(succeeded(finish(client->start(std::exchange(task, {})))));
     task = {};
     BOOST_TEST(counter.use_count() == 1);
     BOOST_TEST(static_cast<size_t>(*counter) == (runs ? depth : 0));

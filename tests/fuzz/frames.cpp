@@ -75,10 +75,7 @@ std::string transcribe(std::string_view bytes, std::string_view cuts, size_t lan
   Transcript transcript;
   transcript.landing.resize(landingBytes);
   detail::LinkSink* const sink = &transcript;
-  const auto tookShortCut = [&] {
-    return !cuts.empty() && reader.readLone(stream, sink, true) != detail::FrameReader::Lone::Other;
-  };
-  while (tookShortCut() || reader.readFrom(stream, sink)) continue;
+  while (reader.readFrom(stream, sink)) continue;
   return transcript.text;
 }
 

@@ -22,7 +22,8 @@ namespace {
 
 using namespace test;
 
-std::shared_ptr<BufferPool> makePool(uint64_t maxBytes, uint64_t cacheBytes, bool (*isStrict)() = [] { return false; }) {
+std::shared_ptr<BufferPool> makePool(
+    uint64_t maxBytes, uint64_t cacheBytes, bool (*isStrict)() = [] { return false; }) {
   Options options;
   options.maxMemoryBytes = 256 * kMiB;
   options.maxBufferBytes = maxBytes;

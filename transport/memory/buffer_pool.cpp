@@ -27,7 +27,11 @@ Result<Buffer> allocateSmall(size_t sizeBytes, bool zeroed) {
 
 }  // namespace
 
-BufferPool::BufferPool(const Options& options, bool (*isStrict)()) : maxBytes_(roundUp(options.maxBufferBytes, pageBytes())), maxCachedBytes_(options.bufferCacheBytes), maxSurplusBytes_(options.maxMemoryBytes / 2), isStrict_(isStrict) {}
+BufferPool::BufferPool(const Options& options, bool (*isStrict)())
+    : maxBytes_(roundUp(options.maxBufferBytes, pageBytes())),
+      maxCachedBytes_(options.bufferCacheBytes),
+      maxSurplusBytes_(options.maxMemoryBytes / 2),
+      isStrict_(isStrict) {}
 
 Result<Buffer> BufferPool::allocate(size_t sizeBytes) { return allocate(sizeBytes, Kind::Shared); }
 Result<Buffer> BufferPool::allocateZeroed(size_t sizeBytes) {

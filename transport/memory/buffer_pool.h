@@ -1,13 +1,13 @@
 #pragma once
 
 #include <errand/transport/base/options.h>
+#include <errand/transport/base/system_limits.h>
 #include <errand/transport/memory/buffer.h>
+#include <errand/transport/memory/free_ranges.h>
 #include <errand/transport/memory/mapping.h>
 #include <errand/transport/memory/registration.h>
 #include <errand/transport/memory/sparse_view.h>
 #include <errand/transport/memory/stable_memory.h>
-#include <errand/transport/memory/free_ranges.h>
-#include <errand/transport/base/system_limits.h>
 
 #include <atomic>
 #include <deque>
@@ -49,7 +49,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool>, Immovable {
   /// For bytes that a peer has only announced. It is `allocate`, unless that would commit them all at once,
   /// as it must under strict overcommit. The memory is then private.
   Result<Buffer> allocateForReceiving(size_t sizeBytes);
-/// For messages: memory that no other process maps, whose pages are committed as they are touched. Its
+  /// For messages: memory that no other process maps, whose pages are committed as they are touched. Its
   /// contents are unspecified.
   Result<Buffer> allocatePrivate(size_t sizeBytes);
   Result<SharedBuffer> copy(Bytes bytes);

@@ -36,7 +36,7 @@ class Mapping {
 
   /// Unmaps all but the first `sizeBytes`, which are whole pages.
   void shrink(size_t sizeBytes);
-/// Leaves the range vacant in forked children.
+  /// Leaves the range vacant in forked children.
   Status keepFromChildren();
 
   std::byte* data() const { return bytes_.data(); }

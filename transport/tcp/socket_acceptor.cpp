@@ -65,7 +65,8 @@ Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates) {
       setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
       setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
       removeDeadSocketFile(address);
-      if (bind(socket.get(), address.get(), address.length()) == 0 && listen(socket.get(), kListenBacklog) == 0) {
+      if (bind(socket.get(), address.get(), address.length()) == 0 &&
+          listen(socket.get(), kListenBacklog) == 0) {
         return socket;
       }
     }
