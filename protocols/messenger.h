@@ -52,7 +52,7 @@ struct WorkerGauges {
   uint64_t endpoints = 0;
   uint64_t bufferBytes = 0;      ///< In Buffers of 16 KiB and more, whoever holds them.
   uint64_t operations = 0;       ///< Whose result is not ready.
-  uint64_t openSends = 0;        ///< Queued, moving, or awaiting a verdict; cancelled ones too.
+  uint64_t openSends = 0;        ///< Queued, moving, or awaiting an ack; cancelled ones too.
   uint64_t queuedSends = 0;      ///< Those that wait for a connection, for room or for credit.
   uint64_t waitingReceives = 0;  ///< Tag receives and pulls that have no message yet.
   uint64_t keptMessages = 0;     ///< Unexpected, waiting to be pulled, or moved out and undecided.

@@ -24,7 +24,7 @@ class Offloaded : public Listed<Offloaded> {
 
  private:
   struct Handoff;
-  class Ticket;
+  class Submission;
 
   virtual void execute() = 0;
   /// On the node's thread, since the work may hold handles of the node's.

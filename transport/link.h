@@ -42,7 +42,7 @@ struct LinkLimits {
   bool revokesFreely = true;
 
   /// Where this link finds that each protocol starts to pay.
-  size_t trailingBytes = SIZE_MAX;  ///< For an attachment that would fit the message's first frame.
+  size_t fragmentedBytes = SIZE_MAX;  ///< For an attachment that would fit the message's first frame.
   size_t zeroCopyBytes = SIZE_MAX;
   size_t rendezvousBytes = SIZE_MAX;
   size_t unsharedRendezvousBytes = 0;  ///< If that is later for memory outside Buffers.

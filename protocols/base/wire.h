@@ -59,8 +59,8 @@ constexpr bool startsWork(uint16_t handler) {
 }
 inline constexpr size_t kMaxHeaderBytes = 4096;
 inline constexpr size_t kMaxAttachments = 128;
-/// Of all the attachments that trail one message.
-inline constexpr size_t kMaxTrailingBytes = 256 << 10;
+/// Of all the attachments of one message that come in Fragments.
+inline constexpr size_t kMaxFragmentedBytes = 256 << 10;
 inline constexpr size_t kMaxErrorTextBytes = 1024;
 
 /// Starts Hello and Welcome, before their fields. A Welcome gives the chosen version as both.
@@ -108,9 +108,9 @@ struct Extent {
 };
 
 enum class TransferMode : uint32_t {
-  Offered,   ///< Its Regions come next. With none, it is pulled.
-  Inline,    ///< Its bytes come next, padded to 8.
-  Trailing,  ///< Its bytes come in Fragments, unasked.
+  Offered,     ///< Its Regions come next. With none, it is pulled.
+  Inline,      ///< Its bytes come next, padded to 8.
+  Fragmented,  ///< Its bytes come in Fragments, unasked.
 };
 
 struct Rts {

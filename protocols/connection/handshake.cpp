@@ -151,15 +151,15 @@ Status Handshake::authorize() {
   if (!loop_.options().authorize) return {};
   const Address& from = request_.peer.isUnix ? request_.local : request_.peer;
   const std::string address = printable((request_.dialling ? agreement_.dialled : from).toString());
-  Status verdict;
+  Status allowed;
   try {
-    verdict = loop_.options().authorize({agreement_.identity, address, request_.dialling});
+    allowed = loop_.options().authorize({agreement_.identity, address, request_.dialling});
   } catch (...) {
-    verdict = currentExceptionAsError();
+    allowed = currentExceptionAsError();
   }
-  if (verdict) return {};
+  if (allowed) return {};
   return Error(ErrorCode::PermissionDenied, concat("the ", request_.dialling ? "dialler" : "listener",
-                                                   " refused the connection: ", verdict.error().message()));
+                                                   " refused the connection: ", allowed.error().message()));
 }
 
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {

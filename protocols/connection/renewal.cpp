@@ -47,7 +47,7 @@ void Renewal::onRedial(uint64_t generation) {
 void Renewal::onDistrust(uint64_t generation, const Error& why) {
   if (generation < streams_.generation()) return;
   peerDistrusts_.of = plausible(generation);
-  peerVerdict_ = Error(ErrorCode::PermissionDenied, why.message());
+  peerTrust_ = Error(ErrorCode::PermissionDenied, why.message());
   if (connection_.dialled_) return update();
   // A dialler says so once it has failed to renew, so there is nothing to wait for.
   if (!grace_.running()) loop_.startTimer(grace_, loop_.options().graceTime);
@@ -66,17 +66,16 @@ void Renewal::onDeclined() {
 }
 
 void Renewal::judge() {
-  ownVerdict_ = streams_.security().authentication->checkAgainst(*connection_.engine_->tls());
-  if (ownVerdict_) return;
+  ownTrust_ = streams_.security().authentication->checkAgainst(*connection_.engine_->tls());
+  if (ownTrust_) return;
   // The peer is told in the same words, so they name the side by its role.
-  ownVerdict_ =
-      Error(ErrorCode::PermissionDenied,
-            concat("the ", connection_.dialled_ ? "dialler" : "listener",
-                   " has withdrawn this connection's credentials: ", ownVerdict_.error().message()));
+  ownTrust_ = Error(ErrorCode::PermissionDenied,
+                    concat("the ", connection_.dialled_ ? "dialler" : "listener",
+                           " has withdrawn this connection's credentials: ", ownTrust_.error().message()));
 }
 
-Status Renewal::verdict() const {
-  return ownVerdict_ && peerDistrusts_.holdsIn(streams_.generation()) ? peerVerdict_ : ownVerdict_;
+Status Renewal::trust() const {
+  return ownTrust_ && peerDistrusts_.holdsIn(streams_.generation()) ? peerTrust_ : ownTrust_;
 }
 
 // Only a new stream takes back a Distrust, whatever the credentials have become since.
@@ -89,7 +88,7 @@ bool Renewal::wantsNewStream() const {
 
 // A device that matches tags delivers a message as it comes, so such a message cannot wait.
 bool Renewal::defers() const {
-  return pause_.running() && !verdict() &&
+  return pause_.running() && !trust() &&
          !(loop_.options().tagOffload && isRdmaTransport(connection_.transport()));
 }
 
@@ -102,9 +101,9 @@ void Renewal::endPause() {
   update();
 }
 
-// Brings everything into line with the verdicts and the timers.
+// Brings everything into line with both sides' trust and the timers.
 void Renewal::update() {
-  const Status trusted = verdict();
+  const Status trusted = trust();
   const bool dialled = connection_.dialled_;
   if (trusted) {
     grace_.stop();
@@ -122,8 +121,8 @@ void Renewal::update() {
   if (dialled) {
     if (!handshake_ && !backoff_.running() && !streams_.underWay() && wantsNewStream()) redial();
     if (!trusted && !pause_.running()) tell(toldDistrust_, wire::Kind::Distrust, trusted);
-  } else if (!ownVerdict_) {
-    tell(toldDistrust_, wire::Kind::Distrust, ownVerdict_);
+  } else if (!ownTrust_) {
+    tell(toldDistrust_, wire::Kind::Distrust, ownTrust_);
   } else if (!streams_.security().authentication->showedCertificateOf(*connection_.engine_->tls())) {
     tell(asked_, wire::Kind::Redial, {});
   }
@@ -173,7 +172,7 @@ void Renewal::onRedialFailed(const Error& error) {
   const Duration most = std::max<Duration>(options.maxReconnectDelay, kLeast);
   loop_.startTimer(backoff_, backoffAfter(++failedRedials_, first, most, loop_.environment()));
   // Messages go on waiting only if they would otherwise fail, and the next try may do better.
-  if (verdict() || error.code() == ErrorCode::PermissionDenied) pause_.stop();
+  if (trust() || error.code() == ErrorCode::PermissionDenied) pause_.stop();
   update();
   if (error.code() == ErrorCode::Stale) connection_.tellObservers(&Connection::Observer::onSuperseded);
 }
@@ -206,6 +205,6 @@ void Renewal::onPeerGone() {
   replay();
 }
 
-void Renewal::onGraceOver() { connection_.abort(verdict().error()); }
+void Renewal::onGraceOver() { connection_.abort(trust().error()); }
 
 }  // namespace errand::detail

@@ -48,7 +48,7 @@ class Renewal final : StreamSwitch::Owner, Immovable {
   void judge();
   void update();
   /// Fails while either side has withdrawn the credentials of the present stream.
-  Status verdict() const;
+  Status trust() const;
   bool wantsNewStream() const;
   bool defers() const;
   void startPause();
@@ -65,8 +65,8 @@ class Renewal final : StreamSwitch::Owner, Immovable {
   StreamSwitch streams_;
   std::unique_ptr<Handshake> handshake_;
   uint32_t failedRedials_ = 0;
-  Status ownVerdict_;
-  Status peerVerdict_;
+  Status ownTrust_;
+  Status peerTrust_;
   Said peerDistrusts_;
   Said peerAsked_;
   Said toldDistrust_;

@@ -148,12 +148,12 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
     payload = readRts(reader, 0);
     if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
   }
-  uint64_t trailingBytes = 0;
+  uint64_t fragmentedBytes = 0;
   for (uint32_t part = 1; part <= extent.attachments; ++part) {
     auto attachment = readRts(reader, part);
     if (!attachment) return false;
     if (attachment->awaitsFragments() &&
-        (trailingBytes += attachment->unaskedBytes_) > wire::kMaxTrailingBytes)
+        (fragmentedBytes += attachment->unaskedBytes_) > wire::kMaxFragmentedBytes)
       return false;
     attachments.push_back(std::move(attachment));
   }
@@ -165,9 +165,10 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
 
 std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part) {
   const auto rts = reader.read<wire::Rts>();
-  if (!reader.ok() || rts.sizeBytes >= 1ULL << 56 || rts.mode > wire::TransferMode::Trailing) return nullptr;
+  if (!reader.ok() || rts.sizeBytes >= 1ULL << 56 || rts.mode > wire::TransferMode::Fragmented)
+    return nullptr;
   auto incoming = makeReceive(part, rts.sizeBytes);
-  if (rts.mode == wire::TransferMode::Trailing) return rts.regions == 0 ? std::move(incoming) : nullptr;
+  if (rts.mode == wire::TransferMode::Fragmented) return rts.regions == 0 ? std::move(incoming) : nullptr;
   if (rts.mode == wire::TransferMode::Inline) {
     incoming->lent_ = reader.takePadded(rts.sizeBytes);
     incoming->arrivedBytes_ = rts.sizeBytes;

@@ -93,7 +93,7 @@ void PayloadReceive::advance() {
 void PayloadReceive::onEagerBytes(Bytes bytes, uint32_t frameCredit) {
   // First, so that the bytes do not count as here if this throws.
   if (waiting()) {
-    kept_.reserve(std::min(unaskedBytes_, wire::kMaxTrailingBytes));
+    kept_.reserve(std::min(unaskedBytes_, wire::kMaxFragmentedBytes));
     append(kept_, bytes);
   }
   arrivedBytes_ += bytes.size();

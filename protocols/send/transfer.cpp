@@ -15,8 +15,8 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
   append(head_, bytesOf(wire::Extent{send.payload.size(), static_cast<uint32_t>(send.attachments.size()),
                                      rendezvous}));
 
-  // Keys and inline bytes take what the frame has left. A part for which nothing is left trails, or is
-  // pulled.
+  // Keys and inline bytes take what the frame has left. A part for which nothing is left goes in fragments,
+  // or is pulled.
   size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - rtsCount_ * sizeof(wire::Rts);
   if (rendezvous) {
     addRts(0, send.payload, nullptr, spareBytes);
@@ -30,14 +30,14 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
 void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes) {
   const Bytes data = attachment.data.bytes();
   const bool small = !wantsRendezvous(data);
-  const bool trails = small && mayTrail(data.size());
+  const bool fragments = small && mayFragment(data.size());
   // Inline bytes save a frame, and cost two more copies.
   if (small && data.size() <= spareBytes &&
-      (data.size() < writer_.link().limits().trailingBytes || !trails)) {
+      (data.size() < writer_.link().limits().fragmentedBytes || !fragments)) {
     addInlineRts(data, spareBytes);
-  } else if (trails) {
-    append(head_, bytesOf(wire::Rts{data.size(), 0, wire::TransferMode::Trailing}));
-    trail(part, data.size());
+  } else if (fragments) {
+    append(head_, bytesOf(wire::Rts{data.size(), 0, wire::TransferMode::Fragmented}));
+    addFragmented(part, data.size());
   } else {
     addRts(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes);
   }
@@ -58,21 +58,21 @@ bool Transfer::touchesBuffer(const Source& source) const {
 }
 
 // That saves a round trip. It holds credit until it is taken, so it may use only a quarter of that.
-bool Transfer::mayTrail(uint64_t sizeBytes) const {
+bool Transfer::mayFragment(uint64_t sizeBytes) const {
   const CreditWindow& credit = outbox_.credit_;
-  const uint64_t totalBytes = trailingBytes_ + sizeBytes;
-  return totalBytes <= wire::kMaxTrailingBytes &&
+  const uint64_t totalBytes = fragmentedBytes_ + sizeBytes;
+  return totalBytes <= wire::kMaxFragmentedBytes &&
          credit.availableUnits() >= wire::creditCost(totalBytes) + credit.sizeUnits() / 4 * 3;
 }
 
-void Transfer::trail(uint32_t part, uint64_t sizeBytes) {
-  trailers_.set(part);
-  trailingBytes_ += sizeBytes;
+void Transfer::addFragmented(uint32_t part, uint64_t sizeBytes) {
+  fragmentedParts_.set(part);
+  fragmentedBytes_ += sizeBytes;
 }
 
-void Transfer::startNextTrailer() {
-  while (!trailers_[eagerPart_]) ++eagerPart_;
-  trailers_.reset(eagerPart_);
+void Transfer::startNextFragmented() {
+  while (!fragmentedParts_[eagerPart_]) ++eagerPart_;
+  fragmentedParts_.reset(eagerPart_);
   eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].data.bytes());
 }
 
@@ -160,7 +160,7 @@ Outbox::Emitted Transfer::emitFrame() {
     return written == Written::NoRoom ? Outbox::Emitted::NoRoom : Outbox::Emitted::All;
 
   outbox_.credit_.take(cost);
-  if (eager_.left() == 0 && trailers_.any()) startNextTrailer();
+  if (eager_.left() == 0 && fragmentedParts_.any()) startNextFragmented();
   if (first) {
     writer_.receipts().sent(prefix.creditUnits);
     ++outbox_.sent_;

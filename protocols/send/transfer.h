@@ -48,9 +48,9 @@ class Transfer final : Completion, Timer, Immovable {
   void addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes);
   void addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
   void addInlineRts(Bytes bytes, size_t& spareBytes);
-  bool mayTrail(uint64_t sizeBytes) const;
-  void trail(uint32_t part, uint64_t sizeBytes);
-  void startNextTrailer();
+  bool mayFragment(uint64_t sizeBytes) const;
+  void addFragmented(uint32_t part, uint64_t sizeBytes);
+  void startNextFragmented();
   bool lends(const SourceCursor& cursor) const;
   size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;
   Written writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes, bool lend);
@@ -65,8 +65,8 @@ class Transfer final : Completion, Timer, Immovable {
   ByteVector head_;
   SourceCursor eager_;
   uint32_t eagerPart_ = 0;
-  std::bitset<wire::kMaxAttachments + 1> trailers_;  // By part; those that have not been started.
-  uint64_t trailingBytes_ = 0;
+  std::bitset<wire::kMaxAttachments + 1> fragmentedParts_;  // By part; those that have not been started.
+  uint64_t fragmentedBytes_ = 0;
   size_t rtsCount_ = 0;
   std::list<Offer> offers_;
   size_t lentFrames_ = 0;

@@ -29,10 +29,10 @@ struct Offloaded::Handoff {
 };
 
 /// What the executor holds, in however many copies of its function.
-class Offloaded::Ticket : Immovable {
+class Offloaded::Submission : Immovable {
  public:
-  explicit Ticket(std::shared_ptr<Handoff> handoff) : handoff_(std::move(handoff)) {}
-  ~Ticket() {
+  explicit Submission(std::shared_ptr<Handoff> handoff) : handoff_(std::move(handoff)) {}
+  ~Submission() {
     if (handoff_->claim(Handoff::Phase::Over))
       report(Error(ErrorCode::Failed, "the executor dropped the work without running it"));
   }
@@ -74,9 +74,9 @@ void Offloaded::start(const Executor& executor) {
   node.current().adopt(operation_);
   if (operation_.done()) return;
   // Held here too, so that an executor that throws is not taken to have dropped it.
-  const auto ticket = std::make_shared<Ticket>(handoff_);
+  const auto submission = std::make_shared<Submission>(handoff_);
   try {
-    executor([ticket] { ticket->run(); });
+    executor([submission] { submission->run(); });
   } catch (...) {
     withdraw(describeException().withContext("the executor refused the work"), Urgency::Agreed);
   }

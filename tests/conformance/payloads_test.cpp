@@ -45,7 +45,7 @@ struct Payloads : Pair {
       0, 1, 1000, 16 * kKiB - 1, 16 * kKiB + 1, 300 * kKiB, cappedBytes(3 * kMiB) - 5};
 };
 
-struct Trailing : Rig {
+struct Fragmented : Rig {
   void setup() {
     clientOptions.rendezvousBytes = kMiB;
     clientOptions.shmRingBytes = serverOptions.shmRingBytes = 64 * kKiB;
@@ -195,7 +195,7 @@ BOOST_AUTO_TEST_CASE(results_arrive_from_any_memory_by_any_fetch) {
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(fields_that_trail_their_message_arrive_though_one_is_declined, Trailing) {
+BOOST_FIXTURE_TEST_CASE(fragmented_fields_arrive_though_one_is_declined, Fragmented) {
   NoteRequest request = probe.scriptRequest();
   auto fields = request.initBulks(3);
   for (unsigned i = 0; i < 3; ++i) fields.setWithCaveats(i, request.attach(sharedHeapPattern(kBytes + i, i)));
@@ -213,7 +213,7 @@ BOOST_FIXTURE_TEST_CASE(fields_that_trail_their_message_arrive_though_one_is_dec
   BOOST_TEST(client->counters().rendezvousMessages == 0U);
 }
 
-BOOST_FIXTURE_TEST_CASE(fields_that_trail_to_a_stalled_actor_leave_credit_for_the_others, Trailing) {
+BOOST_FIXTURE_TEST_CASE(fragmented_fields_for_a_stalled_actor_leave_credit_for_the_others, Fragmented) {
   const auto [other, toOther] = addActor("other");
   const SharedBuffer data = sharedHeapPattern(kBytes, 1);
   std::vector<PendingNote> calls(2 * serverOptions.creditBytes / kBytes);
@@ -232,7 +232,7 @@ BOOST_FIXTURE_TEST_CASE(fields_that_trail_to_a_stalled_actor_leave_credit_for_th
   }
 }
 
-BOOST_FIXTURE_TEST_CASE(a_field_that_is_cancelled_as_it_trails_arrives_whole_or_fails, Trailing) {
+BOOST_FIXTURE_TEST_CASE(a_field_that_is_cancelled_between_its_fragments_arrives_whole_or_fails, Fragmented) {
   std::optional<IncomingBulk> offered;
   actor->onScript = [&](NoteCall call) -> Task<> {
     offered = call.bulk(call.params().getBulk());

@@ -87,7 +87,7 @@ std::string messageFrame(Input& input, uint16_t handler, const std::string& head
   body += hexOfNumber(attachments, 4) + hexOfNumber(payloadRtsCount, 4);
   for (size_t rts = 0; rts < attachments + payloadRtsCount; ++rts) {
     body += input.field(8);
-    // To be pulled; inline; trailing; with regions.
+    // To be pulled; inline; fragmented; with regions.
     body += input.among<const char*>(
         {"0000000000000000", "0000000001000000", "0000000002000000", "0100000000000000"});
     body += input.words(4);

@@ -208,7 +208,7 @@ BOOST_FIXTURE_TEST_CASE(a_server_takes_the_fragments_of_the_part_that_they_name,
       "50000000 10030100 1800 0000 00000000"
       "1122334455667788 00000001 00000000 00000000 0100 0000"  // A call of `wait`.
       "1000000000000000 01000000 00000000"                     // 16 bytes of payload, and one attachment,
-      "1000000000000000 00000000 02000000"                     // whose 16 bytes trail.
+      "1000000000000000 00000000 02000000"                     // whose 16 bytes follow.
       "0000000001000000 0000000000000000"
       "08000000 11000100 0102030405060708");  // A fragment of part 1.
   BOOST_TEST(kindOf(mock->receive()) == kAck);

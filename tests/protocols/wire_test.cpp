@@ -120,7 +120,7 @@ BOOST_FIXTURE_TEST_CASE(a_frame_that_breaks_the_rules_fails_that_connection_alon
        message(kCall, kExtended, kCallHeader, extent(8, 0, 0) + hex(kParams))},
       {2, "a fragment past the end",
        message(kCall, kExtended, kCallHeader, extent(8, 0, 0)) + frame(kFragment, kParams)},
-      {2, "too much that trails",
+      {2, "too much in fragments",
        message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(262145) + word(2ULL << 32))},
       {2, "an unknown carriage",
        message(kCall, kExtended, kCallHeader, extent(0, 1, 0) + word(8) + word(3ULL << 32) + word(0))},

@@ -50,7 +50,7 @@ Error withSize(const Error& error, uint64_t sizeBytes);
 /// Marks how a call ended, as against what the code that made the call has to say.
 Error asCallOutcome(const Error& error);
 /// What a handler answers when `error` escapes from it. The outcome of a call that it made loses whatever
-/// would read as the handler's own verdict.
+/// would read as the handler's own answer.
 Error asHandlerFailure(const Error& error);
 }  // namespace detail
 

@@ -15,7 +15,7 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
   limits_.maxShortBytes = 120;
   // The loop does this copy itself, so it must be a small part of a turn.
   limits_.maxReadBytes = 1 << 20;
-  limits_.trailingBytes = 8 << 10;
+  limits_.fragmentedBytes = 8 << 10;
   limits_.rendezvousBytes = 32 << 10;
   // Two cores copy through the ring up to twice as fast as one reads another process.
   limits_.unsharedRendezvousBytes = limits_.streamedRendezvousBytes;
