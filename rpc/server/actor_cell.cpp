@@ -149,6 +149,8 @@ void ActorCell::tellShedderOfIdleness() {
     return advanceLife();
   Loop& loop = node_->loop();
   const RunningScope scope(node_.get(), nullptr);
+  // Input may have taken long. After each entry, `turnIsOver` keeps the time fresh.
+  (void)loop.recentTime();
   for (int count = 0; count < kEntriesPerRun && phase_ == Phase::Running; ++count) {
     MailboxEntry* entry = holder_ == nullptr ? mailbox_.popReady() : nullptr;
     if (entry == nullptr) [[unlikely]] {
@@ -158,8 +160,10 @@ void ActorCell::tellShedderOfIdleness() {
       if (owned_ && holds_ == 0 && mailbox_.empty() && running_.empty()) stop();
       return;
     }
+    const TimePoint now =
+        isUnlikely(CallRuntime::needsExactTime(entry->timeout)) ? loop.now() : loop.lastTime();
     const bool needsCheck =
-        isUnlikely(shedder_ != nullptr) || isUnlikely(LoadShedder::hasWaitedLong(*entry, loop.lastTime()));
+        isUnlikely(shedder_ != nullptr) || isUnlikely(LoadShedder::hasWaitedLong(*entry, now));
     if (!needsCheck || checkTurn(*entry)) startEntry(*entry);
     // Input comes between slow handlers, so that cancels overtake the backlog.
     if (isUnlikely(loop.turnIsOver())) break;
