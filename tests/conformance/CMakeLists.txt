@@ -88,7 +88,7 @@ errand_add_conformance(tcp4 SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp)
 errand_add_conformance(tcp6 ALIKE SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp "ERRAND_TEST_LISTEN=[::1]:0")
 errand_add_conformance(unix ALIKE SUITES only_tcp ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_LISTEN=unix)
 errand_add_conformance(shm SUITES only_shm ENV ERRAND_TRANSPORTS=shm,tcp)
-errand_add_conformance(shm_ring_copy ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
+errand_add_conformance(shm_ring_copy ALIKE ENV ERRAND_TRANSPORTS=shm,tcp ERRAND_SHM_PROCESS_READ=off)
 
 # Users run their own programs under Valgrind, so a call must give it nothing to report.
 if(NOT ERRAND_SANITIZE)

@@ -10,7 +10,7 @@ set(dc ERRAND_TRANSPORTS=mlx5-dc,tcp NIC_MODEL_DOORBELL=register)
 # The model has a thread of its own.
 set(not_on_model --run_test=!guest/no_thread_*)
 
-errand_add_conformance(mlx5_rc ${on_model} ENV ${rc}
+errand_add_conformance(mlx5_rc ALIKE ${on_model} ENV ${rc}
   SUITES only_rdma only_rc only_nic only_mlx5 only_mlx5_queues only_mlx5_choice ARGS ${not_on_model})
 # On DC a failed queue pair is reset without failing a peer, and every post asks for a completion.
 errand_add_conformance(mlx5_dc ${on_model} ENV ${dc}

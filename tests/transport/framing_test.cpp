@@ -239,6 +239,7 @@ BOOST_AUTO_TEST_CASE(a_reader_that_is_stopped_hands_over_no_more) {
 
 struct LinkOverPipe {
   LinkOverPipe() {
+    (void)loop.environment().start(loop);
     link.setSink(receiver);
     link.start().value();
     link.activate();
