@@ -89,6 +89,8 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
     }
     case Kind::Cts: {
       const auto pull = reader.read<wire::Cts>();
+      // A quick receiver has sent its next CTS by the time this one is served, which would keep jobs waiting.
+      if (writer_.isOpen()) writer_.link().pauseInput();
       return reader.ok() && outbox_.onCts(pull);
     }
     case Kind::Reject:
