@@ -22,16 +22,6 @@ size_t residentBytes(Bytes bytes) {
   return pageBytes * std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; });
 }
 
-size_t arenaBytes() {
-  size_t total = 0;
-  for (const auto& [number, target] : openDescriptors()) {
-    struct stat facts {};
-    if (target.starts_with("/memfd:errand-buffers") && fstat(number, &facts) == 0)
-      total += facts.st_blocks * 512;
-  }
-  return total;
-}
-
 BOOST_FIXTURE_TEST_SUITE(memory, Rig)
 
 BOOST_AUTO_TEST_CASE(reading_an_announced_field_commits_nothing_before_its_bytes_come) {

@@ -100,17 +100,6 @@ struct TwoOfOneUser : Rig {
   std::string way;
 };
 
-/// The memory behind all the arenas that this process has open.
-size_t bytesInArenas() {
-  size_t total = 0;
-  for (const auto& [descriptor, target] : openDescriptors()) {
-    struct stat facts {};
-    if (target.starts_with("/memfd:errand-buffers") && fstat(descriptor, &facts) == 0)
-      total += facts.st_blocks * 512;
-  }
-  return total;
-}
-
 bool isZeros(Bytes bytes) {
   return std::ranges::all_of(bytes, [](std::byte each) { return each == std::byte{0}; });
 }
@@ -142,11 +131,11 @@ BOOST_FIXTURE_TEST_CASE(a_worker_zeroes_what_it_allocates_unless_asked_not_to, W
 }
 
 BOOST_FIXTURE_TEST_CASE(a_large_message_never_lies_in_an_arena, Pair) {
-  const size_t before = bytesInArenas();
+  const size_t before = arenaBytes();
   BOOST_TEST(echoes(probe, kMiB));
-  BOOST_TEST(bytesInArenas() == before);
+  BOOST_TEST(arenaBytes() == before);
   const Buffer buffer = client->allocate(kMiB).value();
-  BOOST_TEST(bytesInArenas() >= before + kMiB);
+  BOOST_TEST(arenaBytes() >= before + kMiB);
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -102,4 +102,14 @@ void refuseAdvice(unsigned advice, int errnoValue) {
   addFilter(code);
 }
 
+size_t arenaBytes() {
+  size_t total = 0;
+  for (const auto& [number, target] : openDescriptors()) {
+    struct stat facts {};
+    if (target.starts_with("/memfd:errand-buffers") && fstat(number, &facts) == 0)
+      total += facts.st_blocks * 512;
+  }
+  return total;
+}
+
 }  // namespace errand::test

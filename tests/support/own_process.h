@@ -17,6 +17,8 @@ void requireCall(bool succeeded, const char* call);
 std::string contentsOf(const std::string& path);
 /// Each with what it refers to.
 std::map<int, std::string> openDescriptors();
+/// The memory behind all the arenas that this process has open.
+size_t arenaBytes();
 /// The private pages that it has touched, and the pages of its memfds, whether touched or only reserved.
 size_t committedBytes();
 
