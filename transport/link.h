@@ -30,6 +30,8 @@ struct LinkLimits {
   size_t maxChunkBytes = 0;
   /// For one `read`, or 0 if the link has no RemoteReads. It may change from one to the next.
   size_t maxReadBytes = 0;
+  /// For one `readIntoDevice`, or 0 if the link has none.
+  size_t maxDeviceReadBytes = 0;
   /// For one `write`, or 0 if the link has no RemoteRegions.
   size_t maxWriteBytes = 0;
   /// The abilities of the updates that `atomic` takes, at both ends. They are atomic among themselves on one

@@ -3,11 +3,12 @@
 
 #include <errand/transport/base/error.h>
 #include <errand/transport/base/types.h>
-#include <errand/transport/memory/buffer.h>
+#include <errand/transport/memory/memory_kind.h>
 
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace errand::detail {
 
@@ -37,11 +38,10 @@ struct RemoteKey {
   uint64_t detail;
 };
 
-/// The peer's right to some memory, which ends when this is destroyed. That happens before the link goes.
-class MemoryGrant : Immovable {
- public:
-  virtual ~MemoryGrant() = default;
-  RemoteKey key{};
+/// Consecutive bytes of what a peer has exposed, and the key that reads them.
+struct RemoteRegion {
+  uint64_t sizeBytes;
+  RemoteKey key;
 };
 
 /// Hears the end of an operation that a link has started, once for each, never within a call to the
@@ -54,17 +54,51 @@ class Completion {
   ~Completion() = default;
 };
 
+/// The peer's right to some memory, which has ended once this is destroyed. That happens before the link
+/// goes.
+class MemoryGrant : Immovable {
+ public:
+  virtual ~MemoryGrant() = default;
+
+  /// For a link on which destroying this would have to wait: starts to end the right, and returns true. The
+  /// completion hears when it has, in the order of these calls, unless `Link::abandon` is given it first.
+  virtual bool startRevoking(Completion&) { return false; }
+
+  /// From `exposeRegion`.
+  RemoteKey key{};
+};
+
+/// Memory that a peer is to read as one run of bytes.
+struct Exposure {
+  /// At least one, and none empty. The list is lent for the call.
+  std::span<const Bytes> pieces;
+  /// What they lie in. Null is host memory.
+  DeviceKind* device = nullptr;
+  /// If given, it holds the one piece, and the peer may also `borrow` that.
+  const SharedBuffer* owner = nullptr;
+  /// At least 1.
+  size_t maxRegions = 1;
+};
+
 /// Fetching a peer's memory, for rendezvous. Operations wait for room by themselves, and `Link::abandon`
 /// gives them up.
 class RemoteReads {
  public:
-  /// Lets the peer `read` exactly `bytes`, or returns null if it cannot just now. Given `owner`, which holds
-  /// the bytes, the peer may also `borrow` them.
-  virtual std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) = 0;
+  /// Lets the peer `read` the first bytes of `exposure`: as many as suits the link, and at least one. It adds
+  /// regions for exactly those, in order, cut as it likes. The regions may go in the next frame that is sent.
+  /// Null, with nothing added, if it cannot just now.
+  virtual std::unique_ptr<MemoryGrant> expose(const Exposure& exposure,
+                                              std::vector<RemoteRegion>& regions) = 0;
 
-  /// Starts to fill `into` from `offset` within what the peer exposed. It ends as Unimplemented if the bytes
-  /// should be asked for as messages instead.
+  /// Starts to fill `into` from `offset` within a region. Several may be under way. It ends as Unimplemented
+  /// if the bytes should be asked for as messages instead, and as Stale if their keys should be asked for
+  /// again.
   virtual void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) = 0;
+
+  /// The same into a device's memory, if `LinkLimits::maxDeviceReadBytes` allows. If it ends as
+  /// Unimplemented, the bytes are read into host memory instead.
+  virtual void readIntoDevice(const RemoteKey&, uint64_t /*offset*/, MutableBytes /*into*/, DeviceKind&,
+                              Completion&) {}
 
   /// What the peer exposed, in place, if it allows that.
   virtual std::optional<SharedBuffer> borrow(const RemoteKey&, size_t /*sizeBytes*/) { return std::nullopt; }

@@ -92,6 +92,7 @@ Loop::Loop(Options options, std::unique_ptr<Environment> environment)
 }
 
 Loop::~Loop() {
+  while (!services_.empty()) services_.pop_back();
   buffers_->setOwner({});
   releaseSurplus();
 }

@@ -13,6 +13,8 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <typeinfo>
+#include <vector>
 
 namespace errand::detail {
 
@@ -37,6 +39,13 @@ class Polled : public Listed<Polled> {
   bool hadWork_ = true;  // Since the loop last looked for idle ones.
 };
 
+/// Something that a loop has one of, from when it is first needed. It goes before those that it was made
+/// with, and before the rest of the loop.
+class LoopService : Immovable {
+ public:
+  virtual ~LoopService() = default;
+};
+
 /// One thread's event loop. A turn takes input, fires timers, runs queued jobs, and flushes output. It ends
 /// after about a millisecond, plus the job that is running then. The next turn then reads all input before
 /// any job.
@@ -53,6 +62,16 @@ class Loop : Immovable {
   BlockPool& blocks() { return blocks_; }
   BufferPool& buffers() { return *buffers_; }
   Counters& counters() { return counters_; }
+  /// Made as `Service(loop)`.
+  template <class Service>
+  Service& service() {
+    for (const auto& service : services_) {
+      if (const LoopService& found = *service; typeid(found) == typeid(Service))
+        return static_cast<Service&>(*service);
+    }
+    auto made = std::make_unique<Service>(*this);
+    return static_cast<Service&>(*services_.emplace_back(std::move(made)));
+  }
   const ProcessMark& processMark() const { return mark_; }
   void requireOwnProcess() const {
     if (mark_.inForkedChild()) [[unlikely]]
@@ -211,6 +230,7 @@ class Loop : Immovable {
   TimePoint trimmedAt_;
   std::atomic<std::thread::id> thread_;  // The last to poll the descriptors.
   std::function<void()> trim_;
+  std::vector<std::unique_ptr<LoopService>> services_;
   TimerWheel timers_;
 };
 

@@ -119,10 +119,7 @@ struct Rts {
   TransferMode mode;
 };
 
-struct Region {
-  uint64_t sizeBytes;
-  RemoteKey key;
-};
+using Region = RemoteRegion;
 
 struct Ack {
   uint32_t acked;

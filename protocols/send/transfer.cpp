@@ -89,15 +89,17 @@ void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* o
   Link& link = writer_.link();
   if (link.remoteReads() != nullptr && SourceCursor::suitsRemoteAccess(source)) {
     for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
+      const Bytes piece = at.here();
+      std::vector<RemoteRegion> made;
       auto exposure = regions.size() + sizeof(wire::Region) <= spareBytes
-                          ? link.remoteReads()->expose(at.here(), owner)
+                          ? link.remoteReads()->expose({{&piece, 1}, nullptr, owner}, made)
                           : nullptr;
-      if (!exposure) {
+      if (!exposure || made[0].sizeBytes != piece.size()) {
         offer.exposures.clear();
         regions.clear();
         break;
       }
-      append(regions, bytesOf(wire::Region{at.here().size(), exposure->key}));
+      append(regions, bytesOf(made[0]));
       offer.exposures.push_back(std::move(exposure));
     }
   }

@@ -10,7 +10,7 @@ constexpr int kPostsPerTurn = 128;
 
 ThreadHub::ThreadHub(NodeCore& node)
     : node_(node),
-      waker_(node.loop()),
+      waker_(node.loop().service<Waker>()),
       crossThreadQueue_(std::make_shared<CrossThreadQueue>(waker_.bell(), node.loop().options().maxPosts)) {
   waker_.add(*this);
   if (!node.root().cancellation()) close();

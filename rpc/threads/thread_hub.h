@@ -31,7 +31,7 @@ class ThreadHub final : public ThreadWork, Polled, Job {
   void run() override;
 
   NodeCore& node_;
-  Waker waker_;
+  Waker& waker_;
   const std::shared_ptr<CrossThreadQueue> crossThreadQueue_;
   std::unordered_map<const void*, AnyRef> clientRefs_;
   List<Offloaded> offloaded_;

@@ -222,7 +222,7 @@ BOOST_AUTO_TEST_CASE(a_link_that_closes_takes_its_work_off_a_shared_initiator_an
   Spoke& staying = connect();
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
   std::vector<std::byte> target = canary(source.size());
-  const auto grant = leaving.far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = exposeToRead(*leaving.far.link, source);
   Ending ending;
   hold(true);
   post(staying, 2);

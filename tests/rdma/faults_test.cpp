@@ -318,7 +318,7 @@ BOOST_AUTO_TEST_CASE(abandoning_a_read_that_will_not_end_fails_the_link) {
   connect();
   const std::vector<std::byte> source = pattern(kMiB, 1);
   std::vector<std::byte> target = canary(kMiB);
-  const auto grant = far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = exposeToRead(*far.link, source);
   const uint64_t nearContext = nic_model::lastContext() - 1;
   nic_model::set("hold", "on", nearContext);
   Ending ending;

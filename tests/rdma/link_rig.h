@@ -13,6 +13,14 @@ struct Ending final : detail::Completion {
   std::vector<Status> statuses;
 };
 
+/// As for a rendezvous, with the one region's key in the grant.
+inline std::unique_ptr<detail::MemoryGrant> exposeToRead(detail::Link& link, Bytes bytes) {
+  std::vector<detail::RemoteRegion> regions;
+  auto grant = link.remoteReads()->expose({.pieces = {&bytes, 1}}, regions);
+  if (grant) grant->key = regions.at(0).key;
+  return grant;
+}
+
 struct LinkEnd final : detail::LinkSink {
   explicit LinkEnd(const Options& options);
 

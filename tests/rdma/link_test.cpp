@@ -171,7 +171,7 @@ BOOST_AUTO_TEST_CASE(a_write_behind_a_fence_does_not_show_in_an_earlier_read) {
 BOOST_AUTO_TEST_CASE(a_wrong_range_right_or_alignment_is_an_error_that_harms_nobody) {
   std::vector<std::byte> region = canary(64);
   const auto all = far.link->remoteRegions()->exposeRegion(region, kAllRights);
-  const auto readable = far.link->remoteRegions()->expose(region, nullptr);
+  const auto readable = exposeToRead(*far.link, region);
   std::vector<std::byte> local(8);
   BOOST_TEST(failed(write(all->key, 57, local), ErrorCode::InvalidArgument, "outside"));
   BOOST_TEST(failed(read(all->key, UINT64_MAX - 3, local), ErrorCode::InvalidArgument, "outside"));
@@ -197,7 +197,7 @@ BOOST_AUTO_TEST_CASE(the_device_keeps_a_peer_within_the_range) {
 
 BOOST_AUTO_TEST_CASE(the_device_lets_nobody_write_what_was_offered_for_reading) {
   std::vector<std::byte> memory = canary(64);
-  const auto grant = far.link->remoteRegions()->expose(memory, nullptr);
+  const auto grant = exposeToRead(*far.link, memory);
   RemoteKey bolder = grant->key;
   bolder.token |= uint64_t{kMayWrite} << 32;
   BOOST_TEST(failed(write(bolder, 0, pattern(8, 1)), ErrorCode::Disconnected, "remote access error"));
@@ -207,7 +207,7 @@ BOOST_AUTO_TEST_CASE(the_device_lets_nobody_write_what_was_offered_for_reading) 
 BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_grant_has_gone) {
   const Buffer buffer = far.loop.buffers().allocate(64 * kKiB).value();
   fillPattern(buffer.bytes(), 1);
-  const RemoteKey stale = far.link->remoteRegions()->expose(buffer.bytes(), nullptr)->key;
+  const RemoteKey stale = exposeToRead(*far.link, buffer.bytes())->key;
   std::vector<std::byte> local = canary(64);
   BOOST_TEST(failed(read(stale, 0, local), ErrorCode::Disconnected, "remote access error"));
   BOOST_TEST(isCanary(local));
@@ -215,7 +215,7 @@ BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_grant_has_gone) {
 
 BOOST_AUTO_TEST_CASE(an_abandoned_read_leaves_its_memory_alone_and_the_link_whole) {
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
-  const auto grant = far.link->remoteRegions()->expose(source, nullptr);
+  const auto grant = exposeToRead(*far.link, source);
   for (const size_t size : {size_t{1000}, source.size()}) {
     std::vector<std::byte> target(size);
     Ending abandoned;

@@ -28,6 +28,12 @@ struct Counters {
   /// Rendezvous bytes sent to receivers that cannot read them remotely.
   uint64_t bytesStreamed = 0;
 
+  /// Bulk bytes that were not in host memory at one end.
+  uint64_t bytesDeviceCopied = 0;  ///< Received straight from a peer's device memory, on this host.
+  uint64_t bytesDeviceStaged = 0;  ///< Copied to or from a device, through host memory.
+  uint64_t bytesFileStaged = 0;    ///< Read from files, or written to them.
+  uint64_t bytesForwarded = 0;     ///< Passed on as they arrived, and not kept.
+
   /// Puts, gets and atomics.
   uint64_t remoteOpsNative = 0;     ///< Started here, and left to the link.
   uint64_t remoteOpsByMessage = 0;  ///< Started here, as messages.

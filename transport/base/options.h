@@ -63,6 +63,8 @@ struct Options {
   SaturatingDuration peerTimeout = std::chrono::seconds(10);
   /// A large transfer that moves no bytes for this long fails.
   SaturatingDuration progressTimeout = std::chrono::seconds(20);
+  /// A reply's bulk fields are withdrawn once the caller has fetched nothing of them for this long.
+  SaturatingDuration unfetchedTimeout = std::chrono::seconds(60);
   /// How long closing, or taking back borrowed memory, waits for the peer's help.
   SaturatingDuration graceTime = std::chrono::seconds(2);
 
@@ -113,8 +115,12 @@ struct Options {
   uint64_t maxWaitingReceives = 1ULL << 20;
   /// Regions that a worker has exposed to its peers.
   uint64_t maxExposedRegions = 65536;
-  /// Bytes of one streamed transfer that may be on their way, ahead of other traffic.
-  uint64_t streamWindowBytes = 4ULL << 20;
+  /// The most bulk bytes that a connection may have on their way, ahead of other traffic. Its window grows up
+  /// to this, as far as the path needs.
+  uint64_t streamWindowBytes = 256ULL << 20;
+  /// Threads that read and write the files of bulk fields. They start as files are used, and with 0 no file
+  /// can be.
+  uint64_t fileThreads = 4;
 
   /// The node's one budget for the memory that its peers make it hold. 0 takes a quarter of the machine's
   /// memory, or of the cgroup's limit if that is less.

@@ -22,24 +22,28 @@ InProcessLink::InProcessLink(Loop& loop, Offers& own, Offers& peers)
   limits_.rendezvousBytes = 16 << 10;
 }
 
-std::unique_ptr<MemoryGrant> InProcessLink::expose(Bytes bytes, const SharedBuffer* owner) {
+std::unique_ptr<MemoryGrant> InProcessLink::expose(const Exposure& exposure,
+                                                   std::vector<RemoteRegion>& regions) {
+  if (exposure.device != nullptr) return nullptr;
   auto grant = std::make_unique<OfferGrant>(ownOffers_, ++lastToken_);
+  // The peer is this process, so a key can be a plain address.
+  for (const Bytes piece : exposure.pieces.first(std::min(exposure.pieces.size(), exposure.maxRegions)))
+    regions.push_back({piece.size(), {reinterpret_cast<uintptr_t>(piece.data()), lastToken_, 0}});
   const std::lock_guard lock(ownOffers_.mutex);
-  ownOffers_.byToken[lastToken_] = {owner != nullptr ? *owner : SharedBuffer(bytes, nullptr),
-                                    owner != nullptr};
+  ownOffers_.byToken[lastToken_] = exposure.owner != nullptr ? *exposure.owner : SharedBuffer();
   return grant;
 }
 
 void InProcessLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
-  reads_.push_back({key.token, offset, into, &completion});
+  reads_.push_back({key.token, reinterpret_cast<const std::byte*>(key.address + offset), into, &completion});
 }
 
 std::optional<SharedBuffer> InProcessLink::borrow(const RemoteKey& key, size_t sizeBytes) {
   const std::lock_guard lock(peersOffers_.mutex);
   const auto found = peersOffers_.byToken.find(key.token);
-  if (found == peersOffers_.byToken.end() || !found->second.lendable) return std::nullopt;
+  if (found == peersOffers_.byToken.end() || found->second.size() == 0) return std::nullopt;
   loop_.counters().bytesBorrowed += sizeBytes;
-  return found->second.memory;
+  return found->second;
 }
 
 void InProcessLink::abandon(Completion& completion) {
@@ -62,7 +66,7 @@ Status InProcessLink::copy(const Read& read) {
   const std::lock_guard lock(peersOffers_.mutex);
   const auto found = peersOffers_.byToken.find(read.token);
   if (found == peersOffers_.byToken.end()) return Error(ErrorCode::Cancelled, "the sender withdrew the data");
-  copyBytes(read.into.data(), found->second.memory.bytes().subspan(read.offset, read.into.size()));
+  copyBytes(read.into.data(), {read.from, read.into.size()});
   loop_.counters().bytesMapped += read.into.size();
   return {};
 }

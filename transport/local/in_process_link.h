@@ -14,17 +14,14 @@ class InProcessLink : public Link, public RemoteReads {
  public:
   /// What one end has exposed.
   struct Offers {
-    struct Offer {
-      SharedBuffer memory;
-      bool lendable;
-    };
     /// The peer holds this while it copies, so memory whose offer is withdrawn is no longer being read.
     std::mutex mutex;
-    std::unordered_map<uint64_t, Offer> byToken;
+    /// What the peer may borrow, which is often nothing.
+    std::unordered_map<uint64_t, SharedBuffer> byToken;
   };
 
   RemoteReads* remoteReads() override { return this; }
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) final;
+  std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) final;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) final;
   void abandon(Completion& completion) final;
@@ -42,7 +39,7 @@ class InProcessLink : public Link, public RemoteReads {
  private:
   struct Read {
     uint64_t token;
-    uint64_t offset;
+    const std::byte* from;
     MutableBytes into;
     Completion* completion;
   };

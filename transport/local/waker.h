@@ -29,11 +29,11 @@ class Doorbell : Immovable {
   Environment* environment_;  // Null once the waker has gone.
 };
 
-/// Polls the queues that other threads fill for one loop. A loop has at most one, and only if it needs it.
-class Waker final : Polled {
+/// Polls the queues that other threads fill for one loop.
+class Waker final : public LoopService, Polled {
  public:
   explicit Waker(Loop& loop);
-  ~Waker();
+  ~Waker() override;
 
   Loop& loop() const { return loop_; }
   const std::shared_ptr<Doorbell>& bell() const { return bell_; }

@@ -242,6 +242,12 @@ std::unique_ptr<MemoryGrant> RdmaLink::expose(Bytes bytes, Rights rights) {
   return nullptr;
 }
 
+std::unique_ptr<MemoryGrant> RdmaLink::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
+  auto grant = exposure.device == nullptr ? expose(exposure.pieces[0], kMayRead) : nullptr;
+  if (grant) regions.push_back({exposure.pieces[0].size(), grant->key});
+  return grant;
+}
+
 void RdmaLink::start(const RemoteOperations::Operation& operation) {
   if (!usable()) return;
   operations_.add(operation);

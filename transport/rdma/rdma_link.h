@@ -20,9 +20,7 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
   Outcome sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) override;
 
   RemoteRegions* remoteRegions() override { return this; }
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
-    return expose(bytes, kMayRead);
-  }
+  std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) override;
   std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override {
     return expose(bytes, rights);
   }

@@ -19,20 +19,25 @@ ShmOffers::~ShmOffers() {
   for (const Loan& loan : loans_) loop_.buffers().retire(loan.buffer.data());
 }
 
-std::unique_ptr<MemoryGrant> ShmOffers::expose(Bytes bytes, const SharedBuffer* owner) {
+std::unique_ptr<MemoryGrant> ShmOffers::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
   // Another user reads nothing, and has no need to learn addresses.
-  if (!session_->sameUser) return nullptr;
+  if (!session_->sameUser || exposure.device != nullptr) return nullptr;
   if (vacantSlots_.empty()) {
     if (slotsUsed_ == kShmOfferSlots) return nullptr;
     vacantSlots_.push_back(static_cast<uint16_t>(slotsUsed_++));
   }
-  const auto offset = loop_.buffers().arenaOffset(bytes);
   // Loans can last for ever, so they get only half of the slots.
-  const bool lendable = owner != nullptr && offset && slotsUsed_ - vacantSlots_.size() < kShmOfferSlots / 2;
+  const bool lendable = exposure.owner != nullptr && loop_.buffers().arenaOffset(exposure.pieces[0]) &&
+                        slotsUsed_ - vacantSlots_.size() < kShmOfferSlots / 2;
   const OfferToken token{++generation_ & (UINT64_MAX >> 16), vacantSlots_.back(), lendable};
-  auto offer = std::make_unique<Offer>(*this, lendable ? *owner : SharedBuffer());
+  auto offer = std::make_unique<Offer>(*this, lendable ? *exposure.owner : SharedBuffer());
   vacantSlots_.pop_back();
-  offer->key = {reinterpret_cast<uintptr_t>(bytes.data()), token.pack(), offset ? *offset + 1 : 0};
+  offer->key.token = token.pack();
+  for (const Bytes piece : exposure.pieces.first(std::min(exposure.pieces.size(), exposure.maxRegions))) {
+    const auto offset = loop_.buffers().arenaOffset(piece);
+    regions.push_back(
+        {piece.size(), {reinterpret_cast<uintptr_t>(piece.data()), token.pack(), offset ? *offset + 1 : 0}});
+  }
   session_->own().offers[token.slot].store(token.word(OfferToken::kOffered), std::memory_order_release);
   return offer;
 }

@@ -35,7 +35,7 @@ class ShmOffers : Immovable {
   ~ShmOffers();
 
   const ShmSession& session() const { return *session_; }
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner);
+  std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions);
 
   /// Whether anything is on offer or on loan.
   bool inUse() const { return slotsUsed_ != vacantSlots_.size(); }

@@ -177,8 +177,8 @@ void ShmLink::drain() {
   for (size_t i = 0; i < rounds && open_ && reader_->hasRecord(); ++i) receive(1);
 }
 
-std::unique_ptr<MemoryGrant> ShmLink::expose(Bytes bytes, const SharedBuffer* owner) {
-  return open_ ? offers_->expose(bytes, owner) : nullptr;
+std::unique_ptr<MemoryGrant> ShmLink::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
+  return open_ ? offers_->expose(exposure, regions) : nullptr;
 }
 
 void ShmLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {

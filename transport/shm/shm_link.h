@@ -26,7 +26,7 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
   RemoteReads* remoteReads() override { return this; }
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer* owner) override;
+  std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
   void abandon(Completion& completion) override;

@@ -62,8 +62,13 @@ class RdmaLink final : public Link, RemoteRegions {
   }
 
   RemoteRegions* remoteRegions() override { return this; }
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, const SharedBuffer*) override {
-    return exposeRegion({const_cast<std::byte*>(bytes.data()), bytes.size()}, kMayRead);
+  std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) override {
+    if (exposure.device != nullptr) return nullptr;
+    // Little at a time, so that modest transfers ask for more keys.
+    const Bytes first = exposure.pieces[0].first(std::min<size_t>(exposure.pieces[0].size(), 96 << 10));
+    auto grant = exposeRegion({const_cast<std::byte*>(first.data()), first.size()}, kMayRead);
+    if (grant) regions.push_back({first.size(), grant->key});
+    return grant;
   }
 
   std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override {
