@@ -19,6 +19,8 @@ struct ConnectionInfo {
   /// Why no better transport is in use, and any fallback within this one. Often empty.
   std::string reason;
   PeerIdentity identity{};
+  /// Over RDMA, the two ports and what was settled for them. Otherwise empty.
+  std::string path{};
 };
 
 /// What a monitor reports. Later releases add fields.

@@ -106,7 +106,16 @@ class Link : Immovable {
   /// Wire-up. The dialler sends its `address()`; the acceptor connects to it and answers with its own, to
   /// which the dialler connects. The dialler then sends the first frame.
   virtual ByteVector address() { return {}; }
+  /// Goes with the dialler's address, if its transport has `ports`.
+  virtual ByteVector chosenPorts() { return {}; }
   virtual Status connect(Bytes /*peerAddress*/) { return {}; }
+  /// False while `connect` would block on something that is being looked up. Ask again soon: it turns true
+  /// within a bounded time.
+  virtual bool readyToConnect(Bytes /*peerAddress*/) { return true; }
+  /// The least size of a first frame that proves the path.
+  virtual size_t probeBytes() const { return 0; }
+  /// The dialler gives this link up, for that reason. True if its transport would now try another path.
+  virtual bool leavesAnotherPath(const Error&) { return false; }
 
   /// The handshake has chosen this link to carry the connection's traffic.
   virtual void activate() {}
@@ -169,6 +178,8 @@ class Link : Immovable {
 
   /// What an operator should know of how the link works now, such as a fallback in use. Often empty.
   virtual std::string remark() const { return {}; }
+  /// The way that it takes, if its transport has a choice.
+  virtual std::string path() const { return {}; }
 
  protected:
   LinkLimits limits_;

@@ -64,8 +64,9 @@ class MemoryGrant : Immovable {
   /// completion hears when it has, in the order of these calls, unless `Link::abandon` is given it first.
   virtual bool startRevoking(Completion&) { return false; }
 
-  /// From `exposeRegion`.
+  /// From `exposeRegion`: the key, and how many bytes it covers if not all.
   RemoteKey key{};
+  uint64_t sizeBytes = UINT64_MAX;
 };
 
 /// Memory that a peer is to read as one run of bytes.
@@ -100,6 +101,9 @@ class RemoteReads {
   virtual void readIntoDevice(const RemoteKey&, uint64_t /*offset*/, MutableBytes /*into*/, DeviceKind&,
                               Completion&) {}
 
+  /// Whether exposing this host memory is as cheap as exposing a Buffer, though it may lie in none.
+  virtual bool keepsRegistered(Bytes) { return false; }
+
   /// What the peer exposed, in place, if it allows that.
   virtual std::optional<SharedBuffer> borrow(const RemoteKey&, size_t /*sizeBytes*/) { return std::nullopt; }
 
@@ -110,9 +114,10 @@ class RemoteReads {
 /// Reads, writes and atomics on a peer's regions, without that peer's loop.
 class RemoteRegions : public RemoteReads {
  public:
-  /// Lets the peer work on exactly `bytes`, or returns null if it cannot just now. A `read` of such a region
-  /// never ends as Unimplemented. An operation outside its range or rights ends with an error and does no
-  /// harm, but one that comes after the MemoryGrant has gone fails the link.
+  /// Lets the peer work on exactly `bytes`, or on the first of them if pinning all would stop the loop: the
+  /// rest takes further calls. Null if it cannot just now. A `read` of such a region never ends as
+  /// Unimplemented. An operation outside its range or rights ends with an error and does no harm, but one
+  /// that comes after the MemoryGrant has gone fails the link.
   virtual std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) = 0;
 
   /// These complete once they have taken effect at the peer: to flush is to wait for the completions. Until

@@ -22,6 +22,10 @@ struct LinkRequest {
   size_t peers;
   /// Those that the peer has enabled.
   std::vector<std::string> peerTransports{};
+  /// For a transport that has `ports`: at the dialler, the listener's; at the listener, the dialler's choice.
+  ByteVector ports{};
+  /// Paths of this transport that have failed in this handshake.
+  size_t failedPaths = 0;
 };
 
 /// One for each kind of link in a worker. It owns what its links share, and outlives them.
@@ -32,6 +36,10 @@ class Transport : Immovable {
   virtual std::string_view name() const = 0;
   /// What it would use here, such as devices, or why it cannot work.
   virtual Result<std::string> probe() = 0;
+  /// What the two sides tell each other before a link is made, so that the dialler can choose a path. Empty
+  /// if
+  /// there is no such choice. The error becomes the reason for falling back.
+  virtual Result<ByteVector> ports(const LinkRequest&) { return ByteVector(); }
   /// This side of a link, still to be connected. The error becomes the reason for falling back.
   virtual Result<std::unique_ptr<Link>> createLink(const LinkRequest& request) = 0;
   /// Has its devices match tags for `user` where they can. Only before the first link. See tag_offload.h.

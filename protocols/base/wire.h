@@ -91,6 +91,8 @@ enum Field : uint16_t {
   kRoute = 16,  ///< In a Reject: dial again, and start with a RoutingSlip that has this route.
   kConnections = 17,
   kContinues = 18,  ///< In a Hello: the name of the stream that this one is to replace.
+  kPorts = 19,      ///< In an Offer or an Answer, for a transport that has a choice of paths.
+  kPadding = 20,
 };
 
 /// Starts a Message. The header follows, padded to 8 bytes.

@@ -57,6 +57,7 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   const Status& trust() const { return trust_; }
   /// Why no better transport is in use, and any fallback within this one.
   std::string transportReason() const;
+  std::string transportPath() const { return agreement_.upgrade ? agreement_.upgrade->path() : ""; }
   /// Why it closed.
   const Status& status() const { return status_; }
 

@@ -170,6 +170,7 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
     return continues_.empty() ? offerNext() : succeed();
   }
   if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
+  if (awaiting_ == Awaiting::Ports && kind == Kind::Answer) return onPorts(Fields::decode(frame));
   if (awaiting_ == Awaiting::Answer && kind == Kind::Answer) return onAnswer(Fields::decode(frame));
   if (awaiting_ == Awaiting::Offer && kind == Kind::Select) return onStreamSelected(Fields::decode(frame));
   if (awaiting_ == Awaiting::Offer && kind == Kind::Parting && agreement_.upgrade) return onParting();

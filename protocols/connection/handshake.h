@@ -76,7 +76,7 @@ class Handshake final : public Listed<Handshake>, Immovable {
   void readArrived() { agreement_.stream->drain(); }
 
  private:
-  enum class Awaiting { Stream, Hello, Welcome, Offer, Answer, Probe, Nothing };
+  enum class Awaiting { Stream, Hello, Welcome, Offer, Ports, Answer, Probe, Nothing };
   struct Fields;
 
   /// Tells frames from the stream and from the candidate apart.
@@ -111,9 +111,14 @@ class Handshake final : public Listed<Handshake>, Immovable {
   void onHello(Bytes frame);
   void offerNext();
   Status offer(const std::string& transport);
+  Status offerLink(const std::string& transport);
   void onOffer(const Fields& offer);
   void onAnswer(const Fields& answer);
+  void onPorts(const Fields& answer);
+
+  void connectCandidate();
   void onStreamSelected(const Fields& select);
+  Result<Transport*> findTransport(const std::string& name);
   Status createCandidate(const std::string& transport);
   void dropCandidate();
   void onCandidateFailed(const Error& error);
@@ -146,11 +151,14 @@ class Handshake final : public Listed<Handshake>, Immovable {
   TimePoint startedAt_;
   bool inHostShare_ = false;
   size_t transportsTried_ = 0;
+  size_t pathsTried_ = 0;
+  ByteVector peerLinkAddress_;        // While the candidate is not ready to connect to it.
   std::optional<wire::Kind> unsent_;  // Waits for room on the candidate.
   Sink streamSink_{*this, false};
   Sink candidateSink_{*this, true};
   Calling<Timer, Handshake, &Handshake::onTimeout> timer_{*this};
   Calling<Timer, Handshake, &Handshake::onProbeTimeout> probeTimer_{*this};
+  Calling<Timer, Handshake, &Handshake::connectCandidate> connectTimer_{*this};
 };
 
 }  // namespace errand::detail

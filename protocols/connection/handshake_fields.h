@@ -13,6 +13,8 @@ struct Handshake::Fields {
   uint8_t errorCode = 0;
   ByteVector proof{};
   uint64_t route = 0;
+  ByteVector ports{};
+  size_t paddingBytes = 0;
 
   static Fields of(const Error& error) {
     return {.reason = error.message(), .errorCode = static_cast<uint8_t>(error.code())};
@@ -24,6 +26,7 @@ struct Handshake::Fields {
     forEachField(frame, [&](uint16_t type, Bytes value) {
       if (type == wire::kTransport) fields.transport = printable(asText(value), 32);
       if (type == wire::kLinkAddress) fields.address.assign(value.begin(), value.end());
+      if (type == wire::kPorts) fields.ports.assign(value.begin(), value.end());
       if (type == wire::kProof) fields.proof.assign(value.begin(), value.end());
       if (type == wire::kRoute) fields.route = ByteReader(value).read<uint64_t>();
       if (type == wire::kReason) fields.reason = printable(asText(value));
@@ -41,6 +44,8 @@ struct Handshake::Fields {
     if (!proof.empty()) appendField(frame, wire::kProof, proof);
     if (route != 0) appendField(frame, wire::kRoute, bytesOf(route));
     if (errorCode != 0) appendField(frame, wire::kErrorCode, bytesOf(errorCode));
+    if (!ports.empty()) appendField(frame, wire::kPorts, ports);
+    if (paddingBytes != 0) appendField(frame, wire::kPadding, ByteVector(paddingBytes));
     return frame;
   }
 };

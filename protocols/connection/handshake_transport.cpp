@@ -11,6 +11,9 @@ namespace {
 
 using wire::Kind;
 
+constexpr size_t kMostPathRetries = 12;
+constexpr Duration kLookUpInterval = std::chrono::milliseconds(2);
+
 bool contains(const std::vector<std::string>& names, std::string_view name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
@@ -66,21 +69,50 @@ void Handshake::offerNext() {
 }
 
 Status Handshake::offer(const std::string& transport) {
+  request_.ports.clear();
+  request_.failedPaths = 0;
+  const auto found = findTransport(transport);
+  const auto ports = found ? (*found)->ports(request_) : Result<ByteVector>(found.error());
+  if (!ports) return ports.error();
+  if (ports->empty()) return offerLink(transport);
+  agreement_.transport = transport;
+  sendOnStream(Kind::Offer, {.transport = transport});
+  awaiting_ = Awaiting::Ports;
+  return {};
+}
+
+void Handshake::onPorts(const Fields& answer) {
+  request_.ports = answer.ports;
+  const Status status = answer.errorCode != 0 ? answer.error() : offerLink(std::string(agreement_.transport));
+  if (status) return;
+  passOver(agreement_.transport, status.error().message());
+  offerNext();
+}
+
+Status Handshake::offerLink(const std::string& transport) {
   if (Status status = createCandidate(transport); !status) return status;
-  sendOnStream(Kind::Offer, {.transport = transport, .address = agreement_.upgrade->address()});
+  Link& link = *agreement_.upgrade;
+  sendOnStream(Kind::Offer, {.transport = transport, .address = link.address(), .ports = link.chosenPorts()});
   awaiting_ = Awaiting::Answer;
   return {};
 }
 
 void Handshake::onOffer(const Fields& offer) {
-  // A dialler offers each transport once, so a peer cannot keep this side making links.
-  if (++transportsTried_ > engine_.transports().enabled().size()) return reject(outOfTurn());
+  // A peer cannot keep this side making links.
+  const size_t transports = engine_.transports().enabled().size();
+  if (offer.ports.empty() ? ++transportsTried_ > transports : ++pathsTried_ > kMostPathRetries + transports)
+    return reject(outOfTurn());
   dropCandidate();
-  Status status = createCandidate(offer.transport);
-  if (status) status = agreement_.upgrade->connect(offer.address);
-  if (!status) dropCandidate();
-  sendOnStream(Kind::Answer,
-               status ? Fields{.address = agreement_.upgrade->address()} : Fields::of(status.error()));
+  request_.ports = offer.ports;
+  if (const auto transport = findTransport(offer.transport); transport && offer.address.empty()) {
+    const auto ports = (*transport)->ports(request_);
+    if (!ports) return sendOnStream(Kind::Answer, Fields::of(ports.error()));
+    if (!ports->empty()) return sendOnStream(Kind::Answer, {.ports = *ports});
+  }
+  if (const Status status = createCandidate(offer.transport); !status)
+    return sendOnStream(Kind::Answer, Fields::of(status.error()));
+  peerLinkAddress_ = offer.address;
+  connectCandidate();
 }
 
 void Handshake::onAnswer(const Fields& answer) {
@@ -88,19 +120,37 @@ void Handshake::onAnswer(const Fields& answer) {
   if (answer.errorCode != 0) return onCandidateFailed(answer.error());
   if (!agreement_.upgrade)
     return onCandidateFailed(Error(ErrorCode::Failed, "it failed while it was being set up"));
-  if (Status status = agreement_.upgrade->connect(answer.address); !status)
-    return onCandidateFailed(status.error());
+  peerLinkAddress_ = answer.address;
+  connectCandidate();
+}
+
+void Handshake::connectCandidate() {
+  Link& link = *agreement_.upgrade;
+  if (!link.readyToConnect(peerLinkAddress_)) return loop_.startTimer(connectTimer_, kLookUpInterval);
+  const Status status = link.connect(peerLinkAddress_);
+  if (!request_.dialling) {
+    sendOnStream(Kind::Answer, status ? Fields{.address = link.address()} : Fields::of(status.error()));
+    if (!status) dropCandidate();
+    return;
+  }
+  if (!status) return onCandidateFailed(status.error());
   loop_.startTimer(probeTimer_, loop_.options().connectTimeout / 4);
   sendOnCandidate(Kind::Probe);
 }
 
-Status Handshake::createCandidate(const std::string& name) {
+Result<Transport*> Handshake::findTransport(const std::string& name) {
   Transport* transport = engine_.transports().find(name);
   if (transport == nullptr) return Error(ErrorCode::Unimplemented, "the peer does not have it enabled");
-  if (Status status = deriveProofs(name); !status) return status;
   request_.peers = std::max<size_t>(engine_.connectionCount() - 1, agreement_.peer.connections);
   request_.peerTransports = agreement_.peer.transports;
-  auto link = transport->createLink(request_);
+  return transport;
+}
+
+Status Handshake::createCandidate(const std::string& name) {
+  const auto transport = findTransport(name);
+  if (!transport) return transport.error();
+  if (Status status = deriveProofs(name); !status) return status;
+  auto link = (*transport)->createLink(request_);
   if (!link) return link.error();
   agreement_.transport = name;
   agreement_.upgrade = *std::move(link);
@@ -110,15 +160,24 @@ Status Handshake::createCandidate(const std::string& name) {
 
 void Handshake::dropCandidate() {
   probeTimer_.stop();
+  connectTimer_.stop();
   unsent_.reset();
   engine_.bury(std::move(agreement_.upgrade));
 }
 
 void Handshake::onCandidateFailed(const Error& error) {
+  if (!request_.dialling && connectTimer_.running()) sendOnStream(Kind::Answer, Fields::of(error));
+  const bool hasAnotherPath = agreement_.upgrade && agreement_.upgrade->leavesAnotherPath(error);
   dropCandidate();
   if (agreement_.peerParts) return fail(error.withContext("in the handshake"));
   if (awaiting_ != Awaiting::Probe) return;
   passOver(agreement_.transport, error.message());
+  // The rest of the time is for the other transports.
+  const bool hasTime = loop_.remaining(timer_) > loop_.options().connectTimeout / 2;
+  if (hasAnotherPath && hasTime && pathsTried_++ < kMostPathRetries) {
+    ++request_.failedPaths;
+    if (offerLink(std::string(agreement_.transport))) return;
+  }
   offerNext();
 }
 
@@ -137,7 +196,9 @@ void Handshake::passOverWithheld() {
 }
 
 void Handshake::sendOnCandidate(Kind kind) {
-  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "", .proof = ownProof_};
+  const Fields fields{.reason = kind == Kind::Select ? agreement_.fallbackReason : "",
+                      .proof = ownProof_,
+                      .paddingBytes = kind == Kind::Probe ? agreement_.upgrade->probeBytes() : 0};
   unsent_ = kind;
   if (!send(*agreement_.upgrade, kind, fields.encode())) return;
   unsent_.reset();

@@ -56,6 +56,8 @@ constexpr MetricRow<Counters> kCounterRows[] = {
     {"rdma_doorbells_total", &Counters::rdmaDoorbells, "Chains of work requests posted."},
     {"rdma_registrations_total", &Counters::rdmaRegistrations, "Times that memory was pinned."},
     {"rdma_pin_failures_total", &Counters::rdmaPinFailures, "Transfers copied for want of pinned memory."},
+    {"rdma_path_failures_total", &Counters::rdmaPathFailures, "Pairs of ports that did not answer."},
+    {"rdma_rails_lost_total", &Counters::rdmaRailsLost, "Rails that failed under an open connection."},
     {"system_calls_total", &Counters::streamReads, "System calls to move or await frames.", "kind", "read"},
     {"system_calls_total", &Counters::streamWrites, "", "kind", "write"},
     {"system_calls_total", &Counters::kernelPolls, "", "kind", "poll"},

@@ -40,7 +40,7 @@ Session::~Session() = default;
 
 ConnectionInfo Session::info() const {
   return {connection_->peerName(), connection_->transport(), connection_->transportReason(),
-          connection_->identity()};
+          connection_->identity(), connection_->transportPath()};
 }
 
 bool Session::peerIsOnThisHost() const {

@@ -1,7 +1,7 @@
 # The RDMA transports (docs/rdma.md). Their own tests join the conformance program, as the suites only_rdma for
 # any device, only_rc for reliable-connected queue pairs, and only_nic and only_nic_roce for the NIC model.
 target_sources(errand_conformance PRIVATE
-  devices_test.cpp faults_test.cpp golden_test.cpp link_rig.cpp link_test.cpp memory_test.cpp)
+  devices_test.cpp faults_test.cpp golden_test.cpp keys_test.cpp link_rig.cpp link_test.cpp memory_test.cpp)
 add_dependencies(errand_conformance nic_model)
 
 # The model has a thread of its own, so only the guest shows that the transport starts none.

@@ -118,7 +118,8 @@ struct ForeignRdma : BareDevice {
   std::vector<detail::Owned<ibv_qp>> pairs;
 
   std::vector<std::byte> source = pattern(128 * kKiB, 1);
-  const std::string sourceAddress = word(reinterpret_cast<uintptr_t>(source.data()));
+  /// Every grant has an address of its own.
+  const std::string sourceAddress = std::string(16, '.');
   const uint64_t value = 42;
   const Bytes payload = detail::bytesOf(value);
   Worker worker;

@@ -43,9 +43,14 @@ struct Counters {
   uint64_t bytesRdmaWritten = 0;
   uint64_t rdmaAtomics = 0;
   uint64_t rdmaWorkRequests = 0;
-  uint64_t rdmaDoorbells = 0;      ///< Each posts a chain of work requests.
-  uint64_t rdmaRegistrations = 0;  ///< Times that memory was pinned.
-  uint64_t rdmaPinFailures = 0;    ///< Transfers that were copied because it could not be.
+  uint64_t rdmaDoorbells = 0;         ///< Each posts a chain of work requests.
+  uint64_t rdmaRegistrations = 0;     ///< Times that memory was pinned.
+  uint64_t rdmaPinFailures = 0;       ///< Transfers that were copied because it could not be.
+  uint64_t rdmaBinds = 0;             ///< Keys that were granted by work request.
+  uint64_t rdmaPathFailures = 0;      ///< Times that a pair of ports did not answer, or not at its MTU.
+  uint64_t rdmaRailsOpened = 0;       ///< Further queue pairs that became ready for large transfers.
+  uint64_t rdmaRailsLost = 0;         ///< Those that failed before their connection closed.
+  uint64_t bytesRdmaReadOnRails = 0;  ///< Those of `bytesRdmaRead` that were asked of them.
 
   /// The mlx5 transports.
   uint64_t mlx5BlueFlamePosts = 0;    ///< Doorbells that carried their work request.

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstdlib>
 #include <variant>
 
@@ -31,21 +32,33 @@ struct Number {
   uint64_t least, most;
   bool inBytes = false;
   bool powerOfTwo = false;
+  bool mayBeAuto = false;
 
   std::string text(uint64_t value) const {
+    if (mayBeAuto && value == Options::kAuto) return "auto";
     for (auto [shift, unit] : {std::pair{40, "TiB"}, {30, "GiB"}, {20, "MiB"}, {10, "KiB"}}) {
       if (inBytes && value != 0 && std::countr_zero(value) >= shift) return concat(value >> shift, unit);
     }
     return concat(value);
   }
   Status set(Options& options, std::string_view value) const {
+    if (mayBeAuto && lowerCase(trim(value)) == "auto")
+      return assign<uint64_t>(options.*field, Options::kAuto);
+    if (!inBytes && value.starts_with("0x")) {
+      uint64_t number = 0;
+      const auto parsed = std::from_chars(value.data() + 2, value.data() + value.size(), number, 16);
+      if (parsed.ec == std::errc() && parsed.ptr == value.data() + value.size())
+        return assign<uint64_t>(options.*field, number);
+    }
     return assign(options.*field, inBytes ? parseBytes(value) : parseCount(value));
   }
   std::string show(const Options& options) const { return text(options.*field); }
   Status check(const Options& options) const {
     const uint64_t value = options.*field;
+    if (mayBeAuto && value == Options::kAuto) return {};
     if (value >= least && value <= most && (!powerOfTwo || std::has_single_bit(value))) return {};
-    return expected(concat(powerOfTwo ? "a power of two from " : "", text(least), " to ", text(most)),
+    return expected(concat(mayBeAuto ? "auto, or " : "", powerOfTwo ? "a power of two from " : "",
+                           text(least), " to ", text(most)),
                     text(value));
   }
 };
@@ -113,8 +126,10 @@ struct TransportList {
 };
 
 struct DeviceList {
-  static Status set(Options& options, std::string_view value) {
-    options.devices = trim(value);
+  std::string Options::*field;
+
+  Status set(Options& options, std::string_view value) const {
+    options.*field = trim(value);
     return {};
   }
   static std::string show(const Options& options) { return options.devices; }
@@ -219,11 +234,20 @@ constexpr Option kOptions[] = {
     {"shmRingBytes", Number{&Options::shmRingBytes, 64 * kKiB, 64 * kMiB, true, true}},
     {"shmAcrossUsers", Switch{&Options::shmAcrossUsers}},
     {"shmProcessRead", Switch{&Options::shmProcessRead}},
-    {"devices", DeviceList{}},
+    {"devices", DeviceList{&Options::devices}},
+    {"peerDevices", DeviceList{&Options::peerDevices}},
     {"maxPinnedBytes", Number{&Options::maxPinnedBytes, 0, 1024 * kTiB, true}},
     {"rdmaReceiveBuffers", Number{&Options::rdmaReceiveBuffers, 32, kMiB}},
     {"rdmaServiceLevel", Number{&Options::rdmaServiceLevel, 0, 15}},
-    {"rdmaTrafficClass", Number{&Options::rdmaTrafficClass, 0, 255}},
+    {"rdmaTrafficClass",
+     Number{.field = &Options::rdmaTrafficClass, .least = 0, .most = 255, .mayBeAuto = true}},
+    {"rdmaPartitionKey",
+     Number{.field = &Options::rdmaPartitionKey, .least = 1, .most = 0x7fff, .mayBeAuto = true}},
+    {"rdmaMtuBytes", Number{&Options::rdmaMtuBytes, 256, 4096, true, true}},
+    {"rdmaRails", Number{&Options::rdmaRails, 1, 16}},
+    {"rdmaRetryTime", Time{&Options::rdmaRetryTime, 1ms, false}},
+    {"rdmaRelaxedOrdering", Switch{&Options::rdmaRelaxedOrdering}},
+    {"rdmaWindows", Switch{&Options::rdmaWindows}},
     {"mlx5Doorbell", Choice<Mlx5Doorbell>{&Options::mlx5Doorbell, "blueflame, plain"}},
     {"mlx5Scatter", Choice<Mlx5Scatter>{&Options::mlx5Scatter, "off, 32, 64"}},
     {"mlx5ReceiveQueue", Choice<Mlx5ReceiveQueue>{&Options::mlx5ReceiveQueue, "list, cyclic"}},

@@ -145,9 +145,27 @@ struct Options {
   uint64_t maxPinnedBytes = 0;
   /// The most receive buffers, of 8 KiB each, on one RDMA device. A connection needs at least four.
   uint64_t rdmaReceiveBuffers = 8192;
-  /// The InfiniBand service level, and the traffic class (on RoCE v2, the DSCP times 4).
+  /// In the same form as `devices`, the ports of a listener that a dialler may choose.
+  std::string peerDevices = "auto";
+  /// For the options that are read and shown as "auto".
+  static constexpr uint64_t kAuto = UINT64_MAX;
+  /// The InfiniBand service level.
   uint64_t rdmaServiceLevel = 0;
-  uint64_t rdmaTrafficClass = 0;
+  /// On RoCE v2, the DSCP times 4. kAuto is the port's own class or else 106 there, and 0 elsewhere.
+  uint64_t rdmaTrafficClass = kAuto;
+  /// The InfiniBand partition, without its membership bit. kAuto is the first that the port is a full member
+  /// of.
+  uint64_t rdmaPartitionKey = kAuto;
+  /// The largest path MTU to try.
+  uint64_t rdmaMtuBytes = 4096;
+  /// The most queue pairs of one connection, on any ports, that large transfers are striped over.
+  uint64_t rdmaRails = 8;
+  /// How long a pair of ports that has failed is passed over, or keeps the MTU that it was lowered to.
+  SaturatingDuration rdmaRetryTime = std::chrono::seconds(60);
+  /// Lets the bus reorder a device's accesses, except to regions that are exposed for put, get and atomics.
+  bool rdmaRelaxedOrdering = true;
+  /// Grants keys by work request where the device can. Otherwise each grant is a registration.
+  bool rdmaWindows = true;
 
   Mlx5Doorbell mlx5Doorbell = Mlx5Doorbell::BlueFlame;
   Mlx5Scatter mlx5Scatter = Mlx5Scatter::UpTo64;

@@ -46,13 +46,15 @@ MemoryDomain::~MemoryDomain() {
   stable_.forget(*this);
 }
 
-Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access) {
+Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access, uint64_t address) {
+  if (address == 0) address = reinterpret_cast<uintptr_t>(bytes.data());
   const size_t chargedBytes = bytesInPagesOf(bytes);
   while (!budget_.tryTake(chargedBytes)) {
     if (chargedBytes > budget_.limitBytes() || !evictOne()) return budget_.shortage(chargedBytes);
   }
   for (bool retried = false;; retried = true) {
-    if (ibv_mr* region = ibv_reg_mr(get(), const_cast<std::byte*>(bytes.data()), bytes.size(), access)) {
+    if (ibv_mr* region =
+            ibv_reg_mr_iova2(get(), const_cast<std::byte*>(bytes.data()), bytes.size(), address, access)) {
       ++counters_.rdmaRegistrations;
       return std::make_shared<Region>(region, budget_, chargedBytes);
     }
@@ -97,12 +99,11 @@ bool MemoryDomain::evictOne() {
   return true;
 }
 
-Result<std::unique_ptr<MemoryGrant>> MemoryDomain::expose(Bytes bytes, Rights rights) {
-  auto region = pin(bytes, accessFor(rights));
+Result<std::unique_ptr<MemoryGrant>> MemoryDomain::expose(Bytes bytes, Rights rights, uint64_t address) {
+  auto region = pin(bytes, accessFor(rights), address);
   if (!region) return region.error();
   auto grant = std::make_unique<RegionGrant>();
-  grant->key = std::bit_cast<RemoteKey>(
-      RegionKey{reinterpret_cast<uintptr_t>(bytes.data()), (*region)->remoteKey(), rights, bytes.size()});
+  grant->key = std::bit_cast<RemoteKey>(RegionKey{address, (*region)->remoteKey(), rights, bytes.size()});
   grant->region = *std::move(region);
   return std::unique_ptr<MemoryGrant>(std::move(grant));
 }

@@ -47,11 +47,11 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
   ibv_pd* get() const { return domain_.get(); }
 
   /// Registers exactly `bytes`, with ibv_access_flags. Idle Buffers make way if need be.
-  Result<std::shared_ptr<Region>> pin(Bytes bytes, int access);
+  Result<std::shared_ptr<Region>> pin(Bytes bytes, int access, uint64_t address = 0);
   /// The cached registration that covers `bytes`, made now if need be. Null if the memory is not stable, or
   /// the whole of its range cannot be pinned.
   std::shared_ptr<Region> cachedRegistration(Bytes bytes, bool writable);
-  Result<std::unique_ptr<MemoryGrant>> expose(Bytes bytes, Rights rights);
+  Result<std::unique_ptr<MemoryGrant>> expose(Bytes bytes, Rights rights, uint64_t address);
 
  private:
   struct CachedRegistration {

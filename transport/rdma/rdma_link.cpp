@@ -1,6 +1,7 @@
 #include <errand/transport/rdma/rdma_link.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/environment.h>
 
 #include <algorithm>
 
@@ -29,7 +30,8 @@ RdmaLink::RdmaLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQ
       loop_(context_->loop()),
       sendQueue_(std::move(sendQueue)),
       terms_{route.maxMessageBytes, sendQueue_->queuePair().atomics().updates, sendQueue_->window().grant()},
-      operations_(*context_) {
+      operations_(*context_),
+      addresses_(loop_.environment().random()) {
   sendQueue_->setOwner(*this);
   limits_.maxShortBytes =
       std::max<size_t>(sendQueue_->queuePair().maxInlineBytes(), 8) - sizeof(RecordHeader);
@@ -236,7 +238,7 @@ void RdmaLink::reportFailure() {
 
 std::unique_ptr<MemoryGrant> RdmaLink::expose(Bytes bytes, Rights rights) {
   if (!usable() || bytes.empty()) return nullptr;
-  auto grant = context_->memory().expose(bytes, rights);
+  auto grant = context_->memory().expose(bytes, rights, addresses_.take(bytes.data(), bytes.size()));
   if (grant) return *std::move(grant);
   operations_.notePinFailure(grant.error());
   return nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/transport/rdma/device_context.h>
+#include <errand/transport/rdma/fresh_addresses.h>
 #include <errand/transport/rdma/remote_operations.h>
 
 namespace errand::detail {
@@ -87,6 +88,7 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
  private:
   const Terms terms_;
   RemoteOperations operations_;
+  FreshAddresses addresses_;
   LingeringQueuePair::ControlSocket controlSocket_;
   bool connected_ = false;
   bool lingers_ = false;

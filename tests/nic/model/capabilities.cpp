@@ -30,11 +30,11 @@ void describeContext(Command& command, const Doorbells& doorbells) {
   command.driverReply(reply);
 }
 
-void describeDevice(Command& command, const Settings& settings) {
+void describeDevice(Command& command, const Port& port, const Settings& settings) {
   ib_uverbs_ex_query_device_resp reply{};
   ib_uverbs_query_device_resp& device = reply.base;
   device.fw_ver = uint64_t{16} << 32;
-  device.node_guid = device.sys_image_guid = htobe64(Port::kGuid);
+  device.node_guid = device.sys_image_guid = htobe64(port.guid());
   device.vendor_id = 0x2c9;
   device.vendor_part_id = 0x1017;
   device.device_cap_flags =
@@ -51,6 +51,12 @@ void describeDevice(Command& command, const Settings& settings) {
   device.atomic_cap =
       settings.atomics != 0 && settings.bigEndianAtomics == 0 ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
   device.max_srq_wr = kMaxQueueEntries - 1;
+  if (settings.sharedQueues == 0) device.max_srq = device.max_srq_wr = 0;
+  if (settings.windows != 0) {
+    device.max_mw = 1 << 23;
+    device.device_cap_flags |=
+        IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
+  }
   device.max_srq_sge = kMaxReceiveSegments;
   device.max_pkeys = 1;
   device.local_ca_ack_delay = 16;
@@ -76,7 +82,7 @@ void describeDevice(Command& command, const Settings& settings) {
   command.driverReply(driver);
 }
 
-void describePort(Command& command, const Port& port, const Settings& settings) {
+void describePort(Command& command, const Port& port, uint16_t partitions, const Settings& settings) {
   constexpr uint8_t kDisabled = 3;
   constexpr uint8_t kLinkUp = 5;
   require(command.request<ib_uverbs_query_port>().port_num == 1, EINVAL, "no such port");
@@ -85,11 +91,13 @@ void describePort(Command& command, const Port& port, const Settings& settings) 
   reply.phys_state = settings.portDown != 0 ? kDisabled : kLinkUp;
   reply.max_msg_sz = settings.maxMessageBytes;
   reply.gid_tbl_len = port.gidCount();
-  reply.pkey_tbl_len = 1;
+  reply.pkey_tbl_len = partitions;
   reply.max_mtu = IBV_MTU_4096;
   reply.max_vl_num = 1;
-  reply.active_width = 2;   // Four lanes
-  reply.active_speed = 32;  // of 25 Gb/s.
+  // The fastest that does not exceed the setting, of one lane of 10 or 25 Gb/s and four of 25, 50 or 100.
+  uint64_t rate = settings.gigabits;
+  reply.active_width = rate < 100 ? 1 : 2;
+  reply.active_speed = rate < 25 ? 4 : rate < 200 ? 32 : rate < 400 ? 64 : 128;
   if (port.roce()) {
     reply.link_layer = IBV_LINK_LAYER_ETHERNET;
     reply.active_mtu = IBV_MTU_1024;
@@ -98,7 +106,8 @@ void describePort(Command& command, const Port& port, const Settings& settings) 
   } else {
     reply.link_layer = IBV_LINK_LAYER_INFINIBAND;
     reply.active_mtu = IBV_MTU_4096;
-    reply.lid = reply.sm_lid = Port::kLid;
+    reply.lid = port.lid();
+    reply.sm_lid = 1;
   }
   command.reply(reply);
 }

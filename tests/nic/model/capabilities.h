@@ -19,7 +19,7 @@ inline constexpr uint8_t kMaxFetches = 16;
 
 /// Each writes the reply to its command; describeContext() only the driver's part.
 void describeContext(Command& command, const Doorbells& doorbells);
-void describeDevice(Command& command, const Settings& settings);
-void describePort(Command& command, const Port& port, const Settings& settings);
+void describeDevice(Command& command, const Port& port, const Settings& settings);
+void describePort(Command& command, const Port& port, uint16_t partitions, const Settings& settings);
 
 }  // namespace nic

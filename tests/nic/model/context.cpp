@@ -12,6 +12,16 @@ namespace {
 
 constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
+constexpr uint32_t kVectors = 4;
+
+bool destroys(uint32_t code) {
+  constexpr uint32_t kCodes[] = {IB_USER_VERBS_CMD_DEALLOC_PD, IB_USER_VERBS_CMD_DEREG_MR,
+                                 IB_USER_VERBS_CMD_DEALLOC_MW, IB_USER_VERBS_CMD_DESTROY_AH,
+                                 IB_USER_VERBS_CMD_DESTROY_CQ, IB_USER_VERBS_CMD_DESTROY_SRQ,
+                                 IB_USER_VERBS_CMD_DESTROY_QP};
+  return std::ranges::count(kCodes, code) != 0;
+}
+
 // The extended command has the plain one's fields, less the reply address, and then options of its own.
 ib_uverbs_create_qp qpRequest(Command& command) {
   if (!command.extended()) return command.request<ib_uverbs_create_qp>();
@@ -35,18 +45,25 @@ QueuePair::Type typeOf(const ib_uverbs_create_qp& request, uint32_t flags, const
 
 }  // namespace
 
-Context::Context(Device& device, int fd)
-    : device_(device), settings_(defaultSettings()), doorbells_(fd, settings_), window_(fd) {}
+Context::Context(Device& device, uint8_t card, int fd)
+    : device_(device),
+      port_(device.ports().at(card)),
+      partitions_(port_.readPartitions()),
+      settings_(cardSettings(card)),
+      doorbells_(fd, settings_),
+      window_(fd) {}
 
 void Context::execute(Command& command) {
+  require(settings_.removed == 0 || destroys(command.code()), EIO, "the card has been removed");
   if (command.code() == IB_USER_VERBS_CMD_GET_CONTEXT) return open(command);
   require(serial_ != 0, EINVAL, "the context is not open yet");
   switch (command.code()) {
     case IB_USER_VERBS_CMD_QUERY_DEVICE:
     case IB_USER_VERBS_CMD_QUERY_DEVICE | kExtended:
-      return describeDevice(command, settings_);
+      return describeDevice(command, port_, settings_);
     case IB_USER_VERBS_CMD_QUERY_PORT:
-      return describePort(command, device_.port(), settings_);
+      ++counters.portQueries;
+      return describePort(command, port_, partitions_.size(), settings_);
 
     case IB_USER_VERBS_CMD_ALLOC_PD:
       return createDomain(command);
@@ -57,6 +74,10 @@ void Context::execute(Command& command) {
       return registerMemory(command);
     case IB_USER_VERBS_CMD_DEREG_MR:
       return deregisterMemory(command);
+    case IB_USER_VERBS_CMD_ALLOC_MW:
+      return createWindow(command);
+    case IB_USER_VERBS_CMD_DEALLOC_MW:
+      return removeIndirect(command.request<ib_uverbs_dealloc_mw>().mw_handle);
     case IB_USER_VERBS_CMD_CREATE_AH:
       return createAddress(command);
     case IB_USER_VERBS_CMD_DESTROY_AH:
@@ -115,7 +136,7 @@ void Context::open(Command& command) {
   serial_ = ++counters.contextsOpened;
   ib_uverbs_get_context_resp reply{};
   reply.async_fd = asyncEvents_->fd();
-  reply.num_comp_vectors = 1;
+  reply.num_comp_vectors = kVectors;
   command.reply(reply);
   describeContext(command, doorbells_);
 }
@@ -126,46 +147,23 @@ void Context::createDomain(Command& command) {
   command.driverReply(mlx5_ib_alloc_pd_resp{lastHandle_});
 }
 
-uint32_t Context::newKey() {
-  uint32_t key = device_.newKey();
-  while (regions_.contains(key)) key = device_.newKey();
-  return key;
-}
-
-void Context::registerMemory(Command& command) {
-  auto request = command.request<ib_uverbs_reg_mr>();
-  const auto& domain = find(domains_, request.pd_handle);
-  uint32_t key = newKey();
-  domain->add(key, {request.start, request.length, request.hca_va, request.access_flags},
-              settings_.pinLimitBytes);
-  regions_[key] = domain;
-  ib_uverbs_reg_mr_resp reply{};
-  reply.mr_handle = reply.lkey = reply.rkey = key;
-  command.reply(reply);
-}
-
-void Context::deregisterMemory(Command& command) {
-  uint32_t key = command.request<ib_uverbs_dereg_mr>().mr_handle;
-  find(regions_, key)->remove(key);
-  regions_.erase(key);
-}
-
 void Context::createAddress(Command& command) {
   auto request = command.request<ib_uverbs_create_ah>();
   const ib_uverbs_ah_attr& address = request.attr;
-  device_.port().checkSource(address.port_num, address.is_global != 0, address.grh.sgid_index);
-  device_.port().resolve(address.grh.sgid_index, address.grh.dgid);
+  port_.checkSource(address.port_num, address.is_global != 0, address.grh.sgid_index);
+  auto mac = port_.resolve(address.grh.sgid_index, address.grh.dgid);
   addresses_[++lastHandle_] = find(domains_, request.pd_handle);
   command.reply(lastHandle_);
   mlx5_ib_create_ah_resp reply{};
   reply.response_length = sizeof(reply);
-  std::ranges::copy(Port::kMac, reply.dmac);
+  std::ranges::copy(mac, reply.dmac);
   command.driverReply(reply);
 }
 
 void Context::createCq(Command& command, const ib_uverbs_ex_create_cq& request) {
   auto driver = command.driverRequest<mlx5_ib_create_cq>();
-  require(request.cqe < kMaxCqEntries && request.comp_vector == 0, EINVAL, "bad size or vector");
+  require(request.cqe < kMaxCqEntries && request.comp_vector < kVectors, EINVAL, "bad size or vector");
+  counters.completionVector = request.comp_vector;
   require(driver.cqe_size == 64 || driver.cqe_size == 128, EINVAL, "bad entry size");
   require(driver.cqe_comp_en == 0 && driver.flags == 0 &&
               (request.flags & ~IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) == 0,
@@ -202,6 +200,7 @@ void Context::createTagSrq(Command& command) {
 void Context::createSrq(Command& command, const ib_uverbs_create_srq& request,
                         std::unique_ptr<TagList> tags) {
   auto driver = command.driverRequest<mlx5_ib_create_srq>();
+  require(settings_.sharedQueues != 0, EOPNOTSUPP, "shared receive queues are off");
   require(request.max_wr < kMaxQueueEntries && request.max_sge <= kMaxReceiveSegments, EINVAL, "too large");
   require(driver.flags == 0, EOPNOTSUPP, "signatures are not modelled");
   ReceiveQueue::Layout layout{reinterpret_cast<uint8_t*>(driver.buf_addr),
@@ -274,6 +273,7 @@ void Context::modifyQp(Command& command) {
 }
 
 bool Context::step(Time now, Time& wakeAt) {
+  if (settings_.removed != 0) return false;
   doorbells_.poll(now, cqs_);
   bool any = false;
   for (auto& [handle, qp] : qps_) any = qp->step(now, wakeAt) || any;
@@ -281,7 +281,7 @@ bool Context::step(Time now, Time& wakeAt) {
 }
 
 void Context::publish() {
-  if (settings_.holdCompletions != 0) return;
+  if (settings_.holdCompletions != 0 || settings_.removed != 0) return;
   // An overflow flushes queue pairs into other CQs, which must not keep entries back either.
   for (bool again = true; std::exchange(again, false);) {
     for (auto& [cqHandle, cq] : cqs_) {
@@ -298,7 +298,11 @@ void Context::publish() {
 
 bool Context::set(std::string_view name, std::string_view value) {
   uint64_t wasDown = settings_.portDown;
+  uint64_t wasRemoved = settings_.removed;
   if (!settings_.set(name, value)) return false;
+  // A card that comes back is another to those who had it open.
+  settings_.removed |= wasRemoved;
+  if (settings_.removed != wasRemoved && asyncEvents_) asyncEvents_->push(0, IBV_EVENT_DEVICE_FATAL, nullptr);
   if (settings_.portDown != wasDown && asyncEvents_) {
     asyncEvents_->push(1, wasDown != 0 ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, nullptr);
   }

@@ -14,10 +14,14 @@ namespace nic {
 class Device;
 class Method;
 
-/// One opening of the device: the objects made through it, and the commands that make them.
+/// libibverbs passes relaxed ordering on only to a kernel that takes ioctls, so the model notes it on the
+/// way.
+inline thread_local bool wantsRelaxedOrdering = false;
+
+/// One opening of a card: the objects made through it, and the commands that make them.
 class Context {
  public:
-  Context(Device& device, int fd);
+  Context(Device& device, uint8_t card, int fd);
   Context(const Context&) = delete;
 
   /// Throws Refusal where the kernel would fail the command.
@@ -37,6 +41,9 @@ class Context {
   int failQps(uint32_t number);
 
   Device& device() const { return device_; }
+  const Port& port() const { return port_; }
+  /// As they were when it was opened.
+  const std::vector<uint16_t>& partitions() const { return partitions_; }
   Settings& settings() { return settings_; }
   EventQueue& asyncEvents() const { return *asyncEvents_; }
 
@@ -59,9 +66,16 @@ class Context {
   void registerDeviceMemory(Method& method);
   void executeDevx(Method& method);
   void pinForDevx(Method& method);
-  uint32_t newKey();
+  void registerDmaBuf(Method& method);
+  uint32_t addRegion(uint32_t domain, const Domain::Region& region);
+  void createWindow(Command& command);
+  void createIndirectKey(Method& method);
+  uint32_t addIndirect(uint32_t domain, uint32_t maxEntries, bool throughDevx);
+  void removeIndirect(uint32_t handle);
 
   Device& device_;
+  const Port& port_;
+  const std::vector<uint16_t> partitions_;
   Settings settings_;
   uint64_t serial_ = 0;
   uint32_t lastHandle_ = 0;
@@ -74,6 +88,7 @@ class Context {
   Table<Domain> pinnedForDevx_;  // Each holds one region, which no key reaches.
   Table<Domain> domains_;
   Table<Domain> regions_;    // The domain of each. A region's handle is its key.
+  Table<Domain> indirect_;   // The same for windows and indirect keys, by the key that they had first.
   Table<Domain> addresses_;  // The domain of each.
   Table<CompletionQueue> cqs_;
   Table<SharedReceiveQueue> srqs_;

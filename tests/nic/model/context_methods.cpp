@@ -21,6 +21,8 @@ void Context::execute(Method& method) {
       return;
     case Method::codeOf(UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG):
       return registerDeviceMemory(method);
+    case Method::codeOf(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR):
+      return registerDmaBuf(method);
     default:
       throw Refusal{ENOTTY, nullptr};  // Makes libibverbs write its commands instead.
   }
@@ -39,16 +41,14 @@ void Context::allocateDeviceMemory(Method& method) {
 }
 
 void Context::registerDeviceMemory(Method& method) {
-  const auto& domain = find(domains_, method.handle(UVERBS_ATTR_REG_DM_MR_PD_HANDLE));
   const auto& memory = find(deviceMemory_, method.handle(UVERBS_ATTR_REG_DM_MR_DM_HANDLE));
   auto offset = method.value<uint64_t>(UVERBS_ATTR_REG_DM_MR_OFFSET);
   auto length = method.value<uint64_t>(UVERBS_ATTR_REG_DM_MR_LENGTH);
   auto access = method.value<uint32_t>(UVERBS_ATTR_REG_DM_MR_ACCESS_FLAGS);
   std::span<uint8_t> bytes = memory->bytes();
   require(offset <= bytes.size() && length <= bytes.size() - offset, EINVAL, "outside the device memory");
-  uint32_t key = newKey();
-  domain->add(key, {reinterpret_cast<uintptr_t>(bytes.data()) + offset, length, 0, access, memory}, 0);
-  regions_[key] = domain;
+  uint32_t key = addRegion(method.handle(UVERBS_ATTR_REG_DM_MR_PD_HANDLE),
+                           {reinterpret_cast<uintptr_t>(bytes.data()) + offset, length, 0, access, memory});
   method.handle(UVERBS_ATTR_REG_DM_MR_HANDLE) = key;
   method.reply(UVERBS_ATTR_REG_DM_MR_RESP_LKEY, key);
   method.reply(UVERBS_ATTR_REG_DM_MR_RESP_RKEY, key);
@@ -63,8 +63,12 @@ void Context::executeDevx(Method& method) {
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY):
       method.output(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT);
       return changeState(method.input(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN),
-                         *find(qps_, method.handle(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE)),
-                         device_.port().roce());
+                         *find(qps_, method.handle(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE)), port_.roce());
+
+    case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE):
+      return createIndirectKey(method);
+    case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY):
+      return removeIndirect(method.handle(MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE));
 
     // UCX asks for no capabilities unless it can make these two, although only DEVX objects would use them.
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC): {

@@ -9,8 +9,10 @@ namespace nic {
 
 using namespace std::chrono_literals;
 
-Device::Device(const std::string& directory, EventRegistry& events)
-    : events_(events), port_(directory), fabric_(directory) {}
+Device::Device(const std::string& directory, EventRegistry& events) : events_(events), fabric_(directory) {
+  for (uint8_t card = 0; card == 0 || Port::exists(directory, card); ++card)
+    ports_.emplace_back(directory, card, ports_);
+}
 
 Device::~Device() = default;
 
@@ -53,15 +55,6 @@ void Device::removeQp(uint32_t number) {
   --counters.queuePairs;
 }
 
-uint32_t Device::newKey() {
-  // An index and a variant byte, as on hardware. Nodes start apart, so that a peer's key is not valid here
-  // by accident, and the odd variant keeps clear of MLX5_INVALID_LKEY. rdma-core's tests need the top four
-  // bits to be 0: in a FIN that is scattered to a CQE, libmlx5 reads them as flags.
-  ++keysIssued_;
-  uint32_t index = ((fabric_.node() << 10) + keysIssued_) & 0xfffff;
-  return index << 8 | (((keysIssued_ + fabric_.node()) * 2 + 1) & 0xff);
-}
-
 std::span<uint8_t> Device::scratch(size_t size) {
   if (scratch_.size() < size) scratch_.resize(size);
   return {scratch_.data(), size};
@@ -82,7 +75,7 @@ void Device::onPacket(const Packet& packet, Bytes payload, Fabric::Link& from) {
                     .epoch = packet.epoch,
                     .answer = Answer::kDropped};
     Bytes reply;
-    if (responder != nullptr) {
+    if (responder != nullptr && qp->isReachedBy(packet)) {
       response.answer = responder->onRequest(packet, payload, reply);
       response.rnrTimer = qp->attributes().min_rnr_timer;
     }

@@ -8,6 +8,7 @@
 
 #include "event_queue.h"
 #include "fabric.h"
+#include "keys.h"
 #include "port.h"
 
 namespace nic {
@@ -15,7 +16,7 @@ namespace nic {
 class Context;
 class QueuePair;
 
-/// This process's share of the NIC: its contexts, and the routing of packets to their queue pairs.
+/// This process's share of the cards: its contexts, and the routing of packets to their queue pairs.
 class Device final : Fabric::Receiver {
  public:
   /// Keeps the event queues, whose descriptors may outlive the device.
@@ -41,16 +42,14 @@ class Device final : Fabric::Receiver {
   /// By descriptor.
   std::map<int, std::unique_ptr<Context>>& contexts() { return contexts_; }
 
-  const Port& port() const { return port_; }
+  const std::vector<Port>& ports() const { return ports_; }
+  Keys& keys() { return keys_; }
   Fabric& fabric() { return fabric_; }
   EventRegistry& events() { return events_; }
 
   /// Numbers a queue pair and routes packets to it.
   uint32_t addQp(QueuePair& qp);
   void removeQp(uint32_t number);
-
-  /// A memory key that has not been used for a long time.
-  uint32_t newKey();
 
   /// Room for one payload, valid until the next call.
   std::span<uint8_t> scratch(size_t size);
@@ -60,11 +59,12 @@ class Device final : Fabric::Receiver {
   void onLinkLost(const Fabric::Link& link) override;
 
   EventRegistry& events_;
-  Port port_;
+  std::vector<Port> ports_;
   Fabric fabric_;
+  Keys keys_{fabric_.node()};
   std::unordered_map<uint32_t, QueuePair*> qps_;
   uint32_t lastQpIndex_ = 0;
-  uint32_t keysIssued_ = 0;
+
   std::vector<uint8_t> scratch_;
   Time now_;
   Time lastBusy_;

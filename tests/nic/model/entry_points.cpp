@@ -14,6 +14,7 @@
 #include <string_view>
 
 #include "../control.h"
+#include "context.h"
 #include "process.h"
 
 using nic::Process;
@@ -47,7 +48,18 @@ std::string_view viewOf(const char* path) {
 }
 
 bool isDevicePath(const char* path) {
-  return viewOf(path) == "/dev/infiniband/uverbs0" && instanceDirectory() != nullptr;
+  constexpr std::string_view kPrefix = "/dev/infiniband/uverbs";
+  return viewOf(path).starts_with(kPrefix) && viewOf(path).size() == kPrefix.size() + 1 &&
+         instanceDirectory() != nullptr;
+}
+
+// Python loads libibverbs privately, where RTLD_NEXT does not look.
+template <typename Function>
+Function* ofVerbs(const char* name) {
+  void* library = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* function = dlsym(library, name);
+  dlclose(library);
+  return reinterpret_cast<Function*>(function);
 }
 
 // The device passes for this one, whose numbers the sysfs tree gives.
@@ -58,7 +70,7 @@ constexpr const char* kStandIn = "/dev/null";
 extern "C" {
 
 int open(const char* path, int flags, ...) {
-  if (isDevicePath(path)) return Process::instance().open(instanceDirectory());
+  if (isDevicePath(path)) return Process::instance().open(instanceDirectory(), viewOf(path).back() - '0');
   mode_t mode = 0;
   if ((flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE) {
     va_list arguments;
@@ -123,6 +135,22 @@ ssize_t read(int fd, void* to, size_t size) {
 int close(int fd) {
   if (Process::mayOwn(fd)) Process::instance().release(fd);
   return next<close>("close")(fd);
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* start, size_t length, uint64_t address, unsigned access) {
+  static auto* const kReal = ofVerbs<decltype(ibv_reg_mr_iova2)>("ibv_reg_mr_iova2");
+  nic::wantsRelaxedOrdering = (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+  ibv_mr* region = kReal(domain, start, length, address, access);
+  nic::wantsRelaxedOrdering = false;
+  return region;
+}
+
+// Broadcom's provider refuses too much inline data by itself, and leaves errno as it was.
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* attributes) {
+  static auto* const kReal = ofVerbs<decltype(ibv_create_qp)>("ibv_create_qp");
+  if (attributes->cap.max_inline_data > Process::instance().maxInlineBytes(domain->context->cmd_fd))
+    return nullptr;
+  return kReal(domain, attributes);
 }
 
 // ASan otherwise refuses to start behind a preloaded library.

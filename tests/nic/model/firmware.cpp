@@ -37,6 +37,7 @@ constexpr size_t kHeaderBytes = 16;
 
 enum Opcode : uint32_t {
   kQueryCapabilities = 0x100,
+  kCreateKey = 0x200,
   kToInit = 0x502,
   kToRtr = 0x503,
   kToRts = 0x504,
@@ -116,6 +117,17 @@ void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings) {
   if (kind == kGeneral) describeGeneral(out.subspan(kHeaderBytes), settings);
   if (kind == kAtomic) describeAtomics(out.subspan(kHeaderBytes), settings);
 }
+
+IndirectKeyRequest readCreateKey(Bytes in) {
+  constexpr uint32_t kContext = 0x80;
+  constexpr uint32_t kListOfRanges = 2;
+  require(get(in, kOpcode) == kCreateKey && get(in, {kContext + 0x1}) != 0 &&
+              get(in, {kContext + 0x16, 2}) == kListOfRanges,
+          EPROTONOSUPPORT, "the object is not modelled");
+  return {get(in, {kContext + 0x68, 24}), get(in, {kContext + 0x1a0, 32})};
+}
+
+void answerCreate(std::span<uint8_t> out, uint32_t number) { put(out, {0x48, 24}, number); }
 
 void changeState(Bytes in, QueuePair& qp, bool roce) {
   constexpr size_t kContextByte = 0xc0 / 8;

@@ -17,4 +17,12 @@ void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings);
 /// Changes the state of a queue pair that was made through verbs, as UCX does once it has DEVX.
 void changeState(Bytes in, QueuePair& qp, bool roce);
 
+struct IndirectKeyRequest {
+  uint32_t domain;
+  uint32_t maxEntries;
+};
+/// CREATE_MKEY, for a key that starts free and takes a list of ranges. It refuses all other commands.
+IndirectKeyRequest readCreateKey(Bytes in);
+void answerCreate(std::span<uint8_t> out, uint32_t number);
+
 }  // namespace nic

@@ -43,6 +43,9 @@ struct Packet {
   bool global = false;
   bool solicited = false;
   bool hasImmediate = false;
+  uint8_t card = 0;
+  uint8_t fabric = 0;
+  uint16_t partitionKey = 0;
   uint8_t mtu = 0;
   uint8_t fetchesInFlight = 0;
   uint32_t immediate = 0;

@@ -94,7 +94,7 @@ std::shared_ptr<EventQueue> Process::findEvents(int fd) {
   return found == eventQueues_.end() ? nullptr : found->second;
 }
 
-int Process::open(const char* directory) {
+int Process::open(const char* directory, uint8_t card) {
   // A sparse file, so that the client's mmap of registers and device memory needs no help.
   Fd file(memfd_create("uverbs0", MFD_CLOEXEC));
   off_t pages = MemoryWindow::kFirstPage + MemoryWindow::kPages;
@@ -102,7 +102,7 @@ int Process::open(const char* directory) {
   try {
     std::lock_guard guard(lock_);
     if (!engine_) engine_ = std::make_unique<Engine>(directory, static_cast<EventRegistry&>(*this), lock_);
-    auto context = std::make_unique<Context>(engine_->device(), file.get());
+    auto context = std::make_unique<Context>(engine_->device(), card, file.get());
     engine_->device().contexts()[file.get()] = std::move(context);
     own(file.get());
     return file.release();
@@ -125,6 +125,7 @@ int Process::execute(int fd, Source& source) {
     Request command(source);
     code = command.code();
     trace("command %#x", code);
+    ++counters.commands;
     context->execute(command);
   } catch (const Refusal& refusal) {
     if (refusal.why != nullptr) explain("command %#x refused: %s", code, refusal.why);
@@ -180,9 +181,27 @@ std::vector<Context*> Process::select(uint64_t serial) {
 
 bool Process::set(uint64_t context, const char* name, const char* value) {
   std::lock_guard guard(lock_);
-  bool accepted = context == 0 && defaultSettings().set(name, value);
-  for (Context* selected : select(context)) accepted = selected->set(name, value);
+  std::string_view setting = name;
+  // "mlx5_1:port" is for that card alone.
+  std::optional<uint8_t> card;
+  if (setting.starts_with("mlx5_") && setting.size() > 7 && setting[6] == ':') {
+    card = setting[5] - '0';
+    setting.remove_prefix(7);
+  }
+  bool accepted = context == 0 && !card && defaultSettings().set(setting, value);
+  for (uint8_t each = 0; context == 0 && each < kMaxCards; ++each) {
+    if (card.value_or(each) == each) accepted = cardSettings(each).set(setting, value);
+  }
+  for (Context* selected : select(context)) {
+    if (!card || card == selected->port().card()) accepted = selected->set(setting, value);
+  }
   return accepted;
+}
+
+uint64_t Process::maxInlineBytes(int fd) {
+  std::lock_guard guard(lock_);
+  Context* context = findContext(fd);
+  return context != nullptr ? context->settings().maxInlineBytes : UINT64_MAX;
 }
 
 bool Process::counter(const char* name, uint64_t& value) {

@@ -25,13 +25,16 @@ class Process final : Device::EventRegistry {
   bool isDevice(int fd);
   bool isEventQueue(int fd);
 
-  int open(const char* directory);
+  int open(const char* directory, uint8_t card);
   ssize_t write(int fd, Bytes bytes);
   int ioctl(int fd, ib_uverbs_ioctl_hdr& header);
   ssize_t read(int fd, std::span<uint8_t> to);
 
   /// Destroys what stands behind a descriptor that is about to be closed.
   void release(int fd);
+
+  /// What a provider would allow on that context.
+  uint64_t maxInlineBytes(int fd);
 
   /// See control.h.
   bool set(uint64_t context, const char* name, const char* value);

@@ -120,7 +120,10 @@ void QueuePair::checkValues(const ib_uverbs_modify_qp& command) const {
   };
   check(IBV_QP_CUR_STATE, command.cur_qp_state == state(), "cur_qp_state is not the current state");
   check(IBV_QP_PORT, command.port_num == 1, "port_num is not 1");
-  check(IBV_QP_PKEY_INDEX, command.pkey_index == 0, "pkey_index is not 0");
+  check(IBV_QP_PKEY_INDEX, command.pkey_index < context_.partitions().size(),
+        "pkey_index is outside the table");
+  check(IBV_QP_MAX_QP_RD_ATOMIC, !dc() || command.max_rd_atomic <= context_.settings().maxDcFetches,
+        "max_rd_atomic is too large for DC");
   check(IBV_QP_PATH_MTU, command.path_mtu >= IBV_MTU_256 && command.path_mtu <= IBV_MTU_4096, "bad path_mtu");
   check(IBV_QP_DEST_QPN, command.dest_qp_num <= kMask24, "dest_qp_num exceeds 24 bits");
   check(IBV_QP_MAX_QP_RD_ATOMIC, command.max_rd_atomic <= kMaxFetches, "max_rd_atomic is too large");
@@ -131,7 +134,7 @@ void QueuePair::checkValues(const ib_uverbs_modify_qp& command) const {
   check(IBV_QP_RETRY_CNT, command.retry_cnt < 8, "retry_cnt exceeds 3 bits");
   check(IBV_QP_RNR_RETRY, command.rnr_retry < 8, "rnr_retry exceeds 3 bits");
   if ((command.attr_mask & IBV_QP_AV) != 0) {
-    const Port& port = context_.device().port();
+    const Port& port = context_.port();
     port.checkSource(command.dest.port_num, command.dest.is_global != 0, command.dest.sgid_index);
     if (!dc()) port.resolve(command.dest.sgid_index, command.dest.dgid);
   }
@@ -143,6 +146,11 @@ void QueuePair::store(const ib_uverbs_modify_qp& command) {
   };
   QpAttributes& to = attributes_;
   take(IBV_QP_AV, to.dest, command.dest);
+  if ((command.attr_mask & IBV_QP_AV) != 0) counters.trafficClass = command.dest.traffic_class;
+  if ((command.attr_mask & IBV_QP_PKEY_INDEX) != 0) {
+    to.pkey_index = command.pkey_index;
+    to.partitionKey = context_.partitions()[command.pkey_index];
+  }
   take(IBV_QP_RQ_PSN, to.rq_psn, command.rq_psn & kMask24);
   take(IBV_QP_SQ_PSN, to.sq_psn, command.sq_psn & kMask24);
   take(IBV_QP_DEST_QPN, to.dest_qp_num, command.dest_qp_num);
@@ -168,7 +176,7 @@ void QueuePair::enter(ibv_qp_state next) {
     attributes_ = {};
   } else if (next == IBV_QPS_RTR) {
     const ib_uverbs_qp_dest& address = attributes_.dest;
-    peer_ = {attributes_.dest_qp_num, 0, context_.device().port().reaches(address), address.is_global != 0};
+    peer_ = {attributes_.dest_qp_num, 0, context_.port().route(address), address.is_global != 0};
     if (responder_) responder_->start();
   } else if (next == IBV_QPS_RTS) {
     if (requester_) requester_->start();
@@ -183,6 +191,7 @@ ib_uverbs_query_qp_resp QueuePair::query() const {
   ib_uverbs_query_qp_resp reply{};
   reply.qp_state = reply.cur_qp_state = attributes_.qp_state;
   reply.dest = attributes_.dest;
+  reply.pkey_index = attributes_.pkey_index;
   reply.rq_psn = attributes_.rq_psn;
   reply.sq_psn = attributes_.sq_psn;
   reply.dest_qp_num = attributes_.dest_qp_num;
@@ -208,6 +217,14 @@ bool QueuePair::fail(std::optional<ibv_event_type> event) {
   if (event) raise(*event);
   enter(IBV_QPS_ERR);
   return true;
+}
+
+bool QueuePair::isReachedBy(const Packet& request) const {
+  constexpr uint16_t kFullMember = 0x8000;
+  uint16_t own = attributes_.partitionKey;
+  return request.card == context_.port().card() && request.fabric == context_.settings().fabric &&
+         ((own ^ request.partitionKey) & ~kFullMember) == 0 &&
+         ((own | request.partitionKey) & kFullMember) != 0;
 }
 
 void QueuePair::raise(ibv_event_type event) { context_.asyncEvents().push(handle_, event, &eventsReported_); }

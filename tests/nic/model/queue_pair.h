@@ -21,6 +21,8 @@ struct QpAttributes {
   uint32_t sq_psn;
   uint32_t dest_qp_num;
   uint32_t qp_access_flags;
+  uint16_t pkey_index;
+  uint16_t partitionKey;  // At that index.
   uint8_t qp_state;
   uint8_t path_mtu;
   uint8_t max_rd_atomic;
@@ -59,6 +61,9 @@ class QueuePair {
   bool fail(std::optional<ibv_event_type> event = {});
   void raise(ibv_event_type event);
 
+  /// Whether a request was sent to this card, on its fabric, and from a port that may talk to this one.
+  bool isReachedBy(const Packet& request) const;
+
   /// Does what is due, and says whether there was anything. Brings `wakeAt` forward to its next timer.
   bool step(Time now, Time& wakeAt);
 
@@ -66,7 +71,7 @@ class QueuePair {
   void completeReceive(const Completion& completion);
 
   Context& context() const { return context_; }
-  const Domain& domain() const { return *resources_.domain; }
+  Domain& domain() const { return *resources_.domain; }
   uint32_t number() const { return number_; }
   bool dc() const { return type_ != Type::kRc; }
   uint64_t dcKey() const { return dcKey_; }

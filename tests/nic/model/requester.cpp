@@ -110,13 +110,13 @@ bool Requester::fetch(Time now) {
     return false;
   }
   Settings& settings = qp_.context().settings();
-  SendWqe wqe(std::move(bytes), qp_.dc() ? &qp_.context().device().port() : nullptr);
+  SendWqe wqe(std::move(bytes), qp_.dc() ? &qp_.context().port() : nullptr);
   if (!qp_.dc()) wqe.destination = qp_.peer();
   trace("QP %#x: WQE %u, opcode %#x, %zu bytes, to %#x", qp_.number(), fetched_, wqe.opcode,
         size_t{wqe.length}, wqe.destination.qpNumber);
   Work& work = queue_.emplace_back(Work{std::move(wqe), fetched_, now + microseconds(settings.delayUs)});
   if (qp_.state() != IBV_QPS_ERR) {
-    bool spared = work.wqe.operation == Operation::kList;
+    bool spared = work.wqe.operation == Operation::kList || work.wqe.operation == Operation::kKey;
     work.syndrome = !spared && strikes(settings.failSend) ? settings.syndrome : inspect(work.wqe);
     work.losesAck = !spared && strikes(settings.loseAck);
   }
@@ -164,7 +164,8 @@ bool Requester::mustWait(const Work& work) const {
 
 bool Requester::transmit(Time now, Time& wakeAt) {
   Work& work = queue_[next_];
-  if (qp_.state() != IBV_QPS_RTS || qp_.context().settings().hold != 0 || mustWait(work)) return false;
+  bool held = qp_.context().settings().hold != 0 && work.wqe.operation != Operation::kKey;
+  if (qp_.state() != IBV_QPS_RTS || held || mustWait(work)) return false;
   if (Time due = std::max(resumeAt_, work.notBefore); due > now) {
     wakeAt = std::min(wakeAt, due);
     return false;
@@ -186,6 +187,9 @@ void Requester::executeLocally(const Work& work) {
       !qp_.tags()->execute(work.wqe.list, qp_.number(), work.index)) {
     return fail(MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
   }
+  if (work.wqe.operation == Operation::kKey &&
+      (strikes(qp_.context().settings().failBind) || !qp_.domain().change(work.wqe.keyChange, qp_.number())))
+    return fail(MLX5_CQE_SYNDROME_MW_BIND_ERR);
   complete(0);
 }
 
@@ -194,7 +198,8 @@ void Requester::sendPart(Work& work, Time now) {
   const Settings& settings = qp_.context().settings();
   Device& device = qp_.context().device();
   destination_ = wqe.destination;
-  bool routed = destination_.reachable && !settings.cutOff();
+  bool fits = std::min<uint64_t>(wqe.length, 128U << qp_.attributes().path_mtu) <= settings.hopMtuBytes;
+  bool routed = destination_.card && fits && !settings.cutOff();
   Fabric::Link* link = routed ? device.fabric().linkTo(nodeOf(destination_.qpNumber)) : nullptr;
   if (link == nullptr) return onDropped(now);
 
@@ -214,6 +219,9 @@ void Requester::sendPart(Work& work, Time now) {
                 .global = destination_.global,
                 .solicited = wqe.solicited,
                 .hasImmediate = wqe.hasImmediate,
+                .card = *destination_.card,
+                .fabric = static_cast<uint8_t>(settings.fabric),
+                .partitionKey = qp_.attributes().partitionKey,
                 .mtu = qp_.attributes().path_mtu,
                 .fetchesInFlight = static_cast<uint8_t>(fetchesInFlight_ + 1),
                 .immediate = wqe.immediate,

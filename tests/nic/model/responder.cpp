@@ -59,7 +59,7 @@ Responder::Stream* Responder::streamFor(const Packet& request) {
   auto found = streams_.find(request.source);
   if (found == streams_.end() || found->second.psn != request.psn) return nullptr;
   // An RC responder answers to the address that it was given, wherever the request came from.
-  bool connected = qp_.dc() ? found->second.epoch == request.epoch : qp_.peer().reachable;
+  bool connected = qp_.dc() ? found->second.epoch == request.epoch : qp_.peer().card.has_value();
   return connected ? &found->second : nullptr;
 }
 
@@ -124,21 +124,24 @@ Answer Responder::accessMemory(Stream& stream, const Packet& request, Bytes payl
     }
   }
   // The key is checked for every part, so that deregistration stops a transfer. An empty one needs none.
-  uint8_t* memory = nullptr;
-  if (request.messageBytes != 0) {
-    memory = qp_.domain().find({request.remoteAddress, request.messageBytes, request.remoteKey}, right);
-    if (memory == nullptr) return refuse(Answer::kAccessError, "the remote key does not allow the access");
-    memory += request.offset;
-  }
+  const Domain& domain = qp_.domain();
+  const Segment range[] = {{request.remoteAddress, request.messageBytes, request.remoteKey}};
+  if (!domain.allows(range, 0, request.messageBytes, right, qp_.number()))
+    return refuse(Answer::kAccessError, "the remote key does not allow the access");
 
   if (request.operation == Operation::kRead) {
-    reply = {memory, request.partBytes};
+    std::span<uint8_t> bytes = qp_.context().device().scratch(request.partBytes);
+    domain.gather(range, request.offset, bytes);
+    reply = bytes;
   } else if (request.operation == Operation::kWrite) {
     bool notifies = request.hasImmediate && request.last();
     if (Answer answer = notifies ? claimBuffer(stream) : Answer::kAck; answer != Answer::kAck) return answer;
-    std::ranges::copy(payload, memory);
+    domain.scatter(range, request.offset, payload, right);
     if (notifies) deliver(stream, request, {});
   } else {
+    uint8_t* memory = domain.contiguous(range[0]);
+    if (reinterpret_cast<uintptr_t>(memory) % request.atomic.bytes != 0 || memory == nullptr)
+      return refuse(Answer::kInvalidRequest, "the atomic's word is not whole and aligned in memory");
     request.atomic.apply(memory, atomicReply_);
     reply = {atomicReply_, request.atomic.bytes};
   }
@@ -158,12 +161,12 @@ Answer Responder::claimBuffer(Stream& stream) {
 Completion Responder::completionOf(const Packet& request) const {
   uint8_t kind = request.hasImmediate ? MLX5_CQE_RESP_SEND_IMM : MLX5_CQE_RESP_SEND;
   if (request.operation == Operation::kWrite) kind = MLX5_CQE_RESP_WR_IMM;
-  bool roce = qp_.context().device().port().roce();
+  bool roce = qp_.context().port().roce();
   return {.kind = kind,
           .solicited = request.solicited,
           .global = request.global &&
                     (roce || qp_.dc()),  // rdma-core's tests expect no flag from RC on InfiniBand.
-          .sourceLid = roce ? uint16_t{0} : Port::kLid,
+          .sourceLid = roce ? uint16_t{0} : qp_.context().port().lid(),
           .sourceQp = request.source,
           .length = request.messageBytes,
           .immediate = request.immediate};

@@ -20,6 +20,8 @@ std::optional<Operation> operationOf(uint8_t opcode) {
       return Operation::kNop;
     case MLX5_OPCODE_TAG_MATCHING:
       return Operation::kList;
+    case MLX5_OPCODE_UMR:
+      return Operation::kKey;
     case MLX5_OPCODE_SEND:
     case MLX5_OPCODE_SEND_IMM:
       return Operation::kSend;
@@ -91,6 +93,10 @@ const char* SendWqe::decodeBody(const Port* dcPort) {
   if (operation == Operation::kNop) return nullptr;
   Bytes rest = Bytes(bytes).subspan(sizeof(mlx5_wqe_ctrl_seg), size - sizeof(mlx5_wqe_ctrl_seg));
   if (operation == Operation::kList) return list.decode(rest);
+  if (operation == Operation::kKey) {
+    if (dcPort != nullptr) return "a DC initiator changes no keys";
+    return keyChange.decode(be32toh(load<mlx5_wqe_ctrl_seg>(bytes.data()).imm), rest);
+  }
 
   if (dcPort != nullptr) {
     mlx5_wqe_av address{};
@@ -99,7 +105,7 @@ const char* SendWqe::decodeBody(const Port* dcPort) {
     auto* extension = reinterpret_cast<uint8_t*>(&address) + kUnitBytes;
     if (extended && !consume(rest, extension, sizeof(address) - kUnitBytes)) return kTooShort;
     destination = {be32toh(address.dqp_dct) & kMask24, be64toh(address.key.dc_key),
-                   dcPort->reaches(address, extended),
+                   dcPort->route(address, extended),
                    dcPort->roce() || (be32toh(address.grh_gid_fl) & (1 << 30)) != 0};
   }
   if (operation != Operation::kSend) {

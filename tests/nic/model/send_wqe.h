@@ -5,6 +5,7 @@
 
 #include "atomic.h"
 #include "domain.h"
+#include "key_change.h"
 #include "tag_list.h"
 
 namespace nic {
@@ -32,10 +33,10 @@ struct SendRing {
 /// The size that a WQE's control segment declares.
 inline size_t declaredBytes(Bytes wqe) { return (wqe[7] & 0x3f) * size_t{16}; }
 
-enum class Operation : uint8_t { kNop, kList, kSend, kWrite, kRead, kAtomic };
+enum class Operation : uint8_t { kNop, kList, kKey, kSend, kWrite, kRead, kAtomic };
 
 /// Whether nothing goes on the wire.
-inline bool isLocal(Operation operation) { return operation <= Operation::kList; }
+inline bool isLocal(Operation operation) { return operation <= Operation::kKey; }
 
 /// Whether the answer carries data.
 inline bool fetches(Operation operation) { return operation >= Operation::kRead; }
@@ -43,7 +44,7 @@ inline bool fetches(Operation operation) { return operation >= Operation::kRead;
 struct Destination {
   uint32_t qpNumber = 0;
   uint64_t dcKey = 0;
-  bool reachable = false;
+  std::optional<uint8_t> card = std::nullopt;  // Empty if the address leads nowhere.
   bool global = false;
 
   bool operator==(const Destination&) const = default;
@@ -74,6 +75,7 @@ struct SendWqe {
   uint32_t remoteKey = 0;
   Atomic atomic;
   ListOperation list;
+  KeyChange keyChange;
   std::vector<Segment> segments;
   uint64_t length = 0;
 

@@ -38,6 +38,16 @@ constexpr Definition kDefinitions[] = {
     {"max_qps", &Settings::maxQps, 8192},
     {"max_message_bytes", &Settings::maxMessageBytes, 1 << 30},
     {"pin_limit_bytes", &Settings::pinLimitBytes, kLarge},
+    {"windows", &Settings::windows, 1, {"off", "on"}},
+    {"srq", &Settings::sharedQueues, 1, {"off", "on"}},
+    {"max_inline_bytes", &Settings::maxInlineBytes, 1024},
+    {"max_dc_fetches", &Settings::maxDcFetches, 16, {}, 1},
+    {"dma_buf", &Settings::dmaBuf, 1, {"off", "on"}},
+    {"peer_memory", &Settings::peerMemory, 1, {"off", "on"}},
+    {"gigabits", &Settings::gigabits, 400, {}, 10},
+    {"fabric", &Settings::fabric, 0xff},
+    {"hop_mtu_bytes", &Settings::hopMtuBytes, 4096},
+    {"removed", &Settings::removed, 1, {"off", "on"}},
     {"delay_us", &Settings::delayUs, kLarge},
     {"bytes_per_second", &Settings::bytesPerSecond, kLarge},
     {"hold", &Settings::hold, 1, {"off", "on"}},
@@ -48,6 +58,7 @@ constexpr Definition kDefinitions[] = {
     {"syndrome", &Settings::syndrome, 0xff},
     {"lose_ack", &Settings::loseAck, kLarge},
     {"fail_receive", &Settings::failReceive, kLarge},
+    {"fail_bind", &Settings::failBind, kLarge},
     {"dead", &Settings::dead, 1, {"off", "on"}},
     {"port", &Settings::portDown, 1, {"up", "down"}},
     {"timeout_us", &Settings::timeoutUs, kLarge},
@@ -97,6 +108,15 @@ bool Settings::set(std::string_view name, std::string_view value) {
 Settings& defaultSettings() {
   static Settings settings = fromEnvironment();
   return settings;
+}
+
+Settings& cardSettings(uint8_t card) {
+  static std::array<Settings, kMaxCards> all = [] {
+    std::array<Settings, kMaxCards> initial;
+    initial.fill(fromEnvironment());
+    return initial;
+  }();
+  return all[card];
 }
 
 }  // namespace nic

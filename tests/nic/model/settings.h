@@ -24,6 +24,15 @@ struct Settings {
   uint64_t maxQps = 8192;
   uint64_t maxMessageBytes = 1 << 30;
   uint64_t pinLimitBytes = 0;
+  uint64_t windows = 1;
+  uint64_t sharedQueues = 1;
+  uint64_t maxInlineBytes = 1024;
+  uint64_t maxDcFetches = 16;
+  uint64_t dmaBuf = 1;
+  uint64_t peerMemory = 1;
+  uint64_t gigabits = 100;
+  uint64_t fabric = 0;
+  uint64_t hopMtuBytes = 4096;
 
   uint64_t delayUs = 0;
   uint64_t bytesPerSecond = 0;
@@ -35,8 +44,10 @@ struct Settings {
   uint64_t syndrome = 0x15;
   uint64_t loseAck = 0;
   uint64_t failReceive = 0;
+  uint64_t failBind = 0;
   uint64_t dead = 0;
   uint64_t portDown = 0;
+  uint64_t removed = 0;
   uint64_t timeoutUs = 0;
   uint64_t counterStart = 0;
 
@@ -47,11 +58,15 @@ struct Settings {
   bool set(std::string_view name, std::string_view value);
 
   /// Whether the context neither sends nor answers.
-  bool cutOff() const { return dead != 0 || portDown != 0; }
+  bool cutOff() const { return dead != 0 || portDown != 0 || removed != 0; }
 };
 
-/// What new contexts start with. The first call reads the environment, and exits if that is wrong.
+/// Those of the process. The first call reads the environment, and exits if that is wrong.
 Settings& defaultSettings();
+
+inline constexpr size_t kMaxCards = 8;
+/// What new contexts of one card start with. Changes to the defaults are made to these too.
+Settings& cardSettings(uint8_t card);
 
 /// Counts down a fault that strikes the Nth time, and says whether this is that time.
 inline bool strikes(uint64_t& countdown) { return countdown != 0 && --countdown == 0; }
