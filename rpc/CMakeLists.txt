@@ -19,6 +19,7 @@ add_library(errand_rpc
   runtime/call_runtime.cpp
   runtime/window.cpp
   client/call_ending.cpp
+  client/call_hedging.cpp
   client/call_sending.cpp
   client/channel.cpp
   client/destinations.cpp
@@ -47,6 +48,7 @@ add_library(errand_rpc
   session/header_fields.cpp
   session/holds.cpp
   session/native_channel.cpp
+  session/peer_dial.cpp
   session/peers.cpp
   session/reference_decoding.cpp
   session/replies.cpp
@@ -54,12 +56,17 @@ add_library(errand_rpc
   session/session_carrier.cpp
   session/session_server.cpp
   cluster/balanced_route.cpp
-  cluster/dns.cpp
+  cluster/cluster.cpp
+  cluster/hash_ring.cpp
+  cluster/member.cpp
   cluster/membership.cpp
+  cluster/picking.cpp
+  cluster/polled_sources.cpp
   builtin/builtins.cpp
   builtin/health.cpp
   builtin/reflection.cpp
   builtin/statistics.cpp
+  core/connecting.cpp
   core/drain.cpp
   core/driver.cpp
   core/node.cpp
@@ -67,6 +74,7 @@ add_library(errand_rpc
   core/node_messaging.cpp
   core/statistics.cpp
   core/survey.cpp
+  core/sync.cpp
   core/tasks.cpp
   threads/blocking_client.cpp
   threads/credentials.cpp
@@ -74,9 +82,34 @@ add_library(errand_rpc
   threads/group_member.cpp
   threads/node_group.cpp
   threads/offload.cpp
-  threads/thread_hub.cpp)
+  threads/thread_hub.cpp
+  threads/thread_pool.cpp
+  http/exchange.cpp
+  http/json.cpp
+  http/parser.cpp
+  http/stream.cpp
+  etcd/announcement.cpp
+  etcd/client.cpp
+  etcd/etcd_address.cpp
+  etcd/member_watch.cpp
+  admin/admin_port.cpp
+  admin/collector.cpp
+  admin/pages.cpp)
 add_library(Errand::rpc ALIAS errand_rpc)
 target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC -pthread)
+
+# For etcd and the admin port. Boost.Beast is headers only. To use find_package would choose Boost for a parent project too.
+errand_link_modules(errand_rpc PRIVATE ERRAND_CAPNP_JSON capnp-json HINT "install libcapnp-dev")
+find_path(ERRAND_BEAST_INCLUDE_DIR boost/beast/http/parser.hpp)
+if(NOT ERRAND_BEAST_INCLUDE_DIR)
+  message(FATAL_ERROR "Errand needs the headers of Boost.Beast: install libboost-dev")
+endif()
+target_include_directories(errand_rpc SYSTEM PRIVATE ${ERRAND_BEAST_INCLUDE_DIR})
+# Optimising Beast takes far longer than it could ever save. This file uses nothing inline of the hot path.
+set_source_files_properties(http/parser.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O1)
+file(READ admin/page.html ERRAND_ADMIN_PAGE)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS admin/page.html)
+configure_file(admin/page.h.in ${ERRAND_INCLUDE_DIR}/errand/config/admin_page.html.h @ONLY)
 
 # Errand::asio, Errand::libevent and Errand::libuv are defined in tools/packaging/ErrandDrivers.cmake.
 

@@ -4,5 +4,7 @@
 #include <errand/rpc/bytes.h>
 #include <errand/rpc/node.h>
 #include <errand/rpc/promise.h>
+#include <errand/rpc/sync.h>
 #include <errand/rpc/when_all.h>
+#include <errand/rpc/when_any.h>
 #include <errand/transport/base/units.h>

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <errand/rpc/actor.h>
-#include <errand/rpc/balance.h>
+#include <errand/rpc/cluster.h>
+#include <errand/rpc/health.h>
 #include <errand/rpc/interceptor.h>
 #include <errand/rpc/poster.h>
 #include <errand/rpc/statistics.h>
@@ -21,8 +22,11 @@ class NodeCore;
 Scheduler& schedulerOf(Node& node);
 }  // namespace detail
 
-/// What the built-in health service says of a node.
-enum class Health : uint8_t { Serving, NotServing, Draining };
+/// Later releases add fields.
+struct AdminOptions {
+  /// Shows peers and calls in flight even if the port is not on loopback.
+  bool showPeers = false;
+};
 
 /// A home for actors, and the caller of others. It starts no thread, and it and all that comes from it belong
 /// to one thread at a time. Setting up throws an Exception on bad input; calls return their errors.
@@ -74,10 +78,19 @@ class Node : detail::Immovable {
   /// 0. Beyond loopback and Unix sockets it needs TLS, or `Options::allowPlaintext`.
   std::string listen(std::string_view address);
 
-  /// Sets the answer of `ADDRESS/errand.health`, and changes nothing else. It is Serving at first.
-  /// Whatever is set, it is Draining once `drain` has been called, and NotServing from when a published actor
-  /// crashes for good until its name is published again or unpublished.
+  /// Sets what `ADDRESS/errand.health` and `/readyz` say. Balanced references avoid a node that is not
+  /// Serving, but it refuses no call. It is Serving at first. Whatever is set, it is Draining once `drain`
+  /// has been called, and NotServing from when a published actor crashes for good until its name is published
+  /// again or unpublished.
   void setHealth(Health health, std::string_view reason = {});
+  HealthReport health() const;
+
+  /// Lists this node at `etcd://HOST:PORT[,HOST:PORT]/PREFIX` until it starts to drain, and again after each
+  /// outage. The result is that of the first try; dropping it changes nothing. Listen first.
+  Pending<void> announce(std::string_view etcd, const AnnounceOptions& options = {});
+  /// Serves `/metrics`, `/healthz`, `/readyz` and a page at `/` in plain HTTP, read-only, until the node
+  /// goes. In a group it covers every member. The address and the result are as for `listen`.
+  std::string serveAdmin(std::string_view address, const AdminOptions& options = {});
 
   /// Replaces the TLS credentials, in a group for every member. Connections that this node dialled go on over
   /// new streams. One whose credentials are withdrawn refuses new calls, and closes within `graceTime`. If
@@ -92,19 +105,27 @@ class Node : detail::Immovable {
   void setDialFilter(std::function<bool(std::string_view address)> allow);
 
   /// A reference to `ADDRESS/name`, or to what `AnyRef::toString` gave, usable at once: calls queue while it
-  /// connects. After a connection is lost, the next call makes another.
+  /// connects. After a connection is lost, the next call makes another. `etcd://HOST:PORT/PREFIX/name` gives
+  /// a balanced reference.
   template <class Interface>
   Ref<Interface> connect(std::string_view reference) {
     return connectAny(reference).as<Interface>();
   }
 
-  /// A reference that spreads calls over the actors of one name on several nodes, skips nodes that are down,
-  /// and retries calls that were not delivered or whose methods are `$Errand.idempotent`. Its calls are not
-  /// ordered. It cannot be printed, sent, monitored or streamed to. With one member, it is a reference that
-  /// retries.
+  /// A reference that spreads calls over the actors of one name on several nodes, skips nodes that are not
+  /// serving, and retries calls that were not delivered or whose methods are `$Errand.idempotent`. Its calls
+  /// are not ordered. It cannot be printed, sent, monitored or streamed to. With one member, it is a
+  /// reference that retries.
   template <class Interface>
   Ref<Interface> balance(std::string_view name, Members members, const BalanceOptions& options = {}) {
-    return balanceAny(name, std::move(members), options).as<Interface>();
+    return cluster<Interface>(name, std::move(members), options).ref();
+  }
+  /// The same, with its members at hand: to set or watch them, and to find and call the owners of a key.
+  template <class Interface>
+  Cluster<Interface> cluster(std::string_view name, Members members, const BalanceOptions& options = {}) {
+    Cluster<Interface> made;
+    made.ref_ = balanceAny(name, std::move(members), options);
+    return made;
   }
 
   /// It stays until the node goes.
@@ -119,6 +140,8 @@ class Node : detail::Immovable {
     return detail::startOn(detail::schedulerOf(*this), std::move(task));
   }
   Pending<void> sleep(SaturatingDuration duration);
+  /// The clock of its deadlines and sleeps, which in a simulation is virtual.
+  TimePoint now() const;
   /// The way for other threads to have work run here.
   Poster poster();
 

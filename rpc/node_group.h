@@ -54,6 +54,9 @@ class NodeGroup : detail::Immovable {
   /// The current ones. `setCredentials(credentials())` reads the same files again.
   Credentials credentials() const;
 
+  /// As `Node::serveAdmin`, run by the first member. It blocks, and is for any thread but a node's.
+  std::string serveAdmin(std::string_view address, const AdminOptions& options = {});
+
   // These two block, and are for any thread but the members' own.
   /// As `Node::drain` on every member, and then `stop`. Members serve each other until all are done.
   Status drain(SaturatingDuration timeout = std::chrono::seconds(30));

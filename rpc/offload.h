@@ -3,6 +3,7 @@
 #include <errand/rpc/node.h>
 
 #include <functional>
+#include <memory>
 
 namespace errand {
 
@@ -68,6 +69,22 @@ class OffloadedWork : public ValueOperation<T>, public Offloaded {
 
 }  // namespace detail
 
+/// Threads for `offload`, which start as they are needed. Any number of nodes may share it. Work that finds
+/// `maxQueued` others waiting fails as Overloaded.
+class ThreadPool : detail::Immovable {
+ public:
+  explicit ThreadPool(size_t maxThreads, size_t maxQueued = 1024);
+  /// Waits for the work that has started, and fails the rest.
+  ~ThreadPool();
+
+  /// Valid while both exist. For a simulated node it runs the work in that node's loop, and starts no thread.
+  Executor executorFor(Node& node);
+
+ private:
+  struct State;
+  const std::unique_ptr<State> state_;
+};
+
 /// Has `executor` run `work()`, and gives what that returns, or what it throws as an error. If the executor
 /// throws, or drops the function without calling it, the result is an error too.
 ///
@@ -81,6 +98,11 @@ Pending<std::invoke_result_t<Work&>> offload(Node& node, const Executor& executo
       detail::makeOperation<detail::OffloadedWork<Work>>(&detail::schedulerOf(node), std::move(work));
   operation->start(executor);
   return Pending<std::invoke_result_t<Work&>>(*operation);
+}
+
+template <class Work>
+Pending<std::invoke_result_t<Work&>> offload(Node& node, ThreadPool& pool, Work work) {
+  return offload(node, pool.executorFor(node), std::move(work));
 }
 
 }  // namespace errand

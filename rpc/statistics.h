@@ -23,6 +23,10 @@ struct Gauges {
   uint64_t openTransfers = 0;  ///< Large parts announced to this node and not yet fetched or declined.
   uint64_t failedActors = 0;   ///< Published names whose actors crashed, and were not restarted.
   uint64_t memoryBytes = 0;    ///< How much of `maxMemoryBytes` peers are using.
+  /// In seconds since 1970, or 0 without certificates: when the first of this node's chain expires, and the
+  /// first of its authorities.
+  uint64_t certificateExpiry = 0;
+  uint64_t authorityExpiry = 0;
 };
 
 /// Which end of a call this node is.

@@ -27,6 +27,7 @@ add_library(errand_transport
   shm/setup.cpp
   shm/shm_link.cpp
   shm/shm_transport.cpp
+  system/dns_channel.cpp
   system/poller.cpp
   system/resolver.cpp
   system/socket_address.cpp

@@ -11,6 +11,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 namespace errand::detail {
@@ -47,10 +48,22 @@ class ByteStream : Immovable {
   virtual Address peerAddress() const = 0;
 };
 
+/// How long one address of a peer is dialled before the next is too (RFC 8305, section 5).
+inline constexpr Duration kDialStagger = std::chrono::milliseconds(250);
+
 /// Dialling in progress. Destroying it gives up.
 class Dial : Immovable {
  public:
   virtual ~Dial() = default;
+  /// What it waits for, and what has failed so far.
+  virtual std::string describe() const { return "no answer"; }
+};
+
+/// A DNS SRV record.
+struct ServiceRecord {
+  Address target;
+  uint16_t priority = 0;
+  uint16_t weight = 0;
 };
 
 /// Accepts streams until it is destroyed.
@@ -100,6 +113,12 @@ class Environment : Immovable {
     callback(std::vector{address});
     return nullptr;
   }
+  /// The same for the SRV records of a name.
+  using ServicesCallback = std::function<void(Result<std::vector<ServiceRecord>>)>;
+  virtual std::unique_ptr<Dial> resolveService(const std::string& /*name*/, ServicesCallback callback) {
+    callback(Error(ErrorCode::Unimplemented, "this environment has no DNS"));
+    return nullptr;
+  }
   /// Calls back, from the loop, with each stream. The callback must not destroy the Acceptor.
   virtual Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) = 0;
   /// As `listen`, but gives each socket once it has spoken, with the route on its RoutingSlip or 0.
@@ -126,6 +145,8 @@ class Environment : Immovable {
 
   /// What other hosts call this one, for references to a node that listens on every interface.
   virtual std::string hostName() { return "localhost"; }
+  /// The IP addresses at which other hosts may reach this one.
+  virtual std::vector<std::string> interfaceAddresses() { return {}; }
 
   /// Whether `now` is the machine's clock, and the loop runs only when its owner runs it.
   virtual bool realTime() const { return true; }

@@ -147,6 +147,8 @@ Rc<Op> makeOperation(Scheduler* scheduler, Args&&... args) {
 
 /// An operation that ends after `duration`, in the context of the code that is running.
 Rc<Operation> makeSleep(Scheduler& scheduler, Duration duration);
+/// Cancels `operation` as DeadlineExceeded after `limit`, unless the result is dropped first.
+Rc<Counted> makeTimeLimit(Operation& operation, Duration limit);
 
 /// Turns an operation that has succeeded into what its user sees.
 template <class T>

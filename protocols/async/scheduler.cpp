@@ -20,6 +20,25 @@ class Sleep : public Operation, Timer {
   void run() override { finish(); }
 };
 
+class TimeLimit final : public Counted, Timer {
+ public:
+  TimeLimit(Operation& operation, Duration limit)
+      : operation_(operation), limit_(std::max(limit, Duration(0))) {
+    operation.scheduler()->loop().startTimer(*this, limit_);
+  }
+
+ private:
+  void run() override {
+    Rc(&operation_)
+        ->cancel(Error(ErrorCode::DeadlineExceeded,
+                       concat("its timeout passed (", formatDuration(limit_), ")"), Delivery::Unknown),
+                 Urgency::Agreed);
+  }
+
+  Operation& operation_;
+  const Duration limit_;
+};
+
 }  // namespace
 
 Scheduler::Scheduler(Loop& loop) : loop_(loop), mark_(loop.processMark()) {}
@@ -43,6 +62,10 @@ Rc<Operation> makeSleep(Scheduler& scheduler, Duration duration) {
   Rc<Operation> operation = makeOperation<Sleep>(&scheduler, duration);
   scheduler.current().adopt(*operation);
   return operation;
+}
+
+Rc<Counted> makeTimeLimit(Operation& operation, Duration limit) {
+  return Rc<Counted>(new TimeLimit(operation, limit));
 }
 
 }  // namespace errand::detail

@@ -60,6 +60,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   std::string transportPath() const { return agreement_.upgrade ? agreement_.upgrade->path() : ""; }
   /// Why it closed.
   const Status& status() const { return status_; }
+  /// What it waits for, while it opens.
+  std::string describeOpening() const { return handshake_ ? handshake_->describe() : ""; }
 
   /// Only from when it opens until it closes.
   Link& link() { return writer_.link(); }

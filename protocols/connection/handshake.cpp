@@ -273,7 +273,12 @@ void Handshake::onTimeout() {
   reject(Error(
       ErrorCode::Disconnected,
       concat(awaiting_ == Awaiting::Stream ? "could not connect" : "the peer did not finish the handshake",
-             " within connectTimeout (", formatDuration(loop_.options().connectTimeout), ")")));
+             " within connectTimeout (", formatDuration(loop_.options().connectTimeout), ")",
+             dial_ ? ": " + dial_->describe() : "")));
+}
+
+std::string Handshake::describe() const {
+  return dial_ ? dial_->describe() : "the peer accepted the connection, and has not finished the handshake";
 }
 
 void Handshake::succeed() {

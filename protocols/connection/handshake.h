@@ -64,6 +64,8 @@ class Handshake final : public Listed<Handshake>, Immovable {
   void abandon();
   /// Fails it, and tells the peer nothing.
   void fail(const Error& error);
+  /// What a dialler waits for.
+  std::string describe() const;
   /// What a Reject frame says.
   static Error rejection(Bytes frame);
   /// Whether this side has accepted the peer, and only the transport remains to be chosen.

@@ -7,7 +7,14 @@
 
 namespace errand::detail {
 
-Result<Address> HandshakeQueue::listen(const Address& address) {
+Result<Address> HandshakeQueue::listen(Address address) {
+  // The IPv6 wildcard takes IPv4 too, so the two would conflict.
+  for (size_t i = 0; address.isWildcard() && i < acceptors_.size(); ++i) {
+    const Address bound = acceptors_[i]->address();
+    if (bound.port != address.port) continue;
+    if (bound.host == "::" && address.host == "0.0.0.0") return address;
+    address.ipv6Only |= bound.host == "0.0.0.0";
+  }
   auto acceptor = loop_.environment().listen(address, [this](auto stream) { add(std::move(stream)); });
   if (!acceptor) return acceptor.error();
   (*acceptor)->setPaused(paused_);

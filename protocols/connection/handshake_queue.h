@@ -20,7 +20,7 @@ class HandshakeQueue : Immovable {
   HandshakeQueue(Loop& loop, Start start) : loop_(loop), start_(std::move(start)) {}
 
   /// Returns the address that is listened on, with the real port.
-  Result<Address> listen(const Address& address);
+  Result<Address> listen(Address address);
   /// Closes the listeners, and the streams that wait.
   void stopListening();
   /// Takes a stream that a listener accepted.

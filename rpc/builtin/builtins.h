@@ -22,10 +22,6 @@ class Builtins : Immovable {
   [[gnu::cold, gnu::noinline]] ActorCell* find(std::string_view name);
   void stopAll();
 
-  /// What the host has set.
-  Health health = Health::Serving;
-  std::string healthReason;
-
  private:
   Directory& directory_;
   std::array<ActorCell*, 3> cells_{};

@@ -39,15 +39,28 @@ class OutgoingCall::DeliveryNote : public Operation {
 
 void OutgoingCall::discard() { destroy(this); }
 
-void OutgoingCall::onReply(Bytes results) {
+inline void OutgoingCall::acceptSmallReply(Bytes results) {
   results_.acceptSmall(node().readers(), results);
   moveTo(State::Receiving);
   delivery_ = Delivery::Delivered;
+}
+
+void OutgoingCall::onReply(Bytes results) {
+  if (isUnlikely(extras_ != nullptr)) return onReplyWithExtras(results);
+  acceptSmallReply(results);
+  conclude();
+}
+
+void OutgoingCall::onReplyWithExtras(Bytes results) {
+  if (extras_->hedged != nullptr) return passOnReply(results);
+  if (extras_->hedge) dropHedge();
+  acceptSmallReply(results);
   onResultsHere();
 }
 
 void OutgoingCall::onReply(ArrivingMessage& results) {
-  extras();
+  if (extras().hedged != nullptr) return passOnReply(results);
+  dropHedge();
   moveTo(State::Receiving);
   delivery_ = Delivery::Delivered;
   if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now);
@@ -115,6 +128,7 @@ void OutgoingCall::windDown(const Error& why, Urgency urgency) {
   const Rc<Operation> self(this);
   Carrier* const carrier = this->carrier();
   moveTo(State::Stopping);
+  dropHedge();
   if (Listed<Channel>::linked()) channel_->dequeue(*this);
   // First, since a message that has not left needs no cancel.
   recallLoans(extras_ && extras_->borrowsMemory ? urgency : Urgency::Agreed);
@@ -170,7 +184,7 @@ void OutgoingCall::concludeWithExtras() {
     span->setPeer(where());
     scheduleInterceptors();
   }
-  if (!isMonitor()) {
+  if (!isMonitor() && !extras_->isHedge) {
     node().madeCalls().end(meter_, method_, outcome());
     node().countOutgoing(-1);
   }

@@ -135,7 +135,10 @@ inline void OutgoingCall::setTimes(TimePoint now, Duration timeout) {
 }
 
 Error OutgoingCall::timedOut() const {
-  return {ErrorCode::DeadlineExceeded, concat("its deadline passed (", formatDuration(timeout_), ")")};
+  const CallRoute& route = Listed<Channel>::linked() ? *channel_ : reference_->route();
+  const std::string cause = state_ == State::Queued ? route.whyUnreachable() : "";
+  return {ErrorCode::DeadlineExceeded, concat("its deadline passed (", formatDuration(timeout_), ")",
+                                              cause.empty() ? "" : " with no connection: ", cause)};
 }
 
 bool OutgoingCall::expireIfLate() {

@@ -83,6 +83,19 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   /// Null unless it is Sent.
   Carrier* carrier() const { return state_ == State::Sent ? carrier_ : nullptr; }
 
+  // For a retry owner that hedges. See call_hedging.cpp.
+
+  bool mayBeHedged() const;
+  /// A copy that is ready to be submitted, with the same retry owner; or null if none can be made. It lasts
+  /// until either of the two is answered, or this one ends.
+  Rc<OutgoingCall> makeHedge();
+  bool hasHedge() const { return extras_ && extras_->hedge; }
+  void dropHedge();
+  /// Of a hedge: the call that it stands in for. Otherwise null.
+  OutgoingCall* hedged() const { return extras_ ? extras_->hedged : nullptr; }
+  /// Of a hedge: ends that call with this one's error.
+  void passOnError(const Error& error);
+
   // What a carrier reads.
 
   /// The parameters if they are one segment and nothing more. Otherwise empty.
@@ -135,6 +148,9 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
     List<PromiseRoute> promises;
     List<ParamsLoan> loans;
     Rc<Operation> deliveryEvents;
+    Rc<Operation> hedge;
+    OutgoingCall* hedged = nullptr;
+    bool isHedge = false;
     std::optional<uint64_t> balanceKey;
     std::optional<TimePoint> deadline;
     std::optional<wire::StreamPlace> streamPlace;
@@ -205,6 +221,11 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   size_t unresolvedAncestors() const;
 
   // The stages of ending.
+  [[gnu::noinline]] void onReplyWithExtras(Bytes results);
+  void acceptSmallReply(Bytes results);
+  template <class Results>
+  void passOnReply(Results& results);
+  Rc<OutgoingCall> takePlaceOfHedged();
   void onResultsHere();
   [[gnu::noinline]] bool awaitsMoreThanResults();
   [[gnu::noinline]] void windDown(const Error& why, Urgency urgency);

@@ -24,6 +24,8 @@ class CallRoute : public Counted {
   virtual Result<Channel*> channel() = 0;
   /// For error messages.
   virtual std::string where() const = 0;
+  /// What keeps it from connecting, for each address. Empty if nothing does.
+  virtual std::string whyUnreachable() const { return ""; }
 
   // A route that makes itself a call's retry owner hears of these, and the call keeps its parameters.
 

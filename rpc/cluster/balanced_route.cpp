@@ -1,9 +1,12 @@
 #include <errand/rpc/cluster/balanced_route.h>
 
 #include <errand/rpc/client/outgoing_call.h>
+#include <errand/transport/base/text.h>
 
 namespace errand::detail {
 namespace {
+
+constexpr size_t kMostTroublesShown = 8;
 
 /// Whether another attempt is both safe and likely to fare better.
 bool worthRetrying(const OutgoingCall& call, const Error& error) {
@@ -14,8 +17,8 @@ bool worthRetrying(const OutgoingCall& call, const Error& error) {
          (neverRan && code == ErrorCode::NotFound);
 }
 
-/// Whether a member that is still connected is draining, or lacks the actor. Only then, or when it is down,
-/// may its keys go to another: one that is busy still has their data.
+/// Whether a member that is still connected is draining, or lacks the actor. Only then, or when it is
+/// ejected, may its keys go to another: one that is busy still has their data.
 bool isOutOfService(const Error& error) {
   return error.delivery() == Delivery::NotDelivered &&
          (error.code() == ErrorCode::Disconnected || error.code() == ErrorCode::NotFound);
@@ -23,13 +26,8 @@ bool isOutOfService(const Error& error) {
 
 }  // namespace
 
-BalancedRoute::BalancedRoute(Peers& peers, std::string actor, Resolver resolver,
-                             const BalanceOptions& options)
-    : CallRoute(peers.node()),
-      options_(options),
-      members_(*this, peers, std::move(actor), std::move(resolver), options.refresh,
-               [this] { onResolved(); }),
-      retryBudget_(options.retryBurst) {}
+BalancedRoute::BalancedRoute(Membership& members, std::vector<std::string> among)
+    : CallRoute(members.node()), members_(&members), among_(std::move(among)) {}
 
 BalancedRoute::~BalancedRoute() = default;
 
@@ -38,76 +36,181 @@ Result<Channel*> BalancedRoute::channel() {
 }
 
 [[gnu::hot, gnu::flatten]] void BalancedRoute::submit(OutgoingCall& call) {
-  if (isUnlikely(call.kind() > CallKind::OneWay ||
-                 (options_.strategy == Strategy::ConsistentHash && !call.balanceKey())))
-    return refuse(call);
-  retryBudget_ = std::min<double>(retryBudget_ + options_.retryRatio, options_.retryBurst);
-  members_.refresh();
-  if (isUnlikely(members_.empty())) return awaitMembers(call);
+  Membership& members = *members_;
+  members.earnRetry();
+  if (isUnlikely(call.kind() > CallKind::OneWay || !members.steady() || !usesAll_))
+    return submitWithChecks(call);
   call.setRetryOwner(this);
-  pick(call, nullptr).submit(call);
+  members.next().submit(call);
 }
 
-void BalancedRoute::refuse(OutgoingCall& call) {
+void BalancedRoute::submitWithChecks(OutgoingCall& call) {
   if (call.kind() > CallKind::OneWay) return call.fail(channel().error());
-  call.fail(Error(ErrorCode::InvalidArgument, "a consistent hash needs the request's balanceKey"));
-}
-
-void BalancedRoute::awaitMembers(OutgoingCall& call) {
-  if (Status status = checkQueueRoom(awaitingLoad_, call.sizeBytes()); !status)
-    return call.fail(status.error());
-  awaitingLoad_.take(call.sizeBytes());
-  awaitingMembers_.pushBack(delayed_.try_emplace(&call, *this, call).first->second);
+  if (hashes() && !call.balanceKey())
+    return call.fail(Error(ErrorCode::InvalidArgument, "a consistent hash needs the request's balanceKey"));
   call.setRetryOwner(this);
+  dispatch(call, nullptr, true);
 }
 
-NativeChannel& BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
-  return members_.pick(options_.strategy, call.balanceKey().value_or(0), avoid);
+Member* BalancedRoute::pick(const OutgoingCall& call, const Channel* avoid) {
+  if (members_->empty()) return nullptr;
+  if (!usesAll_) return members_->pickAmong(among_, avoid);
+  return hashes() ? &members_->pickOwner(*call.balanceKey(), avoid) : &members_->pickAny(avoid);
 }
 
-void BalancedRoute::resume(const Delayed& delayed) {
-  OutgoingCall& call = delayed.call;
-  // It is ending, and waits only for its memory.
-  if (call.state() != OutgoingCall::State::Queued) return;
-  const Rc<OutgoingCall> held(&call);
+void BalancedRoute::dispatch(OutgoingCall& call, const Channel* avoid, bool mayAwaitSource) {
+  Member* member = pick(call, avoid);
+  if (member == nullptr && !members_->empty())
+    return call.failAttempt(Error(ErrorCode::NotFound, "no node that was named is a member"));
+  if (member == nullptr && !(mayAwaitSource && members_->expectsMembers()))
+    return call.fail(members_->whyEmpty());
+  if (member != nullptr && member->state() == Member::State::Draining)
+    return call.failAttempt(
+        Error(ErrorCode::Disconnected, concat("the peer is shutting down: ", whyUnreachable())));
+  // An ejected member that is not connected may never be, so the call stays ready to go to another.
+  const bool waits = member == nullptr || member->state() == Member::State::Connecting;
+  if ((waits || member->channel().session() == nullptr) && (!startWaiting(call) || waits)) return;
+
+  const BalanceOptions& options = members_->options();
+  if (options.hedgeAfter != kForever && call.mayBeHedged() && !hashes() && among_.size() != 1)
+    node().loop().startTimer(track(call).hedgeTimer, options.hedgeAfter);
+  member->channel().submit(call);
+}
+
+bool BalancedRoute::startWaiting(OutgoingCall& call) {
+  if (Status status = checkQueueRoom(waitingLoad_, call.sizeBytes()); !status) {
+    call.failAttempt(status.error());
+    return false;
+  }
+  waitingLoad_.take(call.sizeBytes());
+  waiting_.pushBack(track(call));
+  members_->await(*this);
+  return true;
+}
+
+void BalancedRoute::stopWaiting(Tracked& tracked) {
+  if (!tracked.linked()) return;
+  tracked.unlink();
+  waitingLoad_.give(tracked.call.sizeBytes());
+  if (waitingLoad_.empty()) Client::unlink();
+}
+
+void BalancedRoute::onMembersChanged() {
   const Rc<CallRoute> self(this);
-  if (members_.empty()) return call.fail(members_.status().error());
-  // What came with the last failure is no part of the next reply.
-  call.replyMetadata() = {};
-  pick(call, delayed.avoid.get()).submit(call);
-}
-
-void BalancedRoute::onResolved() {
-  const Rc<CallRoute> self(this);
-  while (Delayed* delayed = awaitingMembers_.popFront()) {
-    awaitingLoad_.give(delayed->call.sizeBytes());
-    resume(*delayed);
+  List<Tracked> waiting;
+  waiting.takeAll(waiting_);
+  while (Tracked* tracked = waiting.front()) {
+    const Rc<OutgoingCall> call(&tracked->call);
+    stopWaiting(*tracked);
+    if (call->state() != OutgoingCall::State::Queued) continue;
+    if (call->Listed<Channel>::linked()) {
+      auto& last = static_cast<NativeChannel&>(*call->lastChannel());
+      if (last.session() != nullptr) continue;
+      const Member* better = pick(*call, nullptr);
+      if (better == nullptr || better->state() != Member::State::Serving) {
+        startWaiting(*call);
+        continue;
+      }
+      last.dequeue(*call);
+    }
+    // If there are no members, the source has just said so.
+    dispatch(*call, tracked->avoid.get(), false);
   }
 }
 
 void BalancedRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
-  Delayed& delayed = delayed_.try_emplace(&call, *this, call).first->second;
-  if (++delayed.failures >= options_.maxAttempts || !worthRetrying(call, error)) return call.fail(error);
-  if (retryBudget_ < 1) return call.fail(error.withContext("the retry budget is spent"));
-  retryBudget_ -= 1;
-  if (options_.strategy != Strategy::ConsistentHash || isOutOfService(error))
-    delayed.avoid = Rc(call.lastChannel());
-  members_.refresh();
+  if (OutgoingCall* first = call.hedged()) return onHedgeFailed(*first, call, error);
+  Tracked& tracked = track(call);
+  stopWaiting(tracked);
+  tracked.hedgeTimer.stop();
+  if (call.hasHedge() && worthRetrying(call, error)) {
+    tracked.failure = error;
+    return;
+  }
+  retry(tracked, error, call.lastChannel());
+}
+
+void BalancedRoute::retry(Tracked& tracked, const Error& error, Channel* failed) {
+  OutgoingCall& call = tracked.call;
+  if (tracked.attempts >= members_->options().maxAttempts || !worthRetrying(call, error))
+    return call.fail(error);
+  if (!members_->spendRetry()) return call.fail(error.withContext("the retry budget is spent"));
+  if (!hashes() || isOutOfService(error)) tracked.avoid = Rc(failed);
   Loop& loop = node().loop();
   ++loop.counters().retries;
-  loop.startTimer(delayed, backoffAfter(delayed.failures, std::chrono::milliseconds(1),
-                                        loop.options().maxReconnectDelay, loop.environment()));
+  loop.startTimer(tracked.retryTimer, backoffAfter(tracked.attempts++, std::chrono::milliseconds(1),
+                                                   loop.options().maxReconnectDelay, loop.environment()));
+}
+
+void BalancedRoute::resume(Tracked& tracked) {
+  OutgoingCall& call = tracked.call;
+  // It is ending, and waits only for its memory.
+  if (call.state() != OutgoingCall::State::Queued) return;
+  const Rc<OutgoingCall> held(&call);
+  const Rc<CallRoute> self(this);
+  // What came with the last failure is no part of the next reply.
+  call.replyMetadata() = {};
+  dispatch(call, tracked.avoid.get(), true);
+}
+
+void BalancedRoute::hedge(Tracked& tracked) {
+  OutgoingCall& call = tracked.call;
+  if (!call.mayBeHedged() || call.hasHedge() || tracked.attempts >= members_->options().maxAttempts) return;
+  const Rc<CallRoute> self(this);
+  Member* member = pick(call, call.lastChannel());
+  if (member != nullptr && member->state() == Member::State::Connecting) {
+    return node().loop().startTimer(
+        tracked.hedgeTimer, std::max<Duration>(members_->options().hedgeAfter, std::chrono::milliseconds(1)));
+  }
+  if (member == nullptr || member->state() != Member::State::Serving ||
+      &member->channel() == call.lastChannel() || !members_->spendRetry())
+    return;
+  const Rc<OutgoingCall> second = call.makeHedge();
+  if (!second) return;
+  ++tracked.attempts;
+  ++node().loop().counters().hedges;
+  member->channel().submit(*second);
+}
+
+void BalancedRoute::onHedgeFailed(OutgoingCall& call, OutgoingCall& hedge, const Error& error) {
+  const Rc<OutgoingCall> held(&call);
+  // A handler's error is as much an answer as its results are.
+  if (error.delivery() == Delivery::Delivered && !worthRetrying(call, error)) return hedge.passOnError(error);
+  const Rc<Channel> failed(hedge.lastChannel());
+  call.dropHedge();
+  Tracked& tracked = track(call);
+  if (const Status failure = std::exchange(tracked.failure, {}); !failure)
+    return retry(tracked, failure.error(), failed.get());
+  node().loop().startTimer(tracked.hedgeTimer, members_->options().hedgeAfter);
 }
 
 void BalancedRoute::onCallEnded(OutgoingCall& call) {
-  if (isUnlikely(!delayed_.empty())) forget(call);
+  if (isUnlikely(!tracked_.empty())) forget(call);
 }
 
 void BalancedRoute::forget(OutgoingCall& call) {
-  const auto found = delayed_.find(&call);
-  if (found == delayed_.end()) return;
-  if (found->second.Listed<Delayed>::linked()) awaitingLoad_.give(call.sizeBytes());
-  delayed_.erase(found);
+  const auto found = tracked_.find(&call);
+  if (found == tracked_.end()) return;
+  stopWaiting(found->second);
+  tracked_.erase(found);
+}
+
+std::string BalancedRoute::whyUnreachable() const {
+  if (members_->empty())
+    return members_->troubled() ? members_->whyEmpty().message() : "no members are known yet";
+  std::string text;
+  size_t troubled = 0;
+  const auto describe = [&](const Member* member) {
+    if (member == nullptr || member->state() == Member::State::Serving ||
+        member->state() == Member::State::Idle)
+      return;
+    if (++troubled <= kMostTroublesShown)
+      text += concat(text.empty() ? "" : "; ", printable(member->address), ": ", member->trouble());
+  };
+  for (const std::string& address : among_) describe(members_->find(address));
+  for (size_t i = 0; usesAll_ && i < members_->all().size(); ++i) describe(members_->all()[i].get());
+  return troubled > kMostTroublesShown ? concat(text, "; and ", troubled - kMostTroublesShown, " more")
+                                       : text;
 }
 
 }  // namespace errand::detail

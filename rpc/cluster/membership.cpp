@@ -1,121 +1,192 @@
 #include <errand/rpc/cluster/membership.h>
 
-#include <errand/rpc/client/stable_hash.h>
 #include <errand/transport/base/text.h>
+#include <errand/transport/environment.h>
 
-#include <set>
+#include <map>
 
 namespace errand::detail {
 namespace {
 
-// While a member is down the list may be out of date, so the resolver is asked this often at least.
-constexpr Duration kUrgentRefresh = std::chrono::seconds(1);
+constexpr Duration kLongestBeat = std::chrono::milliseconds(250);
+constexpr int kBeatsPerEjection = 4;
 
 }  // namespace
 
-Membership::Membership(CallRoute& owner, Peers& peers, std::string actor, Resolver resolver, Duration refresh,
-                       std::function<void()> onResolved)
-    : owner_(owner),
+Membership::Membership(Peers& peers, std::string actor, const BalanceOptions& options)
+    : node_(&peers.node()),
       peers_(peers),
-      node_(owner.node()),
       actor_(std::move(actor)),
-      resolver_(std::move(resolver)),
-      refresh_(refresh),
-      onResolved_(std::move(onResolved)),
-      turn_(node_.loop().environment().random()) {
-  scheduler = &node_;
-}
+      options_(options),
+      beat_(std::min(options.ejectAfter / kBeatsPerEjection, kLongestBeat)),
+      retryBudget_(options.retryBurst),
+      turn_(node_->loop().environment().random() >> 1) {}
 
 Membership::~Membership() {
-  if (answer_.valid()) PendingAccess::operation(answer_).setWaiter(nullptr);
+  for (const auto& watcher : watchers_)
+    watcher->finish(Error(ErrorCode::Cancelled, "the cluster was dropped"));
 }
 
-Status Membership::assign(const std::vector<std::string>& addresses) {
-  if (addresses.empty()) return Error(ErrorCode::NotFound, "there are no members");
-  std::vector<Member> members;
-  std::set<std::string> seen;
-  for (const std::string& text : addresses) {
-    const auto address = Address::parsePeer(text);
+Status Membership::assign(const std::vector<ClusterMember>& members) {
+  std::map<std::string, std::pair<Address, uint32_t>> wanted;
+  for (const ClusterMember& member : members) {
+    const auto address = Address::parsePeer(member.address);
     if (!address) return address.error();
-    if (!seen.insert(address->toString()).second) continue;
-    members.push_back(
-        {peers_.remoteChannelTo({.addresses = {*address}, .name = actor_}), stableHash(address->toString())});
+    if (member.weight == 0 || member.weight > ClusterMember::kMaxWeight)
+      return expected(concat("a weight from 1 to ", ClusterMember::kMaxWeight), concat(member.weight));
+    wanted.try_emplace(address->toString(), *address, member.weight);
   }
-  members_ = std::move(members);
-  turn_ %= members_.size();
+  const auto same = [](const auto& entry, const std::unique_ptr<Member>& member) {
+    return entry.first == member->address && entry.second.second == member->weight;
+  };
+  if (version_ != 0 && std::ranges::equal(wanted, members_, same)) return {};
+
+  // Both are sorted, so those that stay come in the order in which they are wanted.
+  std::vector<std::unique_ptr<Member>> staying;
+  for (std::unique_ptr<Member>& member : std::exchange(members_, {})) {
+    if (wanted.contains(member->address)) {
+      staying.push_back(std::move(member));
+      continue;
+    }
+    leave(*member, member->state());
+    byAddress_.erase(member->address);
+    member->channel().closeWhenUnused();
+  }
+  auto stays = staying.begin();
+  equalWeights_ = true;
+  for (const auto& [text, entry] : wanted) {
+    const bool isNew = stays == staying.end() || (*stays)->address != text;
+    Member& member = *members_.emplace_back(
+        isNew ? std::make_unique<Member>(*this, text,
+                                         peers_.remoteChannelTo({.addresses = {entry.first}, .name = actor_}))
+              : std::move(*stays++));
+    if (member.state() == Member::State::Serving)
+      servingWeight_ = servingWeight_ - member.weight + entry.second;
+    member.weight = entry.second;
+    equalWeights_ &= member.weight == members_.front()->weight;
+    if (!isNew) continue;
+    byAddress_[member.address] = &member;
+    // At random, so that clients which start together do not all dial the same members first.
+    node_->loop().environment().random() % 2 == 0 ? idle_.pushBack(member) : idle_.pushFront(member);
+  }
+  ring_.reset();
+  ++version_;
+  for (const auto& watcher : std::exchange(watchers_, {})) watcher->finish();
+  onChanged();
   return {};
 }
 
-void Membership::askIfStale() {
-  if (answer_.valid() || Waiter::linked()) return;
-  const bool troubled = !status_ || std::any_of(members_.begin(), members_.end(),
-                                                [](const Member& m) { return m.channel->down(); });
-  if (empty() ||
-      node_.loop().now() - answeredAt_ >= (troubled ? std::min(refresh_, kUrgentRefresh) : refresh_)) {
-    node_.loop().post(*this);
-  }
+Error Membership::inContext(const Error& error) const {
+  return error.withDelivery(Delivery::NotDelivered)
+      .withContext(concat("finding the nodes of \"", actor_, "\""));
 }
 
-// As a job, to ask or because the answer has come; and as a timer, because it has not.
-void Membership::run() {
-  if (!answer_.valid()) return ask();
-  if (answer_.ready()) {
-    const auto addresses = PendingAccess::take(answer_);
-    return finish(addresses ? assign(*addresses) : addresses.status());
+void Membership::update(const Result<std::vector<ClusterMember>>& found) {
+  const Status outcome = found ? assign(*found) : found.status();
+  const Status before = std::exchange(status_, outcome ? outcome : inContext(outcome.error()));
+  if (!status_ && (before || before.error().message() != status_.error().message()))
+    node_->loop().log(LogLevel::Warning, status_.error().message());
+  if (version_ == 0) {
+    for (const auto& watcher : std::exchange(watchers_, {})) watcher->finish(status_);
   }
-  PendingAccess::operation(answer_).setWaiter(nullptr);
-  // Dropping it would wait for a lookup that blocks on another thread. That may still use the resolver.
-  answer_.cancel();
-  answer_.then([owner = Rc(&owner_)](const auto&) {});
-  finish(Error(ErrorCode::Disconnected, "no answer came within connectTimeout"));
+  onChanged();
 }
 
-void Membership::ask() {
-  // The resolver may drop the reference, or make a call through it and so queue this again.
-  const Rc<CallRoute> owner(&owner_);
-  try {
-    const RunningScope scope(&node_, nullptr);
-    answer_ = resolver_();
-    Waiter::unlink();
-    Operation& operation = PendingAccess::operation(answer_);
-    if (operation.done()) return node_.loop().post(*this);
-    operation.setWaiter(this);
-    node_.loop().startTimer(*this, node_.loop().options().connectTimeout);
-  } catch (...) {
-    answer_ = {};
-    finish(describeException());
-  }
+Member* Membership::find(std::string_view address) const {
+  const auto found = byAddress_.find(address);
+  return found != byAddress_.end() ? found->second : nullptr;
 }
 
-void Membership::finish(const Status& status) {
-  stop();
-  Waiter::unlink();
-  answeredAt_ = node_.loop().now();
-  status_ = status ? status : status.error().withContext(concat("finding the nodes of \"", actor_, "\""));
-  if (!status_) node_.loop().log(LogLevel::Warning, status_.error().message());
-  // Last, and from a copy, since it may destroy this.
-  std::function<void()>{onResolved_}();
+bool Membership::usable(std::string_view address) {
+  attend();
+  const Member* member = find(address);
+  return member != nullptr && !member->ejected();
 }
 
-NativeChannel& Membership::pickBest(Strategy strategy, uint64_t key, const Channel* avoid) {
-  size_t best = 0;
-  std::pair<int, uint64_t> bestRank{INT32_MAX, 0};
-  size_t index = turn_;
-  for (size_t left = members_.size(); left > 0; --left) {
-    if (++index == members_.size()) index = 0;
-    NativeChannel& channel = *members_[index].channel;
-    // A member may have come back while no call was made, and must then have its keys again.
-    if (strategy == Strategy::ConsistentHash) channel.forgetOldFailure();
-    if (channel.down()) (void)channel.connect();
-    const uint64_t score = strategy == Strategy::ConsistentHash ? mixBits(key ^ members_[index].hash)
-                           : strategy == Strategy::LeastLoaded
-                               ? channel.callsInFlight() + channel.queuedCalls()
-                               : 0;
-    const std::pair rank{(channel.down() ? 2 : 0) + (&channel == avoid ? 1 : 0), score};
-    if (rank < bestRank) std::tie(best, bestRank) = std::pair(index, rank);
+HashRing& Membership::ring() {
+  if (ring_) return *ring_;
+  std::vector<HashRing::Entry> entries;
+  entries.reserve(members_.size());
+  for (const auto& member : members_) entries.push_back({stableHash(member->address), member->weight});
+  return ring_.emplace(std::move(entries));
+}
+
+Pending<void> Membership::changedSince(uint64_t version) {
+  const auto watcher = makeOperation<Operation>(node_.get());
+  version == version_ ? node_->current().adopt(*watcher) : watcher->finish();
+  if (!watcher->done()) {
+    std::erase_if(watchers_, [](const Rc<Operation>& other) { return other->done(); });
+    watchers_.push_back(watcher);
+    pollForWatchers();
   }
-  turn_ = best;
-  return *members_[best].channel;
+  return Pending<void>(*watcher);
+}
+
+void Membership::pollForWatchers() {
+  if (!source_ || !source_->isPolled() ||
+      std::ranges::all_of(watchers_, &Operation::done, &Rc<Operation>::get))
+    return;
+  source_->refresh();
+  node_->loop().startTimer(pollTimer_,
+                           std::clamp<Duration>(options_.refresh, beat_, std::chrono::seconds(1)));
+}
+
+void Membership::await(Client& client) {
+  if (!client.linked()) clients_.pushBack(client);
+}
+
+void Membership::enter(Member& member) {
+  if (member.state() == Member::State::Idle) idle_.pushBack(member);
+  if (member.state() == Member::State::Connecting) connecting_.pushBack(member);
+  if (member.state() == Member::State::Down) ++downCount_;
+  if (member.state() != Member::State::Serving) return;
+  member.servingIndex = serving_.size();
+  serving_.push_back(&member);
+  servingWeight_ += member.weight;
+  member.credit = node_->loop().environment().random() % servingWeight_;
+}
+
+void Membership::leave(Member& member, Member::State state) {
+  member.Listed<Member>::unlink();
+  if (state == Member::State::Down) --downCount_;
+  if (state != Member::State::Serving) return;
+  (serving_[member.servingIndex] = serving_.back())->servingIndex = member.servingIndex;
+  serving_.pop_back();
+  servingWeight_ -= member.weight;
+}
+
+void Membership::onMemberChanged(Member& member, Member::State before) {
+  leave(member, before);
+  enter(member);
+  if (before < Member::State::NotServing && member.ejected() && member.state() != Member::State::Draining)
+    ++node_->loop().counters().ejections;
+  onChanged();
+}
+
+void Membership::onChanged() {
+  steady_ = false;
+  if (!clients_.empty()) node_->loop().post(changeJob_);
+}
+
+void Membership::attend() {
+  if (source_ && (!used_ || options_.refresh < beat_)) source_->refresh();
+  used_ = true;
+  if (!beatTimer_.running()) node_->loop().startTimer(beatTimer_, beat_);
+}
+
+void Membership::onBeat() {
+  steady_ = false;
+  const bool used = std::exchange(used_, false) || !clients_.empty();
+  bool awaited = used;
+  for (const auto& member : members_) awaited |= member->onBeat(beat_, used);
+  if (awaited) node_->loop().startTimer(beatTimer_, beat_);
+}
+
+void Membership::tellClients() {
+  const Rc<Membership> self(this);
+  List<Client> clients;
+  clients.takeAll(clients_);
+  while (Client* client = clients.popFront()) client->onMembersChanged();
 }
 
 }  // namespace errand::detail

@@ -1,63 +1,124 @@
 #pragma once
 
 #include <errand/rpc/balance.h>
+#include <errand/rpc/cluster/hash_ring.h>
+#include <errand/rpc/cluster/member.h>
+#include <errand/rpc/cluster/member_source.h>
 #include <errand/rpc/session/peers.h>
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
 
 namespace errand::detail {
 
-/// The channels of a balanced reference, kept up to date from a resolver if it has one, and the choice among
-/// them.
-class Membership final : Waiter, Timer {
+/// What the references of one cluster share: the members, their states, and the retry budget. The choice
+/// among the members is in picking.cpp.
+class Membership final : public Counted {
  public:
-  struct Member {
-    Rc<NativeChannel> channel;
-    uint64_t hash;
+  /// A route whose calls wait for a member. It hears once, from the run queue, after the next change.
+  class Client : public Listed<Client> {
+   public:
+    virtual void onMembersChanged() = 0;
+
+   protected:
+    ~Client() = default;
   };
 
-  /// `onResolved` runs no user code.
-  Membership(CallRoute& owner, Peers& peers, std::string actor, Resolver resolver, Duration refresh,
-             std::function<void()> onResolved);
-  ~Membership();
+  Membership(Peers& peers, std::string actor, const BalanceOptions& options);
 
-  /// Changes nothing if there are none, or if one is bad.
-  Status assign(const std::vector<std::string>& addresses);
+  CallRuntime& node() const { return *node_; }
+  const BalanceOptions& options() const { return options_; }
+  void setSource(std::unique_ptr<MemberSource> source) { source_ = std::move(source); }
+
+  /// Changes nothing if one is malformed.
+  Status assign(const std::vector<ClusterMember>& members);
+  /// From the source. After a failure, the members stay as they were. It runs no user code.
+  void update(const Result<std::vector<ClusterMember>>& found);
+  static Error noMembers() { return {ErrorCode::NotFound, "there are no members"}; }
+
+  const std::vector<std::unique_ptr<Member>>& all() const { return members_; }
   bool empty() const { return members_.empty(); }
-  /// Why the resolver last failed.
-  const Status& status() const { return status_; }
+  /// Null if there is none. The address is as `Address::toString` gives it.
+  Member* find(std::string_view address) const;
+  HashRing& ring();
+  /// Asking counts as use, so that an ejected member is tried again even if no call is made.
+  bool usable(std::string_view address);
+  uint64_t version() const { return version_; }
+  Pending<void> changedSince(uint64_t version);
+  /// Whether a member is down, or the source has failed.
+  bool troubled() const { return downCount_ > 0 || !status_; }
+  /// With no members: whether some may yet come, and if not, why.
+  bool expectsMembers() { return source_ ? source_->refresh() : version_ == 0; }
+  Error whyEmpty() const { return status_ ? inContext(noMembers()) : status_.error(); }
+  void await(Client& client);
 
-  /// Has the resolver asked, unless its answer is fresh.
-  void refresh() {
-    if (resolver_) askIfStale();
+  void earnRetry() {
+    retryBudget_ = std::min<double>(retryBudget_ + options_.retryRatio, options_.retryBurst);
   }
-  /// One that is up and is not `avoid`, as far as there are any. It also probes those that are down.
-  NativeChannel& pick(Strategy strategy, uint64_t key, const Channel* avoid) {
-    const size_t next = turn_ + 1 < members_.size() ? turn_ + 1 : 0;
-    NativeChannel& channel = *members_[next].channel;
-    if (strategy != Strategy::RoundRobin || isUnlikely(channel.down() || &channel == avoid))
-      return pickBest(strategy, key, avoid);
-    turn_ = next;
-    return channel;
+  bool spendRetry() {
+    if (retryBudget_ < 1) return false;
+    retryBudget_ -= 1;
+    return true;
   }
+
+  /// Whether `next` is all that a call needs.
+  bool steady() const { return steady_; }
+  NativeChannel& next() {
+    turn_ = turn_ + 1 < serving_.size() ? turn_ + 1 : 0;
+    return serving_[turn_]->channel();
+  }
+  /// These give a member that is serving and is not `avoid`, as far as there is one. They give one that is
+  /// connecting if the call should wait for it. Only the last may be asked of no members, or give null.
+  Member& pickAny(const Channel* avoid);
+  Member& pickOwner(uint64_t key, const Channel* avoid);
+  Member* pickAmong(const std::vector<std::string>& addresses, const Channel* avoid);
+
+  void onMemberChanged(Member& member, Member::State before);
 
  private:
-  void run() override;
-  [[gnu::noinline]] void askIfStale();
-  [[gnu::noinline]] NativeChannel& pickBest(Strategy strategy, uint64_t key, const Channel* avoid);
-  void ask();
-  void finish(const Status& status);
+  ~Membership() override;
 
-  CallRoute& owner_;
+  Error inContext(const Error& error) const;
+  void enter(Member& member);
+  void leave(Member& member, Member::State state);
+  void onChanged();
+  /// Calls are being made, so members are watched for silence and the source is kept fresh.
+  void attend();
+  void onBeat();
+  void pollForWatchers();
+  void tellClients();
+  Member& nextByWeight();
+  Member& leastLoaded(const Channel* avoid);
+
+  const Rc<CallRuntime> node_;
   Peers& peers_;
-  CallRuntime& node_;
   const std::string actor_;
-  const Resolver resolver_;
-  const Duration refresh_;
-  const std::function<void()> onResolved_;
-  std::vector<Member> members_;
-  size_t turn_ = 0;
+  const BalanceOptions options_;
+  const Duration beat_;
+  double retryBudget_;
+  bool steady_ = false;
+  bool used_ = false;  // Since the last beat.
+  size_t turn_;
+  std::vector<Member*> serving_;
+  uint64_t servingWeight_ = 0;
+  bool equalWeights_ = true;
+  List<Member> idle_;
+  List<Member> connecting_;
+  size_t downCount_ = 0;
+  size_t lastResort_ = 0;
+
+  std::vector<std::unique_ptr<Member>> members_;  // By address.
+  std::unordered_map<std::string_view, Member*> byAddress_;
+  std::optional<HashRing> ring_;
+  uint64_t version_ = 0;
   Status status_;
-  Pending<std::vector<std::string>> answer_;
-  TimePoint answeredAt_;
+  std::unique_ptr<MemberSource> source_;
+  List<Client> clients_;
+  std::vector<Rc<Operation>> watchers_;
+  Calling<Job, Membership, &Membership::tellClients> changeJob_{*this};
+  Calling<Timer, Membership, &Membership::onBeat> beatTimer_{*this};
+  Calling<Timer, Membership, &Membership::pollForWatchers> pollTimer_{*this};
 };
 
 }  // namespace errand::detail

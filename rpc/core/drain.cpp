@@ -10,6 +10,8 @@ Pending<void> Drain::start(Duration timeout) {
   if (watcher->done()) return Pending<void>(*watcher);
   watchers_.push_back(watcher);
   node_.startDraining(job_);
+  peers_.directory().reviewHealth();
+  for (const auto& service : services_) service->onDrain();
   engine_.stopListening();
   if (timeout < node_.loop().remaining(timer_)) node_.loop().startTimer(timer_, timeout);
   node_.checkDrain();

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <errand/rpc/pending.h>
+#include <errand/rpc/runtime/node_service.h>
 #include <errand/rpc/session/peers.h>
 
+#include <memory>
 #include <vector>
 
 namespace errand::detail {
@@ -10,7 +12,8 @@ namespace errand::detail {
 /// A node's graceful end: first its calls finish, then its connections close.
 class Drain {
  public:
-  Drain(Engine& engine, Peers& peers) : node_(peers.node()), engine_(engine), peers_(peers) {}
+  Drain(Engine& engine, Peers& peers, const std::vector<std::unique_ptr<NodeService>>& services)
+      : node_(peers.node()), engine_(engine), peers_(peers), services_(services) {}
 
   Pending<void> start(Duration timeout);
   /// Whether it is too late to open a connection.
@@ -29,6 +32,7 @@ class Drain {
   CallRuntime& node_;
   Engine& engine_;
   Peers& peers_;
+  const std::vector<std::unique_ptr<NodeService>>& services_;
   bool closing_ = false;
   Status outcome_;
   std::function<bool()> mayClose_;

@@ -1,8 +1,7 @@
 #include <errand/rpc/node.h>
 
-#include <errand/rpc/cluster/balanced_route.h>
-#include <errand/rpc/cluster/dns.h>
 #include <errand/rpc/core/node_core.h>
+#include <errand/rpc/etcd/announcement.h>
 #include <errand/transport/memory/buffer_pool.h>
 
 namespace errand {
@@ -55,26 +54,20 @@ void Node::setDialFilter(std::function<bool(std::string_view)> allow) {
   core_.peers().setDialFilter(std::move(allow));
 }
 
-AnyRef Node::connectAny(std::string_view reference) {
-  const Rc<Reference> made = core_.peers().referenceTo(Target::parse(reference).value());
-  // If this fails, the first call tries again and reports why.
-  (void)(*made->route().channel())->connect();
-  return RefAccess::make(made);
-}
+AnyRef Node::connectAny(std::string_view reference) { return core_.connect(reference); }
 
 AnyRef Node::balanceAny(std::string_view name, Members members, const BalanceOptions& options) {
-  Target::checkName(name).value();
-  if (options.maxAttempts == 0 || !(options.retryRatio >= 0))
-    raiseMisuse("maxAttempts must be positive, and retryRatio not negative");
-  if (!members.dnsName_.empty()) {
-    members.resolver_ = [&core = core_, address = Address::parsePeer(members.dnsName_).value()] {
-      return resolveAll(core, address);
-    };
-  }
-  const bool fixed = !members.resolver_;
-  const Rc route(new BalancedRoute(core_.peers(), std::string(name), std::move(members.resolver_), options));
-  if (fixed) route->members().assign(members.addresses_).value();
-  return RefAccess::make(Rc(new Reference(*route)));
+  return core_.balance(name, std::move(members), options);
+}
+
+Pending<void> Node::announce(std::string_view etcd, const AnnounceOptions& options) {
+  if (core_.draining()) raiseMisuse("a node that has been drained cannot announce itself");
+  core_.root().cancellation().value();
+  auto announcement =
+      std::make_unique<Announcement>(core_.directory(), EtcdAddress::parse(etcd).value(), options);
+  Pending<void> first = announcement->start();
+  core_.addService(std::move(announcement));
+  return first;
 }
 
 void Node::intercept(std::shared_ptr<Interceptor> interceptor) {
@@ -107,9 +100,11 @@ const Counters& Node::counters() const { return core_.loop().counters(); }
 std::vector<TransportInfo> Node::transports() const { return core_.engine().transports().describe(); }
 
 void Node::setHealth(Health health, std::string_view reason) {
-  core_.builtins().health = health;
-  core_.builtins().healthReason = reason;
+  core_.directory().setHealth({health, std::string(reason)});
 }
+
+HealthReport Node::health() const { return core_.directory().health(); }
+TimePoint Node::now() const { return core_.loop().now(); }
 
 std::vector<ConnectionInfo> Node::connections() const {
   std::vector<ConnectionInfo> all;

@@ -5,6 +5,12 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
+namespace {
+
+// A reference has room for 16 addresses, and the node may listen elsewhere too.
+constexpr size_t kMaxInterfacesInReferences = 11;
+
+}  // namespace
 
 NodeCore::NodeCore(const Options& options, std::unique_ptr<Environment> environment)
     : EngineHolder{Rc(new Engine(options, std::move(environment)))}, CallRuntime(heldEngine->loop()) {
@@ -34,9 +40,17 @@ Result<Address> NodeCore::listen(std::string_view text) {
 }
 
 void NodeCore::noteListening(Address address) {
-  if (address.host == "::" || address.host == "0.0.0.0")
-    address.host = lowerCase(loop_.environment().hostName());
-  directory_.addListeningAddress(std::move(address));
+  if (!address.isWildcard()) return directory_.addListeningAddress(std::move(address));
+  // The name comes first, since certificates mostly list names. But in a container nobody else may know it.
+  Environment& environment = loop_.environment();
+  if (const auto named = Address::parsePeer(concat(environment.hostName(), ":", address.port)))
+    directory_.addListeningAddress(*named);
+  std::vector<std::string> hosts = environment.interfaceAddresses();
+  if (address.host == "0.0.0.0")
+    std::erase_if(hosts, [](const std::string& host) { return host.find(':') != host.npos; });
+  if (hosts.empty()) hosts = {"127.0.0.1"};
+  hosts.resize(std::min(hosts.size(), kMaxInterfacesInReferences));
+  for (std::string& host : hosts) directory_.addListeningAddress({std::move(host), address.port});
 }
 
 [[gnu::hot]] bool NodeCore::progress() {
@@ -86,6 +100,7 @@ void NodeCore::shutDown() {
   const Rc<NodeCore> self(this);
   const Error gone(ErrorCode::Cancelled, "the node was destroyed");
   root().cancel(gone);
+  services_.clear();
   directory_.stopAll();
   builtins_.stopAll();
   peers_.close(gone);

@@ -51,6 +51,12 @@ class NodeCore final : EngineHolder, public CallRuntime {
 
   Result<Address> listen(std::string_view address);
   void noteListening(Address address);
+  /// As `Node::connect` and `Node::balance`. They throw.
+  AnyRef connect(std::string_view text);
+  AnyRef balance(std::string_view name, Members from, const BalanceOptions& options);
+  /// Whether `connect` would take it. Safe from any thread.
+  static Status checkReference(std::string_view text);
+  void addService(std::unique_ptr<NodeService> service) { services_.push_back(std::move(service)); }
 
   // These keep the node alive while they run user code, which may destroy the Node.
   bool progress();
@@ -72,7 +78,8 @@ class NodeCore final : EngineHolder, public CallRuntime {
   Directory directory_{*this, engine().facts().incarnation};
   Peers peers_{engine(), directory_};
   Builtins builtins_{directory_};
-  Drain drain_{engine(), peers_};
+  std::vector<std::unique_ptr<NodeService>> services_;
+  Drain drain_{engine(), peers_, services_};
   std::unique_ptr<ThreadWork> threadWork_;
   std::unique_ptr<NodeMessaging> messaging_;
   std::atomic<bool> stopWanted_{false};

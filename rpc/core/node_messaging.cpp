@@ -74,8 +74,8 @@ Result<Endpoint> NodeMessenger::endpoint(std::string_view address) {
   if (Status status = self.checkRunning(); !status) return status.error();
   const Result<Address> parsed = Address::parsePeer(address);
   if (!parsed) return parsed.error();
-  Duration pause{};
-  const Result<Session*> session = self.node_.peers().sessionTo(*parsed, 0, pause);
+  DialBackoff::Record last;
+  const Result<Session*> session = self.node_.peers().sessionTo(*parsed, 0, last);
   if (!session) return session.error();
   return self.endpointOf(*session);
 }

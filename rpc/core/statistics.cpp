@@ -58,6 +58,8 @@ Gauges Node::gauges() const {
   gauges.failedActors = core_.directory().failed().size();
   gauges.bufferBytes = core_.loop().buffers().usedBytes();
   gauges.memoryBytes = peers.budget().usedBytes();
+  if (const Tls* tls = core_.engine().tls())
+    std::tie(gauges.certificateExpiry, gauges.authorityExpiry) = tls->expiries();
   gauges.incomingCalls = core_.incomingCalls();
   gauges.outgoingCalls = peers.local() != nullptr ? peers.local()->callsInFlight() : 0;
   for (Session& session : peers.sessions()) {

@@ -115,7 +115,8 @@ Survey::Wait Survey::waitOf(const OutgoingCall& call) {
       if (call.Listed<Channel>::linked()) return call.channel_->describeWait();
       if (dynamic_cast<const PromiseRoute*>(&call.reference_->route()) != nullptr)
         return {CallWait::Promise, "the call that names its actor has not ended"};
-      return {CallWait::Route, call.channel_ ? "pausing before another attempt" : "no members are known yet"};
+      return {CallWait::Route,
+              call.channel_ ? "pausing before another attempt" : call.reference_->route().whyUnreachable()};
     default:
       return {CallWait::Transfer, "it has ended, and the link has yet to let go of its memory"};
   }

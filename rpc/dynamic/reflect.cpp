@@ -2,6 +2,7 @@
 #include <errand/builtin.errand.h>
 #include <errand/rpc/builtin/builtins.h>
 #include <errand/rpc/dynamic.h>
+#include <errand/rpc/etcd/etcd_address.h>
 #include <errand/rpc/references/target.h>
 #include <errand/transport/base/text.h>
 
@@ -14,7 +15,8 @@ namespace {
 using Reflection = builtin::Reflection;
 
 [[noreturn]] void raiseFromReflection(const Error& error) {
-  const bool noService = error.code() == ErrorCode::NotFound && error.delivery() == Delivery::NotDelivered;
+  const bool noService =
+      error.code() == ErrorCode::NotFound && error.message().ends_with(noActor(kReflectionName).message());
   throw Exception(noService ? error.withContext("the node's option `reflection` is off") : error);
 }
 
@@ -52,10 +54,8 @@ DynamicInterface interfaceIn(Reflection::DescribeResults::Reader description) {
   }
 }
 
-Task<DynamicRef> readInterface(AnyRef actor) {
-  const std::string printed = actor.toString();
-  const std::string name = Target::parse(printed)->name;
-  const auto service = builtinBeside(actor, kReflectionName).as<Reflection>();
+/// An actor with no name is known by its printed reference.
+Task<DynamicRef> readInterface(AnyRef actor, Ref<Reflection> service, std::string name, std::string printed) {
   auto request = service.describeRequest();
   name.empty() ? request.setReference(printed) : request.setName(name);
   const auto reply = co_await request.send();
@@ -73,12 +73,24 @@ Task<DynamicRef> readInterface(AnyRef actor) {
       error.withMessage(concat("no actor is published as \"", name, "\"", suggestName(name, known))));
 }
 
+Task<DynamicRef> readInterface(AnyRef actor) {
+  const std::string printed = actor.toString();
+  auto reading = readInterface(actor, builtinBeside(actor, kReflectionName).as<Reflection>(),
+                               Target::parse(printed)->name, printed);
+  co_return co_await std::move(reading);
+}
+
 }  // namespace
 
 Pending<DynamicRef> reflect(Node& node, const AnyRef& actor) { return node.start(readInterface(actor)); }
 
 Pending<DynamicRef> reflect(Node& node, std::string_view reference) {
-  return reflect(node, node.connect<AnyInterface>(reference));
+  const AnyRef actor = node.connect<AnyInterface>(reference);
+  if (!EtcdAddress::matches(reference)) return reflect(node, actor);
+  // Any member will do, since they all publish the same interface.
+  const auto [etcd, name] = EtcdAddress::splitReference(reference).value();
+  return node.start(
+      readInterface(actor, node.connect<Reflection>(concat(etcd, "/", kReflectionName)), name, ""));
 }
 
 Pending<std::vector<PublishedActor>> listActors(Node& node, std::string_view address) {

@@ -19,7 +19,9 @@ enum RpcHandler : uint16_t {
   kRetain = 8,
   kRelease = 9,
   kEndStream = 10,
-  kLastRpcHandler = kEndStream,
+  kWatchHealth = 11,
+  kHealth = 12,
+  kLastRpcHandler = kHealth,
 };
 static_assert(startsWork(kCall) && !startsWork(kReply));
 

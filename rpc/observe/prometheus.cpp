@@ -28,6 +28,12 @@ constexpr MetricRow<Gauges> kGaugeRows[] = {
     {"open_transfers", &Gauges::openTransfers, "Large parts announced, and not yet fetched or declined."},
 };
 
+constexpr MetricRow<Gauges> kExpiryRows[] = {
+    {"tls_expiry_timestamp_seconds", &Gauges::certificateExpiry, "When the first certificate expires.", "of",
+     "node"},
+    {"tls_expiry_timestamp_seconds", &Gauges::authorityExpiry, "", "of", "authorities"},
+};
+
 constexpr MetricRow<Statistics> kEventRows[] = {
     {"handler_exceptions_total", &Statistics::handlerExceptions, "Unintended exceptions from handlers."},
     {"actor_restarts_total", &Statistics::actorRestarts, "Crashes after which the actor was restarted."},
@@ -64,6 +70,9 @@ constexpr MetricRow<Counters> kCounterRows[] = {
     {"system_calls_total", &Counters::wakeUpsSent, "", "kind", "wake"},
     {"sleeps_total", &Counters::sleeps, "Times that the loop slept, or told its host that it may."},
     {"retries_total", &Counters::retries, "Further attempts at calls through balanced references."},
+    {"hedges_total", &Counters::hedges, "Second attempts that began while the first was unanswered."},
+    {"ejections_total", &Counters::ejections, "Times that a member was lost, silent or not serving."},
+    {"tls_failures_total", &Counters::tlsFailures, "Streams that TLS ended, as for a refused certificate."},
     {"calls_shed_total", &Counters::callsShed, "Calls refused because they could not be served in time."},
     {"callback_exceptions_total", &Counters::callbackExceptions, "Exceptions that escaped from callbacks."},
 };
@@ -117,6 +126,7 @@ void expose(Exposition& out, const Exposition::Labels& node, const MethodStatist
 void expose(Exposition& out, const Exposition::Labels& node, const Statistics& statistics) {
   out.add("uptime_seconds", "The time since the node was made.", node, statistics.uptime);
   expose(out, node, statistics.gauges, kGaugeRows);
+  if (statistics.gauges.certificateExpiry != 0) expose(out, node, statistics.gauges, kExpiryRows);
   expose(out, node, statistics.counters, kCounterRows);
   expose(out, node, statistics, kEventRows);
   for (const auto& [code, count] : statistics.refusals)

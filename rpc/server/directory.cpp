@@ -25,6 +25,7 @@ void Directory::remove(ActorCell& cell, bool crashed) {
     byName_.erase(at->second);
     if (crashed) failed_.insert(at->second);
   }
+  if (crashed) reviewHealth();
 }
 
 void Directory::stopAll() {
@@ -45,12 +46,12 @@ Status Directory::publish(std::string_view name, ActorCell& cell) {
     return Error(ErrorCode::InvalidArgument, concat("cannot publish \"", name, "\": that name is taken"));
   }
   names_.emplace(&cell, name);
-  failed_.erase(std::string(name));
+  if (failed_.erase(std::string(name)) != 0) reviewHealth();
   return {};
 }
 
 void Directory::unpublish(std::string_view name) {
-  failed_.erase(std::string(name));
+  if (failed_.erase(std::string(name)) != 0) reviewHealth();
   const auto found = byName_.find(name);
   if (found == byName_.end()) return;
   names_.erase({found->second, found->first});
@@ -75,6 +76,26 @@ std::string_view Directory::nameOf(const ActorCell& cell) const {
 
 ActorCell* Directory::find(uint32_t id, uint64_t token) const {
   return id < cells_.size() && cells_[id] != nullptr && cells_[id]->token() == token ? cells_[id] : nullptr;
+}
+
+void Directory::setHealth(HealthReport health) {
+  health_ = std::move(health);
+  reviewHealth();
+}
+
+HealthReport Directory::health(const std::string& actor) const {
+  if (node_.draining() && health_.state != Health::Draining) return {Health::Draining, ""};
+  if (health_.state != Health::Serving) return health_;
+  if (actor.empty() ? !failed_.empty() : failed_.contains(actor)) {
+    return {Health::NotServing, concat("the actor \"", actor.empty() ? *failed_.begin() : actor,
+                                       "\" has crashed, and will not be restarted")};
+  }
+  if (!actor.empty()) {
+    const ActorCell* cell = find(actor);
+    if (cell == nullptr) return {Health::NotServing, noActor(actor).message()};
+    if (cell->restarting()) return {Health::NotServing, "the actor is waiting to be restarted"};
+  }
+  return health_;
 }
 
 Error noActor(std::string_view name) {

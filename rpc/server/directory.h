@@ -1,5 +1,6 @@
 #pragma once
 
+#include <errand/rpc/health.h>
 #include <errand/rpc/references/target.h>
 #include <errand/rpc/server/actor_cell.h>
 
@@ -56,9 +57,21 @@ class Directory : Immovable {
   /// One of its names, or empty.
   std::string_view nameOf(const ActorCell& cell) const;
 
+  /// What the host says. It does not hide a drain, or an actor that has crashed for good.
+  void setHealth(HealthReport health);
+  /// With a name, that actor must be there too.
+  HealthReport health(const std::string& actor = "") const;
+  /// Called when the node's health may have changed. It runs no user code.
+  void onHealthChanged(std::function<void()> callback) { onHealthChanged_ = std::move(callback); }
+  void reviewHealth() const {
+    if (onHealthChanged_) onHealthChanged_();
+  }
+
   uint64_t incarnation() const { return incarnation_; }
   bool isOwn(const Target& target) const { return target.incarnation == incarnation_; }
-  void addListeningAddress(Address address) { listening_.push_back(std::move(address)); }
+  void addListeningAddress(Address address) {
+    if (std::ranges::count(listening_, address) == 0) listening_.push_back(std::move(address));
+  }
   bool hasListened() const { return !listening_.empty(); }
   void advertise(std::vector<Address> addresses) { advertised_ = std::move(addresses); }
   /// What references to these actors carry.
@@ -75,6 +88,8 @@ class Directory : Immovable {
   std::set<std::string, std::less<>> failed_;
   std::function<ActorCell*(std::string_view)> findBuiltin_;
   uint64_t version_ = 1;
+  HealthReport health_;
+  std::function<void()> onHealthChanged_;
   std::vector<Address> listening_;
   std::optional<std::vector<Address>> advertised_;
 };

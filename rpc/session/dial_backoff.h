@@ -10,11 +10,18 @@ namespace errand::detail {
 /// When each address that could not be reached may be dialled again.
 class DialBackoff {
  public:
+  struct Record {
+    /// Zero or less if it may be dialled now.
+    Duration wait{};
+    /// Why the last dial failed.
+    Status cause;
+  };
+
   explicit DialBackoff(Loop& loop) : loop_(loop) {}
 
   void onConnected(const std::string& key) { entries_.erase(key); }
 
-  void onFailed(const std::string& key) {
+  void onFailed(const std::string& key, const Error& cause) {
     const Options& options = loop_.options();
     const TimePoint now = loop_.now();
     const auto forgiven = [&](const Entry& entry) {
@@ -23,20 +30,22 @@ class DialBackoff {
     if (entries_.size() >= options.maxConnections) entries_.erase(entries_.begin());
     Entry& entry = entries_[key];
     entry.failures = forgiven(entry) ? 1 : entry.failures + 1;
+    entry.cause = cause;
     entry.until = after(now, backoffAfter(entry.failures, options.reconnectDelay, options.maxReconnectDelay,
                                           loop_.environment()));
   }
 
-  /// Zero or less if it may be now.
-  Duration waitFor(const std::string& key) const {
+  Record recordOf(const std::string& key) const {
     const auto found = entries_.find(key);
-    return found == entries_.end() ? Duration(0) : found->second.until - loop_.now();
+    return found == entries_.end() ? Record()
+                                   : Record{found->second.until - loop_.now(), found->second.cause};
   }
 
  private:
   struct Entry {
     uint32_t failures = 0;
     TimePoint until;
+    Status cause;
   };
 
   Loop& loop_;

@@ -16,13 +16,13 @@ NativeChannel::NativeChannel(Session& session, uint32_t id)
 
 NativeChannel::~NativeChannel() {
   if (bound_) session_->channelIds().unbind(*this);
+  if (session_ != nullptr) session_->onLessUsed();
 }
 
 std::string NativeChannel::where() const {
   if (session_ != nullptr) return session_->name();
   if (peers_.isMember(target().incarnation)) return "a member of this node's group";
-  return address_ < target().addresses.size() ? printable(target().addresses[address_].toString())
-                                              : "a node with no address";
+  return target().addresses.empty() ? "a node with no address" : printable(target().addresses[0].toString());
 }
 
 Channel::Path NativeChannel::path() const {
@@ -30,14 +30,17 @@ Channel::Path NativeChannel::path() const {
 }
 
 std::optional<ConnectionInfo> NativeChannel::connection() const {
-  if (session_ == nullptr || session_->connection().state() == Connection::State::Opening)
-    return std::nullopt;
+  if (session_ == nullptr) return std::nullopt;
   return session_->info();
 }
 
 CallWaitDetail NativeChannel::describeWait() const {
-  if (session_ == nullptr) return {CallWait::Connection, "pausing after a failure to connect"};
-  if (session_->connection().state() != Connection::State::Open || leaving_.running())
+  if (dial_) {
+    return {CallWait::Connection,
+            concat(dial_->pausing() ? "pausing after a failure to connect: " : "the connection is not open: ",
+                   dial_->describe())};
+  }
+  if (session_ == nullptr || session_->connection().state() != Connection::State::Open || leaving_.running())
     return {CallWait::Connection, "the connection is not open"};
   if (!bound_) return {CallWait::Window, "the connection has calls to maxActorsPerConnection other actors"};
   return Channel::describeWait();
@@ -47,9 +50,9 @@ void NativeChannel::useSession(Session& session) {
   if (session_ != nullptr || session.connection().state() == Connection::State::Closed) return;
   session_ = &session;
   session.attach(*this);
-  if (session.connection().state() == Connection::State::Open) down_ = false;
-  // It may have been waiting for a backoff to end.
+  dial_.reset();
   if (queuedCalls() > 0) pumpSoon();
+  tellWatchers({});
 }
 
 void NativeChannel::tryOpen() {
@@ -95,58 +98,60 @@ void NativeChannel::finishLeaving() {
   onUnbound();
   Listed<Session>::unlink();
   session_ = nullptr;
+  tellWatchers({});
   if (queuedCalls() > 0) resume();
 }
 
-void NativeChannel::forgetOldFailure() {
-  if (!down_ || session_ != nullptr || Timer::running()) return;
-  Loop& loop = node().loop();
-  down_ = loop.now() - failedAt_ <= loop.options().maxReconnectDelay;
+void NativeChannel::closeWhenUnused() {
+  if (session_ != nullptr) session_->closeWhenUnused();
+  if (dial_) dial_->closeOthersThan(nullptr);
 }
 
 Status NativeChannel::connect() {
-  if (session_ != nullptr || Timer::running()) return {};
+  if (session_ != nullptr || dial_) return {};
   const auto session = dial();
-  if (session && *session != nullptr) useSession(**session);
+  if (!session) {
+    dial_.reset();
+    tellWatchers(session.status());
+  } else if (*session != nullptr) {
+    useSession(**session);
+  }
   return session.status();
 }
 
 Result<Session*> NativeChannel::dial() {
-  const Target& target = this->target();
-  if (peers_.isMember(target.incarnation)) return peers_.sessionToMember(target.incarnation);
-  if (target.addresses.empty()) {
+  if (peers_.isMember(target().incarnation)) return peers_.sessionToMember(target().incarnation);
+  if (target().addresses.empty()) {
     return Error(ErrorCode::Disconnected,
                  "the actor's node listens nowhere, and its connection to this one is gone");
   }
-  for (;; ++address_) {
-    Address address = target.addresses[address_];
-    const Status allowed = address_ < target.firstUntrusted ? Status() : peers_.applyDialFilter(address);
-    Duration wait{};
-    auto session = allowed ? peers_.sessionTo(address, target.incarnation, wait) : allowed.error();
-    if (session && *session == nullptr) node().loop().startTimer(*this, wait);
-    if (session) return session;
-    if (address_ + 1 < target.addresses.size()) continue;
-    address_ = 0;
-    return session;
+  dial_ = std::make_unique<PeerDial>(peers_, target(),
+                                     [this](const Result<Session*>& outcome) { onDialled(outcome); });
+  return dial_->start();
+}
+
+void NativeChannel::onDialled(const Result<Session*>& outcome) {
+  const Rc<Channel> self(this);
+  dial_.reset();
+  if (!outcome) {
+    tellWatchers(outcome.status());
+    return failQueue(outcome.error());
   }
+  useSession(**outcome);
+  resume();
 }
 
-void NativeChannel::onSessionOpen() {
-  down_ = false;
-  pump();
-}
-
-void NativeChannel::onSessionClosed(const Error& error, bool wasOpen) {
+void NativeChannel::onSessionClosed(const Error& error) {
   const Rc<Channel> self(this);
   session_ = nullptr;
   onUnbound();
   if (leaving_.running()) return finishLeaving();
-  down_ = true;
-  failedAt_ = node().loop().now();
-  const bool anotherAddress = !wasOpen && address_ + 1 < target().addresses.size();
-  if (!wasOpen) address_ = anotherAddress ? address_ + 1 : 0;
-  if (anotherAddress && connect()) return pump();
+  tellWatchers(error);
   failQueue(error);
+}
+
+void NativeChannel::tellWatchers(const Status& status) {
+  for (ChannelWatcher& watcher : watchers_) watcher.onChannelChanged(status);
 }
 
 }  // namespace errand::detail

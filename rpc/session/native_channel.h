@@ -1,8 +1,10 @@
 #pragma once
 
 #include <errand/rpc/client/channel.h>
+#include <errand/rpc/session/peer_dial.h>
 #include <errand/transport/base/timers.h>
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -12,22 +14,32 @@ class ChannelIds;
 class Peers;
 class Session;
 
+/// Hears when a channel connects, fails to, loses its session, or learns of its peer's health. It must leave
+/// every channel and call alone meanwhile.
+class ChannelWatcher : public Listed<ChannelWatcher> {
+ public:
+  /// `status` is what failed, if that is the news.
+  virtual void onChannelChanged(const Status& status) = 0;
+
+ protected:
+  ~ChannelWatcher() = default;
+};
+
 /// A channel to an actor of another Errand node. It dials, and is bound to a number on its session so that a
 /// call carries no name.
-class NativeChannel final : public Channel, public Listed<Session>, public Listed<ChannelIds>, Timer {
+class NativeChannel final : public Channel, public Listed<Session>, public Listed<ChannelIds> {
  public:
   NativeChannel(Peers& peers, Target target, ChannelTable& table);
   /// One that has been bound to a promise.
   NativeChannel(Session& session, uint32_t id);
 
-  /// Null between connections.
+  /// Null until one is open, and between connections.
   Session* session() const { return session_; }
-  /// Whether its last connection failed or was lost, and no other has opened.
-  bool down() const { return down_; }
-  /// It is no longer down if nothing has tried it for longer than any backoff lasts.
-  void forgetOldFailure();
+  bool dialling() const { return dial_ != nullptr; }
+  void addWatcher(ChannelWatcher& watcher) { watchers_.pushBack(watcher); }
 
   std::string where() const override;
+  std::string whyUnreachable() const override { return dial_ ? dial_->describe() : ""; }
   Path path() const override;
   std::optional<ConnectionInfo> connection() const override;
   CallWaitDetail describeWait() const override;
@@ -37,10 +49,12 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
   void useSession(Session& session);
   /// New calls wait until those in flight are answered, or for half of `graceTime`, and then dial again.
   void leaveSession();
+  /// See `Session::closeWhenUnused`. This covers the sessions that it is dialling too.
+  void closeWhenUnused();
 
   // From the session.
-  void onSessionOpen();
-  void onSessionClosed(const Error& error, bool wasOpen);
+  void onSessionClosed(const Error& error);
+  void tellWatchers(const Status& status);
   /// Whether it can give up its number, and get another when it is next called.
   bool isIdle() const { return allAnswered() && queuedCalls() == 0 && !isPromised(); }
   void onBound(uint32_t id);
@@ -50,19 +64,17 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
   ~NativeChannel() override;
 
   Result<Session*> dial();
+  void onDialled(const Result<Session*>& outcome);
   void tryOpen() override;
   void onQueueEmptied() override;
   void openAs(uint32_t id);
   void finishLeaving();
-  /// A backoff is over.
-  void run() override { resume(); }
 
   Peers& peers_;
   Session* session_ = nullptr;
   bool bound_ = false;
-  bool down_ = false;
-  TimePoint failedAt_;
-  size_t address_ = 0;  // The one that is being tried, or that worked.
+  std::unique_ptr<PeerDial> dial_;
+  List<ChannelWatcher> watchers_;
   Calling<Timer, NativeChannel, &NativeChannel::finishLeaving> leaving_{*this};
 };
 

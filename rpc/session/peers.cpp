@@ -15,6 +15,9 @@ Peers::Peers(Engine& engine, Directory& directory)
   for (uint16_t id = wire::kCancel; id <= wire::kLastRpcHandler; ++id)
     engine.setHandler(id, &notificationHandler_);
   engine.onAccepted([this](Connection& connection) { addSession(connection, ""); });
+  directory.onHealthChanged([this] {
+    for (Session& session : sessions_) session.tellHealth();
+  });
 }
 
 [[gnu::hot, gnu::flatten]] void Peers::CallHandler::onMessage(Arrival& arrival) {
@@ -83,7 +86,7 @@ Session& Peers::addSession(Connection& connection, std::string key, std::optiona
   return *session;
 }
 
-Result<Session*> Peers::sessionTo(const Address& address, uint64_t wanted, Duration& wait) {
+Result<Session*> Peers::sessionTo(const Address& address, uint64_t wanted, DialBackoff::Record& last) {
   if (!open_) return open_.error();
   std::string key = address.toString();
   auto found = dialled_.find(key);
@@ -93,8 +96,9 @@ Result<Session*> Peers::sessionTo(const Address& address, uint64_t wanted, Durat
   if (wanted != 0 && (found == dialled_.end() || found->second->connection().peer().incarnation != wanted)) {
     found = dialled_.find(key += concat(" ", wanted));
   }
+  last = backoff_.recordOf(key);
   if (found != dialled_.end()) return found->second;
-  if (wait = backoff_.waitFor(key); wait > Duration(0)) return nullptr;
+  if (last.wait > Duration(0)) return nullptr;
   Loop& loop = node().loop();
   if (engine_.connectionCount() >= loop.options().maxConnections ||
       loop.environment().descriptorRoom().spare <= 0)

@@ -49,8 +49,8 @@ class Peers final : Immovable {
   /// For an address that came in a message. One that the filter allows no longer counts as foreign.
   Status applyDialFilter(Address& address) const;
   /// These dial if need be. An incarnation of 0 takes whatever node is there. Null means that it is too soon
-  /// after a failure, and `wait` says by how much.
-  Result<Session*> sessionTo(const Address& address, uint64_t incarnation, Duration& wait);
+  /// after a failure, and `last` says by how much.
+  Result<Session*> sessionTo(const Address& address, uint64_t incarnation, DialBackoff::Record& last);
   Result<Session*> sessionToMember(uint64_t incarnation);
 
   void join(std::unique_ptr<GroupPlace> place) { group_ = std::move(place); }

@@ -66,16 +66,42 @@ Status Session::checkMayCall(const Responder::ActorAddress& address) const {
 }
 
 bool Session::unused() const {
-  return channels_.empty() && holds_.empty() && connection_->inbox().openReceives() == 0 &&
-         !server_.hasBindings() && connection_->observer(Connection::Use::Messaging) == nullptr;
+  return channels_.empty() && waiters_.empty() && holds_.empty() &&
+         connection_->inbox().openReceives() == 0 && !server_.hasBindings() &&
+         connection_->observer(Connection::Use::Messaging) == nullptr;
+}
+
+void Session::closeWhenUnused() {
+  unwanted_ = true;
+  if (connection_->state() != Connection::State::Closed) node().loop().startTimer(closeTimer_, Duration(0));
+}
+
+void Session::closeIfUnused() {
+  if (unused()) {
+    peers_.stopReusing(*this);
+    return connection_->close();
+  }
+  // Nothing tells when the last bulk field of a reply has been taken.
+  if (channels_.empty() && connection_->inbox().openReceives() > 0)
+    node().loop().startTimer(closeTimer_, node().loop().options().graceTime);
+}
+
+void Session::watchHealth() {
+  if (!std::exchange(watchesHealth_, true)) notify(wire::kWatchHealth, {});
+}
+
+void Session::tellHealth() {
+  if (!toldHealth_) return;
+  const Health health = directory().health().state;
+  if (std::exchange(*toldHealth_, health) != health)
+    notify(wire::kHealth, bytesOf(static_cast<uint32_t>(health)));
 }
 
 void Session::onOpen() {
+  const Rc<Session> self(this);
   wasOpen_ = true;
   peers_.backoff().onConnected(key_);
-  std::vector<Rc<NativeChannel>> channels;
-  for (NativeChannel& channel : channels_) channels.emplace_back(&channel);
-  for (const auto& channel : channels) channel->onSessionOpen();
+  while (SessionWaiter* waiter = waiters_.popFront()) waiter->onSettled({});
 }
 
 // References by name go to whichever node has the address. Those by identity have no other way to this one.
@@ -89,8 +115,10 @@ void Session::onSuperseded() {
 
 void Session::onClosed(const Error& error) {
   peers_.forget(*this);
-  if (!wasOpen_) peers_.backoff().onFailed(key_);
-  while (NativeChannel* channel = channels_.popFront()) channel->onSessionClosed(error, wasOpen_);
+  closeTimer_.stop();
+  if (!wasOpen_) peers_.backoff().onFailed(key_, error);
+  while (SessionWaiter* waiter = waiters_.popFront()) waiter->onSettled(error);
+  while (NativeChannel* channel = channels_.popFront()) channel->onSessionClosed(error);
   carrier_.onClosed(error);
   server_.onClosed(error);
   replies_.onClosed();
@@ -102,6 +130,7 @@ void Session::onNotification(const Arrival& arrival) {
   // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
   if (!applyNotification(arrival))
     connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
+  onLessUsed();
 }
 
 bool Session::applyNotification(const Arrival& arrival) {
@@ -128,6 +157,21 @@ bool Session::applyNotification(const Arrival& arrival) {
     case wire::kEndStream:
       streams().end(reader.read<uint64_t>());
       break;
+    case wire::kWatchHealth:
+      // Once only, or a peer that reads nothing could have answers pile up.
+      if (toldHealth_ || dialled_) return false;
+      toldHealth_ = directory().health().state;
+      notify(wire::kHealth, bytesOf(static_cast<uint32_t>(*toldHealth_)));
+      break;
+    case wire::kHealth: {
+      const auto health = reader.read<uint32_t>();
+      if (!watchesHealth_) return false;
+      // Only Serving is healthy, whatever later releases add.
+      peerHealth_ = health <= static_cast<uint32_t>(Health::Draining) ? static_cast<Health>(health)
+                                                                      : Health::NotServing;
+      for (NativeChannel& channel : channels_) channel.tellWatchers({});
+      break;
+    }
     default: {
       const auto name = reader.read<wire::ActorName>();
       (holds_.*(arrival.handler == wire::kRetain ? &Holds::onRetain : &Holds::onRelease))(name.actor,

@@ -3,6 +3,7 @@
 #include <errand/protocols/connection/connection.h>
 #include <errand/rpc/session/channel_ids.h>
 #include <errand/rpc/session/holds.h>
+#include <errand/rpc/session/peer_dial.h>
 #include <errand/rpc/session/replies.h>
 #include <errand/rpc/session/session_carrier.h>
 #include <errand/rpc/session/session_server.h>
@@ -41,6 +42,19 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
   ConnectionInfo info() const;
   /// Whether closing it would lose nothing.
   bool unused() const;
+  /// Nobody expects to need it again. Those who still use it may finish first.
+  void closeWhenUnused();
+  /// Something has stopped using it.
+  void onLessUsed() {
+    if (unwanted_) closeWhenUnused();
+  }
+
+  /// Has the peer say how healthy it is, now and at each change. The channels hear of it.
+  void watchHealth();
+  /// Nothing until the peer has answered.
+  std::optional<Health> peerHealth() const { return peerHealth_; }
+  /// Tells the peer of a change in this node's health, if it watches that.
+  void tellHealth();
 
   SessionCarrier& carrier() { return carrier_; }
   ChannelIds& channelIds() { return channelIds_; }
@@ -48,6 +62,8 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
   Replies& replies() { return replies_; }
   Holds& holds() { return holds_; }
 
+  /// Only while it opens.
+  void await(SessionWaiter& waiter) { waiters_.pushBack(waiter); }
   void attach(NativeChannel& channel) { channels_.pushBack(channel); }
   const List<NativeChannel, Session>& channels() const { return channels_; }
 
@@ -71,6 +87,7 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
   bool awaitsPeer() const override { return carrier_.callsInFlight() > 0; }
 
   bool applyNotification(const Arrival& arrival);
+  void closeIfUnused();
 
   Peers& peers_;
   const Rc<Connection> connection_;
@@ -80,11 +97,17 @@ class Session final : public Caller, public Listed<Session>, Connection::Observe
   SessionServer server_{*this};
   Replies replies_{*this, *connection_};
   List<NativeChannel, Session> channels_;
+  List<SessionWaiter> waiters_;
   std::unordered_map<uint32_t, uint64_t> sentActors_;  // The token for each number.
   const std::string key_;
   const std::optional<Address> dialled_;
   const uint64_t number_;
   bool wasOpen_;
+  bool unwanted_ = false;
+  bool watchesHealth_ = false;
+  std::optional<Health> peerHealth_;
+  std::optional<Health> toldHealth_;  // Once the peer watches.
+  Calling<Timer, Session, &Session::closeIfUnused> closeTimer_{*this};
 };
 
 }  // namespace errand::detail

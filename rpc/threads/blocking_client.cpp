@@ -69,7 +69,7 @@ class Outcome {
 ThreadHub& hubOf(Node& node) { return threadsOf(coreOf(node)); }
 
 std::shared_ptr<const std::string> checked(std::string_view reference) {
-  Target::parse(reference).value();
+  NodeCore::checkReference(reference).value();
   return std::make_shared<const std::string>(reference);
 }
 
@@ -77,7 +77,7 @@ std::shared_ptr<const std::string> checked(std::string_view reference) {
 AnyRef refFor(Node& node, const std::string& reference) {
   if (hubOf(node).closed()) raise(CrossThreadQueue::gone());
   AnyRef& kept = hubOf(node).clientRefs()[&reference];
-  if (!kept) kept = coreOf(node).referenceTo(*Target::parse(reference));
+  if (!kept) kept = coreOf(node).connect(reference);
   return RefAccess::make(Rc(new Reference(RefAccess::reference(kept).route())));
 }
 

@@ -1,4 +1,5 @@
-// Balanced calls and their retries, with metadata; and interceptors, which see every activity's calls.
+// Balanced calls, their retries and hedges, with metadata; and interceptors, which see every activity's
+// calls.
 #include "jobs.h"
 
 #include <set>
@@ -84,9 +85,11 @@ class Balancing final : public Jobs {
     if (ref && !run_.oneIn(20)) return ref;
     std::vector<std::string> addresses(run_.hosts());
     for (size_t host = 0; host < run_.hosts(); ++host) addresses[host] = concat(hostName(host), ":7000");
-    return ref = machine.node->balance<Doer>(
-               "member", Members::list(addresses),
-               {.strategy = static_cast<Strategy>(strategy), .maxAttempts = kMaxAttempts});
+    return ref = machine.node->balance<Doer>("member", Members::list(addresses),
+                                             {.strategy = static_cast<Strategy>(strategy),
+                                              .maxAttempts = kMaxAttempts,
+                                              .hedgeAfter = run_.oneIn(2) ? run_.someTime(1ms) : kForever,
+                                              .ejectAfter = run_.oneIn(2) ? 4ms : 1s});
   }
 
   void call(Machine& machine, bool probe) {

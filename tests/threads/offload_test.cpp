@@ -186,6 +186,41 @@ BOOST_AUTO_TEST_CASE(cancellation_may_race_with_the_start_and_the_end) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(a_thread_pool_bounds_its_threads_and_its_queue) {
+  Node node;
+  Event release;
+  std::atomic<int> started = 0;
+  ThreadPool pool(2, 3);
+  std::vector<Pending<std::thread::id>> works(6);
+  for (auto& work : works) {
+    work = offload(node, pool, [&] {
+      ++started;
+      release.wait();
+      return std::this_thread::get_id();
+    });
+  }
+  BOOST_TEST(failed(works[5].wait(), ErrorCode::Overloaded, "3 waiting"));
+  while (started < 2) std::this_thread::yield();
+  works[4].cancel();
+  BOOST_TEST(failed(works[4].wait(), ErrorCode::Cancelled));
+  release.set();
+  std::set<std::thread::id> threads;
+  for (size_t i = 0; i < 4; ++i) threads.insert(works[i].wait().value());
+  BOOST_TEST((threads.size() == 2 && !threads.contains(std::this_thread::get_id()) && started == 4));
+}
+
+BOOST_AUTO_TEST_CASE(a_thread_pool_that_goes_finishes_what_has_started_and_ends_the_rest) {
+  Node node;
+  Slow slow;
+  auto pool = std::make_unique<ThreadPool>(1);
+  auto running = offload(node, *pool, slow.work()), queued = offload(node, *pool, [] {});
+  slow.started.wait();
+  pool.reset();
+  BOOST_TEST((slow.ended && succeeded(running.wait())));
+  const Status late = queued.wait();
+  BOOST_TEST((late || failed(late, ErrorCode::Failed, "dropped")));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace

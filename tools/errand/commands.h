@@ -12,6 +12,10 @@ namespace errand::cli {
 struct ServeArguments {
   std::vector<std::string> addresses{"127.0.0.1:7000"};
   Duration drainTimeout = std::chrono::seconds(30);
+  /// These two are empty for none.
+  std::string announce;
+  std::string admin;
+  bool adminShowsPeers = false;
 };
 void serve(const ServeArguments& arguments);
 

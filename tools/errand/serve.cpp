@@ -48,6 +48,11 @@ void serve(const ServeArguments& arguments) {
   std::string announcement;
   for (const std::string& address : arguments.addresses)
     announcement += "listening on " + node.listen(address) + "\n";
+  if (!arguments.admin.empty())
+    announcement +=
+        "admin port on " + node.serveAdmin(arguments.admin, {.showPeers = arguments.adminShowsPeers}) + "\n";
+  // The node logs a failure, and goes on trying.
+  if (!arguments.announce.empty()) (void)node.announce(arguments.announce);
   fputs(announcement.c_str(), stdout);
   node.run();
 

@@ -47,15 +47,27 @@ require_capnp_1() {
   conda_forge create "$ERRAND_CAPNP_ROOT" capnproto=1
 }
 
+# require_opentelemetry: has the release preset build its test, where conda-forge can supply the SDK.
+require_opentelemetry() {
+  local prefix=$cache/opentelemetry
+  if [[ ! -e $prefix/lib/libopentelemetry_trace.so ]]; then
+    command -v micromamba >/dev/null || { say "leaving out the test of OpenTelemetry, which needs micromamba" && return; }
+    say "installing OpenTelemetry's SDK from conda-forge into $prefix"
+    # Its other dependencies are those of exporters that the test does not use.
+    conda_forge create "$prefix" --no-deps libopentelemetry-cpp libopentelemetry-cpp-headers libstdcxx libgcc
+  fi
+  export ERRAND_OPENTELEMETRY_ROOT=$prefix
+}
+
 # The newest preset reads this. It is made afresh each time, from links into micromamba's own cache.
 export ERRAND_NEWEST_ROOT=$root/build/newest-tools
 
 require_newest() {
   local built_with=$root/build/newest/conda-packages packages
   command -v micromamba >/dev/null || die "install micromamba, which fetches the newest g++ and OpenSSL"
-  say "installing the newest g++ and OpenSSL from conda-forge into $ERRAND_NEWEST_ROOT"
+  say "installing the newest g++, OpenSSL and c-ares from conda-forge into $ERRAND_NEWEST_ROOT"
   rm -rf "$ERRAND_NEWEST_ROOT"
-  conda_forge create "$ERRAND_NEWEST_ROOT" gxx_impl_linux-64 openssl
+  conda_forge create "$ERRAND_NEWEST_ROOT" gxx_impl_linux-64 openssl c-ares
   # That g++ cannot compile Cap'n Proto 0.9. The dependencies of 1.x would hold OpenSSL back, for a part that is not used.
   conda_forge install "$ERRAND_NEWEST_ROOT" --no-deps capnproto=1
   # A package's files keep their old times, so the build would not notice an update.

@@ -47,12 +47,16 @@ class SystemEnvironment final : public Environment {
     return dialSocket(*loop_, poller_, address, std::move(callback));
   }
   std::unique_ptr<Dial> resolve(const Address& address, AddressesCallback callback) override {
-    return detail::resolve(*loop_, poller_, address, [callback = std::move(callback)](auto found) {
-      if (!found) return callback(found.error());
-      std::vector<Address> addresses;
-      for (const SocketAddress& one : *found) addresses.push_back(one.toAddress());
-      callback(std::move(addresses));
-    });
+    return detail::resolve(*loop_, poller_, address,
+                           [callback = std::move(callback), all = std::make_shared<std::vector<Address>>()](
+                               auto found, bool last) {
+                             if (!found) return callback(found.error());
+                             for (const SocketAddress& one : *found) all->push_back(one.toAddress());
+                             if (last) callback(std::move(*all));
+                           });
+  }
+  std::unique_ptr<Dial> resolveService(const std::string& name, ServicesCallback callback) override {
+    return detail::resolveService(*loop_, poller_, name, std::move(callback));
   }
   Result<std::unique_ptr<Acceptor>> listen(const Address& address, StreamCallback callback) override {
     return listenOnSocket(*loop_, poller_, address, std::move(callback));
@@ -70,6 +74,8 @@ class SystemEnvironment final : public Environment {
     char name[256] = "";
     return gethostname(name, sizeof name - 1) == 0 ? name : Environment::hostName();
   }
+
+  std::vector<std::string> interfaceAddresses() override { return listInterfaceAddresses(); }
 
   bool poll() override { return poller_.poll(*loop_); }
   void sleep() override { poller_.sleep(); }

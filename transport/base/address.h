@@ -14,6 +14,10 @@ struct Address {
   bool isUnix = false;
   /// It came from another host, so a dial must refuse whatever it resolves to that `isInternal`.
   bool foreign = false;
+  /// For listening. The first leaves the IPv4 wildcard to another listener. With the second, the user has
+  /// agreed that this one may be reached in the clear.
+  bool ipv6Only = false;
+  bool plaintextAllowed = false;
 
   /// The error quotes the text and says what was expected.
   static Result<Address> parse(std::string_view text);
@@ -26,6 +30,7 @@ struct Address {
   bool isLoopback() const;
   /// Whether dialling it leads where another host cannot go: the above, a wildcard, or a link-local address.
   bool isInternal() const;
+  bool isWildcard() const { return !isUnix && (host.empty() || host == "::" || host == "0.0.0.0"); }
   /// What such a dial fails with. It says nothing of what is there.
   static Error foreignRefusal();
   bool operator==(const Address&) const = default;

@@ -82,8 +82,15 @@ struct Counters {
 
   /// Further attempts at calls through balanced references.
   uint64_t retries = 0;
+  /// Second attempts that began while the first was unanswered.
+  uint64_t hedges = 0;
+  /// Times that a member of a balanced reference was lost, fell silent or said that it is not serving.
+  uint64_t ejections = 0;
   /// Calls that were refused early, because they could not have been served by their deadlines.
   uint64_t callsShed = 0;
+
+  /// Streams that TLS ended: for a certificate or key that either side refused, or for a peer without TLS.
+  uint64_t tlsFailures = 0;
 
   /// Exceptions that escaped from callbacks. Each is also logged.
   uint64_t callbackExceptions = 0;

@@ -139,30 +139,41 @@ struct DeviceList {
   }
 };
 
-struct Credential {
+/// Text in the options themselves, or in their `tls`.
+template <class Owner>
+struct Text {
   static constexpr std::string_view kHidden = "(hidden)";
-  std::string Credentials::*field;
+  std::string Owner::*field;
   bool secret = false;
 
+  auto& in(auto& options) const {
+    if constexpr (std::is_same_v<Owner, Credentials>) {
+      return options.tls.*field;
+    } else {
+      return options.*field;
+    }
+  }
   Status set(Options& options, std::string_view value) const {
-    std::string& text = options.tls.*field;
+    std::string& text = in(options);
     if (value != kHidden) text = value;
     if (value != kHidden || !text.empty()) return {};
     return Error(ErrorCode::InvalidArgument, "expected the secret itself, which describe() does not give");
   }
   std::string show(const Options& options) const {
-    const std::string& text = options.tls.*field;
+    const std::string& text = in(options);
     // One PEM text may hold a certificate and its key, or be given in place of a path.
     const bool hide = (secret && !text.empty()) || text.find("PRIVATE KEY") != std::string::npos;
     return hide ? std::string(kHidden) : text;
   }
   static Status check(const Options&) { return {}; }
 };
+using Credential = Text<Credentials>;
 
 struct Option {
   std::string_view name;
   std::variant<Number, Time, Switch, Choice<Waiting>, Choice<Mlx5Doorbell>, Choice<Mlx5Scatter>,
-               Choice<Mlx5ReceiveQueue>, Choice<Mlx5DcPolicy>, TransportList, DeviceList, Credential>
+               Choice<Mlx5ReceiveQueue>, Choice<Mlx5DcPolicy>, TransportList, DeviceList, Credential,
+               Text<Options>>
       kind;
 
   Status check(const Options& options) const {
@@ -259,6 +270,13 @@ constexpr Option kOptions[] = {
     {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
     {"mlx5DeviceMemoryBytes", Number{&Options::mlx5DeviceMemoryBytes, 0, kMiB, true}},
     {"tagOffload", Switch{&Options::tagOffload}},
+    {"etcdTimeout", Time{&Options::etcdTimeout, 1ms, false}},
+    {"etcdLeaseTime", Time{&Options::etcdLeaseTime, 1s, false}},
+    {"etcdUser", Text<Options>{&Options::etcdUser}},
+    {"etcdPassword", Text<Options>{&Options::etcdPassword, true}},
+    {"etcdAuthoritiesFile", Text<Options>{&Options::etcdAuthoritiesFile}},
+    {"etcdCertificateFile", Text<Options>{&Options::etcdCertificateFile}},
+    {"etcdKeyFile", Text<Options>{&Options::etcdKeyFile}},
     {"reflection", Switch{&Options::reflection}},
     {"callStatistics", Switch{&Options::callStatistics}},
     {"remoteStatistics", Switch{&Options::remoteStatistics}},

@@ -193,6 +193,17 @@ struct Options {
   /// Lets a node with TLS use RDMA, which is not encrypted. Both sides must allow it.
   bool allowPlaintextRdma = false;
 
+  /// For each request to etcd. After this, the next of its members is tried.
+  SaturatingDuration etcdTimeout = std::chrono::seconds(2);
+  /// How long etcd goes on listing a node that has died. Whole seconds.
+  SaturatingDuration etcdLeaseTime = std::chrono::seconds(10);
+  std::string etcdUser{};
+  std::string etcdPassword{};
+  /// PEM. The authorities turn TLS to etcd on. The other two are for an etcd that asks for a certificate.
+  std::string etcdAuthoritiesFile{};
+  std::string etcdCertificateFile{};
+  std::string etcdKeyFile{};
+
   /// Lets peers list this node's actors and read their schemas.
   bool reflection = true;
   /// Counts and times the calls of each method.

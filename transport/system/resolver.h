@@ -1,3 +1,5 @@
+// Look-ups that block nothing. Each calls back from the loop, and gives up when it is destroyed, which its
+// callback may do.
 #pragma once
 
 #include <errand/transport/environment.h>
@@ -11,14 +13,18 @@
 
 namespace errand::detail {
 
-/// One look-up, in the hosts file and DNS, that blocks nothing. Destroying it gives up.
-class Resolution : public Dial {
- public:
-  /// Called once, from the loop, with at least one address or an error. It may destroy the Resolution.
-  using Callback = std::function<void(Result<std::vector<SocketAddress>>)>;
-};
+/// Gets each family's addresses as they come, so that a lost answer for one does not hold up the other. An
+/// error is the only call. Otherwise the first call has an address, and the last may have none.
+using SomeAddressesCallback = std::function<void(Result<std::vector<SocketAddress>> found, bool last)>;
 
-std::unique_ptr<Resolution> resolve(Loop& loop, Poller& poller, const Address& address,
-                                    Resolution::Callback callback);
+/// Looks in the hosts file, and then in DNS.
+std::unique_ptr<Dial> resolve(Loop& loop, Poller& poller, const Address& address,
+                              SomeAddressesCallback callback);
+std::unique_ptr<Dial> resolveService(Loop& loop, Poller& poller, const std::string& name,
+                                     Environment::ServicesCallback callback);
+
+/// One from each in turn, starting with `first`.
+std::vector<SocketAddress> interleave(const std::vector<SocketAddress>& first,
+                                      const std::vector<SocketAddress>& second);
 
 }  // namespace errand::detail

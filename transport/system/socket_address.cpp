@@ -1,5 +1,7 @@
 #include <errand/transport/system/socket_address.h>
 
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <sys/un.h>
 
@@ -58,6 +60,25 @@ Address SocketAddress::toAddress() const {
   // An IPv4 peer of a listener on every interface.
   if (text.starts_with("::ffff:") && text.find('.') != text.npos) text.remove_prefix(7);
   return {std::string(text), static_cast<uint16_t>(std::strtoul(port, nullptr, 10)), false};
+}
+
+std::vector<std::string> listInterfaceAddresses() {
+  const StandardDescriptorGuard guard;
+  ifaddrs* all = nullptr;
+  if (getifaddrs(&all) != 0) return {};
+  std::vector<std::string> hosts;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* at = all; at != nullptr; at = at->ifa_next) {
+      if (at->ifa_addr == nullptr || at->ifa_addr->sa_family != family || (at->ifa_flags & IFF_UP) == 0)
+        continue;
+      const Address address =
+          SocketAddress(at->ifa_addr, family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6))
+              .toAddress();
+      if (!address.isInternal()) hosts.push_back(address.host);
+    }
+  }
+  freeifaddrs(all);
+  return hosts;
 }
 
 }  // namespace errand::detail

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include <optional>
+#include <vector>
 
 namespace errand::detail {
 
@@ -35,5 +36,8 @@ class SocketAddress {
   sockaddr_storage storage_{};
   socklen_t length_ = sizeof storage_;
 };
+
+/// Those of the interfaces that are up, IPv4 first, less the ones that `Address::isInternal`.
+std::vector<std::string> listInterfaceAddresses();
 
 }  // namespace errand::detail

@@ -57,13 +57,13 @@ Result<std::vector<SocketAddress>> candidatesFor(const Address& address) {
 }
 
 /// Listens on the first candidate that exists on this host.
-Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates) {
+Result<Fd> listenOnOneOf(const std::vector<SocketAddress>& candidates, bool ipv6Only) {
   int problem = 0;
   for (const SocketAddress& address : candidates) {
     if (Fd socket = openSocket(address.family())) {
-      const int on = 1, off = 0;
+      const int on = 1, only = ipv6Only ? 1 : 0;
       setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-      setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+      setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &only, sizeof only);
       removeDeadSocketFile(address);
       if (bind(socket.get(), address.get(), address.length()) == 0 &&
           listen(socket.get(), kListenBacklog) == 0) {
@@ -162,10 +162,12 @@ Result<std::unique_ptr<Acceptor>> acceptSockets(Loop& loop, Poller& poller, cons
                                                 SocketCallback callback) {
   const auto candidates = candidatesFor(address);
   if (!candidates) return candidates.error();
-  auto socket = listenOnOneOf(*candidates);
+  auto socket = listenOnOneOf(*candidates, address.ipv6Only);
   if (!socket) return socket.error();
   auto acceptor = std::make_unique<SocketAcceptor>(loop, poller, *std::move(socket), std::move(callback));
-  if (Status status = checkMayListen(acceptor->address(), loop.options()); !status) return status.error();
+  if (Status status = checkMayListen(acceptor->address(), loop.options());
+      !status && !address.plaintextAllowed)
+    return status.error();
   if (Status status = acceptor->start(); !status) return status.error();
   return std::unique_ptr<Acceptor>(std::move(acceptor));
 }

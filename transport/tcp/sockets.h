@@ -10,7 +10,7 @@ namespace errand::detail {
 /// `socket` is connected and non-blocking.
 std::unique_ptr<ByteStream> makeSocketStream(Loop& loop, Poller& poller, Fd socket);
 
-/// Tries each address that a name has, in turn.
+/// Dials the addresses that a name has, staggered by kDialStagger, and takes the first that connects.
 std::unique_ptr<Dial> dialSocket(Loop& loop, Poller& poller, const Address& address,
                                  Environment::StreamCallback callback);
 

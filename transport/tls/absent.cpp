@@ -8,4 +8,6 @@ Result<std::shared_ptr<Tls>> Tls::load(const Credentials&) {
                "TLS credentials were given, but this build has no TLS; configure it with -DERRAND_TLS=ON");
 }
 
+Result<std::shared_ptr<Tls>> Tls::loadForClient(const Credentials& credentials) { return load(credentials); }
+
 }  // namespace errand::detail

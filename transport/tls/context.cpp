@@ -71,21 +71,29 @@ Status expectName(SSL& ssl, std::string name) {
   return {};
 }
 
-}  // namespace
-
-Result<std::shared_ptr<Tls>> Tls::load(const Credentials& credentials) {
+Result<std::shared_ptr<Tls>> makeContext(const Credentials& credentials, bool onlyClient) {
   const auto context = std::make_shared<TlsContext>();
-  if (Status status = context->configure(credentials); !status) return status.error();
+  if (Status status = context->configure(credentials, onlyClient); !status) return status.error();
   return std::shared_ptr<Tls>(context);
 }
 
-Status TlsContext::configure(const Credentials& credentials) {
+}  // namespace
+
+Result<std::shared_ptr<Tls>> Tls::load(const Credentials& credentials) {
+  return makeContext(credentials, false);
+}
+Result<std::shared_ptr<Tls>> Tls::loadForClient(const Credentials& credentials) {
+  return makeContext(credentials, true);
+}
+
+Status TlsContext::configure(const Credentials& credentials, bool onlyClient) {
   const ErrorQueueScope scope;
   transportMethod_ = makeTransportMethod();
   context_.reset(SSL_CTX_new(TLS_method()));
   SSL_CTX* context = context_.get();
   if (!transportMethod_ || context == nullptr ||
-      SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||
+      SSL_CTX_set_min_proto_version(context, onlyClient ? TLS1_2_VERSION : TLS1_3_VERSION) != 1 ||
+      (onlyClient && SSL_CTX_set_cipher_list(context, "ECDHE+AESGCM:ECDHE+CHACHA20") != 1) ||
       SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) != 1 ||
       SSL_CTX_set_session_id_context(context, kContextName, sizeof kContextName) != 1 ||
       SSL_CTX_set_ciphersuites(context, kCipherSuites) != 1) {
@@ -108,7 +116,7 @@ Status TlsContext::configure(const Credentials& credentials) {
   X509_VERIFY_PARAM_set_hostflags(checks,
                                   X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
 
-  auto loaded = loadCredentials(credentials, *context);
+  auto loaded = loadCredentials(credentials, *context, onlyClient);
   if (!loaded) return loaded.error();
   loaded_ = *std::move(loaded);
   peerName_ = credentials.peerName;

@@ -22,12 +22,15 @@ struct TlsSession : Immovable {
 /// What the streams that use one set of credentials share.
 class TlsContext final : public Tls, public std::enable_shared_from_this<TlsContext> {
  public:
-  Status configure(const Credentials& credentials);
+  Status configure(const Credentials& credentials, bool onlyClient);
   bool usesClusterKey() const { return !loaded_.clusterKeys.empty(); }
   const LoadedCredentials& loaded() const { return loaded_; }
   X509_STORE* authorities() const { return SSL_CTX_get_cert_store(context_.get()); }
 
   Status checkDates() const override;
+  std::pair<uint64_t, uint64_t> expiries() const override {
+    return {loaded_.chainExpiry, loaded_.authorityExpiry};
+  }
   bool sameAs(const Tls& other) const override;
   Stream dial(Loop& loop, std::unique_ptr<ByteStream> stream, const Address& dialled) override;
   Stream accept(Loop& loop, std::unique_ptr<ByteStream> stream, FrameTag tag, Bytes refusal) override;

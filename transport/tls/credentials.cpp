@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <ctime>
 
 namespace errand::detail {
 namespace {
@@ -81,7 +82,8 @@ int noPassphrase(char*, int, int, void* asked) {
   return -1;
 }
 
-Result<std::vector<Certificate>> readCertificates(Material& material, std::string& digests) {
+Result<std::vector<Certificate>> readCertificates(Material& material, std::string& digests,
+                                                  uint64_t& expiry) {
   const auto source = material.readPem();
   if (!source) return source.error();
   std::vector<Certificate> all;
@@ -94,12 +96,16 @@ Result<std::vector<Certificate>> readCertificates(Material& material, std::strin
     unsigned char digest[32];
     if (X509_digest(each.get(), EVP_sha256(), digest, nullptr) != 1) return material.bad(openSslReason());
     digests += hexOf(digest);
+    tm end{};
+    if (ASN1_TIME_to_tm(X509_get0_notAfter(each.get()), &end) != 1) return material.bad(openSslReason());
+    const auto seconds = static_cast<uint64_t>(std::max<time_t>(timegm(&end), 1));
+    expiry = expiry == 0 ? seconds : std::min(expiry, seconds);
   }
   return all;
 }
 
-Status useCertificate(Material& certificate, Material& key, SSL_CTX& context, std::string& digests) {
-  const auto chain = readCertificates(certificate, digests);
+Status useCertificate(Material& certificate, Material& key, SSL_CTX& context, LoadedCredentials& loaded) {
+  const auto chain = readCertificates(certificate, loaded.chainDigests, loaded.chainExpiry);
   if (!chain) return chain.error();
   for (const Certificate& each : *chain) {
     const long used = each == chain->front() ? SSL_CTX_use_certificate(&context, each.get())
@@ -120,8 +126,8 @@ Status useCertificate(Material& certificate, Material& key, SSL_CTX& context, st
   return {};
 }
 
-Status trust(Material& authorities, SSL_CTX& context, std::string& digests) {
-  const auto all = readCertificates(authorities, digests);
+Status trust(Material& authorities, SSL_CTX& context, LoadedCredentials& loaded) {
+  const auto all = readCertificates(authorities, loaded.authorityDigests, loaded.authorityExpiry);
   if (!all) return all.error();
   for (const Certificate& each : *all) {
     if (X509_STORE_add_cert(SSL_CTX_get_cert_store(&context), each.get()) != 1)
@@ -162,7 +168,7 @@ Result<std::vector<ClusterKey>> readClusterKeys(Material& material) {
 
 }  // namespace
 
-Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context) {
+Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context, bool onlyClient) {
   Material certificate("tlsCertificate", credentials.certificate, credentials.certificateFile, false);
   Material key("tlsKey", credentials.key, credentials.keyFile, true);
   Material authorities("tlsAuthorities", credentials.authorities, credentials.authoritiesFile, false);
@@ -177,9 +183,10 @@ Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CT
     loaded.clusterKeys = *std::move(keys);
     return loaded;
   }
-  if (Status status = useCertificate(certificate, key, context, loaded.chainDigests); !status)
+  const bool anonymous = onlyClient && !certificate.given() && !key.given();
+  if (Status status = anonymous ? Status() : useCertificate(certificate, key, context, loaded); !status)
     return status.error();
-  if (Status status = trust(authorities, context, loaded.authorityDigests); !status) return status.error();
+  if (Status status = trust(authorities, context, loaded); !status) return status.error();
   return loaded;
 }
 

@@ -22,9 +22,12 @@ struct LoadedCredentials {
   std::vector<ClusterKey> clusterKeys;
   std::string chainDigests;
   std::string authorityDigests;
+  /// Of the first to expire, in seconds since 1970.
+  uint64_t chainExpiry = 0;
+  uint64_t authorityExpiry = 0;
 };
 
 /// Unless there are cluster keys, it gives `context` its certificate, key and authorities.
-Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context);
+Result<LoadedCredentials> loadCredentials(const Credentials& credentials, SSL_CTX& context, bool onlyClient);
 
 }  // namespace errand::detail

@@ -43,10 +43,15 @@ class Tls : Immovable {
 
   /// The error names the option at fault, and quotes no secret.
   static Result<std::shared_ptr<Tls>> load(const Credentials& credentials);
+  /// For dialling a server that is no Errand node: TLS 1.2 will do, and a certificate of its own is optional.
+  static Result<std::shared_ptr<Tls>> loadForClient(const Credentials& credentials);
   virtual ~Tls() = default;
 
   /// Fails if the node's own certificate has expired or is not valid yet.
   virtual Status checkDates() const = 0;
+  /// In seconds since 1970: when the first of its own chain expires, and the first authority. 0 with a
+  /// cluster key.
+  virtual std::pair<uint64_t, uint64_t> expiries() const = 0;
   /// By content, wherever that was read from.
   virtual bool sameAs(const Tls& other) const = 0;
 

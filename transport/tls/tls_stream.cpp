@@ -212,6 +212,7 @@ class TlsStream final : public SecureStream, ByteStream::Handler {
       unsent_ = {};
       queue(refusal_);
     }
+    if (status_.error().code() != ErrorCode::Disconnected) ++loop_.counters().tlsFailures;
   }
 
   size_t receive(MutableBytes into) {

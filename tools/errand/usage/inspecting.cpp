@@ -3,7 +3,7 @@
 namespace errand::cli {
 namespace {
 
-constexpr const char* kActorHelp = "A published actor, or a printed reference";
+constexpr const char* kActorHelp = "A published actor, a printed reference, or etcd://HOST:PORT/PREFIX/NAME";
 
 /// With the flags that all of these have.
 CLI::App& addPeerCommand(CLI::App& parent, const char* name, const char* summary, PeerArguments& arguments,

@@ -22,11 +22,20 @@ void addServe(CLI::App& parent) {
       ->type_name("ADDR");
   addTime(app, "--drain-timeout", arguments->drainTimeout, Range::Any,
           "How long calls may take to finish after SIGTERM or SIGINT (default 30s)");
+  app.add_option("--announce", arguments->announce, "List the node at etcd://HOST:PORT[,HOST:PORT]/PREFIX")
+      ->type_name("ETCD");
+  auto* admin = app.add_option("--admin", arguments->admin,
+                               "Serve /metrics, /healthz, /readyz and a page in plain HTTP")
+                    ->type_name("ADDR");
+  app.add_flag("--admin-show-peers", arguments->adminShowsPeers,
+               "Show peers and calls there even beyond loopback")
+      ->needs(admin);
   addTlsFlags(app);
   app.footer(
       "Examples:\n"
       "  errand serve --listen '*:7000' --tls-cluster-key cluster.key\n"
-      "  errand serve --listen 127.0.0.1:0 --listen unix:/run/errand.sock");
+      "  errand serve --listen 127.0.0.1:0 --listen unix:/run/errand.sock\n"
+      "  errand serve --announce etcd://127.0.0.1:2379/echo --admin 127.0.0.1:9090");
   app.callback([arguments] { serve(*arguments); });
 }
 

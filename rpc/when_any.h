@@ -1,0 +1,5 @@
+// `whenAny`, `whenFirst` and `withTimeout`, which calls share with the messaging API.
+#pragma once
+
+#include <errand/protocols/when_any.h>
+#include <errand/rpc/pending.h>
