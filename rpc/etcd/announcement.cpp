@@ -23,8 +23,8 @@ class Announcement::Lease {
       Status outcome;
       try {
         co_await self->renewOrAnnounce();
-      } catch (const Exception& exception) {
-        outcome = exception.error().withContext("announcing this node");
+      } catch (...) {
+        outcome = describeException().withContext("announcing this node");
       }
       first->finish(outcome);
       if (!outcome && failures == 0 && outcome.error().code() != ErrorCode::Cancelled)

@@ -11,12 +11,12 @@ namespace {
 
 constexpr Duration kFirstEtcdPause = std::chrono::milliseconds(100);
 
-/// From gRPC's code, and etcd's words for a bad password.
+/// From gRPC's code, and from etcd's words where that is too coarse.
 ErrorCode codeOfEtcdError(int64_t code, std::string_view message) {
   if (code == 7 || code == 16 || message.find("authentication failed") != message.npos ||
       message.find("user name is empty") != message.npos)
     return ErrorCode::PermissionDenied;
-  return code == 5 ? ErrorCode::NotFound : ErrorCode::Disconnected;
+  return message.find("lease not found") != message.npos ? ErrorCode::NotFound : ErrorCode::Disconnected;
 }
 
 /// Unlike `jsonString`, it keeps every byte.
@@ -82,6 +82,7 @@ Task<EtcdClient::Answer> EtcdClient::request(std::string path, std::string body)
       co_return co_await std::move(asking);
     } catch (const Exception& exception) {
       const Error& error = exception.error();
+      // NotFound is about a lease or a revision, and any member would say the same.
       if (error.code() == ErrorCode::Cancelled || error.code() == ErrorCode::NotFound) throw;
       token_.clear();
       if (error.code() == ErrorCode::PermissionDenied && std::exchange(mayRenewToken, false)) {

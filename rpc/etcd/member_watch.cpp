@@ -26,11 +26,12 @@ class PrefixWatch : Immovable {
       try {
         co_await self->list();
         co_await self->watch();
-      } catch (const Exception& exception) {
+      } catch (...) {
         // NotFound is a compaction, and no trouble.
-        const ErrorCode code = exception.error().code();
-        if (code != ErrorCode::Cancelled && code != ErrorCode::NotFound && self->members != nullptr)
-          self->members->update(exception.error());
+        const Error error = describeException();
+        if (error.code() != ErrorCode::Cancelled && error.code() != ErrorCode::NotFound &&
+            self->members != nullptr)
+          self->members->update(error);
       }
       self->current = false;
       auto pause = self->etcd_.pauseAfter(++self->failures_);

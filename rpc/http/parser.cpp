@@ -22,24 +22,28 @@ class BeastParser final : public HttpParser {
   }
 
   Status feed(std::string_view bytes) override {
-    if (message.complete) return {};
+    if (message.complete || failed_) return {};
     unparsed_ += bytes;
     size_t used = 0;
     for (boost::beast::error_code problem; used < unparsed_.size() && !parser_.is_done();) {
       used += parser_.put(boost::asio::buffer(unparsed_.data() + used, unparsed_.size() - used), problem);
       if (problem == http::error::need_more) break;
-      if (problem) return Error(ErrorCode::Protocol, "bad HTTP: " + problem.message());
+      if (problem) return fail(problem.message());
     }
     unparsed_.erase(0, used);
     // Beast sets no limit on the head of a chunk.
-    if (!parser_.is_done() && unparsed_.size() > kMaxHeadBytes)
-      return Error(ErrorCode::Protocol, "bad HTTP: a line is too long");
+    if (!parser_.is_done() && unparsed_.size() > kMaxHeadBytes) return fail("a line is too long");
     if (parser_.is_header_done()) takeParts(parser_.get());
     message.complete = parser_.is_done();
     return {};
   }
 
  private:
+  Error fail(const std::string& problem) {
+    failed_ = true;
+    return {ErrorCode::Protocol, "bad HTTP: " + problem};
+  }
+
   void takeParts(http::message<kIsRequest, http::string_body>& parsed) {
     if constexpr (kIsRequest) {
       const auto text = [](auto view) { return std::string(view.data(), view.size()); };
@@ -55,6 +59,7 @@ class BeastParser final : public HttpParser {
 
   http::parser<kIsRequest, http::string_body> parser_;
   std::string unparsed_;
+  bool failed_ = false;
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ class HttpParser : Immovable {
   static std::unique_ptr<HttpParser> ofResponse(uint64_t maxBodyBytes);
   virtual ~HttpParser() = default;
 
-  /// What follows a complete message is dropped.
+  /// What follows a complete message, or an error, is dropped.
   virtual Status feed(std::string_view bytes) = 0;
 
   HttpMessage message;

@@ -12,29 +12,29 @@ void HttpStream::onReadable() {
   const iovec room{buffer, sizeof buffer};
   const Result<size_t> got = stream_->read({&room, 1});
   if (got) return report(parser_->feed({buffer, *got}));
-  if (!received().complete || sent()) return report(got.status());
+  if (!received().complete || sent()) return end(got.status());
   // A client may close its side after the request, and still read the answer.
   if (output_.empty()) return report(stream_->needReadable(false));
   const iovec rest{output_.data() + written_, output_.size() - written_};
   // If the answer does not fit it is cut off, since the stream would stay readable and the loop spin.
   (void)stream_->write({&rest, 1});
-  report(got.status());
+  end(got.status());
 }
 
 void HttpStream::onWritable() {
   const iovec rest{output_.data() + written_, output_.size() - written_};
   const Result<size_t> taken = stream_->write({&rest, 1});
-  if (!taken) return report(taken.status());
+  if (!taken) return end(taken.status());
   written_ += *taken;
   if (!sent()) return;
   stream_->wantWritable(false);
   report({});
 }
 
-void HttpStream::report(const Status& status) {
-  // A stream that has ended stays readable. After bad HTTP, an answer may still be sent.
-  if (!status && (status.error().code() != ErrorCode::Protocol || !output_.empty())) stream_.reset();
-  Callback{callback_}(status);
+void HttpStream::end(const Status& failure) {
+  // It would stay readable.
+  stream_.reset();
+  report(failure);
 }
 
 }  // namespace errand::detail

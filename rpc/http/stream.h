@@ -11,8 +11,8 @@ namespace errand::detail {
 /// A stream that carries one HTTP message in each direction.
 class HttpStream final : ByteStream::Handler {
  public:
-  /// Hears, from the loop, of each read, of the end of the writing, and once of a failure. It may destroy
-  /// this.
+  /// Hears, from the loop, of each read, of the end of the writing, and of failures. After bad HTTP an answer
+  /// can still be sent. It may destroy this.
   using Callback = std::function<void(const Status&)>;
 
   HttpStream(std::unique_ptr<ByteStream> stream, std::unique_ptr<HttpParser> parser, Callback callback)
@@ -27,7 +27,9 @@ class HttpStream final : ByteStream::Handler {
  private:
   void onReadable() override;
   void onWritable() override;
-  void report(const Status& status);
+  void end(const Status& failure);
+  /// From a copy, since the callback may destroy this.
+  void report(const Status& status) const { Callback{callback_}(status); }
 
   std::unique_ptr<ByteStream> stream_;
   const std::unique_ptr<HttpParser> parser_;

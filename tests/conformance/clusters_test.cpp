@@ -26,6 +26,12 @@ struct Cluster : ThingRig {
   Ref<Thing> balanced(const BalanceOptions& options = {}) {
     return client->balance<Thing>("thing", Members::list(addresses), options);
   }
+  /// The same, once every member is known to be serving.
+  Ref<Thing> connected(const BalanceOptions& options = {}) {
+    const auto all = client->cluster<Thing>("thing", Members::list(addresses), options);
+    for (const std::string& member : addresses) tryNote(all.member(member)).value();
+    return all.ref();
+  }
   Tally tally(const Ref<Thing>& target, int calls) {
     Tally counts;
     for (int i = 0; i < calls; ++i) ++counts[numberOf(target)];
@@ -64,7 +70,7 @@ BOOST_AUTO_TEST_CASE(dialling_backs_off_and_a_call_waits_for_it) {
 }
 
 BOOST_AUTO_TEST_CASE(round_robin_skips_a_dead_node_until_it_is_back) {
-  const Ref<Thing> any = balanced();
+  const Ref<Thing> any = connected();
   BOOST_TEST((tally(any, 6) == Tally{{0, 2}, {1, 2}, {2, 2}}));
   kill(1);
   BOOST_TEST((tally(any, 6) == Tally{{0, 3}, {2, 3}}));
@@ -74,7 +80,7 @@ BOOST_AUTO_TEST_CASE(round_robin_skips_a_dead_node_until_it_is_back) {
 }
 
 BOOST_AUTO_TEST_CASE(least_loaded_avoids_a_busy_node) {
-  const Ref<Thing> any = balanced({.strategy = Strategy::LeastLoaded});
+  const Ref<Thing> any = connected({.strategy = Strategy::LeastLoaded});
   ledgers[2]->script = stall;
   auto stuck = client->connect<Thing>(addresses[2] + "/thing").scriptRequest().send();
   BOOST_TEST((tally(any, 6) == Tally{{0, 3}, {1, 3}}));
@@ -158,9 +164,10 @@ BOOST_AUTO_TEST_CASE(a_delivered_call_is_retried_only_if_it_is_idempotent) {
 }
 
 BOOST_AUTO_TEST_CASE(refused_calls_are_retried_within_the_attempts_and_the_budget) {
+  const Ref<Thing> all = connected();
   nodes[0]->unpublish("thing");
   nodes[1]->unpublish("thing");
-  BOOST_TEST((tally(balanced(), 3) == Tally{{2, 3}}));
+  BOOST_TEST((tally(all, 3) == Tally{{2, 3}}));
   nodes[2]->unpublish("thing");
   const uint64_t before = client->counters().retries;
   const Ref<Thing> any = balanced({.retryBurst = 3, .retryRatio = 0});

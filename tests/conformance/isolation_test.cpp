@@ -331,7 +331,7 @@ BOOST_AUTO_TEST_CASE(a_name_is_reached_though_its_other_addresses_are_silent_or_
   const TimePoint start = now();
   BOOST_TEST(succeeded(
       finish(client->connect<Probe>("many.test" + at.substr(at.find(':')) + "/probe").echoRequest().send())));
-  BOOST_TEST((now() - start >= clientOptions.connectTimeout / 3), "the silent address was not tried first");
+  BOOST_TEST((now() - start >= 250ms), "the silent address was not tried first");
 }
 
 BOOST_AUTO_TEST_CASE(three_hosts_with_loss_and_a_partition_that_heals) {
