@@ -29,8 +29,20 @@ add_library(errand_protocols
   messaging/tag_offload.cpp
   messaging/tags.cpp
   messaging/unexpected_message.cpp
+  payload/bulk_data.cpp
+  payload/checks.cpp
+  payload/fetcher.cpp
+  payload/gate.cpp
+  payload/local_source.cpp
+  payload/payload_source.cpp
+  payload/read_ahead.cpp
+  payload/staging.cpp
+  payload/supply.cpp
+  receive/chunk_window.cpp
   receive/inbox.cpp
+  receive/payload_fetching.cpp
   receive/payload_receive.cpp
+  receive/region_table.cpp
   rma/initiator.cpp
   rma/memory_key.cpp
   rma/operation.cpp
@@ -38,6 +50,8 @@ add_library(errand_protocols
   rma/remote_access.cpp
   rma/remote_memory.cpp
   rma/service.cpp
+  send/chunk_scheduler.cpp
+  send/offer.cpp
   send/outbox.cpp
   send/transfer.cpp
   worker/worker.cpp

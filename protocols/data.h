@@ -6,6 +6,8 @@
 
 namespace errand {
 
+class MemoryKind;
+
 enum class Protocol : uint8_t {
   Auto,        ///< By size, datatype and link.
   Eager,       ///< The payload follows the header unasked.
@@ -47,8 +49,7 @@ class Layout {
  public:
   Layout() = default;
   Layout(Span bytes) : data_(bytes.data()), sizeBytes_(bytes.size()) {}
-  Layout(std::span<const Span> pieces)
-      : data_(pieces.data()), pieces_(pieces.size()), kind_(Kind::Scattered) {
+  Layout(std::span<const Span> pieces) : data_(pieces.data()), pieces_(pieces.size()), form_(Form::List) {
     for (const Span& piece : pieces) sizeBytes_ += piece.size();
   }
   /// Any container or span that converts to one of the above, unless it is a temporary that owns its items.
@@ -56,21 +57,31 @@ class Layout {
   Layout(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload): a Layout is no range.
       : Layout(std::conditional_t<std::is_convertible_v<Range, Span>, Span, std::span<const Span>>(range)) {}
   Layout(Streamer& streamer, uint64_t sizeBytes)
-      : data_(&streamer), sizeBytes_(sizeBytes), kind_(Kind::Streamed) {}
+      : data_(&streamer), sizeBytes_(sizeBytes), form_(Form::Streamed) {}
+  /// Spans that lie in memory of this kind. A callback stays as it is.
+  Layout(const Layout& spans, MemoryKind& kind) : Layout(spans) {
+    if (form_ == Form::Streamed) return;
+    kind_ = &kind;
+    if (form_ == Form::HostSpan) form_ = Form::KindSpan;
+  }
 
   uint64_t size() const { return sizeBytes_; }
-  bool isContiguous() const { return kind_ == Kind::Contiguous; }
+  /// Null is host memory.
+  MemoryKind* kind() const { return kind_; }
+  /// Whether it is one span of host memory.
+  bool isContiguous() const { return form_ == Form::HostSpan; }
   /// Only if it is contiguous.
   Span bytes() const { return {static_cast<typename Span::pointer>(const_cast<void*>(data_)), sizeBytes_}; }
 
  private:
   friend class detail::Cursor<Span, Streamer>;
-  enum class Kind : uint8_t { Contiguous, Scattered, Streamed };
+  enum class Form : uint8_t { HostSpan, KindSpan, List, Streamed };
 
   const void* data_ = nullptr;
   uint64_t sizeBytes_ = 0;
   uint64_t pieces_ : 56 = 1;
-  Kind kind_ : 8 = Kind::Contiguous;
+  Form form_ : 8 = Form::HostSpan;
+  MemoryKind* kind_ = nullptr;
 };
 
 /// What a send reads.

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <errand/protocols/bulk_data.h>
 #include <errand/rpc/pending.h>
-#include <errand/transport/memory/buffer.h>
 
 #include <capnp/any.h>
 
@@ -11,7 +11,6 @@ namespace errand {
 struct Bulk;
 
 namespace detail {
-class PayloadSource;
 class ReceivedMessage;
 
 /// The data section of an `Errand.Bulk`.
@@ -32,8 +31,17 @@ typename B::Reader bulkField(const BulkName& name) {
 }
 }  // namespace detail
 
-/// A bulk field that has been announced, and whose bytes have yet to be fetched. Fetch them once, in one of
-/// three ways. Dropping it declines them. A field that was not set reads as empty.
+/// From `IncomingBulk::tee`.
+struct BulkCopy {
+  /// As from `readInto`. Dropping it stops the copy, and fails what it is passed on to.
+  Pending<void> stored;
+  /// The copy, for `attach`, whose bytes move on as they land. It may be attached several times. Where the
+  /// destination was lent, this is lent too.
+  BulkSource source;
+};
+
+/// A bulk field that has been announced, and whose bytes have yet to be fetched. Fetch or forward them once.
+/// Dropping it declines them. A field that was not set reads as empty.
 class IncomingBulk {
  public:
   IncomingBulk(IncomingBulk&&) noexcept;
@@ -42,29 +50,53 @@ class IncomingBulk {
 
   uint64_t size() const { return sizeBytes_; }
 
+  /// A reply's field is fetched under its call's deadline, unless these give it one of its own. The timeout
+  /// counts from now.
+  IncomingBulk& timeout(SaturatingDuration timeout);
+  IncomingBulk& deadline(TimePoint deadline);
+
   /// Fills the start of `destination`, which is lent until the result is taken or dropped. If that is too
-  /// small, this fails and the field can still be fetched. After a failure, the contents are unspecified.
-  Pending<void> readInto(MutableBytes destination);
-  /// Into a new Buffer.
+  /// small or is malformed, this fails and the field can still be fetched. After any other failure, the
+  /// contents are unspecified.
+  Pending<void> readInto(MutableBytes destination) { return readInto(BulkDestination(destination)); }
+  Pending<void> readInto(BulkDestination destination);
+  /// Fills all of `destination` from `offset` in the field on, and declines the rest.
+  Pending<void> readInto(BulkDestination destination, uint64_t offset);
+  /// The same with these ranges, one after another. They may be in any order, but must not overlap.
+  Pending<void> readInto(BulkDestination destination, std::span<const ByteRange> ranges);
+  /// Into a new Buffer, which may be of a kind.
   Pending<Buffer> read();
+  Pending<Buffer> read(MemoryKind& kind);
   /// With no copy at all if a peer on this host attached a SharedBuffer of its own; otherwise as `read`. The
   /// memory is then the peer's, so do not parse it if the peer may be hostile.
   Pending<SharedBuffer> borrow();
+
+  /// For `attach`, on another call or on results of this node. The bytes move on as their receiver fetches
+  /// them, through at most 8 MiB here. They are not kept, so they can be sent only once.
+  BulkSource forward();
+  /// As `readInto`, and lets the bytes be sent on from there meanwhile.
+  BulkCopy tee(BulkDestination destination);
 
   /// Bytes that are still with the sender never move, and it has its memory back.
   void decline();
 
  private:
   friend class detail::ReceivedMessage;
-  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::PayloadSource> incoming, Buffer fetched,
-               uint64_t sizeBytes);
   template <class T>
-  Pending<T> fetch(MutableBytes destination);
+  class Fetch;
+
+  IncomingBulk(detail::Scheduler& scheduler, std::unique_ptr<detail::PayloadSource> incoming, Buffer fetched,
+               uint64_t sizeBytes, TimePoint deadline);
+  detail::Scheduler& scheduler() const;
+  /// Fails if its bytes can no longer be had.
+  Status checkAvailable() const;
+  std::unique_ptr<detail::PayloadSource> takeSource();
 
   detail::Rc<detail::Scheduler> scheduler_;
   std::unique_ptr<detail::PayloadSource> incoming_;
-  Buffer fetched_;  // In place of the source, for a one-way call.
+  Buffer fetched_;  // In place of the source, if it had to be fetched in advance.
   uint64_t sizeBytes_;
+  TimePoint deadline_;
 };
 
 }  // namespace errand

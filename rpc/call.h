@@ -50,6 +50,12 @@ class AnyCall {
   typename B::Reader attach(SharedBuffer data) const {
     return detail::bulkField<B>(attachData(std::move(data)));
   }
+  /// The same for a list of buffers, a range of a file, or a field that is passed on. Results outlive their
+  /// handler, so memory that is only lent fails the call.
+  template <class B = Bulk>
+  typename B::Reader attach(BulkSource data) const {
+    return detail::bulkField<B>(attachData(std::move(data)));
+  }
 
  protected:
   capnp::_::StructReader anyParams() const;
@@ -61,6 +67,7 @@ class AnyCall {
   detail::IncomingCall& call() const;
   IncomingBulk takeBulk(detail::BulkName name) const;
   const detail::BulkName& attachData(SharedBuffer data) const;
+  const detail::BulkName& attachData(BulkSource data) const;
 
   detail::Rc<detail::Counted> call_;
 };

@@ -137,10 +137,14 @@ class DynamicRequest : public DynamicBuilder {
   /// The value for an `Errand.Bulk` field: `request.set("weights", request.attach(bytes))`.
   capnp::DynamicStruct::Reader attach(Bytes data);
   capnp::DynamicStruct::Reader attach(SharedBuffer data);
+  capnp::DynamicStruct::Reader attach(BulkSource data);
   template <detail::OwnsBytes Temporary>
   void attach(Temporary&& data) = delete;
   /// Has the bulk field at this path in the results land in `destination`, if the results have it.
-  DynamicRequest& receiveInto(std::string_view path, MutableBytes destination);
+  DynamicRequest& receiveInto(std::string_view path, MutableBytes destination) {
+    return receiveInto(path, BulkDestination(destination));
+  }
+  DynamicRequest& receiveInto(std::string_view path, BulkDestination destination);
 
   /// For a `-> stream` method, this is one call outside any stream.
   DynamicPendingCall send();
@@ -201,6 +205,7 @@ class DynamicCall : public AnyCall {
   IncomingBulk bulk(const capnp::DynamicValue::Reader& field) const;
   /// The value for an `Errand.Bulk` field of the results.
   capnp::DynamicStruct::Reader attach(SharedBuffer data) const;
+  capnp::DynamicStruct::Reader attach(BulkSource data) const;
 
  private:
   DynamicMethod method_;

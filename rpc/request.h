@@ -44,7 +44,8 @@ class Draft {
   void setTrace(const TraceContext& parent);
   void setBalanceKey(std::string_view key);
   const BulkName& attach(SharedBuffer data, bool owned);
-  void receiveInto(Selector selector, MutableBytes destination);
+  const BulkName& attach(BulkSource data);
+  void receiveInto(Selector selector, BulkDestination destination);
   Rc<Operation> send(CallKind kind);
   Pending<void> stream();
 
@@ -113,6 +114,12 @@ class Request : public Params::Builder {
   typename B::Reader attach(SharedBuffer data) {
     return detail::bulkField<B>(draft_.attach(std::move(data), true));
   }
+  /// A list of pieces, memory of another kind, a range of a file, or a field that is passed on. If it is
+  /// malformed, the call fails as not delivered.
+  template <class B = Bulk>
+  typename B::Reader attach(BulkSource data) {
+    return detail::bulkField<B>(draft_.attach(std::move(data)));
+  }
 
   /// Has a bulk field of the results land in `destination` before the call ends:
   /// `request.receiveInto(&Store::GetResults::Reader::getValue, bytes)`. `field` is any function from the
@@ -120,11 +127,15 @@ class Request : public Params::Builder {
   /// TooLarge. `reply.bulk(field).size()` says how much of it was filled.
   template <class Field>
   Request& receiveInto(Field field, MutableBytes destination) {
+    return receiveInto(std::move(field), BulkDestination(destination));
+  }
+  template <class Field>
+  Request& receiveInto(Field field, BulkDestination destination) {
     draft_.receiveInto(
         [field](capnp::AnyPointer::Reader root) {
           return detail::BulkName::of(std::invoke(field, root.getAs<Results>()));
         },
-        destination);
+        std::move(destination));
     return *this;
   }
 
@@ -134,11 +145,11 @@ class Request : public Params::Builder {
   }
 
   /// For a `-> stream` method. The result comes when the stream has room for more, or with the stream's first
-  /// error, and dropping it leaves the call alone. Lent bulk memory is copied. See `AnyRef::flush`.
+  /// error, and dropping it leaves the call alone. Lent host memory is copied. See `AnyRef::flush`.
   Pending<void> send() requires kStreaming { return spent().stream(); }
 
   /// Sends a call whose results nobody wants. It runs even if the caller goes away, and has a deadline at the
-  /// actor only if one was set here or in the schema. Lent bulk memory is copied.
+  /// actor only if one was set here or in the schema. Lent host memory is copied.
   DeliveryEvent sendOneWay() requires(!kStreaming) {
     return DeliveryEvent(*spent().send(detail::CallKind::OneWay));
   }

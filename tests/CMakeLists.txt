@@ -13,6 +13,7 @@ endfunction()
 
 add_subdirectory(support)
 add_subdirectory(conformance)
+add_subdirectory(cuda)
 add_subdirectory(tls)
 if(ERRAND_RDMA)
   add_subdirectory(nic)

@@ -4,9 +4,9 @@ cmake_minimum_required(VERSION 3.22)
 
 # The order within each layer. A folder includes only from itself and those before it. "." stands for the files at
 # the top of the layer, except for any that are listed by name.
-set(order_of_transport base memory . system tcp tls shm local rdma verbs mlx5 sim assembly)
+set(order_of_transport base memory . system cuda tcp tls shm local rdma verbs mlx5 sim assembly)
 # The public headers of protocols/ inline the runtime and only name the rest, which implements them.
-set(order_of_protocols async . base send receive connection messaging rma worker)
+set(order_of_protocols async . base payload send receive connection messaging rma worker)
 set(order_of_rpc . references message observe runtime client server local session cluster http etcd builtin core threads admin dynamic)
 
 set(serialisation "^(capnp|kj)/|\\.(capnp|errand)\\.h$")

@@ -10,15 +10,22 @@ add_library(errand_transport
   base/text.cpp
   base/timers.cpp
   base/units.cpp
-  local/waker.cpp
+  cuda/cuda_memory.cpp
+  cuda/device.cpp
+  cuda/driver.cpp
+  cuda/host_check.cpp
   local/in_process_link.cpp
   local/local_link.cpp
   local/thread_link.cpp
   loop.cpp
   memory/buffer_pool.cpp
+  memory/file.cpp
   memory/mapping.cpp
+  memory/page_pool.cpp
   memory/sparse_view.cpp
   memory/stable_memory.cpp
+  shm/device_exports.cpp
+  shm/device_reads.cpp
   shm/file_passing.cpp
   shm/offers.cpp
   shm/peer_memory.cpp
@@ -27,10 +34,12 @@ add_library(errand_transport
   shm/setup.cpp
   shm/shm_link.cpp
   shm/shm_transport.cpp
+  system/background.cpp
   system/dns_channel.cpp
   system/poller.cpp
   system/resolver.cpp
   system/socket_address.cpp
+  system/waker.cpp
   tcp/frame_reader.cpp
   tcp/frame_writer.cpp
   tcp/socket_acceptor.cpp
@@ -43,6 +52,7 @@ add_library(Errand::transport ALIAS errand_transport)
 target_compile_features(errand_transport PUBLIC cxx_std_20)
 target_include_directories(errand_transport PUBLIC $<BUILD_INTERFACE:${ERRAND_INCLUDE_DIR}>)
 errand_link_modules(errand_transport PRIVATE ERRAND_CARES libcares HINT "install libc-ares-dev")
+target_link_libraries(errand_transport PRIVATE -ldl -pthread)
 
 # AddressSanitizer may also come from CMAKE_CXX_FLAGS, or from a parent project's add_compile_options.
 get_directory_property(flags COMPILE_OPTIONS)

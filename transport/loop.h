@@ -65,12 +65,18 @@ class Loop : Immovable {
   /// Made as `Service(loop)`.
   template <class Service>
   Service& service() {
-    for (const auto& service : services_) {
-      if (const LoopService& found = *service; typeid(found) == typeid(Service))
-        return static_cast<Service&>(*service);
-    }
+    if (auto* found = findService<Service>()) return *found;
     auto made = std::make_unique<Service>(*this);
     return static_cast<Service&>(*services_.emplace_back(std::move(made)));
+  }
+  /// Null if it has not been needed.
+  template <class Service>
+  Service* findService() const {
+    for (const auto& service : services_) {
+      if (LoopService& found = *service; typeid(found) == typeid(Service))
+        return &static_cast<Service&>(found);
+    }
+    return nullptr;
   }
   const ProcessMark& processMark() const { return mark_; }
   void requireOwnProcess() const {

@@ -16,10 +16,6 @@ void LinkWriter::close() {
   ackJob_.unlink();
 }
 
-Status LinkWriter::fill(MutableBytes room, SourceCursor& cursor) const {
-  return cursor.copy(room, [&](Bytes piece, MutableBytes into) { fill(into.data(), piece); });
-}
-
 Link::Outcome LinkWriter::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completion& completion) {
   const Link::Outcome outcome =
       blocked_ ? Link::Outcome::NoRoom : link_->sendZcopy(tag, head, body, completion);

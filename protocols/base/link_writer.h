@@ -38,10 +38,6 @@ class LinkWriter : Immovable {
     blocked_ = room == nullptr;
     return room;
   }
-  /// Copies into room that was claimed.
-  void fill(std::byte* room, Bytes piece) const { copyBytes(room, piece); }
-  /// Fails if a packer does.
-  Status fill(MutableBytes room, SourceCursor& cursor) const;
   /// `frame` is the room that was claimed.
   void commit(FrameTag tag, Bytes frame) {
     ++loop_.counters().framesSent;

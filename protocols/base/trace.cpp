@@ -11,12 +11,13 @@ using wire::Kind;
 std::string nameOf(Kind kind) {
   constexpr const char* kHandshake[] = {"Hello", "Welcome", "Reject",  "Offer",  "Answer",
                                         "Probe", "Select",  "Parting", "Switch", "Resume"};
-  constexpr const char* kTraffic[] = {"Message",  "Fragment", "Ack", "Hold",    "Admit",  "Refuse",
-                                      "Withdraw", "CTS",      "FIN", "Goodbye", "Redial", "Distrust"};
+  constexpr const char* kTraffic[] = {"Message", "Fragment", "Ack",   "Hold", "Admit",
+                                      "Refuse",  "Withdraw", "CTS",   "FIN",  "Goodbye",
+                                      "Redial",  "Distrust", "Parts", "Keys", "Window"};
   const auto number = static_cast<size_t>(kind);
   if (kind >= Kind::Hello && kind <= Kind::Resume)
     return kHandshake[number - static_cast<size_t>(Kind::Hello)];
-  if (kind >= Kind::Message && kind <= Kind::Distrust)
+  if (kind >= Kind::Message && kind <= Kind::Window)
     return kTraffic[number - static_cast<size_t>(Kind::Message)];
   return kind == Kind::Chunk ? "Chunk" : concat("kind 0x", formatHex(number, 2));
 }
@@ -63,8 +64,18 @@ std::string describeFields(FrameTag tag, ByteReader& reader, size_t sizeBytes) {
     }
     case Kind::Cts: {
       const auto pull = reader.read<wire::Cts>();
-      return concat(" message=", pull.message, " part=", pull.part, " from=", pull.from, " upTo=", pull.upTo);
+      return concat(" message=", pull.message, " part=", pull.part, " from=", pull.from, " upTo=", pull.upTo,
+                    pull.wantsKeys != 0 ? concat(" keys round=", pull.round, " done=", pull.doneUpTo) : "");
     }
+    case Kind::Parts:
+      return concat(" first=", reader.read<wire::PartsHead>().first);
+    case Kind::Keys: {
+      const auto head = reader.read<wire::KeysHead>();
+      return concat(" message=", head.message, " part=", head.part, " offset=", head.offset,
+                    " regions=", reader.rest().size() / sizeof(wire::Region));
+    }
+    case Kind::Window:
+      return concat(" limit=", reader.read<wire::Window>().limitBytes);
     case Kind::Chunk: {
       const auto head = reader.read<wire::ChunkHead>();
       return concat(" message=", head.message, " part=", head.part(), " offset=", head.offset());

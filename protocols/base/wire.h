@@ -35,6 +35,9 @@ enum class Kind : uint8_t {
   Goodbye = 0x19,
   Redial = 0x1a,
   Distrust = 0x1b,
+  Parts = 0x1c,
+  Keys = 0x1d,
+  Window = 0x1e,
   Chunk = kChunkBit,
 };
 
@@ -58,7 +61,10 @@ constexpr bool startsWork(uint16_t handler) {
          handler >= kFirstUserHandler;
 }
 inline constexpr size_t kMaxHeaderBytes = 4096;
-inline constexpr size_t kMaxAttachments = 128;
+inline constexpr size_t kMaxAttachments = 4096;
+/// Those whose RTSs are in the message's own frame. Parts frames announce the others before it.
+inline constexpr size_t kMaxFramedAttachments = 128;
+inline constexpr uint64_t kMaxPartBytes = (1ULL << 48) - 1;
 /// Of all the attachments of one message that come in Fragments.
 inline constexpr size_t kMaxFragmentedBytes = 256 << 10;
 inline constexpr size_t kMaxErrorTextBytes = 1024;
@@ -102,7 +108,7 @@ struct Prefix {
   uint32_t acked;        ///< The low bits of the number of the peer's messages that have had their ack.
 };
 
-/// Followed by an RTS for the payload, if that goes by rendezvous, then one for each attachment.
+/// Followed by an RTS for the payload, if that goes by rendezvous, then one for each framed attachment.
 struct Extent {
   uint64_t payloadBytes;
   uint32_t attachments;
@@ -110,9 +116,11 @@ struct Extent {
 };
 
 enum class TransferMode : uint32_t {
-  Offered,     ///< Its Regions come next. With none, it is pulled.
+  Offered,     ///< It comes in Chunks, when it is asked for.
   Inline,      ///< Its bytes come next, padded to 8.
   Fragmented,  ///< Its bytes come in Fragments, unasked.
+  Readable,    ///< As Offered, or it can be read. Regions for its first bytes come next, and Keys when asked
+               ///< for.
 };
 
 struct Rts {
@@ -136,30 +144,68 @@ struct Notice {
   uint32_t errorCode;
 };
 
-/// Asks for a part as Chunks, and later for more of it.
+/// Starts a Parts frame. For each attachment that it announces, a word follows: the size, and kReadablePart.
+struct PartsHead {
+  uint64_t first;  ///< How many the next message's earlier Parts frames have announced.
+};
+inline constexpr uint64_t kReadablePart = 1ULL << 63;
+
+/// Asks for a range of a part, after all that were asked for in this round, and says how far the receiver is.
 struct Cts {
   uint64_t message;
-  uint64_t part;
+  uint32_t part;
+  /// Goes up when the receiver forgets its keys and what it has asked for.
+  uint16_t round;
+  /// 1 asks for Keys, and 0 for Chunks. The first 0 has the effect of a new round, and none follows it.
+  uint16_t wantsKeys;
   uint64_t from;
   uint64_t upTo;
+  /// Nothing before this will be read or asked for again.
+  uint64_t doneUpTo;
+};
+/// Of one part: the ranges that the sender has yet to serve, the rounds, and the batches of regions that the
+/// receiver has not finished with.
+inline constexpr size_t kMaxAskedRanges = 256;
+inline constexpr uint16_t kMaxRounds = 64;
+inline constexpr size_t kMaxKeyBatches = 16;
+inline constexpr size_t kMaxRegionsPerBatch = 240;
+
+/// Starts a Keys frame. Regions follow, for the bytes from `offset` on. With none, no more keys will come.
+struct KeysHead {
+  uint64_t message;
+  uint32_t part;
+  uint32_t round;
+  uint64_t offset;
+};
+
+/// The sender may have sent this many bytes in Chunks, over the life of the connection.
+struct Window {
+  uint64_t limitBytes;
 };
 
 struct ChunkHead {
+  /// The window held this chunk back.
+  static constexpr uint64_t kWaited = 1 << 14;
+  /// Other parts are waiting for their turns.
+  static constexpr uint64_t kCrowded = 1 << 15;
+
   uint64_t message;
   uint64_t offsetAndPart;
 
-  static ChunkHead of(uint64_t message, uint32_t part, uint64_t offset) {
-    return {message, offset << 8 | part};
+  static ChunkHead of(uint64_t message, uint32_t part, uint64_t offset, uint64_t flags = 0) {
+    return {message, offset << 16 | flags | part};
   }
-  uint32_t part() const { return offsetAndPart & 0xff; }
-  uint64_t offset() const { return offsetAndPart >> 8; }
+  uint32_t part() const { return offsetAndPart & (kWaited - 1); }
+  uint64_t offset() const { return offsetAndPart >> 16; }
+  bool has(uint64_t flag) const { return (offsetAndPart & flag) != 0; }
 };
 
 static_assert(sizeof(Greeting) == 16 && sizeof(Prefix) == 8 && sizeof(Extent) == 16 && sizeof(Rts) == 16);
-static_assert(sizeof(Region) == 32 && sizeof(Ack) == 8 && sizeof(Notice) == 16 && sizeof(Cts) == 32);
-static_assert(sizeof(ChunkHead) == kChunkHeadBytes);
-static_assert(sizeof(Prefix) + kMaxHeaderBytes + sizeof(Extent) + (kMaxAttachments + 1) * sizeof(Rts) <
+static_assert(sizeof(Region) == 32 && sizeof(Ack) == 8 && sizeof(Notice) == 16 && sizeof(Cts) == 40);
+static_assert(sizeof(ChunkHead) == kChunkHeadBytes && sizeof(KeysHead) == 24);
+static_assert(sizeof(Prefix) + kMaxHeaderBytes + sizeof(Extent) + (kMaxFramedAttachments + 1) * sizeof(Rts) <
               kMinFrameLimitBytes);
+static_assert(sizeof(KeysHead) + kMaxRegionsPerBatch * sizeof(Region) < kMinFrameLimitBytes);
 
 /// Credit is counted in units of this many bytes. A frame also pays for what the receiver keeps about it.
 inline constexpr size_t kCreditUnitBytes = 64;

@@ -87,11 +87,19 @@ bool Connection::onOtherFrame(FrameTag tag, Bytes frame) {
       }
       return reader.ok() && outbox_.onReceipts(ack.acked, ack.creditUnits);
     }
+    case Kind::Parts:
+      return saidGoodbye_ || deferBehindOthers(tag, frame) || inbox_.onParts(frame);
     case Kind::Cts: {
-      const auto pull = reader.read<wire::Cts>();
-      // A quick receiver has sent its next CTS by the time this one is served, which would keep jobs waiting.
+      const auto cts = reader.read<wire::Cts>();
+      return reader.ok() && outbox_.onCts(cts);
+    }
+    case Kind::Keys:
+      return inbox_.onKeys(frame);
+    case Kind::Window: {
+      const auto window = reader.read<wire::Window>();
+      // A quick receiver has sent the next by the time this one is used up, which would keep jobs waiting.
       if (writer_.isOpen()) writer_.link().pauseInput();
-      return reader.ok() && outbox_.onCts(pull);
+      return reader.ok() && outbox_.onWindow(window);
     }
     case Kind::Reject:
       // A dialler that stays on the stream is open before the listener has finished its handshake.
@@ -127,7 +135,7 @@ bool Connection::onNotice(Kind kind, const wire::Notice& notice, const Status& s
       return true;
     }
     case Kind::Withdraw:
-      inbox_.onWithdraw(notice.message);
+      inbox_.onWithdraw(notice.message, status);
       return true;
     case Kind::Fin:
       outbox_.onFin(notice.message, notice.part, status);

@@ -2,6 +2,7 @@
 
 #include <errand/protocols/messaging/message_access.h>
 #include <errand/protocols/messaging/messenger_core.h>
+#include <errand/protocols/payload/checks.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -10,18 +11,6 @@ namespace errand {
 using namespace detail;
 
 namespace {
-
-Result<Buffer> allocateIn(MemoryKind* kind, Loop& loop, uint64_t sizeBytes) {
-  if (kind == nullptr) return loop.buffers().allocatePrivate(sizeBytes);
-  try {
-    Result<Buffer> buffer = kind->allocate(sizeBytes);
-    if (!buffer || buffer->size() == sizeBytes) return buffer;
-    return Error(ErrorCode::Failed,
-                 concat("the memory kind gave ", buffer->size(), " bytes for ", sizeBytes));
-  } catch (...) {
-    return currentExceptionAsError();
-  }
-}
 
 template <class T>
 Future<T> receiveInto(Peer& from, Payload payload, const Destination& into, const ReceiveOptions& options,
@@ -122,7 +111,9 @@ Future<Buffer> Message::keep(const ReceiveOptions& options) {
   Peer& from = Peer::of(endpoint_);
   if (Status status = checkUndecided(); !status)
     return failedFuture<Buffer>(from.scheduler(), status.error());
-  Result<Buffer> buffer = allocateIn(options.memory, from.core().loop(), sizeBytes_);
+  Result<Buffer> buffer = options.memory != nullptr
+                              ? allocateIn(*options.memory, sizeBytes_)
+                              : from.core().loop().buffers().allocatePrivate(sizeBytes_);
   if (!buffer) {
     refuse(buffer.error().withContext("the receiver has no memory for it"));
     return failedFuture<Buffer>(from.scheduler(),

@@ -1,8 +1,10 @@
 #include <errand/protocols/messaging/posted_receive.h>
 
-#include <errand/protocols/messaging/kind_copy.h>
 #include <errand/protocols/messaging/messenger_core.h>
+#include <errand/protocols/payload/fetcher.h>
+#include <errand/protocols/payload/local_source.h>
 #include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
 
@@ -13,47 +15,76 @@ struct PostedReceive::Transfer {
   BlockPool& blocks;
   Rc<Peer> from;
   uint64_t sizeBytes = 0;
-  std::optional<KindUnpacker> unpacker;
   // A payload receive may not run user code, so its pieces and its ending wait here for the job.
   std::function<void(uint64_t, uint64_t)> onFragment;
   std::vector<std::pair<uint64_t, uint64_t>> fragments;
   std::optional<Status> ending;
   Calling<Job, PostedReceive, &PostedReceive::reportFragments> job;
-  std::unique_ptr<PayloadReceive> incoming;
+  std::unique_ptr<PayloadSource> incoming;
+  std::unique_ptr<Fetcher> toDevice;
 };
 
 void PostedReceive::DeleteTransfer::operator()(Transfer* transfer) const {
   transfer->blocks.destroy(transfer);
 }
 
-void PostedReceive::applyOptions(const ReceiveOptions& options) {
+void PostedReceive::applyOptions(const ReceiveOptions* options) {
   transfer_.reset(scheduler()->make<Transfer>(*this));
-  transfer_->onFragment = options.onFragment;
-  if (options.memory != nullptr) into_ = {transfer_->unpacker.emplace(*options.memory, into_), into_.size()};
+  if (options != nullptr) {
+    transfer_->onFragment = options->onFragment;
+    if (options->memory != nullptr) into_ = Destination(into_, *options->memory);
+  }
+  if (into_.kind() == nullptr || into_.kind()->asDevice() == nullptr) return;
+  BulkData destination(into_);
+  prepareDestination(scheduler()->loop(), destination);
+  transfer_->toDevice =
+      std::make_unique<Fetcher>(scheduler()->loop(), std::move(destination), static_cast<Listener&>(*this));
 }
 
 void PostedReceive::startTransfer(Peer& from, Payload payload) {
-  if (!transfer_) applyOptions({});
+  if (!transfer_) applyOptions(nullptr);
   Transfer& transfer = *transfer_;
+  Loop& loop = scheduler()->loop();
   transfer.from = Rc(&from);
   transfer.sizeBytes = payload.size();
-  if (!payload.incoming) {
-    const Bytes bytes = payload.whole.first(std::min(transfer.sizeBytes, into_.size()));
-    const Status status = DestinationCursor(into_).copy(bytes);
-    if (status && !bytes.empty()) onReceiveProgress(0, bytes.size());
-    return onReceiveEnded(status);
-  }
+  if (const Status status = payload.incoming ? checkHostMemory(loop, into_) : Status(); !status)
+    payload.incoming->abort(status.error());
+  if (!payload.incoming && !transfer.toDevice) return copyWhole(payload.whole);
   transfer.incoming = std::move(payload.incoming);
-  if (transfer.incoming->ended()) return onReceiveEnded(Status(transfer.incoming->status()));
-  from.track(*this);
+  if (!transfer.incoming) {
+    // The payload is lent for this call, and a device's copy takes longer.
+    Result<Buffer> copy = loop.buffers().allocatePrivate(payload.whole.size());
+    if (!copy) return onReceiveEnded(copy.status());
+    copyBytes(copy->data(), payload.whole);
+    transfer.incoming = std::make_unique<LocalSource>(loop, Attachment{*std::move(copy), true});
+    from.core().track(*this);
+  } else if (transfer.incoming->ended()) {
+    return onReceiveEnded(Status(transfer.incoming->status()));
+  } else if (transfer.toDevice) {
+    // The end of the connection ends the source, and must not cut short the copy of what has arrived.
+    from.core().track(*this);
+  } else {
+    from.track(*this);
+  }
+  if (transfer.toDevice) return transfer.toDevice->start(*transfer.incoming);
   transfer.incoming->setListener(this);
   transfer.incoming->receive(into_);
 }
 
+void PostedReceive::copyWhole(Bytes payload) {
+  const Bytes bytes = payload.first(std::min(payload.size(), into_.size()));
+  const Status status = DestinationCursor(into_).copy(bytes);
+  if (status && !bytes.empty()) onReceiveProgress(0, bytes.size());
+  onReceiveEnded(status);
+}
+
 void PostedReceive::cancel(const Error& why, Urgency urgency) {
   if (done()) return;
-  if (transfer_->incoming)
-    transfer_->incoming->abort(Error(why.code(), concat("the receive ended: ", why.message())), urgency);
+  if (transfer_->incoming) {
+    const Error error(why.code(), concat("the receive ended: ", why.message()));
+    transfer_->toDevice ? transfer_->toDevice->abort(error, urgency)
+                        : transfer_->incoming->abort(error, urgency);
+  }
   // Fragments that are still to be reported never will be.
   if (urgency == Urgency::Now && !done()) end(*transfer_->ending);
 }
@@ -73,6 +104,7 @@ void PostedReceive::onReceiveEnded(const Status& status) {
   } else {
     end(status);
   }
+  transfer_->toDevice.reset();
   transfer_->incoming.reset();
 }
 

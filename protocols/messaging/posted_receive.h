@@ -39,8 +39,8 @@ class PostedReceive : public MessagingOperation, PayloadReceive::Listener {
  public:
   PostedReceive(Scheduler* scheduler, const Destination& into, const ReceiveOptions* options)
       : MessagingOperation(scheduler), into_(into) {
-    if (!areDefault(options)) [[unlikely]]
-      applyOptions(*options);
+    if (!areDefault(options) || into.kind() != nullptr) [[unlikely]]
+      applyOptions(options);
   }
 
   void start(Peer& from, Payload payload) {
@@ -58,8 +58,9 @@ class PostedReceive : public MessagingOperation, PayloadReceive::Listener {
     void operator()(Transfer* transfer) const;
   };
 
-  [[gnu::noinline]] void applyOptions(const ReceiveOptions& options);
+  [[gnu::noinline]] void applyOptions(const ReceiveOptions* options);
   [[gnu::noinline]] void startTransfer(Peer& from, Payload payload);
+  void copyWhole(Bytes payload);
   void onReceiveEnded(const Status& status) override;
   void onReceiveProgress(uint64_t offset, uint64_t sizeBytes) override;
   void reportFragments();

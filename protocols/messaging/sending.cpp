@@ -1,6 +1,6 @@
 #include <errand/protocols/messaging/sending.h>
 
-#include <errand/protocols/messaging/kind_copy.h>
+#include <errand/protocols/payload/checks.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/memory/buffer_pool.h>
 
@@ -37,10 +37,10 @@ class Sending : public MessagingOperation, Send {
     handler = id;
     sync = options.sync;
     protocol = options.protocol;
-    payload = source;
-    if (options.memory != nullptr) payload = {packer_.emplace(*options.memory, source), source.size()};
-    if (Status status = options.copy ? copyPayload() : Status(); !status)
-      return finish(withPeer(*peer_, status.error().withDelivery(Delivery::NotDelivered)));
+    payload = options.memory != nullptr ? Source(source, *options.memory) : source;
+    Status status = checkHostMemory(scheduler()->loop(), payload);
+    if (status && options.copy) status = copyPayload();
+    if (!status) return finish(withPeer(*peer_, status.error().withDelivery(Delivery::NotDelivered)));
     if (!headerBytes.empty()) header_ = Block(scheduler()->loop().blocks(), headerBytes.size());
     copyBytes(header_.data(), headerBytes);
     header = header_.bytes();
@@ -96,7 +96,6 @@ class Sending : public MessagingOperation, Send {
   const Rc<Peer> peer_;
   Block header_;
   Buffer copy_;
-  std::optional<KindPacker> packer_;
   Status cancelled_;
   bool impatient_ = false;
   bool detached_ = false;

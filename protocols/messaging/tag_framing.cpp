@@ -24,10 +24,13 @@ std::optional<TaggedFrame> MessageFraming::describe(FrameTag tag, Bytes frame) {
     tagged.form = TaggedFrame::Form::Eager;
     tagged.word = prefix.acked | uint64_t{prefix.creditUnits} << kCreditShift |
                   ((tag & wire::kSync) != 0 ? kSyncBit : 0);
-  } else if (reader.read<wire::Extent>().payloadHasRts != 0 && reader.read<wire::Rts>().regions == 1) {
+  } else if (const auto extent = reader.read<wire::Extent>();
+             extent.payloadHasRts != 0 && reader.read<wire::Rts>().regions == 1) {
+    const auto region = reader.read<wire::Region>();
+    if (region.sizeBytes != extent.payloadBytes) return tagged;
     tagged.form = TaggedFrame::Form::Rendezvous;
     tagged.word = messages_;
-    tagged.key = reader.read<wire::Region>().key;
+    tagged.key = region.key;
   }
   return tagged;
 }

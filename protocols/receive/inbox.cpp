@@ -68,8 +68,15 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
   size_t rtsCount = 0;
   if (!readExtent(arrival, body.subspan(roundUp(headerBytes, 8)), rtsCount)) return false;
   uint64_t largestBytes = arrival.payloadBytes;
-  for (const auto& attachment : parts.attachments) largestBytes = std::max(largestBytes, attachment->size());
-  return deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size(), rtsCount), largestBytes);
+  bool offers = parts.payload != nullptr;
+  for (const auto& attachment : parts.attachments) {
+    largestBytes = std::max(largestBytes, attachment->size());
+    offers |= attachment->remote_;
+  }
+  const bool sound =
+      deliver(arrival, wire::creditCost(sizeof(wire::Prefix) + body.size(), rtsCount), largestBytes);
+  if (offers) ++messagesWithOffers_;
+  return sound;
 }
 
 [[gnu::always_inline]] inline bool Inbox::deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes) {
@@ -100,7 +107,7 @@ bool Inbox::onExtended(Connection& connection, FrameTag tag, size_t headerBytes,
 void Inbox::abandonAssembly() {
   assembling_ = false;
   forEachReceive(arriving() - 1, arriving() - 1, [](PayloadReceive& incoming) {
-    if (incoming.awaitsFragments()) incoming.onWithdrawn();
+    if (incoming.awaitsFragments()) incoming.onWithdrawn({});
   });
 }
 
@@ -140,22 +147,31 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
   auto& [payload, attachments] = *arrival.parts_;
   ByteReader reader(rest);
   const auto extent = reader.read<wire::Extent>();
-  if (extent.attachments > wire::kMaxAttachments) return false;
+  const uint32_t framed = std::min<uint32_t>(extent.attachments, wire::kMaxFramedAttachments);
+  // Any others were for a message that its sender gave up before it left.
+  const std::vector<uint64_t> announced = std::exchange(announced_, {});
+  if (extent.attachments > framed && extent.attachments - framed != announced.size()) return false;
   arrival.payloadBytes = extent.payloadBytes;
-  rtsCount = extent.attachments + (extent.payloadHasRts != 0 ? 1 : 0);
+  rtsCount = framed + (extent.payloadHasRts != 0 ? 1 : 0);
   arrival.madeReceives_ = rtsCount > 0;
   if (extent.payloadHasRts != 0) {
     payload = readRts(reader, 0);
     if (!payload || !payload->remote_ || payload->size() != extent.payloadBytes) return false;
   }
   uint64_t fragmentedBytes = 0;
-  for (uint32_t part = 1; part <= extent.attachments; ++part) {
+  for (uint32_t part = 1; part <= framed; ++part) {
     auto attachment = readRts(reader, part);
     if (!attachment) return false;
     if (attachment->awaitsFragments() &&
         (fragmentedBytes += attachment->unaskedBytes_) > wire::kMaxFragmentedBytes)
       return false;
     attachments.push_back(std::move(attachment));
+  }
+  for (uint32_t part = framed + 1; part <= extent.attachments; ++part) {
+    const uint64_t word = announced[part - framed - 1];
+    if (!attachments.emplace_back(
+            makeOffered(part, word & ~wire::kReadablePart, (word & wire::kReadablePart) != 0)))
+      return false;
   }
   arrival.eager_ = reader.rest();
   // An empty payload is whole however it was sent, and so is taken in place.
@@ -165,27 +181,54 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
 
 std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part) {
   const auto rts = reader.read<wire::Rts>();
-  if (!reader.ok() || rts.sizeBytes >= 1ULL << 56 || rts.mode > wire::TransferMode::Fragmented)
+  const bool readable = rts.mode == wire::TransferMode::Readable;
+  if (!reader.ok() || rts.sizeBytes > wire::kMaxPartBytes || rts.mode > wire::TransferMode::Readable ||
+      rts.regions > (readable ? wire::kMaxRegionsPerBatch : 0))
     return nullptr;
-  auto incoming = makeReceive(part, rts.sizeBytes);
-  if (rts.mode == wire::TransferMode::Fragmented) return rts.regions == 0 ? std::move(incoming) : nullptr;
+  if (rts.mode == wire::TransferMode::Fragmented) return makeReceive(part, rts.sizeBytes);
   if (rts.mode == wire::TransferMode::Inline) {
-    incoming->lent_ = reader.takePadded(rts.sizeBytes);
+    auto incoming = makeReceive(part, rts.sizeBytes);
+    incoming->unplaced_ = reader.takePadded(rts.sizeBytes);
     incoming->arrivedBytes_ = rts.sizeBytes;
-    eagerBytes_ += incoming->lent_.size();
+    eagerBytes_ += incoming->unplaced_.size();
     return reader.ok() ? std::move(incoming) : nullptr;
   }
-  uint64_t uncovered = rts.sizeBytes;
-  for (uint32_t i = 0; i < rts.regions; ++i) {
-    const auto region = reader.read<wire::Region>();
-    if (region.sizeBytes == 0 || region.sizeBytes > uncovered) return nullptr;
-    uncovered -= region.sizeBytes;
-    incoming->regions_.push_back(region);
-  }
-  if (rts.regions > 0 && (uncovered != 0 || writer_.link().remoteReads() == nullptr)) return nullptr;
+  auto incoming = makeOffered(part, rts.sizeBytes, readable);
+  const Bytes regions = reader.take(rts.regions * sizeof(wire::Region));
+  if (!incoming || !reader.ok() || !incoming->regions_.addBatch(0, regions, rts.sizeBytes)) return nullptr;
+  incoming->askedUpTo_ = incoming->regions_.end();
+  return incoming;
+}
+
+std::unique_ptr<PayloadReceive> Inbox::makeOffered(uint32_t part, uint64_t sizeBytes, bool readable) {
+  if (sizeBytes > wire::kMaxPartBytes || (readable && writer_.link().remoteReads() == nullptr))
+    return nullptr;
+  auto incoming = makeReceive(part, sizeBytes);
   incoming->unaskedBytes_ = 0;
   incoming->remote_ = true;
+  incoming->readable_ = readable;
   return incoming;
+}
+
+bool Inbox::onParts(Bytes frame) {
+  const uint32_t credit = wire::creditCost(frame.size());
+  ByteReader reader(frame);
+  const auto head = reader.read<wire::PartsHead>();
+  if (head.first == 0) announced_.clear();
+  const size_t total = announced_.size() + reader.rest().size() / sizeof(uint64_t);
+  if (!writer_.receipts().charge(credit) || head.first != announced_.size() ||
+      total > wire::kMaxAttachments - wire::kMaxFramedAttachments)
+    return false;
+  while (!reader.rest().empty() && reader.ok()) announced_.push_back(reader.read<uint64_t>());
+  repay(credit);
+  return reader.ok();
+}
+
+bool Inbox::onKeys(Bytes frame) {
+  ByteReader reader(frame);
+  const auto head = reader.read<wire::KeysHead>();
+  PayloadReceive* incoming = find(head.message, head.part);
+  return reader.ok() && (incoming == nullptr || incoming->onKeys(head, reader.rest()));
 }
 
 std::unique_ptr<PayloadReceive> Inbox::makeReceive(uint32_t part, uint64_t sizeBytes) {
@@ -196,7 +239,7 @@ std::unique_ptr<PayloadReceive> Inbox::makeReceive(uint32_t part, uint64_t sizeB
 
 std::unique_ptr<PayloadReceive> Inbox::makeEagerPayload(const Arrival& arrival) {
   auto incoming = makeReceive(0, arrival.payloadBytes);
-  incoming->lent_ = arrival.eager_;
+  incoming->unplaced_ = arrival.eager_;
   incoming->arrivedBytes_ = arrival.eager_.size();
   if (!writer_.isOpen())
     incoming->onConnectionLost(Error(ErrorCode::Disconnected, "the connection is closed"));
@@ -229,13 +272,15 @@ MutableBytes Inbox::destinationOf(const wire::ChunkHead& head, size_t offset) co
 }
 
 bool Inbox::onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece) {
+  if (!window_.onChunk(head, offset == 0, piece.size())) return false;
+  if (pulls_ > 0) window_.update(otherMessages());
   // Chunks of a payload receive that has ended may still be on their way.
   PayloadReceive* incoming = find(head.message, head.part());
   return incoming == nullptr || incoming->onChunk(head.offset() + offset, piece);
 }
 
-void Inbox::onWithdraw(uint64_t message) {
-  forEachReceive(message, message, [](PayloadReceive& incoming) { incoming.onWithdrawn(); });
+void Inbox::onWithdraw(uint64_t message, const Status& cause) {
+  forEachReceive(message, message, [&](PayloadReceive& incoming) { incoming.onWithdrawn(cause); });
 }
 
 void Inbox::close(const Error& error) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/receive/arrival.h>
+#include <errand/protocols/receive/chunk_window.h>
 
 #include <map>
 
@@ -19,7 +20,8 @@ class Inbox : Immovable {
         control_(control),
         owner_(owner),
         handlers_(handlers),
-        maxBulkBytes_(writer.loop().options().maxBulkBytes) {}
+        maxBulkBytes_(writer.loop().options().maxBulkBytes),
+        window_(writer) {}
 
   // Frames from the peer. False means that it broke the protocol.
   /// `body` is all that follows the prefix.
@@ -27,7 +29,9 @@ class Inbox : Immovable {
   [[nodiscard]] bool onFragment(uint32_t part, Bytes frame);
   MutableBytes destinationOf(const wire::ChunkHead& head, size_t offset) const;
   [[nodiscard]] bool onChunk(const wire::ChunkHead& head, size_t offset, Bytes piece);
-  void onWithdraw(uint64_t message);
+  [[nodiscard]] bool onParts(Bytes frame);
+  [[nodiscard]] bool onKeys(Bytes frame);
+  void onWithdraw(uint64_t message, const Status& cause);
 
   /// Ends the payload receives that depend on the peer.
   void close(const Error& error);
@@ -57,6 +61,8 @@ class Inbox : Immovable {
   bool readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount);
   std::unique_ptr<PayloadReceive> readRts(ByteReader& reader, uint32_t part);
   std::unique_ptr<PayloadReceive> makeReceive(uint32_t part, uint64_t sizeBytes);
+  /// Null if the link cannot read.
+  std::unique_ptr<PayloadReceive> makeOffered(uint32_t part, uint64_t sizeBytes, bool readable);
   std::unique_ptr<PayloadReceive> makeEagerPayload(const Arrival& arrival);
   inline bool deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes);
   [[gnu::noinline]] uint32_t finishReceives(Arrival& arrival, uint32_t credit);
@@ -65,6 +71,7 @@ class Inbox : Immovable {
   PayloadReceive* find(uint64_t message, uint32_t part) const;
 
   uint64_t arriving() const { return writer_.receipts().acked() + 1; }
+  uint64_t otherMessages() const { return writer_.receipts().acked() - messagesWithOffers_; }
   void repay(uint64_t units);
   void countPulls(int change);
   void forget(PayloadReceive& incoming);
@@ -75,6 +82,9 @@ class Inbox : Immovable {
   Counted& owner_;
   const Handlers& handlers_;
   const uint64_t maxBulkBytes_;
+  ChunkWindow window_;
+  uint64_t messagesWithOffers_ = 0;
+  std::vector<uint64_t> announced_;          // By the Parts frames of the next message.
   std::map<Key, PayloadReceive*> receives_;  // Those that have not ended.
   std::map<uint64_t, DeferredAck> deferred_;
   bool assembling_ = false;  // Fragments of the last message may be due.

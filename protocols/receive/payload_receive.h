@@ -1,9 +1,9 @@
 #pragma once
 
 #include <errand/protocols/base/connection_control.h>
-#include <errand/protocols/base/cursor.h>
 #include <errand/protocols/base/link_writer.h>
-#include <errand/protocols/receive/payload_source.h>
+#include <errand/protocols/payload/payload_source.h>
+#include <errand/protocols/receive/region_table.h>
 #include <errand/transport/base/counted.h>
 
 namespace errand::detail {
@@ -11,7 +11,8 @@ namespace errand::detail {
 class Inbox;
 
 /// A part of a message that a connection brings. It is used the same way whichever protocol carries it. It
-/// may outlive its connection, and data that had wholly arrived can then still be received.
+/// may outlive its connection, and data that had wholly arrived can then still be received. How it fetches a
+/// part that is on offer is in payload_fetching.cpp.
 class PayloadReceive final : public PayloadSource, Completion, Timer {
  public:
   [[gnu::noinline]] ~PayloadReceive() override;
@@ -23,7 +24,6 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
   /// How much of it comes whether or not it is asked for.
   uint64_t unaskedBytes() const { return unaskedBytes_; }
 
-  void receive(const Destination& destination) override;
   std::optional<SharedBuffer> borrow() override;
 
  private:
@@ -31,29 +31,35 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
   friend class Arrival;
 
   PayloadReceive(Inbox& inbox, uint64_t message, uint32_t part, uint64_t sizeBytes);
+  void onFetch(bool first) override;
   void interrupt(const Error& error, Urgency urgency) override;
 
-  // From the inbox.
+  // From the inbox. Those that give false have found that the peer broke the protocol.
   /// `frameCredit` is held for as long as the bytes are.
   void onEagerBytes(Bytes bytes, uint32_t frameCredit);
   void keepLentBytes();
+  [[nodiscard]] bool onKeys(const wire::KeysHead& head, Bytes regions);
   MutableBytes destinationOf(uint64_t offset) const;
   [[nodiscard]] bool onChunk(uint64_t offset, Bytes piece);
-  void onWithdrawn();
+  void onWithdrawn(const Status& cause);
   void onConnectionLost(const Error& error);
 
   bool complete() const { return !remote_ && arrivedBytes_ == sizeBytes_; }
   bool awaitsFragments() const { return arrivedBytes_ < unaskedBytes_; }
-  uint64_t wantedLeft() const { return wantedBytes_ - cursor_.offset(); }
   void admit();
-  bool store(Bytes bytes);
   void advance();
-  void readNext();
-  uint64_t window() const;
-  void pull();
-  void onComplete(const Status& status) override;
+  void watchProgress();
   void run() override;
   void end(const Status& status);
+
+  bool mayReadIntoDevice() const;
+  void fetchOffered();
+  void startRound(bool withKeys);
+  void askForRanges();
+  void sendCts(uint64_t from, uint64_t upTo);
+  void startReads();
+  void onComplete(const Status& status) override;
+  void recoverFromRead(const Error& error);
 
   Inbox& inbox_;
   LinkWriter& writer_;
@@ -66,30 +72,29 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
   bool sync_ = false;      // It was held, and the sender waits for that ack.
   bool holdSent_ = false;  // The sender knows that, and awaits an Admit.
   bool holdsCredit_ = true;
-  bool pulling_ = false;
-  bool reading_ = false;
   uint8_t idleTicks_ = 0;
   uint64_t heldCredit_ = 0;
+  uint64_t doneAtTick_ = 0;
+  uint64_t crowdedAtTick_ = 0;
 
   uint64_t unaskedBytes_;  // The first bytes, which come eagerly.
-  // Those that came before a destination did.
-  Bytes lent_;
-  ByteVector kept_;
   uint64_t arrivedBytes_ = 0;
+  // The last of those, which have had nowhere to go. They are in the message's frame at first, and then kept.
+  Bytes unplaced_;
+  ByteVector kept_;
 
-  std::vector<wire::Region> regions_;
-  size_t region_ = 0;
-  uint64_t regionStart_ = 0;
-  size_t readBytes_ = 0;
-
-  DestinationCursor cursor_;
-  uint64_t wantedBytes_ = 0;
-  uint64_t grantedBytes_ = 0;
-  uint64_t offsetAtTick_ = 0;
-  // Of the first CTS: when, the number of the next message then, and how long its first bytes took.
-  TimePoint pulledAt_;
-  uint64_t pulledBefore_ = 0;
-  Duration roundTrip_ = kForever;
+  bool readable_ = false;  // It is read by keys, and not pulled in chunks.
+  bool keysRefused_ = false;
+  bool pulling_ = false;
+  uint16_t round_ = 0;
+  uint64_t askedUpTo_ = 0;
+  Fifo<uint64_t> askedEnds_;  // Of the ranges that have not wholly come.
+  TimePoint reportedAt_;
+  RegionTable regions_;
+  Fifo<uint64_t> reads_;  // The sizes of those under way.
+  uint64_t readingBytes_ = 0;
+  uint64_t readUpTo_ = 0;
+  Status readStatus_;  // The first failure among them.
 };
 
 }  // namespace errand::detail

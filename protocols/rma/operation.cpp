@@ -17,7 +17,13 @@ Error describeFlush(const Peer& peer, const Error& error) {
 }
 
 RemoteOperation::RemoteOperation(Scheduler* scheduler, Initiator& initiator, const WorkRequest& work)
-    : ValueOperation(scheduler), initiator_(&initiator), work_(work) {}
+    : ValueOperation(scheduler), initiator_(&initiator), work_(work) {
+  if (work.into.kind() == nullptr || work.into.kind()->asDevice() == nullptr) return;
+  BulkData destination(work.into);
+  prepareDestination(scheduler->loop(), destination);
+  toDevice_ =
+      std::make_unique<Fetcher>(scheduler->loop(), std::move(destination), static_cast<Listener&>(*this));
+}
 
 RemoteOperation::~RemoteOperation() = default;
 
@@ -82,11 +88,12 @@ void RemoteOperation::onReply(const Reply& reply, Bytes extra, Arrival& arrival)
   } else if (kind() == Kind::Get && !cancelled_) {
     if (arrival.payloadBytes != request().sizeBytes) {
       note(Error(ErrorCode::Protocol, "the reply has the wrong length"));
-    } else if (arrival.isWhole()) {
+    } else if (arrival.isWhole() && !toDevice_) {
       note(DestinationCursor(work_.into).copy(arrival.payload()));
     } else {
       incoming_ = arrival.takePayload();
       if (incoming_->ended()) return onReceiveEnded(Status(incoming_->status()));
+      if (toDevice_) return toDevice_->start(*incoming_);
       incoming_->setListener(this);
       return incoming_->receive(work_.into);
     }
@@ -126,7 +133,7 @@ void RemoteOperation::cancel(const Error& why, Urgency urgency) {
   if (state_ == State::Queued) return end();
   if (state_ == State::Native) return cancelNative(why, urgency);
   cancelled_ = true;
-  if (incoming_) incoming_->abort(why, urgency);
+  if (incoming_) toDevice_ ? toDevice_->abort(why, urgency) : incoming_->abort(why, urgency);
   initiator_->connection().outbox().withdraw(*this, urgency);
   if (!incoming_ && !usesMemory()) giveResult();
 }
@@ -152,6 +159,7 @@ void RemoteOperation::fail(const Error& error) {
 
 void RemoteOperation::giveResult() {
   if (done()) return;
+  toDevice_.reset();
   if (!outcome_) {
     const Delivery state = active() && known_ != Delivery::Delivered ? delivery() : known_;
     return finish(describe(kind(), initiator_->peer(), outcome_.error()).withDelivery(state));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/messaging/messenger_core.h>
+#include <errand/protocols/payload/fetcher.h>
 #include <errand/protocols/rma/wire.h>
 
 namespace errand::detail::rma {
@@ -66,6 +67,7 @@ class RemoteOperation : public ValueOperation<uint64_t, MessagingOperation>,
   size_t pieces_ = 0;
   uint64_t previous_ = 0;
   std::unique_ptr<PayloadReceive> incoming_;
+  std::unique_ptr<Fetcher> toDevice_;
 
   // The initiator's.
   uint64_t after_ = 0;  // It takes effect after the operations up to this id.

@@ -1,5 +1,6 @@
 #include <errand/protocols/send/outbox.h>
 
+#include <errand/protocols/payload/checks.h>
 #include <errand/protocols/send/transfer.h>
 #include <errand/transport/base/text.h>
 
@@ -16,7 +17,7 @@ void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
   thresholds_.singleFrameBytes = std::min(thresholds_.singleFrameBytes, maxPayloadBytes + 1);
   singleFrameBytes_ = paused_ ? 0 : thresholds_.singleFrameBytes;
   credit_.open(creditBytes);
-  maxPayloadBytes_ = maxPayloadBytes;
+  maxPayloadBytes_ = std::min(maxPayloadBytes, wire::kMaxPartBytes);
   enter(*this);
 }
 
@@ -25,6 +26,7 @@ void Outbox::close(const Error& error, bool peerSaidGoodbye) {
   peerSaidGoodbye_ = peerSaidGoodbye;
   singleFrameBytes_ = thresholds_.singleFrameBytes = 0;
   Contender::unlink();
+  chunks_.close();
   const auto next = [&] {
     return !unacked_.empty() ? unacked_.front() : !index_.empty() ? index_.begin()->second : queue_.front();
   };
@@ -58,6 +60,10 @@ void Outbox::send(Send& send) {
   send.active_ = send.usesMemory_ = true;
   send.delivery_ = Delivery::NotDelivered;
   send.number_ = 0;
+  if (isUnlikely(send.payload.kind() != nullptr)) {
+    prepareDevicePayload(send);
+    if (!send.status_) return settle(send);
+  }
   if (queue_.empty() && fitsOneFrame(send) && emitSingleFrame(send) == Emitted::All) [[likely]]
     return settle(send);
   if (!closed_) return abort(send, closed_.error(), Urgency::Now);
@@ -66,6 +72,20 @@ void Outbox::send(Send& send) {
   queuedBytes_ += send.header.size() + send.payload.size();
   control_.watchPeer();
   enter(*this);
+}
+
+// An eager send could only copy it while the loop waits.
+void Outbox::prepareDevicePayload(Send& send) try {
+  if (send.payload.kind()->asDevice() == nullptr || send.protocol == Protocol::Eager ||
+      send.payload.size() == 0)
+    return;
+  BulkData data(send.payload);
+  prepareSource(writer_.loop(), data);
+  send.status_ = data.status;
+  send.protocol = Protocol::Rendezvous;
+  send.devicePayload_ = std::make_shared<const BulkData>(std::move(data));
+} catch (const std::bad_alloc&) {
+  send.status_ = currentExceptionAsError();
 }
 
 bool Outbox::fitsOneFrame(const Send& send) const {
@@ -80,7 +100,7 @@ Status Outbox::check(const Source& payload, std::span<const Attachment> attachme
                                              " bulk fields, not ", attachments.size()));
   }
   uint64_t largest = payload.size();
-  for (const Attachment& attachment : attachments) largest = std::max(largest, attachment.data.size());
+  for (const Attachment& attachment : attachments) largest = std::max(largest, attachment.size());
   return largest > maxPayloadBytes_ ? tooLarge(largest, "the peer's maxBulkBytes", maxPayloadBytes_)
                                     : Status();
 }
@@ -149,11 +169,9 @@ Outbox::Emitted Outbox::emitSingleFrame(Send& send) {
   const auto writeHeader = [&](ByteWriter out) { out.putPadded(send.header); };
   const bool written =
       writeFrame(tag, send.header.size(), writeHeader, send.payload.size(), [&](std::byte* to) {
-        if (!send.payload.isContiguous()) [[unlikely]] {
-          SourceCursor cursor(send.payload);
-          return (send.status_ = writer_.fill({to, send.payload.size()}, cursor)).ok();
-        }
-        writer_.fill(to, send.payload.bytes());
+        if (!send.payload.isContiguous()) [[unlikely]]
+          return (send.status_ = SourceCursor(send.payload).copy({to, send.payload.size()})).ok();
+        copyBytes(to, send.payload.bytes());
         return true;
       });
   if (written) markStarted(send, send.sync);
@@ -193,11 +211,27 @@ void Outbox::withdraw(Send& send, Urgency urgency) {
   // A small message that has left is past recall, unless the receiver turns out to hold it.
   const bool unfinished = send.queued() || (send.transfer_ != nullptr && send.transfer_->hasOpenOffers());
   if (send.number_ != 0 && (unfinished || send.awaitsAck_ || !send.status_)) {
-    writer_.sendNotice(wire::Kind::Withdraw, send.number_);
+    writer_.sendNotice(wire::Kind::Withdraw, send.number_, 0, send.sourceFailed_ ? send.status_ : Status());
   }
   if (unfinished || !send.status_) return abort(send, Error(ErrorCode::Cancelled, "cancelled"), urgency);
   if (send.transfer_ != nullptr) send.transfer_->stop(urgency);
   settle(send);
+}
+
+// The receiver hears why an attachment failed. What a payload's Packer says is for its own side.
+void Outbox::failSource(Send& send, uint32_t part, const Error& error) {
+  if (send.status_) {
+    send.status_ = error;
+    send.sourceFailed_ = part != 0;
+  }
+  withdraw(send, Urgency::Agreed);
+}
+
+void Outbox::limitUnfetchedTime(Duration limit) {
+  unfetchedLimit_ = std::min(unfetchedLimit_, limit);
+  for (const auto& [number, send] : index_) {
+    if (send->transfer_ != nullptr) send->transfer_->watchForIdleness();
+  }
 }
 
 void Outbox::setPaused(bool paused) {
@@ -235,6 +269,7 @@ void Outbox::settle(Send& send) {
   if (send.usesMemory_) {
     if (send.queued() || (send.transfer_ != nullptr && send.transfer_->usesMemory())) return;
     delete std::exchange(send.transfer_, nullptr);
+    send.devicePayload_.reset();
     send.usesMemory_ = false;
     send.onReleased();
   }
@@ -303,9 +338,9 @@ bool Outbox::onRefuse(uint64_t message, const Error& error, bool& unclaimed) {
   return true;
 }
 
-bool Outbox::onCts(const wire::Cts& pull) {
-  const Send* send = find(pull.message);
-  return send == nullptr || send->transfer_ == nullptr || send->transfer_->onCts(pull);
+bool Outbox::onCts(const wire::Cts& cts) {
+  const Send* send = find(cts.message);
+  return send == nullptr || send->transfer_ == nullptr || send->transfer_->onCts(cts);
 }
 
 void Outbox::onFin(uint64_t message, uint32_t part, const Status& status) {

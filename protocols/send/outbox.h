@@ -3,6 +3,7 @@
 #include <errand/protocols/base/connection_control.h>
 #include <errand/protocols/base/link_writer.h>
 #include <errand/protocols/base/thresholds.h>
+#include <errand/protocols/send/chunk_scheduler.h>
 #include <errand/protocols/send/send.h>
 #include <errand/transport/base/arbiter.h>
 
@@ -60,6 +61,8 @@ class Outbox final : Contender, Immovable {
   bool paused() const { return paused_; }
   /// Fails the messages that ask for new work and have not started.
   void failNewWork(const Error& error);
+  /// Shortens `unfetchedTimeout`, for a node that is leaving.
+  void limitUnfetchedTime(Duration limit);
 
   // Frames from the peer. False means that it broke the protocol.
   [[nodiscard]] bool onReceipts(uint32_t acked, uint32_t creditUnits) {
@@ -71,7 +74,8 @@ class Outbox final : Contender, Immovable {
   void onAdmit(uint64_t message);
   /// Sets `unclaimed` if no Send is left to hear of it.
   [[nodiscard]] bool onRefuse(uint64_t message, const Error& error, bool& unclaimed);
-  [[nodiscard]] bool onCts(const wire::Cts& pull);
+  [[nodiscard]] bool onCts(const wire::Cts& cts);
+  [[nodiscard]] bool onWindow(const wire::Window& window) { return chunks_.onWindow(window); }
   void onFin(uint64_t message, uint32_t part, const Status& status);
   void onRoom();
 
@@ -94,6 +98,8 @@ class Outbox final : Contender, Immovable {
   }
 
  private:
+  friend class ChunkScheduler;
+  friend class Offer;
   friend class Transfer;
   enum class Emitted { All, Some, NoRoom, NoCredit };
 
@@ -146,6 +152,7 @@ class Outbox final : Contender, Immovable {
     return true;
   }
 
+  [[gnu::noinline]] void prepareDevicePayload(Send& send);
   bool fitsOneFrame(const Send& send) const;
   Turn takeTurn() override;
   Emitted emit(Send& send);
@@ -166,6 +173,7 @@ class Outbox final : Contender, Immovable {
   [[gnu::noinline]] void actOnReceipts(bool moreCredit);
   Send* takeUnacked(uint64_t message);
   [[gnu::noinline]] void admit(Send& send);
+  void failSource(Send& send, uint32_t part, const Error& error);
   void abort(Send& send, const Error& error, Urgency urgency);
   [[gnu::noinline]] void settle(Send& send);
   void finish(Send& send, const Status& status);
@@ -181,7 +189,9 @@ class Outbox final : Contender, Immovable {
   List<Send, QueuedTag> queue_;
   List<Send, UnackedTag> unacked_;
   std::map<uint64_t, Send*> index_;  // Those that the peer may name: held, or with a Transfer.
-  Arbiter arbiter_;                  // Shares the link between this queue and the streams of chunks.
+  Arbiter arbiter_;                  // Shares the link between this queue, chunks and keys.
+  ChunkScheduler chunks_{*this};
+  Duration unfetchedLimit_ = kForever;
   bool pumping_ = false;
   bool paused_ = false;
   size_t queuedMessages_ = 0;

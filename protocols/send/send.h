@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/protocols/data.h>
+#include <errand/protocols/payload/supply.h>
 #include <errand/transport/base/list.h>
 #include <errand/transport/memory/buffer.h>
 
@@ -10,13 +10,6 @@ namespace errand::detail {
 
 class Outbox;
 class Transfer;
-
-/// Data that travels beside a message, and that the receiver fetches or declines when it likes.
-struct Attachment {
-  SharedBuffer data;
-  /// False if `data` has no owner: it is the caller's memory, and the peer must not keep it.
-  bool owned = false;
-};
 
 struct QueuedTag;
 struct UnackedTag;
@@ -33,6 +26,8 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   Protocol protocol = Protocol::Auto;
   /// Waits for the receiver's ack. So does any message with a part that the receiver fetches.
   bool sync = false;
+  /// Its offers are withdrawn once the receiver has fetched nothing for `unfetchedTimeout`.
+  bool expires = false;
 
   /// Whether the connection still has this object, and whether it may still read the memory.
   bool active() const { return active_; }
@@ -41,6 +36,8 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   bool queued() const { return Listed<QueuedTag>::linked(); }
   /// What is known of it so far.
   Delivery delivery() const { return delivery_; }
+  /// Whether it has failed because the bytes of an attachment could not be had.
+  bool sourceFailed() const { return sourceFailed_; }
 
  protected:
   Send() = default;
@@ -52,7 +49,7 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   virtual void onAdmitted() {}
   /// Once: the memory is the owner's again.
   virtual void onReleased() {}
-  /// Once, and last: this object is the owner's again. The failure of an attachment is not reported here.
+  /// Once, and last: this object is the owner's again. That an attachment was declined is not reported here.
   virtual void onFinished(const Status& status) = 0;
 
  private:
@@ -63,9 +60,11 @@ class Send : public Listed<QueuedTag>, public Listed<UnackedTag> {
   bool usesMemory_ = false;
   bool awaitsAck_ = false;
   bool indexed_ = false;
+  bool sourceFailed_ = false;
   Delivery delivery_ = Delivery::NotDelivered;
   uint64_t number_ = 0;  // 0 until its first frame has gone.
   Transfer* transfer_ = nullptr;
+  std::shared_ptr<const BulkData> devicePayload_;
   Status status_;
 };
 

@@ -8,7 +8,7 @@ namespace errand::detail {
 Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox.writer_), send_(send) {
   const bool rendezvous = send.protocol == Protocol::Rendezvous ||
                           (send.protocol == Protocol::Auto && wantsRendezvous(send.payload));
-  rtsCount_ = send.attachments.size() + (rendezvous ? 1 : 0);
+  rtsCount_ = std::min(send.attachments.size(), wire::kMaxFramedAttachments) + (rendezvous ? 1 : 0);
   head_.resize(sizeof(wire::Prefix));
   append(head_, send.header);
   head_.resize(roundUp(head_.size(), 8));
@@ -16,10 +16,10 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
                                      rendezvous}));
 
   // Keys and inline bytes take what the frame has left. A part for which nothing is left goes in fragments,
-  // or is pulled.
+  // or waits to be asked for.
   size_t spareBytes = outbox.thresholds_.maxFrameBytes - head_.size() - rtsCount_ * sizeof(wire::Rts);
   if (rendezvous) {
-    addRts(0, send.payload, nullptr, spareBytes);
+    addRts(addOffer(0, send.payload, send.devicePayload_), nullptr, spareBytes);
   } else {
     eager_ = SourceCursor(send.payload);
   }
@@ -28,8 +28,12 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
 }
 
 void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes) {
-  const Bytes data = attachment.data.bytes();
-  const bool small = !wantsRendezvous(data);
+  const Source data = attachment.memory();
+  if (part > wire::kMaxFramedAttachments) {
+    addOffer(part, data, attachment.more);
+    return;
+  }
+  const bool small = attachment.size() == 0 || (attachment.isAtHand() && !wantsRendezvous(data));
   const bool fragments = small && mayFragment(data.size());
   // Inline bytes save a frame, and cost two more copies.
   if (small && data.size() <= spareBytes &&
@@ -39,7 +43,8 @@ void Transfer::addAttachment(uint32_t part, const Attachment& attachment, size_t
     append(head_, bytesOf(wire::Rts{data.size(), 0, wire::TransferMode::Fragmented}));
     addFragmented(part, data.size());
   } else {
-    addRts(part, data, attachment.owned ? &attachment.data : nullptr, spareBytes);
+    const bool lendable = attachment.owned && !attachment.more;
+    addRts(addOffer(part, data, attachment.more), lendable ? &attachment.data : nullptr, spareBytes);
   }
 }
 
@@ -73,40 +78,31 @@ void Transfer::addFragmented(uint32_t part, uint64_t sizeBytes) {
 void Transfer::startNextFragmented() {
   while (!fragmentedParts_[eagerPart_]) ++eagerPart_;
   fragmentedParts_.reset(eagerPart_);
-  eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].data.bytes());
+  eager_ = SourceCursor(send_.attachments[eagerPart_ - 1].memory());
 }
 
-void Transfer::addInlineRts(Bytes bytes, size_t& spareBytes) {
-  append(head_, bytesOf(wire::Rts{bytes.size(), 0, wire::TransferMode::Inline}));
-  append(head_, bytes);
+void Transfer::addInlineRts(const Source& source, size_t& spareBytes) {
+  append(head_, bytesOf(wire::Rts{source.size(), 0, wire::TransferMode::Inline}));
+  for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) append(head_, at.here());
   head_.resize(roundUp(head_.size(), 8));
-  spareBytes -= roundUp(bytes.size(), 8);
+  spareBytes -= roundUp(source.size(), 8);
 }
 
-void Transfer::addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes) {
-  Offer& offer = offers_.emplace_back(*this, part, source);
-  ByteVector regions;
-  Link& link = writer_.link();
-  if (link.remoteReads() != nullptr && SourceCursor::suitsRemoteAccess(source)) {
-    for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
-      const Bytes piece = at.here();
-      std::vector<RemoteRegion> made;
-      auto exposure = regions.size() + sizeof(wire::Region) <= spareBytes
-                          ? link.remoteReads()->expose({{&piece, 1}, nullptr, owner}, made)
-                          : nullptr;
-      if (!exposure || made[0].sizeBytes != piece.size()) {
-        offer.exposures.clear();
-        regions.clear();
-        break;
-      }
-      append(regions, bytesOf(made[0]));
-      offer.exposures.push_back(std::move(exposure));
-    }
-  }
-  append(head_, bytesOf(wire::Rts{source.size(), static_cast<uint32_t>(offer.exposures.size()),
-                                  wire::TransferMode::Offered}));
-  append(head_, regions);
-  spareBytes -= regions.size();
+Offer& Transfer::addOffer(uint32_t part, const Source& source, std::shared_ptr<const BulkData> data) {
+  offers_.resize(send_.attachments.size() + 1);
+  offers_[part] = std::make_unique<Offer>(*this, outbox_, part, source, std::move(data));
+  ++openOffers_;
+  return *offers_[part];
+}
+
+void Transfer::addRts(Offer& offer, const SharedBuffer* owner, size_t& spareBytes) {
+  std::vector<RemoteRegion> regions;
+  offer.exposeFirst(owner, std::min(spareBytes / sizeof(wire::Region), wire::kMaxRegionsPerBatch), regions);
+  append(head_,
+         bytesOf(wire::Rts{offer.size(), static_cast<uint32_t>(regions.size()),
+                           offer.readable() ? wire::TransferMode::Readable : wire::TransferMode::Offered}));
+  append(head_, std::as_bytes(std::span(regions)));
+  spareBytes -= regions.size() * sizeof(wire::Region);
 }
 
 bool Transfer::lends(const SourceCursor& cursor) const {
@@ -123,27 +119,45 @@ size_t Transfer::bytesToCopy(SourceCursor ahead, size_t mostBytes) const {
   return mostBytes;
 }
 
-Transfer::Written Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
-                                       bool lend) {
-  if (lend) {
+Result<bool> Transfer::writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
+                                  const SharedBuffer* holder) {
+  if (holder != nullptr) {
+    // First, since the link must not be left with a frame that this cannot account for.
+    lent_.makeRoom();
     const Link::Outcome outcome = writer_.sendZcopy(tag, head, cursor.here().first(sizeBytes), *this);
-    if (outcome == Link::Outcome::NoRoom) return Written::NoRoom;
-    if (outcome == Link::Outcome::Started) ++lentFrames_;
+    if (outcome == Link::Outcome::NoRoom) return false;
+    if (outcome == Link::Outcome::Started) lent_.push(*holder);
     cursor.skip(sizeBytes);
-    return Written::Yes;
+    return true;
   }
   std::byte* room = writer_.claim(head.size() + sizeBytes);
-  if (room == nullptr) return Written::NoRoom;
-  writer_.fill(room, head);
-  if (Status status = writer_.fill({room + head.size(), sizeBytes}, cursor); !status) {
-    send_.status_ = std::move(status);
-    return Written::PackingFailed;
-  }
+  if (room == nullptr) return false;
+  copyBytes(room, head);
+  if (Status status = cursor.copy({room + head.size(), sizeBytes}); !status) return status.error();
   writer_.commit(tag, {room, head.size() + sizeBytes});
-  return Written::Yes;
+  return true;
+}
+
+Outbox::Emitted Transfer::emitParts() {
+  const auto rest = std::span(offers_).subspan(wire::kMaxFramedAttachments + 1 + announcedParts_);
+  const size_t count =
+      std::min(rest.size(), (outbox_.thresholds_.maxFrameBytes - sizeof(wire::PartsHead)) / sizeof(uint64_t));
+  const size_t frameBytes = sizeof(wire::PartsHead) + count * sizeof(uint64_t);
+  if (!outbox_.credit_.covers(wire::creditCost(frameBytes))) return Outbox::Emitted::NoCredit;
+  std::byte* room = writer_.claim(frameBytes);
+  if (room == nullptr) return Outbox::Emitted::NoRoom;
+  ByteWriter out(room);
+  out.write(wire::PartsHead{announcedParts_});
+  for (const auto& offer : rest.first(count))
+    out.write(offer->size() | (offer->readable() ? wire::kReadablePart : 0));
+  writer_.commit(wire::tagOf(wire::Kind::Parts), {room, frameBytes});
+  outbox_.credit_.take(wire::creditCost(frameBytes));
+  announcedParts_ += count;
+  return Outbox::Emitted::Some;
 }
 
 Outbox::Emitted Transfer::emitFrame() {
+  if (wire::kMaxFramedAttachments + announcedParts_ < send_.attachments.size()) return emitParts();
   const bool first = send_.number_ == 0;
   const Bytes head = first ? Bytes(head_) : Bytes();
   const size_t roomBytes = outbox_.thresholds_.maxFrameBytes - head.size();
@@ -157,9 +171,13 @@ Outbox::Emitted Transfer::emitFrame() {
   ByteWriter(head_.data()).write(prefix);
   const FrameTag tag = first ? wire::messageTag(send_.handler) | wire::kExtended | (sync ? wire::kSync : 0)
                              : wire::fragmentTag(eagerPart_);
-  const Written written = writeFrame(tag, head, eager_, sizeBytes, lend);
-  if (written != Written::Yes)
-    return written == Written::NoRoom ? Outbox::Emitted::NoRoom : Outbox::Emitted::All;
+  const SharedBuffer noHolder;
+  const Result<bool> written = writeFrame(tag, head, eager_, sizeBytes, lend ? &noHolder : nullptr);
+  if (!written) {
+    send_.status_ = written.status();
+    return Outbox::Emitted::All;
+  }
+  if (!*written) return Outbox::Emitted::NoRoom;
 
   outbox_.credit_.take(cost);
   if (eager_.left() == 0 && fragmentedParts_.any()) startNextFragmented();
@@ -169,6 +187,8 @@ Outbox::Emitted Transfer::emitFrame() {
     outbox_.markStarted(send_, sync);
     outbox_.index(send_);
     countMessage(head.size() + sizeBytes, lend);
+    noteActivity();
+    watchForIdleness();
   }
   return eager_.left() == 0 ? Outbox::Emitted::All : Outbox::Emitted::Some;
 }
@@ -184,74 +204,109 @@ void Transfer::countMessage(size_t frameBytes, bool lent) const {
 
   uint64_t allBytes = send_.payload.size();
   uint64_t offeredBytes = 0;
-  for (const Attachment& attachment : send_.attachments) allBytes += attachment.data.size();
-  for (const Offer& offer : offers_) offeredBytes += offer.cursor.left();
+  for (const Attachment& attachment : send_.attachments) allBytes += attachment.size();
+  for (const auto& offer : offers_) offeredBytes += offer ? offer->size() : 0;
   SentBytes& sent = outbox_.sentBytes_;
   sent.rendezvous += offeredBytes;
   (lent ? sent.zcopy : isShort ? sent.shortEager : sent.bcopy) += allBytes - offeredBytes;
 }
 
-bool Transfer::onCts(const wire::Cts& pull) {
-  const auto offer =
-      std::find_if(offers_.begin(), offers_.end(), [&](const Offer& o) { return o.part == pull.part; });
-  if (offer == offers_.end() || stopped_) return true;
-  SourceCursor& cursor = offer->cursor;
-  if (pull.from > pull.upTo || pull.upTo < offer->granted || pull.upTo > cursor.offset() + cursor.left())
-    return false;
-  // The receiver may have read some of it before it had to give that up.
-  if (pull.from > cursor.offset()) cursor.skip(pull.from - cursor.offset());
-  offer->granted = pull.upTo;
-  outbox_.enter(*offer);
-  return true;
+bool Transfer::onCts(const wire::Cts& cts) {
+  return cts.part >= offers_.size() || !offers_[cts.part] || offers_[cts.part]->onCts(cts);
 }
 
-Contender::Turn Transfer::sendChunk(Offer& offer) {
-  SourceCursor& cursor = offer.cursor;
-  if (cursor.offset() == offer.granted) return Contender::Turn::Done;
+Result<uint64_t> Transfer::writeChunk(const wire::ChunkHead& head, Supply::Ready& ready,
+                                      uint64_t mostBytes) try {
+  SourceCursor& cursor = ready.cursor;
   const bool lend = lends(cursor);
-  const size_t mostBytes = lend ? std::min(writer_.link().limits().maxChunkBytes, cursor.here().size())
-                                : bytesToCopy(cursor, outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes);
-  const auto head = wire::ChunkHead::of(send_.number_, offer.part, cursor.offset());
-  const size_t sizeBytes = std::min<uint64_t>(mostBytes, offer.granted - cursor.offset());
-  const Written written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor, sizeBytes, lend);
-  if (written == Written::Yes) {
-    writer_.loop().counters().bytesStreamed += sizeBytes;
-    return Contender::Turn::Again;
-  }
-  if (written == Written::NoRoom) return Contender::Turn::Blocked;
-  outbox_.withdraw(send_, Urgency::Agreed);
-  return Contender::Turn::Done;
+  const size_t sizeBytes =
+      lend ? std::min({writer_.link().limits().maxChunkBytes, cursor.here().size(), mostBytes})
+           : bytesToCopy(cursor, std::min(mostBytes, outbox_.thresholds_.maxFrameBytes - kChunkHeadBytes));
+  const Result<bool> written = writeFrame(wire::tagOf(wire::Kind::Chunk), bytesOf(head), cursor, sizeBytes,
+                                          lend ? &ready.holder : nullptr);
+  if (!written) return written.error();
+  if (!*written) return 0;
+  writer_.loop().counters().bytesStreamed += sizeBytes;
+  return sizeBytes;
+} catch (const std::bad_alloc&) {
+  return currentExceptionAsError();
+}
+
+void Transfer::revoke(HeldGrant grant) {
+  if (!writer_.isOpen() || writer_.link().limits().revokesFreely) return;
+  revoking_.grants.makeRoom();
+  if (grant.grant->startRevoking(revoking_)) revoking_.grants.push(std::move(grant));
+}
+
+void Transfer::Revocations::onComplete(const Status& status) {
+  if (!status) return transfer.outbox_.control_.fail(status.error());
+  grants.pop();
+  transfer.outbox_.settle(transfer.send_);
 }
 
 void Transfer::closeOffer(uint32_t part) {
-  offers_.remove_if([&](const Offer& offer) { return offer.part == part; });
+  if (part >= offers_.size() || !offers_[part]) return;
+  offers_[part]->dropGrants();
+  --openOffers_;
+  noteActivity();
+  offers_[part].reset();
 }
 
-void Transfer::closeOffers() { offers_.clear(); }
+void Transfer::closeOffers() {
+  for (uint32_t part = 0; part < offers_.size(); ++part) closeOffer(part);
+}
 
 void Transfer::stop(Urgency urgency) {
-  stopped_ = true;
-  for (Offer& offer : offers_) offer.unlink();
+  const bool wasStopped = std::exchange(stopped_, true);
+  for (const auto& offer : offers_) {
+    if (offer) offer->stop();
+  }
   if (!writer_.isOpen() || writer_.link().limits().revokesFreely || urgency == Urgency::Now ||
       send_.number_ == 0) {
-    if (writer_.isOpen() && lentFrames_ > 0) writer_.link().abandon(*this);
-    lentFrames_ = 0;
-    closeOffers();
-  } else if (!running()) {
+    if (writer_.isOpen() && !lent_.empty()) writer_.link().abandon(*this);
+    if (writer_.isOpen() && !revoking_.grants.empty()) writer_.link().abandon(revoking_);
+    lent_.clear();
+    revoking_.grants.clear();
+    openOffers_ = 0;
+    offers_.clear();
+  } else if (!wasStopped) {
     writer_.loop().startTimer(*this, writer_.loop().options().graceTime);
   }
 }
 
 void Transfer::onComplete(const Status& status) {
   if (!status) return outbox_.control_.fail(status.error());
-  --lentFrames_;
+  lent_.pop();
   outbox_.settle(send_);
 }
 
+void Transfer::noteActivity() {
+  if (send_.expires) activeAt_ = writer_.loop().recentTime();
+}
+
+Duration Transfer::idleLimit() const {
+  return std::min<Duration>(writer_.loop().options().unfetchedTimeout, outbox_.unfetchedLimit_);
+}
+
+void Transfer::watchForIdleness() {
+  if (send_.expires && !stopped_ && hasOpenOffers())
+    writer_.loop().startTimerAt(*this, after(activeAt_, idleLimit()));
+}
+
 void Transfer::run() {
-  outbox_.control_.fail(Error(ErrorCode::Disconnected,
-                              concat("the peer did not let go of a cancelled transfer within graceTime (",
-                                     formatDuration(writer_.loop().options().graceTime), ")")));
+  Loop& loop = writer_.loop();
+  if (stopped_) {
+    return outbox_.control_.fail(Error(
+        ErrorCode::Disconnected, concat("the peer did not let go of a cancelled transfer within graceTime (",
+                                        formatDuration(loop.options().graceTime), ")")));
+  }
+  if (loop.now() - activeAt_ < idleLimit() || !hasOpenOffers()) return watchForIdleness();
+  const bool leaving = idleLimit() < loop.options().unfetchedTimeout;
+  failSource(1, leaving
+                    ? Error(ErrorCode::Disconnected, "it is shutting down, and the data was left unfetched")
+                    : Error(ErrorCode::DeadlineExceeded,
+                            concat("the data was left unfetched for its unfetchedTimeout (",
+                                   formatDuration(idleLimit()), ")")));
 }
 
 }  // namespace errand::detail

@@ -1,10 +1,8 @@
 #pragma once
 
-#include <errand/protocols/base/cursor.h>
-#include <errand/protocols/send/outbox.h>
+#include <errand/protocols/send/offer.h>
 
 #include <bitset>
-#include <list>
 
 namespace errand::detail {
 
@@ -15,47 +13,58 @@ class Transfer final : Completion, Timer, Immovable {
   /// Chooses the protocol of each part, and exposes those that can be read remotely.
   Transfer(Outbox& outbox, Send& send);
 
-  /// Sends the first frame, or the next fragment.
+  /// Sends the next frame that goes unasked.
   Outbox::Emitted emitFrame();
 
   /// False if the peer broke the protocol.
-  bool onCts(const wire::Cts& pull);
+  bool onCts(const wire::Cts& cts);
   /// The receiver has finished with one part, or with all.
   void closeOffer(uint32_t part);
   void closeOffers();
   /// Sends nothing more, and starts to take the memory back.
   void stop(Urgency urgency);
+  /// For a message that `expires`: sets the time at which it will.
+  void watchForIdleness();
 
-  bool hasOpenOffers() const { return !offers_.empty(); }
-  bool usesMemory() const { return hasOpenOffers() || lentFrames_ > 0; }
+  bool hasOpenOffers() const { return openOffers_ > 0; }
+  bool usesMemory() const { return hasOpenOffers() || !lent_.empty() || !revoking_.grants.empty(); }
+
+  // For its offers.
+  uint64_t message() const { return send_.number_; }
+  /// The bytes sent, which are 0 if the link has no room.
+  Result<uint64_t> writeChunk(const wire::ChunkHead& head, Supply::Ready& ready, uint64_t mostBytes);
+  void revoke(HeldGrant grant);
+  void noteActivity();
+  /// This may destroy the transfer.
+  void failSource(uint32_t part, const Error& error) { outbox_.failSource(send_, part, error); }
 
  private:
-  struct Offer final : Contender {
-    Offer(Transfer& owner, uint32_t index, const Source& source)
-        : transfer(owner), part(index), cursor(source) {}
-    Turn takeTurn() override { return transfer.sendChunk(*this); }
+  /// The grants that the link has yet to end.
+  struct Revocations final : Completion {
+    explicit Revocations(Transfer& owner) : transfer(owner) {}
+    void onComplete(const Status& status) override;
 
     Transfer& transfer;
-    const uint32_t part;
-    SourceCursor cursor;
-    uint64_t granted = 0;
-    std::vector<std::unique_ptr<MemoryGrant>> exposures;
+    Fifo<HeldGrant> grants;
   };
-  enum class Written { Yes, NoRoom, PackingFailed };
 
   bool wantsRendezvous(const Source& source) const;
   bool touchesBuffer(const Source& source) const;
   void addAttachment(uint32_t part, const Attachment& attachment, size_t& spareBytes);
-  void addRts(uint32_t part, const Source& source, const SharedBuffer* owner, size_t& spareBytes);
-  void addInlineRts(Bytes bytes, size_t& spareBytes);
+  Offer& addOffer(uint32_t part, const Source& source, std::shared_ptr<const BulkData> data);
+  void addRts(Offer& offer, const SharedBuffer* owner, size_t& spareBytes);
+  void addInlineRts(const Source& source, size_t& spareBytes);
   bool mayFragment(uint64_t sizeBytes) const;
   void addFragmented(uint32_t part, uint64_t sizeBytes);
   void startNextFragmented();
+  Outbox::Emitted emitParts();
   bool lends(const SourceCursor& cursor) const;
   size_t bytesToCopy(SourceCursor ahead, size_t mostBytes) const;
-  Written writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes, bool lend);
+  /// False if the link has no room. With `holder`, the bytes are lent to the link, and it is kept meanwhile.
+  Result<bool> writeFrame(FrameTag tag, Bytes head, SourceCursor& cursor, size_t sizeBytes,
+                          const SharedBuffer* holder);
   void countMessage(size_t frameBytes, bool lent) const;
-  Contender::Turn sendChunk(Offer& offer);
+  Duration idleLimit() const;
   void onComplete(const Status& status) override;
   void run() override;
 
@@ -65,11 +74,15 @@ class Transfer final : Completion, Timer, Immovable {
   ByteVector head_;
   SourceCursor eager_;
   uint32_t eagerPart_ = 0;
-  std::bitset<wire::kMaxAttachments + 1> fragmentedParts_;  // By part; those that have not been started.
+  std::bitset<wire::kMaxFramedAttachments + 1> fragmentedParts_;  // Those that have not been started.
   uint64_t fragmentedBytes_ = 0;
   size_t rtsCount_ = 0;
-  std::list<Offer> offers_;
-  size_t lentFrames_ = 0;
+  size_t announcedParts_ = 0;
+  std::vector<std::unique_ptr<Offer>> offers_;  // By part, and null for one that is not open.
+  size_t openOffers_ = 0;
+  Fifo<SharedBuffer> lent_;  // One for each frame that the link may still read.
+  Revocations revoking_{*this};
+  TimePoint activeAt_;
   bool stopped_ = false;
 };
 

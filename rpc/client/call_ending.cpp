@@ -66,6 +66,12 @@ void OutgoingCall::onReply(ArrivingMessage& results) {
   if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now);
       !status)
     return fail(status.error());
+  if (results.forwards && hasLoans()) {
+    // Its parameters are taken back as it ends, and what they feed would end with them.
+    uint64_t sentBytes = 0;
+    for (const Attachment& attachment : params_->attachments()) sentBytes += attachment.size();
+    makeDestinations().prefetch(sentBytes);
+  }
   results_.fetch();
 }
 

@@ -22,11 +22,15 @@ OutgoingCall::Extras& OutgoingCall::extras() {
   return *extras_;
 }
 
-void OutgoingCall::addDestination(Draft::Selector selector, MutableBytes destination) {
+Destinations& OutgoingCall::makeDestinations() {
   if (destinations() == nullptr)
     extras().destinations.emplace(node().loop(), *this, results_,
                                   static_cast<PayloadSource::Listener&>(*this));
-  destinations()->add(std::move(selector), destination);
+  return *destinations();
+}
+
+void OutgoingCall::addDestination(Draft::Selector selector, BulkData destination) {
+  makeDestinations().add(std::move(selector), std::move(destination));
 }
 
 Rc<Operation> OutgoingCall::make(Reference& reference, const MethodInfo& method) {
@@ -73,7 +77,7 @@ void OutgoingCall::send(CallKind kind) {
     // Nobody waits for a one-way or a streaming call, so neither is part of a handler's work.
     if (!isMonitor() || independent()) context = &node.root();
   }
-  const bool timely = setUpDeadline(inherited);
+  const bool mayStart = setUpDeadline(inherited);
   if (isLikely(kind != CallKind::Monitor)) {
     node.countOutgoing(1);
     node.madeCalls().begin(meter_, node.madeCalls().tallyOf(*method_));
@@ -84,7 +88,7 @@ void OutgoingCall::send(CallKind kind) {
   if ((node.seesEveryCall() || trace != nullptr || !notes_.info.metadata.empty()) && !intercept(trace))
     return;
   if (isUnlikely(!context->cancellation().ok())) return fail(context->cancellation().error());
-  if (isUnlikely(!timely)) return fail(timedOut());
+  if (isUnlikely(!mayStart)) return failBeforeStart();
   if (!seal()) return;
 
   // A call carries a token for each serial actor that waits on it, so that one can recognise its own.
@@ -103,7 +107,8 @@ bool OutgoingCall::failUnsent(const Error& error) {
   return false;
 }
 
-// This one says only whether any time is left, since interceptors see even a call that has none.
+// This one says only whether the call has time left and usable destinations, since interceptors see even one
+// that has not.
 inline bool OutgoingCall::setUpDeadline(const Inheritance* inherited) {
   Loop& loop = node().loop();
   const TimePoint limit = inherited != nullptr ? inherited->deadline : kNever;
@@ -120,7 +125,12 @@ bool OutgoingCall::setUpExactDeadline(TimePoint limit) {
   if (extras_ && extras_->deadline) timeout_ = *extras_->deadline > now ? *extras_->deadline - now : kExpired;
   if (kind_ == CallKind::OneWay) extras_->unlimitedAtActor = timeout_ == Duration(0);
   setTimes(now, std::max(timeoutWithin(limit, now), Duration(0)));
-  return timeout_ > Duration(0);
+  return timeout_ > Duration(0) && (destinations() == nullptr || destinations()->status());
+}
+
+void OutgoingCall::failBeforeStart() {
+  fail(destinations() != nullptr && !destinations()->status() ? destinations()->status().error()
+                                                              : timedOut());
 }
 
 inline Duration OutgoingCall::timeoutWithin(TimePoint limit, TimePoint now) const {

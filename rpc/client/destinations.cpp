@@ -1,8 +1,15 @@
 #include <errand/rpc/client/destinations.h>
 
 #include <errand/transport/base/text.h>
+#include <errand/transport/memory/buffer_pool.h>
 
 namespace errand::detail {
+
+void Destinations::add(Draft::Selector selector, BulkData destination) {
+  prepareDestination(loop_, destination);
+  if (status_) status_ = destination.status;
+  fields_.emplace_back(*this, std::move(selector), std::move(destination));
+}
 
 void Destinations::start() {
   started_ = true;
@@ -17,6 +24,9 @@ void Destinations::run() {
     if (Status status = status_ ? begin(field) : Status(); !status) status_ = std::move(status);
     if (aborted_) return;
   }
+  for (uint32_t slot = 1; status_ && prefetchBytes_ > 0 && results_.bulk(slot) != nullptr; ++slot) {
+    if (Status status = beginPrefetch(slot); !status) status_ = std::move(status);
+  }
   iterating_ = false;
   if (!status_ || !busy()) owner_.onReceiveEnded(Status(status_));
 }
@@ -28,19 +38,33 @@ Status Destinations::begin(Field& field) {
   } catch (...) {
     return describeException();
   }
-  if (slot == 0 || aborted_) return {};
+  if (slot == 0 || aborted_) {
+    field.fetcher.abort(Error(ErrorCode::Declined, "the results have no such field"), Urgency::Now);
+    return {};
+  }
   PayloadSource* source = results_.bulk(slot);
   if (source != nullptr && !source->status()) return source->status();
   if (source == nullptr || !source->waiting()) {
     return Error(ErrorCode::InvalidArgument, "a bulk field of the results has two destinations");
   }
-  if (source->size() > field.destination.size()) {
-    return tooLarge(source->size(), "the destination", field.destination.size());
+  if (source->size() > field.fetcher.roomBytes()) {
+    return tooLarge(source->size(), "the destination", field.fetcher.roomBytes());
   }
   ++busy_;
-  field.slot = slot;
-  source->setListener(this);
-  source->receive(field.destination);
+  field.fetcher.start(*source);
+  return {};
+}
+
+Status Destinations::beginPrefetch(uint32_t slot) {
+  PayloadSource& source = *results_.bulk(slot);
+  if (!source.waiting() || source.size() == 0 || source.size() > prefetchBytes_) return {};
+  prefetchBytes_ -= source.size();
+  Result<Buffer> buffer = loop_.buffers().allocateForReceiving(source.size());
+  if (!buffer) return buffer.error();
+  Field& field = fields_.emplace_back(*this, nullptr, BulkDestination(*buffer).take());
+  results_.prefetched(slot) = *std::move(buffer);
+  ++busy_;
+  field.fetcher.start(source);
   return {};
 }
 
@@ -48,9 +72,7 @@ void Destinations::abort(const Error& why, Urgency urgency) {
   unlink();
   aborted_ = true;
   iterating_ = true;
-  for (const Field& field : fields_) {
-    if (PayloadSource* source = results_.bulk(field.slot)) source->abort(why, urgency);
-  }
+  for (Field& field : fields_) field.fetcher.abort(why, urgency);
   iterating_ = false;
 }
 

@@ -72,11 +72,15 @@ void Draft::setBalanceKey(std::string_view key) { call().setBalanceKey(stableHas
 void Draft::setIndependent() { call().setIndependent(); }
 
 const BulkName& Draft::attach(SharedBuffer data, bool owned) {
-  return call().params().attach({std::move(data), owned}, call().reference().route().node().nextToken());
+  return call().params().attach(std::move(data), owned, call().reference().route().node().nextToken());
 }
 
-void Draft::receiveInto(Selector selector, MutableBytes destination) {
-  call().addDestination(std::move(selector), destination);
+const BulkName& Draft::attach(BulkSource data) {
+  return call().params().attach(std::move(data).take(), call().reference().route().node().nextToken());
+}
+
+void Draft::receiveInto(Selector selector, BulkDestination destination) {
+  call().addDestination(std::move(selector), std::move(destination).take());
 }
 
 [[gnu::hot, gnu::flatten]] Rc<Operation> Draft::send(CallKind kind) {
@@ -109,7 +113,8 @@ Error malformedReply() {
 }
 
 IncomingBulk takeResultBulk(Operation& call, BulkName name) {
-  return static_cast<OutgoingCall&>(call).results().takeBulk(*call.scheduler(), name);
+  auto& made = static_cast<OutgoingCall&>(call);
+  return made.results().takeBulk(*call.scheduler(), name, made.deadline());
 }
 
 const Metadata& replyMetadataOf(Operation& call) { return static_cast<OutgoingCall&>(call).replyMetadata(); }

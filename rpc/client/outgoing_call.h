@@ -46,12 +46,13 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   void setDeadline(TimePoint deadline) { extras().deadline = deadline; }
   Metadata& metadata() { return notes_.info.metadata; }
   void setBalanceKey(uint64_t hash) { extras().balanceKey = hash; }
-  void addDestination(Draft::Selector selector, MutableBytes destination);
+  void addDestination(Draft::Selector selector, BulkData destination);
 
   void send(CallKind kind);
   [[gnu::cold, gnu::noinline]] void cancel(const Error& why, Urgency urgency) override;
 
   ReceivedMessage& results() { return results_; }
+  TimePoint deadline() const { return Timer::due(); }
   Pending<void> deliveryEvent();
   Rc<Reference> promise(FieldPath path);
   /// Of a monitor that has succeeded.
@@ -194,6 +195,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   Destinations* destinations() const {
     return extras_ && extras_->destinations ? &*extras_->destinations : nullptr;
   }
+  Destinations& makeDestinations();
   bool hasLoans() const { return extras_ && !extras_->loans.empty(); }
   Status outcome() const { return extras_ && extras_->error ? Status(*extras_->error) : Status(); }
   std::string where() const { return channel_ ? channel_->where() : reference_->route().where(); }
@@ -218,6 +220,7 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   [[gnu::noinline]] void inheritChain(Bytes chain);
   [[gnu::noinline]] void onParamsTakenWithExtras();
   [[gnu::cold, gnu::noinline]] Error timedOut() const;
+  [[gnu::cold, gnu::noinline]] void failBeforeStart();
   size_t unresolvedAncestors() const;
 
   // The stages of ending.

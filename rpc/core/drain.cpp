@@ -13,6 +13,9 @@ Pending<void> Drain::start(Duration timeout) {
   peers_.directory().reviewHealth();
   for (const auto& service : services_) service->onDrain();
   engine_.stopListening();
+  // A caller that is about to fetch the fields of a reply still can.
+  const Duration patience = std::min<Duration>(node_.loop().options().graceTime, timeout / 4);
+  for (const auto& connection : engine_.connections()) connection->outbox().limitUnfetchedTime(patience);
   if (timeout < node_.loop().remaining(timer_)) node_.loop().startTimer(timer_, timeout);
   node_.checkDrain();
   return Pending<void>(*watcher);

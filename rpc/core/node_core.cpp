@@ -3,6 +3,7 @@
 #include <errand/rpc/client/outgoing_call.h>
 #include <errand/rpc/core/node_messaging.h>
 #include <errand/transport/base/text.h>
+#include <errand/transport/system/background.h>
 
 namespace errand::detail {
 namespace {
@@ -111,7 +112,7 @@ void NodeCore::shutDown() {
   if (messaging_) messaging_->core.cancelOperations();
   do {
     while (loop_.hasJobs()) loop_.progress();
-  } while (threadWork_ && threadWork_->endOffloaded());
+  } while ((threadWork_ && threadWork_->endOffloaded()) || Background::finishAll(loop_));
   loop_.flush();
   finished_ = true;
   dropObservers();

@@ -80,7 +80,11 @@ capnp::DynamicStruct::Reader DynamicRequest::attach(SharedBuffer data) {
   return bulkValue(method_.schema(), bulkField<Bulk>(draft_.attach(std::move(data), true)));
 }
 
-DynamicRequest& DynamicRequest::receiveInto(std::string_view path, MutableBytes destination) {
+capnp::DynamicStruct::Reader DynamicRequest::attach(BulkSource data) {
+  return bulkValue(method_.schema(), bulkField<Bulk>(draft_.attach(std::move(data))));
+}
+
+DynamicRequest& DynamicRequest::receiveInto(std::string_view path, BulkDestination destination) {
   const capnp::StructSchema results = method_.type().getResultType();
   const DynamicPath field(method_.schema(), results, path);
   field.requireType(isBulk(field.type()), "an Errand.Bulk");
@@ -92,7 +96,7 @@ DynamicRequest& DynamicRequest::receiveInto(std::string_view path, MutableBytes 
           return BulkName();  // A list is shorter, or a union holds something else.
         }
       },
-      destination);
+      std::move(destination));
   return *this;
 }
 
@@ -152,6 +156,10 @@ DynamicBuilder DynamicCall::results() const {
 
 IncomingBulk DynamicCall::bulk(const capnp::DynamicValue::Reader& field) const {
   return AnyCall::bulk(asBulk(field));
+}
+
+capnp::DynamicStruct::Reader DynamicCall::attach(BulkSource data) const {
+  return bulkValue(method_.schema(), AnyCall::attach(std::move(data)));
 }
 
 capnp::DynamicStruct::Reader DynamicCall::attach(SharedBuffer data) const {

@@ -1,15 +1,12 @@
 #include <errand/rpc/local/local_message.h>
 
-#include <errand/protocols/base/cursor.h>
+#include <errand/protocols/payload/local_source.h>
 #include <errand/transport/base/text.h>
 
 #include <algorithm>
 
 namespace errand::detail {
 namespace {
-
-// As much as one job copies, so that a large field does not stall the loop.
-constexpr size_t kBytesPerStep = 256 << 10;
 
 class LocalReferences final : public ReferenceSource {
  public:
@@ -28,12 +25,10 @@ class LocalSegments final : public PayloadSource {
  public:
   explicit LocalSegments(const Source& segments) : PayloadSource(segments.size()), segments_(segments) {}
 
-  void receive(const Destination& destination) override {
-    end(SourceCursor(segments_).copy(destination.bytes()));
-  }
   std::optional<SharedBuffer> borrow() override { return std::nullopt; }
 
  private:
+  void onFetch(bool) override { end(SourceCursor(segments_).copy({wanted_.front().to, sizeBytes_})); }
   void interrupt(const Error& error, Urgency) override { end(error); }
   void end(const Status& status) {
     state_ = State::Ended;
@@ -44,55 +39,16 @@ class LocalSegments final : public PayloadSource {
   const Source segments_;
 };
 
-class LocalBulk final : public PayloadSource, ParamsLoan, Job {
+class LocalBulk final : public LocalSource, ParamsLoan {
  public:
-  LocalBulk(Loop& loop, const Attachment& attachment, OutgoingCall* lender)
-      : PayloadSource(attachment.data.size()), loop_(loop), attachment_(attachment) {
+  LocalBulk(Loop& loop, const Attachment& attachment, OutgoingCall* lender) : LocalSource(loop, attachment) {
     if (!attachment.owned) beginLoan(*lender);
-  }
-  ~LocalBulk() override = default;
-
-  void receive(const Destination& destination) override {
-    state_ = State::Receiving;
-    cursor_ = DestinationCursor(destination);
-    rest_ = attachment_.data.bytes().first(std::min(sizeBytes_, destination.size()));
-    run();
-  }
-
-  std::optional<SharedBuffer> borrow() override {
-    if (!attachment_.owned) return std::nullopt;
-    SharedBuffer data = attachment_.data;
-    loop_.counters().bytesBorrowed += sizeBytes_;
-    end({});
-    return data;
   }
 
  private:
-  void run() override {
-    const Bytes step = rest_.first(std::min(rest_.size(), kBytesPerStep));
-    rest_ = rest_.subspan(step.size());
-    loop_.counters().bytesMapped += step.size();
-    const Status status = cursor_.copy(step);
-    if (!status || rest_.empty()) return end(status);
-    loop_.post(*this);
-  }
-
   void recall(Urgency) override { abort(Error(ErrorCode::Cancelled, "the sender withdrew the data")); }
-  void interrupt(const Error& error, Urgency) override { end(error); }
-
-  void end(const Status& status) {
-    state_ = State::Ended;
-    status_ = status;
-    Job::unlink();
-    attachment_ = {};
-    endLoan();
-    if (listener_ != nullptr) listener_->onReceiveEnded(status);
-  }
-
-  Loop& loop_;
-  Attachment attachment_;
-  DestinationCursor cursor_;
-  Bytes rest_;
+  void onCopied(uint64_t sizeBytes) override { loop_.counters().bytesMapped += sizeBytes; }
+  void onReleased() override { endLoan(); }
 };
 
 }  // namespace
@@ -103,8 +59,8 @@ LocalMessage::LocalMessage(Loop& loop, BuiltMessage& message, OutgoingCall* lend
   sizeBytes = payload.size();
   if (payload.isContiguous()) whole = payload.bytes();
   shape = message.shape();
-  for (const Attachment& attachment : message.attachments())
-    attachmentBytes.push_back(attachment.data.size());
+  for (const Attachment& attachment : message.attachments()) attachmentBytes.push_back(attachment.size());
+  forwards = message.forwards();
   if (message.hasReferences()) references = std::make_unique<LocalReferences>(message.references());
 }
 

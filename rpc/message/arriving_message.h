@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/protocols/receive/payload_source.h>
+#include <errand/protocols/payload/payload_source.h>
 #include <errand/rpc/message/message_shape.h>
 #include <errand/rpc/references/table.h>
 
@@ -35,6 +35,8 @@ class ArrivingMessage : Immovable {
   bool offered = false;
   /// Whether its sender may leave before the handler runs, so that bulk fields must be fetched first.
   bool fetchBulkFirst = false;
+  /// Whether these are results whose bulk fields may be coming from the call's own parameters.
+  bool forwards = false;
   MessageShape shape;
   std::vector<uint64_t> attachmentBytes;
   /// How much of those comes with it, unasked.

@@ -1,5 +1,6 @@
 #include <errand/rpc/message/built_message.h>
 
+#include <errand/protocols/payload/checks.h>
 #include <errand/rpc/message/wire.h>
 #include <errand/rpc/references/hooks.h>
 #include <errand/transport/base/text.h>
@@ -90,8 +91,11 @@ void BuiltMessage::dropCap(capnp::uint index) {
 
 uint64_t BuiltMessage::attachedBytes() const {
   uint64_t total = 0;
-  for (size_t i = 0; large_ && i < large_->attachments.size(); ++i)
-    total += large_->attachments[i].data.size();
+  for (const Attachment& attachment : attachments()) {
+    const bool staged =
+        attachment.more && (attachment.more->pieces.empty() || attachment.more->kind != nullptr);
+    total += staged ? std::min<uint64_t>(attachment.size(), Staging::kSlotBytes) : attachment.size();
+  }
   return total;
 }
 
@@ -116,19 +120,42 @@ kj::ArrayPtr<capnp::word> BuiltMessage::Builder::allocateSegment(capnp::uint min
   return wordsOf(buffer.data(), sizeBytes);
 }
 
-const BulkName& BuiltMessage::attach(Attachment attachment, uint64_t token) {
+const BulkName& BuiltMessage::attach(SharedBuffer data, bool owned, uint64_t token) {
+  if (data.kind() != nullptr) return attach(BulkSource(std::span(&data, 1)).take(), token);
+  const Status status = checkHostMemory(loop_, Source(data.bytes()));
+  return add({std::move(data), owned}, status, token);
+}
+
+const BulkName& BuiltMessage::attach(BulkData data, uint64_t token) {
+  large().forwards |= data.upstream || data.gate;
+  prepareSource(loop_, data);
+  const auto more = std::make_shared<const BulkData>(std::move(data));
+  return add({{}, !more->lent, more}, more->status, token);
+}
+
+const BulkName& BuiltMessage::add(Attachment attachment, const Status& status, uint64_t token) {
   large().borrows |= !attachment.owned;
   large_->attachments.push_back(std::move(attachment));
+  if (!status && large_->status)
+    large_->status = status.error().withContext(concat("bulk field ", large_->attachments.size()));
   if (large_->id == 0) large_->id = token;
   return large_->names.emplace_front(BulkName{large_->attachments.size(), large_->id});
 }
 
 Status BuiltMessage::ownAttachments() {
   if (!large_) return {};
+  if (!large_->status) return large_->status;
   for (Attachment& attachment : large_->attachments) {
     if (attachment.owned) continue;
-    auto copy = loop_.buffers().copy(attachment.data.bytes());
+    if (attachment.more && attachment.more->gate) {
+      return Error(
+          ErrorCode::InvalidArgument,
+          "a one-way or streaming call copies lent memory at once, which it cannot do from a device or "
+          "from a tee; attach Buffers, or give it an owner");
+    }
+    Result<Buffer> copy = loop_.buffers().allocate(attachment.size());
     if (!copy) return copy.error();
+    if (Status status = SourceCursor(attachment.memory()).copy(copy->bytes()); !status) return status;
     attachment = {*std::move(copy), true};
   }
   large_->borrows = false;
@@ -137,7 +164,7 @@ Status BuiltMessage::ownAttachments() {
 
 Status BuiltMessage::sealLarge(ByteVector encodedReferences) {
   const auto segments = builder_.getSegmentsForOutput();
-  large();
+  if (!large().status) return large_->status;
   if (segments.size() == 1 && !hasReferences()) {
     large_->payload = segmentBytes(segments[0]);
     return {};

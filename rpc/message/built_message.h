@@ -65,8 +65,16 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     return true;
   }
 
-  /// Returns the value of the field that names it. The first `token` becomes the id of the message.
-  const BulkName& attach(Attachment attachment, uint64_t token);
+  /// These return the value of the field that names it. The first `token` becomes the id of the message. What
+  /// is wrong with the data fails `sealLarge`.
+  const BulkName& attach(SharedBuffer data, bool owned, uint64_t token);
+  const BulkName& attach(BulkData data, uint64_t token);
+  /// Once they have been sent.
+  void dropAttachments() {
+    if (large_) large_->attachments.clear();
+  }
+  /// Whether the bytes of an attachment are still arriving at this node.
+  bool forwards() const { return large_ && large_->forwards; }
   bool borrowsMemory() const { return large_ && large_->borrows; }
   /// Replaces borrowed attachments with copies.
   [[gnu::noinline]] Status ownAttachments();
@@ -95,6 +103,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   bool hasReferences() const { return large_ && !large_->references.empty(); }
   /// Only if it has any.
   ReferenceTable& references() { return large_->references; }
+  /// The host memory that its attachments hold, or are sure to need.
   uint64_t attachedBytes() const;
 
   static void operator delete(void* block) { ::operator delete(block); }  // NOLINT(misc-new-delete-overloads)
@@ -127,7 +136,9 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     ReferenceTable references;
     ByteVector encodedReferences;
     Source payload;
+    Status status;
     bool borrows = false;
+    bool forwards = false;
   };
 
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }
@@ -144,6 +155,7 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   [[gnu::noinline]] void beginEmpty();
   [[gnu::noinline]] void replaceRoot(capnp::_::StructSize size);
   Large& large();
+  const BulkName& add(Attachment attachment, const Status& status, uint64_t token);
   [[gnu::noinline]] void recycle();
   /// For a message whose first segment has been cleared.
   void rewindToRoot() {

@@ -180,11 +180,11 @@ uint32_t ReceivedMessage::slotOf(BulkName name) const {
   return static_cast<uint32_t>(name.slot);
 }
 
-IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name) {
+IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name, TimePoint deadline) {
   const uint32_t slot = slotOf(name);
-  if (slot == 0) return {scheduler, nullptr, {}, 0};
+  if (slot == 0) return {scheduler, nullptr, {}, 0, deadline};
   BulkField& field = large_->bulks[slot - 1];
-  return {scheduler, std::move(field.source), std::move(field.fetched), field.sizeBytes};
+  return {scheduler, std::move(field.source), std::move(field.fetched), field.sizeBytes, deadline};
 }
 
 }  // namespace errand::detail

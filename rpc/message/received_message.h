@@ -57,9 +57,11 @@ class ReceivedMessage : Immovable {
   /// 0 for a field that is not set. Throws if the field is not of this message.
   uint32_t slotOf(BulkName name) const;
   /// Moves a bulk field out. Throws likewise.
-  IncomingBulk takeBulk(Scheduler& scheduler, BulkName name);
+  IncomingBulk takeBulk(Scheduler& scheduler, BulkName name, TimePoint deadline);
   /// Null if it has been taken, or if there is no such slot.
   PayloadSource* bulk(uint32_t slot) const;
+  /// Where the bytes of a field that exists are, if they were fetched in advance.
+  Buffer& prefetched(uint32_t slot) const { return large_->bulks[slot - 1].fetched; }
 
  private:
   struct BulkField {

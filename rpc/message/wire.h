@@ -59,8 +59,11 @@ inline constexpr uint16_t kStreaming = 2;
 inline constexpr uint16_t kMonitor = 4;
 /// All that came before it in its stream has succeeded, though perhaps on another connection.
 inline constexpr uint16_t kCaughtUp = 8;
-/// Flag of a reply: the call was admitted, and then turned away unrun.
+// Flags of a reply.
+/// The call was admitted, and then turned away unrun.
 inline constexpr uint16_t kNotRun = 1;
+/// A bulk field of the results is still arriving at the actor's node, perhaps from this call's parameters.
+inline constexpr uint16_t kForwards = 2;
 
 struct CallHeader {
   uint64_t interfaceId;

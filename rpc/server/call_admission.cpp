@@ -3,6 +3,12 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
+namespace {
+
+// About what the node keeps for a bulk field that has been announced.
+constexpr uint64_t kBytesPerField = 512;
+
+}  // namespace
 
 static_assert(sizeof(IncomingCall) <= 512, "the next size of block is twice that");
 
@@ -62,6 +68,8 @@ Status IncomingCall::admit(ArrivingMessage& params) {
   // What stays with its sender counts from when it is fetched.
   if (params.offered) sizeBytes = 0;
   if (!params.fetchBulkFirst) sizeBytes += params.eagerBulkBytes;
+  // The overhead of a call covers its first field.
+  sizeBytes += kBytesPerField * (std::max<size_t>(params.attachmentBytes.size(), 1) - 1);
   Extras& claim = extras();
   claim.sizeBytes = params.bytesToFetch();
   const uint64_t limit = node().loop().options().maxMailboxBytes;

@@ -42,10 +42,19 @@ const PeerIdentity& AnyCall::identity() const { return call().identity(); }
   return call().results().rootStruct(size);
 }
 IncomingBulk AnyCall::takeBulk(BulkName name) const {
-  return call().params().takeBulk(call().scheduler(), name);
+  return call().params().takeBulk(call().scheduler(), name, kNever);
 }
 const BulkName& AnyCall::attachData(SharedBuffer data) const {
-  return call().results().attach({std::move(data), true}, call().caller().node().nextToken());
+  return call().results().attach(std::move(data), true, call().caller().node().nextToken());
+}
+const BulkName& AnyCall::attachData(BulkSource source) const {
+  BulkData data = std::move(source).take();
+  if (data.status && data.lent) {
+    data.status = Error(ErrorCode::InvalidArgument,
+                        "results outlive their handler, so their bulk memory cannot be lent; attach Buffers, "
+                        "or give it an owner");
+  }
+  return call().results().attach(std::move(data), call().caller().node().nextToken());
 }
 
 Task<> detail::unimplemented(const AnyCall& call) {

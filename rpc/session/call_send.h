@@ -41,6 +41,7 @@ class SessionCarrier::CallSend final : public Send, ParamsLoan {
     const Rc<Session> session = session_;
     Slot* const own = slot();
     const Delivery known = delivery();
+    const bool lacksBytes = sourceFailed();
     session->node().loop().blocks().destroy(this);
     if (own == nullptr) return;
     own->send = nullptr;
@@ -49,6 +50,7 @@ class SessionCarrier::CallSend final : public Send, ParamsLoan {
     // Any other failure is followed by an answer, or by the end of the session.
     if (!status && known == Delivery::NotDelivered)
       return session->carrier().failSlot(*own, status.error(), known);
+    if (lacksBytes && own->call != nullptr) return own->call->fail(status.error());
     if (status && own->kind == CallKind::OneWay && own->call != nullptr)
       std::exchange(own->call, nullptr)->onReply(Bytes());
   }

@@ -16,6 +16,7 @@ class Replies::ReplySend final : public Send {
         header_(node().loop().blocks(), headerBytes.size()) {
     copyBytes(header_.data(), headerBytes);
     handler = wire::kReply;
+    expires = true;
     header = header_.bytes();
     if (BuiltMessage* results = call.sealedResults()) {
       payload = results->payload();
@@ -44,7 +45,11 @@ class Replies::ReplySend final : public Send {
   void onAdmitted() override {
     if (!attachments.empty()) onRead();
   }
-  void onReleased() override { onRead(); }
+  void onReleased() override {
+    // The handler may have kept its call, and with it the results.
+    if (BuiltMessage* results = call_->sealedResults()) results->dropAttachments();
+    onRead();
+  }
   void onRead() {
     if (!std::exchange(unread_, false)) return;
     replies_.unread_.give(messageBytes());
@@ -83,9 +88,11 @@ void Replies::sendWithFields(Binding& binding, IncomingCall& call, Bytes small) 
 
   const Error* error = call.error();
   BuiltMessage* results = call.sealedResults();
-  HeaderWriter header(wire::ReplyHeader{call.id(),
-                                        static_cast<uint16_t>(error != nullptr ? error->code() : ErrorCode()),
-                                        call.turnedAway() ? wire::kNotRun : uint16_t{0}});
+  const uint16_t flags = call.turnedAway()                           ? wire::kNotRun
+                         : results != nullptr && results->forwards() ? wire::kForwards
+                                                                     : 0;
+  HeaderWriter header(wire::ReplyHeader{
+      call.id(), static_cast<uint16_t>(error != nullptr ? error->code() : ErrorCode()), flags});
   if (error != nullptr) header.addError(*error);
   header.addMetadata(call.replyMetadata());
   if (results != nullptr) header.addShape(results->shape());

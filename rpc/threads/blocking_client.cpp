@@ -88,8 +88,8 @@ Task<std::shared_ptr<DetachedResults>> DetachedResults::of(Rc<Operation> call) {
   auto copy = std::make_shared<ResultsCopy>(results.root(), results.id());
   for (uint32_t slot = 1; const PayloadSource* incoming = results.bulk(slot); ++slot) {
     copy->fields.emplace_back().sizeBytes = incoming->size();
-    if (incoming->ended() && incoming->status()) continue;
-    IncomingBulk field = results.takeBulk(*call->scheduler(), {slot, results.id()});
+    if (incoming->ended() && incoming->status() && results.prefetched(slot).size() == 0) continue;
+    IncomingBulk field = takeResultBulk(*call, {slot, results.id()});
     Result<Buffer> data = co_await field.read();
     if (!data) raise(data.error().withContext("fetching a bulk field").withDelivery(Delivery::Delivered));
     copy->fields.back().data = *std::move(data);

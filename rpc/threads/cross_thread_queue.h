@@ -1,7 +1,7 @@
 #pragma once
 
 #include <errand/rpc/poster.h>
-#include <errand/transport/local/waker.h>
+#include <errand/transport/system/waker.h>
 
 #include <deque>
 

@@ -29,6 +29,8 @@ add_executable(errand_conformance
   durations_test.cpp
   extremes_test.cpp
   failures_test.cpp
+  files_test.cpp
+  forwarding_test.cpp
   golden_shm_test.cpp
   guest_test.cpp
   isolation_test.cpp
@@ -49,6 +51,7 @@ add_executable(errand_conformance
   reading_test.cpp
   remote_memory_test.cpp
   references_test.cpp
+  scatter_test.cpp
   shortage_test.cpp
   slow_handlers_test.cpp
   soak_test.cpp
@@ -58,6 +61,7 @@ add_executable(errand_conformance
   tags_test.cpp
   tasks_test.cpp
   tracing_test.cpp
+  unfetched_test.cpp
   wake_ups_test.cpp
   workers_test.cpp
 )
@@ -68,6 +72,7 @@ set(operator_new _Znwm)
 foreach(function epoll_wait memcpy memmove process_vm_readv recv recvmsg send sendmsg ${operator_new})
   target_link_options(errand_conformance PRIVATE LINKER:--wrap=${function}) # For spy.cpp.
 endforeach()
+target_link_options(errand_conformance PRIVATE LINKER:--wrap=pread,--wrap=pwrite) # For files_test.cpp.
 
 # errand_add_conformance(NAME [ENV NAME=VALUE...] [SUITES only_x...] [WRAPPER COMMAND...] [LABELS LABEL...]
 #                        [ARGS BOOST_TEST_ARGUMENT...] [ALIKE]) adds the test conformance_NAME.
@@ -105,7 +110,7 @@ errand_add_conformance(namespaces ${in_namespaces} ENV ${apart})
 
 # The situations of docs/reliability.md at their full size.
 errand_add_conformance(full_namespaces ${in_namespaces} LABELS full ENV ${apart} ERRAND_TEST_FULL=1)
-set(full_suites budgets,cancellation,closing,crashes,crowds,extremes,multitudes,slow_handlers,wake_ups)
+set(full_suites budgets,cancellation,closing,crashes,crowds,extremes,forwarding,multitudes,slow_handlers,wake_ups)
 errand_add_conformance(full_tcp LABELS full ARGS --run_test=${full_suites}
   ENV ERRAND_TRANSPORTS=tcp ERRAND_TEST_FULL=1)
 errand_add_conformance(full_shm LABELS full SUITES only_shm ARGS --run_test=${full_suites},only_shm

@@ -156,7 +156,7 @@ BOOST_AUTO_TEST_CASE(a_buffer_is_offered_by_its_place_in_the_arena) {
   const std::string rest = callWith(buffer.bytes());
   BOOST_TEST_REQUIRE(matches(rest,
                              "................ 01000000 00000000"  // One attachment,
-                             "0000100000000000 01000000 00000000"  // offered as one region.
+                             "0000100000000000 01000000 03000000"  // readable as one region.
                              "0000100000000000" +
                                  word(reinterpret_cast<uintptr_t>(buffer.data())) + "*"));
   std::vector<std::byte> copy(kMiB);
@@ -169,7 +169,7 @@ BOOST_AUTO_TEST_CASE(other_memory_is_offered_by_its_address) {
   const std::string rest = callWith(source);
   BOOST_TEST_REQUIRE(matches(rest,
                              "................ 01000000 00000000"  // One attachment,
-                             "0000100000000000 01000000 00000000"  // offered as one region
+                             "0000100000000000 01000000 03000000"  // readable as one region
                              "0000100000000000" +                  // outside the arena.
                                  word(reinterpret_cast<uintptr_t>(source.data())) +
                                  "................ 0000000000000000 *"));

@@ -272,17 +272,15 @@ BOOST_AUTO_TEST_CASE(a_list_of_fields_travels_beside_a_large_message) {
     BOOST_TEST(holdsPattern(reply, reply.getBulks()[i], sizes[i], 8));
 }
 
-BOOST_AUTO_TEST_CASE(a_message_carries_128_fields_and_no_more) {
+BOOST_AUTO_TEST_CASE(fields_beyond_the_first_frame_are_fetched_like_the_others) {
   const SharedBuffer data = patternBuffer(*client, 10 * kKiB, 1);
-  const auto send = [&](unsigned count) {
+  for (const unsigned count : {128, 129}) {
     NoteRequest request = probe.mirrorRequest();
     auto fields = request.initBulks(count);
     for (unsigned i = 0; i < count; ++i) fields.setWithCaveats(i, request.attach(data));
-    return finish(request.send());
-  };
-  BOOST_TEST(failed(send(129), ErrorCode::TooLarge, Delivery::NotDelivered, "128 bulk fields"));
-  const NoteReply reply = send(128).value();
-  for (const Bulk::Reader field : reply.getBulks()) BOOST_REQUIRE(holdsPattern(reply, field, 10 * kKiB, 1));
+    const NoteReply reply = finish(request.send()).value();
+    for (const Bulk::Reader field : reply.getBulks()) BOOST_REQUIRE(holdsPattern(reply, field, 10 * kKiB, 1));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(a_field_that_was_not_set_is_empty) {

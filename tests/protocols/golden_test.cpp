@@ -14,9 +14,11 @@ constexpr std::string_view kGoldenLargeCall =
     "1000000000000000 00000000 01000000"   // The payload's size, no attachments, and an RTS for it.
     "1000000000000000 00000000 00000000";  // The RTS: no regions, and not inline.
 constexpr std::string_view kGoldenCts =
-    "20000000 17000000"
-    "0200000000000000 0000000000000000"   // Message 2, and its payload.
-    "0000000000000000 1000000000000000";  // From 0 up to 16.
+    "28000000 17000000"
+    "0200000000000000 00000000 0000 0000"  // Message 2, its payload, round 0, and no keys.
+    "0000000000000000 1000000000000000"    // From 0 up to 16,
+    "0000000000000000";                    // with nothing done.
+constexpr std::string_view kGoldenWindow = "08000000 1e000000 0000080000000000";
 constexpr std::string_view kGoldenChunk =
     "20000000 80000000"
     "0200000000000000 0000000000000000"
@@ -180,7 +182,7 @@ BOOST_AUTO_TEST_CASE(a_caller_offers_a_large_call_and_cancels_it) {
   mock.send(frame(kWelcome, greeting()));
   for (const uint32_t kind : {kHello, kSelect, kMessage}) BOOST_TEST(kindOf(mock.receive()) == kind);
   BOOST_TEST(matches(mock.receive(), kGoldenLargeCall));
-  mock.send(kGoldenCts);
+  mock.send(hex(kGoldenWindow) + hex(kGoldenCts));
   BOOST_TEST(matches(mock.receive(), kGoldenChunk));
 
   call = {};
@@ -195,11 +197,25 @@ BOOST_AUTO_TEST_CASE(a_caller_offers_a_large_call_and_cancels_it) {
 BOOST_FIXTURE_TEST_CASE(a_server_pulls_a_large_call, Served) {
   const auto mock = mockAt(1);
   mock->send(hex(kGoldenSelect) + hex(kGoldenBind) + hex(kGoldenLargeCall));
+  BOOST_TEST(matches(mock->receive(), kGoldenWindow));
   BOOST_TEST(matches(mock->receive(), kGoldenCts));
   BOOST_TEST(matches(mock->receive(), "08000000 12000000 02000000 0e000000"));  // Ack: 2 acked, 14 units.
   mock->send(kGoldenChunk);
   BOOST_TEST(matches(mock->receive(), "10000000 18000000 0200000000000000 00000000 00000000"));  // FIN.
   BOOST_TEST(matches(mock->receive(), "20000000 10000200 0800 0000 02000000 00000001 00000000 *"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_server_takes_the_parts_that_come_before_their_message, Served) {
+  const auto mock = mockAt(2);
+  std::string offered;
+  for (int i = 0; i < 128; ++i) offered += word(8) + word(0);
+  const std::string twoMore = "18000000 1c000000 0000000000000000 0800000000000000 0800000000000000";
+  // The first announcement was for a message that never came.
+  mock->send(twoMore + twoMore + "10000000 1c000000 0200000000000000 0800000000000000");
+  mock->send(message(kCall, kSync | kExtended, "1122334455667788 00000001 00000000 00000000 0100 0000",
+                     extent(16, 131, 0) + offered + hex("0000000001000000 0000000000000000")));
+  BOOST_TEST(kindOf(mock->receive()) == kAck);
+  BOOST_TEST(server.node.gauges().openTransfers == 131U);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_server_takes_the_fragments_of_the_part_that_they_name, Served) {

@@ -11,6 +11,7 @@ add_executable(errand_sim
   balancing.cpp
   call_handlers.cpp
   calls.cpp
+  chains.cpp
   endpoints.cpp
   jobs.cpp
   ledger.cpp

@@ -28,6 +28,7 @@ class Activity {
 };
 
 std::unique_ptr<Activity> makeCalls(Run& run);
+std::unique_ptr<Activity> makeChains(Run& run);
 std::unique_ptr<Activity> makeActiveMessages(Run& run);
 std::unique_ptr<Activity> makeTags(Run& run);
 std::unique_ptr<Activity> makeReferences(Run& run);

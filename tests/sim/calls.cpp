@@ -230,7 +230,9 @@ Task<> Calls::follow(std::shared_ptr<Flight> flight) {
       fetch(reply->bulk(reply->getFirst()), flight->entry, kResultBulk, *flight->plan.resultBulkBytes);
   const Status fetched = co_await std::move(fetching);
   run_.ledger().require(fetched || run_.settings().rough || flight->plan.depth > 0 ||
-                            fetched.error().code() == ErrorCode::Overloaded,
+                            fetched.error().code() == ErrorCode::Overloaded ||
+                            (fetched.error().code() == ErrorCode::DeadlineExceeded &&
+                             run_.simulation().now() >= flight->deadline),
                         flight->entry, "lost a bulk field of its results for no reason");
 }
 

@@ -13,9 +13,9 @@ struct Kind {
   uint64_t weight;
 };
 constexpr Kind kKinds[] = {
-    {makeCalls, 40},        {makeActiveMessages, 25}, {makeTags, 25},        {makeReferences, 14},
-    {makePipelines, 6},     {makeStreams, 5},         {makeSupervision, 12}, {makeBalancing, 10},
-    {makeRemoteMemory, 16}, {makeClosings, 3},        {makeShutdowns, 2},
+    {makeCalls, 40},     {makeActiveMessages, 25}, {makeTags, 25},    {makeReferences, 14},
+    {makePipelines, 6},  {makeStreams, 5},         {makeChains, 10},  {makeSupervision, 12},
+    {makeBalancing, 10}, {makeRemoteMemory, 16},   {makeClosings, 3}, {makeShutdowns, 2},
 };
 
 size_t hostIndex(std::string_view name) { return name.back() - '0'; }

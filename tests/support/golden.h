@@ -22,6 +22,8 @@ enum Tag : uint32_t {
   kWithdraw,
   kPull,
   kGoodbye = 0x19,
+  kParts = 0x1c,
+  kWindow = 0x1e,
   kChunk = 0x80,
   kSync = 0x100,
   kExtended = 0x200,

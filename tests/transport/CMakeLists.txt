@@ -22,6 +22,7 @@ add_executable(errand_unit
   ${protocols}/reuse_test.cpp
   ${protocols}/simulation_test.cpp
   ${protocols}/traversal_test.cpp
+  ${protocols}/window_test.cpp
   ${protocols}/wire_test.cpp
   ../rpc/incoming_call_test.cpp
   ../rpc/memory_budget_test.cpp

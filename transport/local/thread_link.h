@@ -3,7 +3,7 @@
 #pragma once
 
 #include <errand/transport/link.h>
-#include <errand/transport/local/waker.h>
+#include <errand/transport/system/waker.h>
 
 namespace errand::detail {
 

@@ -90,6 +90,8 @@ class SharedBuffer {
 struct detail::BufferAccess {
   static const std::shared_ptr<const void>& owner(const Buffer& buffer) { return buffer.owner_; }
   static const std::shared_ptr<const void>& owner(const SharedBuffer& buffer) { return buffer.owner_; }
+  /// If it is a page of a PagePool, that page is never handed out again.
+  static void retirePage(const SharedBuffer& buffer);
 };
 
 }  // namespace errand

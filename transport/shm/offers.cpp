@@ -1,6 +1,7 @@
 #include <errand/transport/shm/offers.h>
 
 #include <errand/transport/memory/buffer_pool.h>
+#include <errand/transport/shm/device_exports.h>
 
 namespace errand::detail {
 
@@ -16,12 +17,15 @@ class ShmOffers::Offer final : public MemoryGrant {
 
 ShmOffers::~ShmOffers() {
   collectReturns();
-  for (const Loan& loan : loans_) loop_.buffers().retire(loan.buffer.data());
+  for (const Loan& loan : loans_) {
+    loop_.buffers().retire(loan.buffer.data());
+    BufferAccess::retirePage(loan.buffer);
+  }
 }
 
 std::unique_ptr<MemoryGrant> ShmOffers::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
   // Another user reads nothing, and has no need to learn addresses.
-  if (!session_->sameUser || exposure.device != nullptr) return nullptr;
+  if (!session_->sameUser) return nullptr;
   if (vacantSlots_.empty()) {
     if (slotsUsed_ == kShmOfferSlots) return nullptr;
     vacantSlots_.push_back(static_cast<uint16_t>(slotsUsed_++));
@@ -30,14 +34,21 @@ std::unique_ptr<MemoryGrant> ShmOffers::expose(const Exposure& exposure, std::ve
   const bool lendable = exposure.owner != nullptr && loop_.buffers().arenaOffset(exposure.pieces[0]) &&
                         slotsUsed_ - vacantSlots_.size() < kShmOfferSlots / 2;
   const OfferToken token{++generation_ & (UINT64_MAX >> 16), vacantSlots_.back(), lendable};
-  auto offer = std::make_unique<Offer>(*this, lendable ? *exposure.owner : SharedBuffer());
+  SharedBuffer kept = lendable ? *exposure.owner : SharedBuffer();
+  if (exposure.device != nullptr) {
+    kept = exportDevicePieces(loop_, exposure, token.pack(), regions);
+    if (kept.size() == 0) return nullptr;
+  } else {
+    for (const Bytes piece : exposure.pieces.first(std::min(exposure.pieces.size(), exposure.maxRegions))) {
+      const auto offset = loop_.buffers().arenaOffset(piece);
+      regions.push_back(
+          {piece.size(),
+           {reinterpret_cast<uintptr_t>(piece.data()), token.pack(), offset ? *offset + 1 : 0}});
+    }
+  }
+  auto offer = std::make_unique<Offer>(*this, std::move(kept));
   vacantSlots_.pop_back();
   offer->key.token = token.pack();
-  for (const Bytes piece : exposure.pieces.first(std::min(exposure.pieces.size(), exposure.maxRegions))) {
-    const auto offset = loop_.buffers().arenaOffset(piece);
-    regions.push_back(
-        {piece.size(), {reinterpret_cast<uintptr_t>(piece.data()), token.pack(), offset ? *offset + 1 : 0}});
-  }
   session_->own().offers[token.slot].store(token.word(OfferToken::kOffered), std::memory_order_release);
   return offer;
 }

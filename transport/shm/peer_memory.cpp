@@ -16,12 +16,13 @@ constexpr Duration kSpinProbeTime = std::chrono::microseconds(3);
 
 /// An id that has left the peer never returns to it, so a mark that is right vouches for the bytes that were
 /// read before it.
-ssize_t readThenMark(const ShmSession& session, uint64_t address, MutableBytes into, uint64_t& mark) {
-  const iovec local[] = {{into.data(), into.size()}, {&mark, sizeof mark}};
-  const iovec remote[] = {{reinterpret_cast<void*>(address), into.size()},
-                          {reinterpret_cast<void*>(session.peerMarkAddress), sizeof mark}};
-  return process_vm_readv(session.peerProcess, local, 2, remote, 2, 0);
+ssize_t readThenMark(const ShmSession& session, iovec* local, iovec* remote, size_t count, uint64_t& mark) {
+  local[count] = {&mark, sizeof mark};
+  remote[count] = {reinterpret_cast<void*>(session.peerMarkAddress), sizeof mark};
+  return process_vm_readv(session.peerProcess, local, count + 1, remote, count + 1, 0);
 }
+
+Error mustComeThroughRing() { return {ErrorCode::Unimplemented, "the bytes must come through the ring"}; }
 
 /// Why this process must not look into the peer at all, if so.
 Status checkReachable(const ShmSession& session) {
@@ -94,7 +95,7 @@ bool ShmPeerMemory::peerIsSpinning() const {
   return false;
 }
 
-Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
+Status ShmPeerMemory::readProcess(iovec* local, iovec* remote, size_t count) {
   if (processReads_ && !liveness_) {
     if (auto liveness = PeerLiveness::of(session_->socket)) liveness_ = *std::move(liveness);
   }
@@ -102,11 +103,13 @@ Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
   // helps.
   if (processReads_ && liveness_ && !peerIsSpinning()) {
     uint64_t mark = 0;
-    const ssize_t got = readThenMark(*session_, address, into, mark);
-    const bool whole = got == static_cast<ssize_t>(into.size() + sizeof mark);
+    size_t sizeBytes = 0;
+    for (size_t i = 0; i < count; ++i) sizeBytes += local[i].iov_len;
+    const ssize_t got = readThenMark(*session_, local, remote, count, mark);
+    const bool whole = got == static_cast<ssize_t>(sizeBytes + sizeof mark);
     // The peer chose the mark, and could have chosen a word that its successor has too.
     if (whole && mark == session_->peerMark && !liveness_->hasExited()) {
-      loop_.counters().bytesProcessRead += into.size();
+      loop_.counters().bytesProcessRead += sizeBytes;
       return {};
     }
     // A fault says something of this memory only.
@@ -118,27 +121,41 @@ Status ShmPeerMemory::readProcess(uint64_t address, MutableBytes into) {
                 concat("copying large payloads through the ring: ", processReads_.error().message()));
     }
   }
-  return Error(ErrorCode::Unimplemented, "the bytes must come through the ring");
+  return mustComeThroughRing();
 }
 
-Status ShmPeerMemory::read(const RemoteKey& key, uint64_t offset, MutableBytes into) {
+bool ShmPeerMemory::stands(const RemoteKey& key) const {
   const OfferToken token = OfferToken::unpack(key.token);
-  const auto stands = [&] {
-    return session_->peer().offers[token.slot].load() == token.word(OfferToken::kOffered);
-  };
-  if (stands()) {
-    Status status;
-    if (const std::byte* from = mapped(key, offset, into.size())) {
+  // A full fence, since a large memcpy is not ordered as plain loads are.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  return session_->peer().offers[token.slot].load() == token.word(OfferToken::kOffered);
+}
+
+Status ShmPeerMemory::read(std::span<const ShmRead> reads) {
+  if (!stands(reads[0].key)) return withdrawn();
+  iovec local[kMaxReadsAtOnce + 1], remote[kMaxReadsAtOnce + 1];
+  size_t unmapped = 0;
+  for (const ShmRead& read : reads) {
+    const MutableBytes into = read.into;
+    if ((read.key.detail & kDeviceKey) != 0) return mustComeThroughRing();
+    if (const std::byte* from = mapped(read.key, read.offset, into.size())) {
       std::memcpy(into.data(), from, into.size());
       loop_.counters().bytesMapped += into.size();
     } else {
-      status = readProcess(key.address + offset, into);
+      local[unmapped] = {into.data(), into.size()};
+      remote[unmapped++] = {reinterpret_cast<void*>(read.key.address + read.offset), into.size()};
     }
-    // A full fence, since a large memcpy is not ordered as plain loads are.
-    std::atomic_thread_fence(std::memory_order_seq_cst);
-    if (stands()) return status;
   }
-  return Error(ErrorCode::Cancelled, "the sender withdrew the data");
+  const Status status = unmapped > 0 ? readProcess(local, remote, unmapped) : Status();
+  return stands(reads[0].key) ? status : withdrawn();
+}
+
+std::optional<DeviceExport> ShmPeerMemory::deviceExport(const RemoteKey& key) {
+  if ((key.detail & kDeviceKey) == 0) return std::nullopt;
+  const std::byte* entry = mapped({0, 0, key.detail & ~kDeviceKey}, 0, sizeof(DeviceExport));
+  if (entry == nullptr) return std::nullopt;
+  const auto exported = ByteReader({entry, sizeof(DeviceExport)}).read<DeviceExport>();
+  return stands(key) ? std::optional(exported) : std::nullopt;
 }
 
 std::optional<SharedBuffer> ShmPeerMemory::borrow(const RemoteKey& key, size_t sizeBytes) {

@@ -15,6 +15,7 @@ ShmLink::ShmLink(Loop& loop, Poller& poller, Heir heir)
   limits_.maxShortBytes = 120;
   // The loop does this copy itself, so it must be a small part of a turn.
   limits_.maxReadBytes = 1 << 20;
+  limits_.maxDeviceReadBytes = ShmDeviceReads::kMaxBatchBytes;
   limits_.fragmentedBytes = 8 << 10;
   limits_.rendezvousBytes = 32 << 10;
   // Two cores copy through the ring up to twice as fast as one reads another process.
@@ -125,10 +126,22 @@ bool ShmLink::serveTransfers() {
   return worked;
 }
 
+// The pieces of one offer are read together, since a system call for each would cost as much as its copy.
 void ShmLink::readNext() {
-  const Read read = reads_.front();
-  reads_.erase(reads_.begin());
-  read.completion->onComplete(peerMemory_->read(read.key, read.offset, read.into));
+  const std::span<const ShmRead> waiting = reads_.items();
+  size_t count = 1;
+  for (size_t sizeBytes = waiting[0].into.size();
+       count < std::min(waiting.size(), ShmPeerMemory::kMaxReadsAtOnce); ++count) {
+    sizeBytes += waiting[count].into.size();
+    if (sizeBytes > limits_.maxReadBytes || waiting[count].completion != waiting[0].completion ||
+        waiting[count].key.token != waiting[0].key.token)
+      break;
+  }
+  const Status status = peerMemory_->read(waiting.first(count));
+  for (readsDone_ = count; readsDone_ > 0;) {
+    --readsDone_;
+    reads_.pop().completion->onComplete(status);
+  }
 }
 
 bool ShmLink::arm() {
@@ -182,8 +195,14 @@ std::unique_ptr<MemoryGrant> ShmLink::expose(const Exposure& exposure, std::vect
 }
 
 void ShmLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
-  reads_.push_back({key, offset, into, &completion});
+  reads_.push({key, offset, into, &completion});
   disarm();
+}
+
+void ShmLink::readIntoDevice(const RemoteKey& key, uint64_t offset, MutableBytes into, DeviceKind& device,
+                             Completion& completion) {
+  if (!deviceReads_) deviceReads_ = std::make_unique<ShmDeviceReads>(loop_, *peerMemory_);
+  deviceReads_->add({key, offset, into, &completion}, device);
 }
 
 std::optional<SharedBuffer> ShmLink::borrow(const RemoteKey& key, size_t sizeBytes) {
@@ -191,7 +210,9 @@ std::optional<SharedBuffer> ShmLink::borrow(const RemoteKey& key, size_t sizeByt
 }
 
 void ShmLink::abandon(Completion& completion) {
-  std::erase_if(reads_, [&](const Read& read) { return read.completion == &completion; });
+  if (readsDone_ > 0 && reads_.front().completion == &completion) readsDone_ = 0;
+  reads_.eraseIf([&](const ShmRead& read) { return read.completion == &completion; });
+  if (deviceReads_) deviceReads_->abandon(completion);
 }
 
 void ShmLink::close() {
@@ -201,6 +222,8 @@ void ShmLink::close() {
   framesLeft_ = 0;
   knownRoom_ = {};
   reads_.clear();
+  readsDone_ = 0;
+  if (deviceReads_) deviceReads_->close();
   notifyJob_.unlink();
   Polled::unlink();
   unwatch();
@@ -210,6 +233,10 @@ std::string ShmLink::remark() const {
   std::string remark = peerMemory_ ? peerMemory_->remark() : "";
   if (const Status sharing = loop_.buffers().sharing(); !sharing)
     remark += concat(remark.empty() ? "" : "; ", "Buffers are not shared: ", sharing.error().message());
+  if (deviceReads_ && !deviceReads_->refusal()) {
+    remark += concat(remark.empty() ? "" : "; ",
+                     "the peer's device memory is staged: ", deviceReads_->refusal().error().message());
+  }
   return remark;
 }
 

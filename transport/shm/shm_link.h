@@ -1,5 +1,7 @@
 #pragma once
 
+#include <errand/transport/base/fifo.h>
+#include <errand/transport/shm/device_reads.h>
 #include <errand/transport/shm/offers.h>
 #include <errand/transport/shm/peer_memory.h>
 #include <errand/transport/shm/ring.h>
@@ -28,6 +30,8 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   RemoteReads* remoteReads() override { return this; }
   std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) override;
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
+  void readIntoDevice(const RemoteKey& key, uint64_t offset, MutableBytes into, DeviceKind& device,
+                      Completion& completion) override;
   std::optional<SharedBuffer> borrow(const RemoteKey& key, size_t sizeBytes) override;
   void abandon(Completion& completion) override;
   void pauseInput() override;
@@ -36,13 +40,6 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   std::string remark() const override;
 
  private:
-  struct Read {
-    RemoteKey key;
-    uint64_t offset;
-    MutableBytes into;
-    Completion* completion;
-  };
-
   bool poll() override;
   bool arm() override;
   void onEvents(uint32_t events) override;
@@ -59,15 +56,17 @@ class ShmLink final : public Link, RemoteReads, Polled, Watcher {
   Loop& loop_;
   std::optional<RingWriter> writer_;
   std::optional<RingReader> reader_;
-  int framesLeft_ = 0;  // Of this `receive`.
+  int framesLeft_ = 0;    // Of this `receive`.
+  size_t readsDone_ = 0;  // At the front of `reads_`, and yet to be told.
   bool open_ = false;
   bool armed_ = false;
   bool blocked_ = false;
   const std::shared_ptr<ShmSession> session_ = std::make_shared<ShmSession>();
   Calling<Job, ShmLink, &ShmLink::notifyPeer> notifyJob_{*this};
-  std::vector<Read> reads_;
+  Fifo<ShmRead> reads_;
   std::unique_ptr<ShmOffers> offers_;
   std::optional<ShmPeerMemory> peerMemory_;
+  std::unique_ptr<ShmDeviceReads> deviceReads_;
 
   Poller& poller_;
   Heir heir_;

@@ -28,7 +28,7 @@ class MemoryRise {
 void measureBesideTransfer(const BulkPath& path, const Trial& trial) {
   Pair pair(trial);
   SinkClient sink(pair.sink());
-  const BulkSource source(pair.node, path.fromBuffer, trial.maxSinkBytes);
+  const SourceMemory source(pair.node, path.fromBuffer, trial.maxSinkBytes);
   const std::string name = concat("transfer-", path.name);
 
   Pattern{0, true}.stamp(source.bytes());

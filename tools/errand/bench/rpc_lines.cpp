@@ -29,7 +29,7 @@ double callRate(const Trial& trial) {
 template <bool kFromBuffer>
 double bulk(const Trial& trial) {
   Pair pair(trial);
-  const BulkSource source(pair.node, kFromBuffer, kBulkBytes);
+  const SourceMemory source(pair.node, kFromBuffer, kBulkBytes);
   return SinkClient(pair.sink()).checkedGigabytesPerSecond(source.bytes(), trial.time);
 }
 

@@ -9,7 +9,7 @@ namespace {
 void sweep(const BulkPath& path, const Trial& trial) {
   Pair pair(trial);
   SinkClient sink(pair.sink());
-  const BulkSource source(pair.node, path.fromBuffer, trial.maxSinkBytes);
+  const SourceMemory source(pair.node, path.fromBuffer, trial.maxSinkBytes);
   const std::string name = concat("sweep-", path.name);
   double worstDip = 0;
   size_t worstAtBytes = 0;

@@ -50,9 +50,9 @@ inline constexpr BulkPath kBulkPaths[] = {{"shm", "shm", Waiting::Spin, true},
                                           {"tcp", "tcp", Waiting::Adaptive, false}};
 
 /// Memory to send from: one of the node's Buffers, or ordinary memory.
-class BulkSource {
+class SourceMemory {
  public:
-  BulkSource(Node& node, bool fromBuffer, size_t sizeBytes)
+  SourceMemory(Node& node, bool fromBuffer, size_t sizeBytes)
       : buffer_(fromBuffer ? node.allocateUninitialized(sizeBytes).value() : Buffer()),
         pages_(fromBuffer ? Pages() : Pages(sizeBytes)),
         bytes_(fromBuffer ? buffer_.bytes() : pages_.bytes()) {}

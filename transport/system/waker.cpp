@@ -1,4 +1,4 @@
-#include <errand/transport/local/waker.h>
+#include <errand/transport/system/waker.h>
 
 #include <errand/transport/environment.h>
 

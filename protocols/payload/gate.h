@@ -1,0 +1,42 @@
+#pragma once
+
+#include <errand/transport/system/background.h>
+
+namespace errand::detail {
+
+/// Says how much of some memory or file a transfer may use so far: because a copy of a field is still
+/// arriving there, or because a device has work to finish first.
+class Gate final : Job, Immovable {
+ public:
+  /// Has a job run at the end of each turn in which the gate changes.
+  struct Watch : Listed<Watch> {
+    Job* job = nullptr;
+  };
+
+  /// A shut one.
+  explicit Gate(Loop& loop) : loop_(loop) {}
+  /// One that opens when the device is ready, and lets the device's later work go on once it has gone.
+  static std::shared_ptr<Gate> ofDevice(Loop& loop, DeviceKind& device);
+
+  /// From the start. UINT64_MAX is all.
+  uint64_t readyBytes() const { return readyBytes_; }
+  /// If this is an error, the rest never will be.
+  const Status& status() const { return status_; }
+  void watch(Watch& watch, Job& job);
+
+  void advance(uint64_t readyBytes);
+  /// Opens it wholly, or fails it.
+  void settle(const Status& status);
+
+ private:
+  void run() override { settle(step_.status()); }
+
+  Loop& loop_;
+  uint64_t readyBytes_ = 0;
+  Status status_;
+  List<Watch> watches_;
+  Background::Step step_;
+  std::shared_ptr<const void> held_;
+};
+
+}  // namespace errand::detail
