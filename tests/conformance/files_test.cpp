@@ -204,7 +204,7 @@ BOOST_AUTO_TEST_CASE(a_disk_that_fills_fails_that_call_alone) {
   const rlimit lowered{std::min(kLimitBytes, before.rlim_cur), before.rlim_max};
   BOOST_TEST_REQUIRE(setrlimit(RLIMIT_FSIZE, &lowered) == 0);
   storeIn(fileWith({}), kLimitBytes);
-  BOOST_TEST(failed(finish(sendBulk(probe, Source(bytes))), ErrorCode::Failed, "BulkFile too large"));
+  BOOST_TEST(failed(finish(sendBulk(probe, Source(bytes))), ErrorCode::Failed, "File too large"));
   setrlimit(RLIMIT_FSIZE, &before);
   BOOST_TEST(echoes(probe));
 }
