@@ -11,6 +11,7 @@ add_library(errand_protocols
   connection/frame_dispatch.cpp
   connection/handshake.cpp
   connection/handshake_queue.cpp
+  connection/handshake_rival.cpp
   connection/handshake_transport.cpp
   connection/peer_facts.cpp
   connection/renewal.cpp

@@ -57,6 +57,8 @@ class Dial : Immovable {
   virtual ~Dial() = default;
   /// What it waits for, and what has failed so far.
   virtual std::string describe() const { return "no answer"; }
+  /// Once it has connected: the name's other addresses, less those that have failed.
+  virtual std::vector<Address> otherAddresses() const { return {}; }
 };
 
 /// A DNS SRV record.

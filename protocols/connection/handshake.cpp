@@ -83,6 +83,7 @@ void Handshake::connect() {
   startedAt_ = loop_.now();
   dial_ = loop_.environment().dial(target_, [this](Result<std::unique_ptr<ByteStream>> stream) {
     if (!stream) return fail(stream.error());
+    keepOtherAddresses();
     if (Status status = route_ != 0 ? sendSlip(**stream, route_) : Status(); !status)
       return fail(status.error());
     if (!adopt(*std::move(stream))) return;
@@ -167,6 +168,7 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
   if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
     if (Status status = readGreeting(frame); !status) return reject(status.error());
+    rivalTimer_.stop();
     return continues_.empty() ? offerNext() : succeed();
   }
   if (awaiting_ == Awaiting::Offer && kind == Kind::Offer) return onOffer(Fields::decode(frame));
@@ -186,6 +188,7 @@ void Handshake::onReject(Bytes frame) {
 }
 
 void Handshake::onCredentialsChanged() {
+  if (rival_) rival_->onCredentialsChanged();
   // Even before TLS: the listener answers a stream with the credentials that it had when it accepted it.
   if (dial_ || awaiting_ == Awaiting::Welcome) startAgain();
 }
@@ -274,11 +277,7 @@ void Handshake::onTimeout() {
       ErrorCode::Disconnected,
       concat(awaiting_ == Awaiting::Stream ? "could not connect" : "the peer did not finish the handshake",
              " within connectTimeout (", formatDuration(loop_.options().connectTimeout), ")",
-             dial_ ? ": " + dial_->describe() : "")));
-}
-
-std::string Handshake::describe() const {
-  return dial_ ? dial_->describe() : "the peer accepted the connection, and has not finished the handshake";
+             dial_ || rival_ ? ": " + describe() : "")));
 }
 
 void Handshake::succeed() {
@@ -296,14 +295,22 @@ void Handshake::reject(const Error& error) {
 Error Handshake::rejection(Bytes frame) { return Fields::decode(frame).error(); }
 
 void Handshake::fail(const Error& error) {
+  if (leaveToRival(error)) return;
+  const bool timedOut = !timer_.running();
   abandon();
-  callback_(error);
+  callback_(rivalFailure_ || timedOut ? error : withRivalFailure(error, rivalFailure_.error()));
 }
 
 void Handshake::abandon() {
+  timer_.stop();
+  rivalTimer_.stop();
+  if (rival_) rival_->abandon();
+  closeLinks();
+}
+
+void Handshake::closeLinks() {
   awaiting_ = Awaiting::Nothing;
   engine_.handshakes_.leave(*this);
-  timer_.stop();
   dial_.reset();
   secure_ = nullptr;
   dropCandidate();

@@ -134,6 +134,14 @@ class Handshake final : public Listed<Handshake>, Immovable {
   void succeed();
   /// Fails it, and tells the peer why.
   void reject(const Error& error);
+  void closeLinks();
+
+  // The other addresses of a host name, in handshake_rival.cpp.
+  void keepOtherAddresses();
+  void startRival();
+  /// Whether another address may yet succeed, and will report in this one's place.
+  bool leaveToRival(const Error& error);
+  Error withRivalFailure(const Error& own, const Error& rivals) const;
 
   Engine& engine_;
   Loop& loop_;
@@ -160,6 +168,13 @@ class Handshake final : public Listed<Handshake>, Immovable {
   Sink candidateSink_{*this, true};
   Calling<Timer, Handshake, &Handshake::onTimeout> timer_{*this};
   Calling<Timer, Handshake, &Handshake::onProbeTimeout> probeTimer_{*this};
+
+  bool hasConnected_ = false;
+  std::vector<Address> otherAddresses_;
+  std::unique_ptr<Handshake> rival_;
+  Status failure_;  // Its own, while the rival goes on.
+  Status rivalFailure_;
+  Calling<Timer, Handshake, &Handshake::startRival> rivalTimer_{*this};
   Calling<Timer, Handshake, &Handshake::connectCandidate> connectTimer_{*this};
 };
 

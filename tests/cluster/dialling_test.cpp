@@ -116,6 +116,22 @@ BOOST_AUTO_TEST_CASE(bad_addresses_of_a_name_do_not_hold_up_a_good_one) {
   BOOST_TEST(succeeded(ask(client.connect<Peer>("svc.test:7001/peer"))));
 }
 
+BOOST_AUTO_TEST_CASE(nor_do_addresses_of_a_name_that_accept_and_then_fail_or_freeze) {
+  writeFile("hosts", "127.0.0.1 svc\n127.0.0.2 svc\n127.0.0.3 svc\n127.0.0.4 svc\n");
+  Options patient = plainOptions(), hostile = plainOptions();
+  patient.connectTimeout = 1h;
+  hostile.authorize = [](const NewPeer&) { return Status(Error(ErrorCode::PermissionDenied, "go away")); };
+  Node frozen(plainOptions());
+  frozen.listen("127.0.0.1:7000");
+  addServer(2, "127.0.0.2:7000", hostile);
+  const Ref<Peer> early = addNode(patient).connect<Peer>("svc:7000/peer");
+  until([&] { return contains(ask(early, 100ms).error().message(), "127.0.0.4:7000: cannot connect"); });
+  for (const char* words : {"has not finished the handshake", "127.0.0.2:7000: the listener refused"})
+    BOOST_TEST(failed(ask(early, 1ms), ErrorCode::DeadlineExceeded, words));
+  addServer(4, "127.0.0.4:7000");
+  BOOST_TEST(numberIn(ask(addNode(patient).connect<Peer>("svc:7000/peer"))) == 4U);
+}
+
 BOOST_AUTO_TEST_CASE(bad_addresses_of_a_reference_do_not_hold_up_a_good_one) {
   Simulated rig;
   rig.servers[2]->advertise({"s0:7000", "s1:7000", "nowhere:7000", "s2:7001", "s2:7000"});

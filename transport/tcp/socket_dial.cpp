@@ -41,6 +41,8 @@ class SocketDial final : public Dial, Timer {
     return text;
   }
 
+  std::vector<Address> otherAddresses() const override { return others_; }
+
  private:
   struct Attempt final : Watcher, Timer {
     Attempt(SocketDial& owner, const SocketAddress& to) : dial(owner), address(to) {}
@@ -114,6 +116,10 @@ class SocketDial final : public Dial, Timer {
 
   void finish(Result<std::unique_ptr<ByteStream>> result) {
     stop();
+    for (const SocketAddress& untried : untried_) others_.push_back(untried.toAddress());
+    for (const Attempt& silent : attempts_) {
+      if (silent.socket) others_.push_back(silent.address.toAddress());
+    }
     attempts_.clear();
     resolved_ = true;
     resolution_.reset();
@@ -128,6 +134,7 @@ class SocketDial final : public Dial, Timer {
   bool resolved_ = false;
   std::vector<SocketAddress> untried_;
   std::list<Attempt> attempts_;
+  std::vector<Address> others_;
 };
 
 }  // namespace
