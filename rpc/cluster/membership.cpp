@@ -99,7 +99,8 @@ Member* Membership::find(std::string_view address) const {
 
 bool Membership::usable(std::string_view address) {
   attend();
-  const Member* member = find(address);
+  Member* member = find(address);
+  if (member != nullptr && member->state() == Member::State::Down) member->wake();
   return member != nullptr && !member->ejected();
 }
 

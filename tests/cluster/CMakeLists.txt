@@ -1,4 +1,4 @@
-# Dialling, balancing, the async tools, etcd and the admin port (docs/clusters.md).
+# Dialling, balancing, the async tools, etcd, the admin port and block_cache (docs/clusters.md).
 errand_add_idl(errand_cluster_idl peer.capnp)
 
 add_executable(errand_cluster_test
@@ -37,14 +37,19 @@ endif()
 if(NOT ERRAND_BUILD_TOOLS)
   return()
 endif()
-target_sources(errand_cluster_test PRIVATE admin_test.cpp etcd_test.cpp)
-add_dependencies(errand_cluster_test errand_command)
+target_sources(errand_cluster_test PRIVATE admin_test.cpp block_cache_test.cpp etcd_test.cpp)
+target_include_directories(errand_cluster_test PRIVATE ${PROJECT_SOURCE_DIR}/services/examples)
+target_link_libraries(errand_cluster_test PRIVATE block_cache_idl)
+add_dependencies(errand_cluster_test block_cache errand_command)
 if(ERRAND_TLS)
   target_sources(errand_cluster_test PRIVATE ../tls/authority.cpp)
   target_link_libraries(errand_cluster_test PRIVATE PkgConfig::ERRAND_OPENSSL)
   target_compile_definitions(errand_cluster_test PRIVATE ERRAND_TLS)
 endif()
 errand_add_cluster_test(admin admin)
+errand_add_cluster_test(block_cache block_cache_example)
+errand_add_cluster_test(block_cache_seeds block_cache_example/random* full)
+set_tests_properties(cluster_block_cache_seeds PROPERTIES ENVIRONMENT ERRAND_TEST_FULL=1)
 errand_add_cluster_test(etcd etcd)
 errand_add_cluster_test(etcd_frozen etcd_frozen full)
 if(NOT ERRAND_SANITIZE)

@@ -5,22 +5,20 @@ errand_add_idl(errand_shop_idl shop.capnp)
 add_executable(errand_tools_test
   program.cpp # First, since it defines main.
   command_test.cpp examples_test.cpp gateway_test.cpp reflection_test.cpp replicated_kv_test.cpp
-  settings_test.cpp tensor_test.cpp)
+  settings_test.cpp)
 errand_build_as_test(errand_tools_test)
 target_include_directories(errand_tools_test PRIVATE ${PROJECT_SOURCE_DIR}/tools/errand ${PROJECT_SOURCE_DIR}/tests)
 target_compile_definitions(errand_tools_test PRIVATE BOOST_TEST_DYN_LINK $<$<BOOL:${ERRAND_TLS}>:ERRAND_TLS>
   BIN_DIR="$<TARGET_FILE_DIR:errand_command>" SOURCE_DIR="${PROJECT_SOURCE_DIR}" INCLUDE_DIR="${ERRAND_INCLUDE_DIR}"
   CAPNP="$<TARGET_FILE:Errand::capnp>")
 target_link_libraries(errand_tools_test PRIVATE Boost::unit_test_framework errand_echo_idl errand_shop_idl kv_idl
-  replicated_kv_idl tensor_idl)
+  replicated_kv_idl)
 add_dependencies(errand_tools_test errand_command hello_client hello_server http_gateway kv_client kv_server
-  replicated_kv_client replicated_kv_server shout tensor_server tensor_worker)
+  replicated_kv_client replicated_kv_server shout)
 
-foreach(suite usage serve ping info bench reflection settings hello http_gateway kv_store replicated_kv shout tensor_store
-              tensor_store_gibibyte)
+foreach(suite usage serve ping info bench reflection settings hello http_gateway kv_store replicated_kv shout)
   add_test(NAME tools_${suite} COMMAND errand_tools_test --run_test=${suite})
 endforeach()
-set_tests_properties(tools_tensor_store_gibibyte PROPERTIES LABELS full)
 
 # The limits hold for the release preset's compiler and flags, on x86-64.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND CMAKE_BUILD_TYPE STREQUAL Release

@@ -92,6 +92,12 @@ Program::~Program() {
   }
 }
 
+void Program::discardOut() {
+  for (pollfd out{pipes_[0], POLLIN, 0}; poll(&out, 1, 0) == 1 && pipes_[0] >= 0;)
+    readSome(Clock::now(), nullptr);
+  outcome_.out.clear();
+}
+
 void Program::signal(int number) const { BOOST_REQUIRE(kill(pid_, number) == 0); }
 
 void Program::freeze() const {

@@ -38,6 +38,8 @@ class Program {
   /// The first match for the group in `pattern`, once there is one.
   std::string awaitOut(const std::string& pattern) { return await(outcome_.out, pattern); }
   std::string awaitErr(const std::string& pattern) { return await(outcome_.err, pattern); }
+  /// Forgets what it has printed so far.
+  void discardOut();
   /// From the first line of a server.
   std::string address() { return awaitOut("^listening on ([^\n]+)\n"); }
 
