@@ -89,7 +89,7 @@ class KeyedMutex : detail::Immovable {
   using Locks = std::map<std::string, detail::Permits*, std::less<>>;
   detail::Rc<detail::Permits> permitsFor(std::string_view key);
 
-  const detail::Rc<detail::Scheduler> node_;
+  const detail::Rc<detail::Scheduler> node_{};
   Locks locks_;
 };
 

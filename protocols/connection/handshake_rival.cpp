@@ -52,9 +52,9 @@ Error Handshake::withRivalFailure(const Error& own, const Error& rivals) const {
 }
 
 std::string Handshake::describe() const {
-  const std::string own = !failure_ ? failure_.error().message()
-                          : dial_   ? dial_->describe()
-                                    : "the peer accepted the connection, and has not finished the handshake";
+  std::string own = !failure_ ? failure_.error().message()
+                    : dial_   ? dial_->describe()
+                              : "the peer accepted the connection, and has not finished the handshake";
   if (!rival_) return own;
   return concat(own, "; ", rival_->target_.toString(), ": ",
                 rivalFailure_ ? rival_->describe() : rivalFailure_.error().message());

@@ -74,7 +74,8 @@ BOOST_AUTO_TEST_CASE(when_first_counts_successes_and_gives_up_early) {
   BOOST_TEST(whenFirst(0, runners({60})).wait()->indexes.empty());
   std::vector<Pending<int>> ended = runners({-1, 1});
   sim.runFor(2s);
-  BOOST_TEST(whenFirst(1, std::move(ended)).wait()->indexes[0] == 1U);
+  const auto atOnce = whenFirst(1, std::move(ended)).wait();
+  BOOST_TEST(atOnce->indexes[0] == 1U);
   BOOST_TEST(seconds() == 8);
   BOOST_TEST(failed(thrownBy([&] { (void)whenFirst(2, runners({1})); }), ErrorCode::InvalidArgument));
 }

@@ -53,7 +53,7 @@ struct SimulatedCache {
   explicit SimulatedCache(uint64_t seed = 1, size_t pages = 64) : sim({.seed = seed, .latency = 1ms}) {
     for (const std::string host : {"a", "b", "c"}) {
       sim.addHost(host, [this, host, pages] {
-        const auto node = std::make_shared<Node>(plainOptions(), sim.environment(host));
+        auto node = std::make_shared<Node>(plainOptions(), sim.environment(host));
         const PagePool pool(node->allocate(pages * block_cache::kPageBytes).value(), block_cache::kPageBytes);
         node->publish("cache", node->spawn<block_cache::PageStore>(
                                    node->cluster<block_cache::Store>("cache", members()), pool));

@@ -65,8 +65,8 @@ class Client {
     std::map<Strings, Group> groups;
     for (Page& page : pages) {
       Strings chain = cluster_.owners(page.key, kReplicas);
-      std::ranges::stable_partition(chain,
-                                    [&](const std::string& member) { return cluster_.usable(member); });
+      std::stable_partition(chain.begin(), chain.end(),
+                            [&](const std::string& member) { return cluster_.usable(member); });
       groups[chain].push_back(&page);
     }
     co_return groups;
