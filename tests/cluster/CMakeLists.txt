@@ -1,4 +1,10 @@
 # Dialling, balancing, the async tools, etcd, the admin port and block_cache (docs/clusters.md).
+
+# This is slow to compile with a sanitizer, so only `tools/dev test --full` does that.
+if(ERRAND_SANITIZE AND NOT DEFINED ENV{ERRAND_TEST_FULL})
+  return()
+endif()
+
 errand_add_idl(errand_cluster_idl peer.capnp)
 
 add_executable(errand_cluster_test
