@@ -65,8 +65,8 @@ endif()
 configure_file(base/build_config.h.in ${ERRAND_INCLUDE_DIR}/errand/config/build.h)
 
 if(ERRAND_RDMA)
-  errand_link_modules(errand_transport PRIVATE ERRAND_VERBS libibverbs>=1.11 libmlx5
-    HINT "install libibverbs-dev from rdma-core 32 or later, or configure with -DERRAND_RDMA=OFF")
+  errand_link_modules(errand_transport PRIVATE ERRAND_VERBS libibverbs>=1.13 libmlx5
+    HINT "install libibverbs-dev from rdma-core 35 or later, or configure with -DERRAND_RDMA=OFF")
   target_sources(errand_transport PRIVATE
     mlx5/atomics.cpp
     mlx5/completion_queue.cpp
@@ -75,6 +75,7 @@ if(ERRAND_RDMA)
     mlx5/dc_sender.cpp
     mlx5/device_memory.cpp
     mlx5/direct_path.cpp
+    mlx5/key_queue.cpp
     mlx5/matching_link.cpp
     mlx5/matching_path.cpp
     mlx5/matching_sends.cpp
@@ -82,19 +83,30 @@ if(ERRAND_RDMA)
     mlx5/receive_queue.cpp
     mlx5/tag_commands.cpp
     mlx5/tag_list.cpp
+    mlx5/umr.cpp
     mlx5/wqe_ring.cpp
+    rdma/cards.cpp
+    rdma/device.cpp
     rdma/device_context.cpp
+    rdma/device_registrations.cpp
+    rdma/grants.cpp
     rdma/lingering_queue_pair.cpp
     rdma/memory_domain.cpp
+    rdma/neighbours.cpp
+    rdma/path_trial.cpp
+    rdma/paths.cpp
     rdma/pin_budget.cpp
     rdma/pools.cpp
+    rdma/rails.cpp
     rdma/rc_queue_pair.cpp
     rdma/rdma_link.cpp
     rdma/rdma_transport.cpp
     rdma/remote_operations.cpp
     rdma/route.cpp
     rdma/send_queue.cpp
-    verbs/verbs_path.cpp)
+    rdma/window.cpp
+    verbs/verbs_path.cpp
+    verbs/windows.cpp)
   set_source_files_properties(assembly/system_environment.cpp PROPERTIES COMPILE_DEFINITIONS ERRAND_RDMA)
 endif()
 add_subdirectory(sim)

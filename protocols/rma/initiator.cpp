@@ -119,7 +119,7 @@ bool Initiator::tryStart(RemoteOperation& operation) {
   if (native) {
     ++grant->users;
     operation.grantUsed_ = region;
-    operation.startNative(grant->terms.key);
+    operation.startNative(grant->keys);
   } else {
     sendRequest(operation);
   }
@@ -146,8 +146,15 @@ void Initiator::onReply(Arrival& arrival) {
   if (reader.ok() && found != requests_.end()) found->second->onReply(reply, reader.rest(), arrival);
 }
 
-void Initiator::onGranted(const Name& region, const Terms& terms) {
-  grants_[region] = {HeldGrant::State::Held, terms};
+void Initiator::onGranted(const Name& region, const Terms& terms, Bytes furtherKeys) {
+  HeldGrant& grant = grants_[region] = {HeldGrant::State::Held, terms, {{terms.sizeBytes, terms.key}}};
+  for (ByteReader reader(furtherKeys);
+       reader.rest().size() >= sizeof(RemoteRegion) && grant.keys.size() < kMaxKeysOfGrant;) {
+    const auto part = reader.read<RemoteRegion>();
+    if (part.sizeBytes > UINT64_MAX - grant.terms.sizeBytes) break;
+    grant.keys.push_back(part);
+    grant.terms.sizeBytes += part.sizeBytes;
+  }
   schedule();
 }
 

@@ -28,7 +28,7 @@ class Initiator final : public Counted, Job {
   void onRecall(const Name& region);
 
   // From operations.
-  void onGranted(const Name& region, const Terms& terms);
+  void onGranted(const Name& region, const Terms& terms, Bytes furtherKeys);
   void onAbandoned(RemoteOperation& operation) { requests_.emplace(operation.request().id, &operation); }
   void onEnded(RemoteOperation& operation);
 
@@ -37,7 +37,9 @@ class Initiator final : public Counted, Job {
   struct HeldGrant {
     enum class State : uint8_t { Asked, Held, Recalled };
     State state = State::Asked;
+    /// Their size is that of all the keys together.
     Terms terms = {};
+    std::vector<RemoteRegion> keys = {};
     size_t users = 0;
   };
   struct ByName {

@@ -41,25 +41,31 @@ bool RemoteOperation::fits(const Terms& terms) const {
          (terms.misalignment + request().offset) % request().sizeBytes == 0;
 }
 
-void RemoteOperation::startNative(const RemoteKey& key) {
+void RemoteOperation::startNative(std::span<const RemoteRegion> keys) {
   state_ = State::Native;
   known_ = Delivery::Unknown;
   Link& link = initiator_->connection().link();
+  // Within the first of `keys`.
+  uint64_t offset = request().offset;
+  const auto seek = [&] {
+    for (; offset >= keys[0].sizeBytes; keys = keys.subspan(1)) offset -= keys[0].sizeBytes;
+  };
   if (kind() == Kind::Atomic) {
     pieces_ = 1;
-    return link.remoteRegions()->atomic(key, request().offset, update(), previous_, *this);
+    seek();
+    return link.remoteRegions()->atomic(keys[0].key, offset, update(), previous_, *this);
   }
   const size_t mostBytes = kind() == Kind::Put ? link.limits().maxWriteBytes : link.limits().maxReadBytes;
   for (uint64_t at = 0; at < request().sizeBytes; ++pieces_) {
-    const size_t sizeBytes = std::min(mostBytes, request().sizeBytes - at);
+    seek();
+    const size_t sizeBytes = std::min({mostBytes, request().sizeBytes - at, keys[0].sizeBytes - offset});
     if (kind() == Kind::Put) {
-      link.remoteRegions()->write(key, request().offset + at, work_.from.bytes().subspan(at, sizeBytes),
-                                  *this);
+      link.remoteRegions()->write(keys[0].key, offset, work_.from.bytes().subspan(at, sizeBytes), *this);
     } else {
-      link.remoteRegions()->read(key, request().offset + at, work_.into.bytes().subspan(at, sizeBytes),
-                                 *this);
+      link.remoteRegions()->read(keys[0].key, offset, work_.into.bytes().subspan(at, sizeBytes), *this);
     }
     at += sizeBytes;
+    offset += sizeBytes;
   }
 }
 
@@ -84,7 +90,8 @@ void RemoteOperation::onReply(const Reply& reply, Bytes extra, Arrival& arrival)
   if (reply.errorCode != 0) {
     note(Error(errorCodeFromWire(reply.errorCode), printable(asText(extra))));
   } else if (kind() == Kind::Grant) {
-    initiator_->onGranted(request().region, ByteReader(extra).read<Terms>());
+    initiator_->onGranted(request().region, ByteReader(extra).read<Terms>(),
+                          arrival.isWhole() ? arrival.payload() : Bytes());
   } else if (kind() == Kind::Get && !cancelled_) {
     if (arrival.payloadBytes != request().sizeBytes) {
       note(Error(ErrorCode::Protocol, "the reply has the wrong length"));

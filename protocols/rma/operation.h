@@ -36,7 +36,7 @@ class RemoteOperation : public ValueOperation<uint64_t, MessagingOperation>,
   /// Whether the link can do it under these terms. If not, the owner will do it, or say what is wrong.
   bool fits(const Terms& terms) const;
 
-  void startNative(const RemoteKey& key);
+  void startNative(std::span<const RemoteRegion> keys);
   void startMessage();
   void onReply(const Reply& reply, Bytes extra, Arrival& arrival);
   void cancel(const Error& why, Urgency urgency) override;

@@ -5,31 +5,94 @@
 #include <errand/transport/base/text.h>
 
 namespace errand::detail::rma {
+namespace {
+
+// Pinning a step stops the loop for a millisecond or two. Only regions of gigabytes need larger ones.
+constexpr uint64_t kStepBytes = 16 << 20;
+// A link may cut a step in two.
+constexpr uint64_t kMaxSteps = kMaxKeysOfGrant / 2 - 1;
+
+}  // namespace
 
 Grant::Grant(Target& target, Region& region, Rights rights)
-    : target_(target), region_(region), device_(target.connection().link().limits().device) {
-  Link& link = target.connection().link();
-  const MutableBytes bytes = region.bytes();
-  if (rights != 0 && !bytes.empty() && link.remoteRegions() != nullptr)
-    native_ = link.remoteRegions()->exposeRegion(bytes, rights);
-  if (!native_) return;
-  terms_ = {native_->key, bytes.size(), rights,
-            (rights & kMayUpdateAtomically) != 0 ? link.limits().atomics : uint16_t{0},
-            static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes.data()) % 8)};
+    : target_(target),
+      region_(region),
+      rights_(rights),
+      device_(target.connection().link().limits().device) {}
+
+Grant::~Grant() {
+  if (revoking_ > 0 && target_.connection().status()) target_.connection().link().abandon(*this);
 }
 
-Grant::~Grant() = default;
+const Name& Grant::region() const { return region_.name(); }
+
+void Grant::start(Service& service) {
+  asker_ = &service;
+  addKeys();
+}
+
+// False if that was the last.
+bool Grant::addKey() {
+  Link& link = target_.connection().link();
+  const MutableBytes whole = region_.bytes();
+  const MutableBytes rest = whole.subspan(coveredBytes_);
+  if (rights_ == 0 || rest.empty() || link.remoteRegions() == nullptr) return false;
+  // Steps meet between words.
+  const uint64_t stepBytes = std::max(kStepBytes, roundUp(whole.size() / kMaxSteps, 8));
+  const uint32_t misalignment = reinterpret_cast<uintptr_t>(rest.data()) % 8;
+  const MutableBytes step = rest.size() <= stepBytes ? rest : rest.first(stepBytes - misalignment);
+  auto native = link.remoteRegions()->exposeRegion(step, rights_);
+  if (!native) return false;
+  const RemoteRegion part{std::min<uint64_t>(native->sizeBytes, step.size()), native->key};
+  natives_.push_back(std::move(native));
+  if (coveredBytes_ == 0) {
+    terms_ = {part.key, part.sizeBytes, rights_,
+              (rights_ & kMayUpdateAtomically) != 0 ? link.limits().atomics : uint16_t{0}, misalignment};
+  } else {
+    furtherKeys_.push_back(part);
+  }
+  coveredBytes_ += part.sizeBytes;
+  return coveredBytes_ < whole.size() && natives_.size() < kMaxKeysOfGrant;
+}
+
+void Grant::addKeys() {
+  try {
+    while (addKey()) {
+      if (target_.loop().turnIsOver()) return target_.loop().post(adding_);
+    }
+  } catch (const std::bad_alloc&) {
+    // Messages reach the rest.
+  }
+  std::exchange(asker_, nullptr)->grant(terms_, std::move(furtherKeys_));
+}
+
+void Grant::answerWithNoKey() {
+  adding_.unlink();
+  if (asker_ != nullptr) std::exchange(asker_, nullptr)->grant({}, {});
+}
 
 void Grant::recall() {
   if (std::exchange(recalled_, true)) return;
+  answerWithNoKey();
   Loop& loop = target_.loop();
-  loop.startTimer(*this, loop.options().graceTime);
+  loop.startTimer(grace_, loop.options().graceTime);
   sendNotice(target_.connection(), Kind::Recall, region_.name());
+}
+
+void Grant::release() {
+  answerWithNoKey();
+  if (!std::exchange(recalled_, true)) target_.loop().startTimer(grace_, target_.loop().options().graceTime);
+  for (const auto& native : natives_) revoking_ += native->startRevoking(*this) ? 1 : 0;
+  if (revoking_ == 0) end();
+}
+
+void Grant::onComplete(const Status&) {
+  if (--revoking_ == 0) end();
 }
 
 void Grant::end() {
   const Rc<Region> region(&region_);
-  target_.forgetGrant(region->name());
+  target_.forget(*this);
   region->onGrantGone();
 }
 

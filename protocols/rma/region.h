@@ -4,29 +4,44 @@
 
 namespace errand::detail::rma {
 
-/// One peer's native key to one region. Its Target owns it. Once recalled, it lasts until the peer releases
+/// One peer's native keys to one region. Its Target owns it. Once recalled, it lasts until the peer releases
 /// it or the grace time ends.
-class Grant final : public Listed<Grant>, Timer {
+class Grant final : public Listed<Grant>, Completion {
  public:
   Grant(Target& target, Region& region, Rights rights);
-  /// The key works no more.
+  /// The keys work no more.
   ~Grant();
 
+  /// Makes the keys, over several turns if the region is large, and then has `service` send them.
+  void start(Service& service);
+  const Name& region() const;
   const Terms& terms() const { return terms_; }
   const void* device() const { return device_; }
   void recall();
+  /// The peer has finished with it. It ends soon, perhaps within this call.
+  void release();
   /// Destroys this, and tells the region.
   void end();
 
  private:
-  void run() override { end(); }
+  bool addKey();
+  void addKeys();
+  void answerWithNoKey();
+  void onComplete(const Status& status) override;
 
   Target& target_;
   Region& region_;
-  std::unique_ptr<MemoryGrant> native_;
+  const Rights rights_;
+  std::vector<std::unique_ptr<MemoryGrant>> natives_;
   Terms terms_;
+  std::vector<RemoteRegion> furtherKeys_;
+  uint64_t coveredBytes_ = 0;
   const void* device_;
+  Service* asker_ = nullptr;
+  size_t revoking_ = 0;
   bool recalled_ = false;
+  Calling<Job, Grant, &Grant::addKeys> adding_{*this};
+  Calling<Timer, Grant, &Grant::end> grace_{*this};
 };
 
 /// What an ExposedMemory is. Its users, services and grants, have all gone by the time that it goes.

@@ -78,8 +78,11 @@ void Service::update() {
   reply({});
 }
 
-void Service::grant(const Terms& terms) {
+void Service::grant(const Terms& terms, std::vector<RemoteRegion> furtherKeys) {
   grants_ = true;
+  furtherKeys_ = std::move(furtherKeys);
+  payload = std::as_bytes(std::span(furtherKeys_));
+  if (!furtherKeys_.empty()) protocol = Protocol::Eager;
   reply({}, bytesOf(terms));
 }
 
@@ -131,7 +134,8 @@ Target::~Target() = default;
 Status Target::serve(Region& region, Kind kind, const Request& request, Arrival& arrival) {
   if (openServices_ >= kMaxServices)
     return Error(ErrorCode::Overloaded, "the peer has too many replies under way on this connection");
-  if (kind == Kind::Grant && (grants_.size() >= kMaxGrants || grants_.contains(region.name().id)))
+  if (kind == Kind::Grant &&
+      (grants_.size() >= kMaxGrants || released_.size() >= kMaxGrants || grants_.contains(region.name().id)))
     return Error(ErrorCode::Overloaded, "the peer grants no further key on this connection");
   Service& service = *loop().blocks().make<Service>(*this, region, request);
   if (kind != Kind::Grant) ++loop().counters().remoteOpsServed;
@@ -142,16 +146,23 @@ Status Target::serve(Region& region, Kind kind, const Request& request, Arrival&
   } else if (kind == Kind::Atomic) {
     region.update(service);
   } else {
-    service.grant((grants_[region.name().id] = region.grant(*this))->terms());
+    (grants_[region.name().id] = region.grant(*this))->start(service);
   }
   return {};
 }
 
 void Target::onRelease(const Name& region) {
-  if (const auto found = grants_.find(region.id); found != grants_.end()) found->second->end();
+  const auto found = grants_.find(region.id);
+  if (found == grants_.end()) return;
+  Grant& grant = *found->second;
+  released_.emplace(&grant, std::move(found->second));
+  grants_.erase(found);
+  grant.release();
 }
 
-void Target::forgetGrant(const Name& region) {
+void Target::forget(const Grant& grant) {
+  if (released_.erase(&grant) != 0) return;
+  const Name region = grant.region();
   // The peer would use a key that is gone, and lose its connection, before the recall came.
   for (Service& service : services_) service.voidGrant(region);
   grants_.erase(region.id);
@@ -161,6 +172,7 @@ void Target::forgetGrant(const Name& region) {
 void Target::close() {
   while (Service* service = services_.popFront()) service->destroy();
   while (!grants_.empty()) grants_.begin()->second->end();
+  while (!released_.empty()) released_.begin()->second->end();
 }
 
 }  // namespace errand::detail::rma

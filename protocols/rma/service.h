@@ -20,7 +20,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Payl
   void put(Arrival& arrival);
   void get();
   void update();
-  void grant(const Terms& terms);
+  void grant(const Terms& terms, std::vector<RemoteRegion> furtherKeys);
   /// If it has yet to send a grant of that region, it sends one with no key instead.
   void voidGrant(const Name& region);
   /// The region is revoked: it stops using the memory now.
@@ -43,6 +43,7 @@ class Service final : public Listed<Service>, public Listed<UserTag>, Send, Payl
   Block header_;
   std::unique_ptr<PayloadReceive> incoming_;
   Status failure_;
+  std::vector<RemoteRegion> furtherKeys_;
   bool grants_ = false;
 };
 
@@ -54,12 +55,13 @@ class Target final : public Counted {
   Connection& connection() const { return peer_->connection(); }
   Loop& loop() const { return peer_->core().loop(); }
   size_t openServices() const { return openServices_; }
-  size_t grants() const { return grants_.size(); }
+  size_t grants() const { return grants_.size() + released_.size(); }
 
   /// The region has checked the request. An error refuses it.
   Status serve(Region& region, Kind kind, const Request& request, Arrival& arrival);
   void onRelease(const Name& region);
-  void forgetGrant(const Name& region);
+  /// Destroys it.
+  void forget(const Grant& grant);
   void close();
 
  private:
@@ -69,7 +71,8 @@ class Target final : public Counted {
   const Rc<Peer> peer_;
   List<Service> services_;
   size_t openServices_ = 0;
-  std::map<uint64_t, std::unique_ptr<Grant>> grants_;  // By the region's id.
+  std::map<uint64_t, std::unique_ptr<Grant>> grants_;        // By the region's id.
+  std::map<const Grant*, std::unique_ptr<Grant>> released_;  // Until the link has revoked their keys.
 };
 
 }  // namespace errand::detail::rma

@@ -26,7 +26,8 @@ struct Reply {
   uint64_t previous = 0;
 };
 
-/// What a peer may do with a native key. Without rights, there is no key.
+/// What a peer may do with a native key. Without rights, there is no key. The reply's payload has a
+/// RemoteRegion for each further part of the region.
 struct Terms {
   RemoteKey key{};
   uint64_t sizeBytes = 0;
@@ -43,6 +44,9 @@ inline constexpr size_t kWindow = 256;
 inline constexpr size_t kMaxServices = 4 * kWindow;
 /// Grants on one connection. Further regions are reached by messages.
 inline constexpr size_t kMaxGrants = 1024;
+
+/// Keys in one grant. What lies beyond them is reached by messages.
+inline constexpr size_t kMaxKeysOfGrant = 200;
 
 /// Takes the same time wherever they differ.
 inline bool same(const Name& one, const Name& other) {

@@ -56,8 +56,10 @@ bool Transfer::wantsRendezvous(const Source& source) const {
 }
 
 bool Transfer::touchesBuffer(const Source& source) const {
+  RemoteReads* reads = writer_.link().remoteReads();
   for (SourceCursor at(source); at.left() > 0; at.skip(at.here().size())) {
     if (writer_.loop().buffers().arenaOffset(at.here())) return true;
+    if (reads != nullptr && reads->keepsRegistered(at.here())) return true;
   }
   return false;
 }

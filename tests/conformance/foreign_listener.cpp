@@ -16,13 +16,18 @@ ForeignListener::ForeignListener(std::function<void()> turn)
   address_ = "127.0.0.1:" + std::to_string(ntohs(here.sin_port));
 }
 
-std::string ForeignListener::awaitOffer() {
+std::string ForeignListener::awaitOffer(std::string_view ports) {
   until([&] { return bool(stream_ = detail::Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC))); });
   BOOST_TEST_REQUIRE(kindOf(receive()) == kHello);
   send(frame(kWelcome,
              greeting(2, 2, transportUnderTest()) + field(5, word(4 * kMiB)) + field(7, word(4 * kMiB))));
+  const std::string named = hex("04000000") + field(11, hexOfText(transportUnderTest()));
+  if (!ports.empty()) {
+    BOOST_TEST_REQUIRE(matches(receive(), "........" + named + "*"));
+    send(frame(kAnswer, field(19, ports)));
+  }
   const std::string offer = receive();
-  const std::string start = hex("04000000") + field(11, hexOfText(transportUnderTest())) + "0c00";
+  const std::string start = named + "0c00";
   BOOST_TEST_REQUIRE(matches(offer, "........" + start + "*"));
   const std::string value = offer.substr(8 + start.size());
   return value.substr(4, 2 * numberAt(value, 0, 2));

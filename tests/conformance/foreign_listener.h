@@ -15,7 +15,7 @@ class ForeignListener {
 
   const std::string& address() const { return address_; }
   /// Welcomes the dialler, and gives the link address that it offers for the transport under test.
-  std::string awaitOffer();
+  std::string awaitOffer(std::string_view ports = {});
   void answer(std::string_view linkAddress);
   void reject(std::string_view fields) { send(frame(kReject, fields)); }
   void until(const std::function<bool()>& condition, Where where = {});

@@ -33,6 +33,7 @@ struct BareDevice {
     attributes.rq_psn = peerSequence;
     attributes.sq_psn = ownSequence;
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 1;
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     attributes.timeout = 18;
     attributes.retry_cnt = 7;
     const auto enter = [&](ibv_qp_state state, int mask, int onlyOnRc) {

@@ -1,4 +1,6 @@
 // How mlx5-dc shares its initiators, and recovers them.
+#include <malloc.h>
+
 #include "star.h"
 
 namespace errand::test {
@@ -47,6 +49,42 @@ struct OneInitiator : Star {
 };
 
 BOOST_FIXTURE_TEST_SUITE(only_mlx5_dc, OneInitiator)
+
+BOOST_AUTO_TEST_CASE(ten_thousand_peers_take_no_more_pinned_memory_or_work_than_a_thousand) {
+  options.rdmaReceiveBuffers = Options().rdmaReceiveBuffers;
+  centre();
+  Host& crowd = addHost();
+  std::vector<Spoke*> spokes;
+  // What one frame each way on every link costs the centre, in work requests for each link.
+  const auto growTo = [&](size_t count) {
+    while (spokes.size() < count) {
+      Spoke& spoke = *spokes.emplace_back(&connect(crowd));
+      spoke.near.frameBytes = spoke.far.frameBytes = 64;
+    }
+    const uint64_t before = centre().counters().rdmaWorkRequests;
+    for (Spoke* spoke : spokes) {
+      for (Tip* tip : {&spoke->near, &spoke->far}) tip->sendUpTo(tip->wanted + 1);
+    }
+    size_t done = 0;
+    until([&] {
+      while (done < count && spokes[done]->far.received == spokes[done]->near.wanted &&
+             spokes[done]->near.received == spokes[done]->far.wanted)
+        ++done;
+      return done == count;
+    });
+    return (centre().counters().rdmaWorkRequests - before) / count;
+  };
+  BOOST_TEST(growTo(1000) == 1U);
+  const uint64_t pinnedBytes = nic_model::counter("pinned_bytes");
+  const uint64_t queuePairs = nic_model::counter("queue_pairs");
+  const size_t heapBytes = mallinfo2().uordblks;
+  BOOST_TEST(growTo(10'000) == 1U);
+  BOOST_TEST(nic_model::counter("pinned_bytes") == pinnedBytes);
+  BOOST_TEST(nic_model::counter("queue_pairs") == queuePairs);
+  const size_t bytesPerLink = (mallinfo2().uordblks - heapBytes) / (2 * 9000);
+  BOOST_TEST_MESSAGE("heap for each link: " << bytesPerLink << " bytes");
+  BOOST_TEST(bytesPerLink < 6 * kKiB);
+}
 
 BOOST_AUTO_TEST_CASE(with_256_peers_on_4_initiators_none_starves_and_all_finish) {
   options.mlx5DcInitiators = 4;

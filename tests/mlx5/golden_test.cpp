@@ -49,6 +49,7 @@ struct ForeignDc : ForeignRdma {
     attributes.port_num = route.port;
     attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
     attributes.ah_attr = path;
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     const auto enter = [&](ibv_qp_state state, int mask) {
       attributes.qp_state = state;
       require(ibv_modify_qp(target, &attributes, IBV_QP_STATE | mask), "ibv_modify_qp");
@@ -93,7 +94,7 @@ BOOST_AUTO_TEST_CASE(a_large_message_follows_a_rendezvous_request) {
   const Future<> sent = endpoint.sendTag(7, source);
   const std::string request = receive();
   BOOST_TEST_REQUIRE(
-      matches(request, "01 000000 ........ 0000000000000007 ................ ........ 00020000"));
+      matches(request, "01 000000 ........ 0000000000000007 ................ ........ 00040000"));
   BOOST_TEST(findsSource(be64toh(numberAt(request, 16, 8)), be32toh(numberAt(request, 24, 4))));
   BOOST_TEST(matches(receive(), "00 .. 5000 10032000 0800 0000 00000000 0700000000000000 *"));
 }
@@ -115,7 +116,7 @@ BOOST_AUTO_TEST_CASE(packets_count_up_from_the_header_that_the_address_gave) {
   BOOST_TEST_REQUIRE(offer.size() == 96U);
   listener.answer(termsWith(8) + portAddress() + hexOfNumber(openTarget(), 4) + word(kAccessKey) +
                   "01020304 0506 ff07");
-  BOOST_TEST(matches(receive(), "01020304 0506 ff07 00 00 0000 06000000"));  // Probe.
+  BOOST_TEST(matches(receive(), "01020304 0506 ff07 00 00 .... 06000000 1400 *"));  // Probe.
   sendTo(numberAt(offer, 28, 4), numberAt(offer, 32, 8), offer.substr(80) + "00 00 0000 06000000");
   BOOST_TEST(matches(receive(), "01020304 0506 0008 00 .. 0000 07000000"));  // Select.
 }

@@ -13,6 +13,10 @@ TransportInfo rdmaOf(const Node& node) {
   return {};
 }
 
+boost::test_tools::assertion_result hasBuffersForEachPeer(boost::unit_test::test_unit_id) {
+  return transportUnderTest() != "mlx5-dc";
+}
+
 BOOST_FIXTURE_TEST_SUITE(only_rdma, Rig)
 BOOST_AUTO_TEST_SUITE(devices)
 
@@ -43,7 +47,8 @@ BOOST_AUTO_TEST_CASE(a_malformed_list_of_devices_is_refused) {
   BOOST_TEST(succeeded(options.set("devices", " mlx5_0:1:3, rocep1s0f0 ")));
 }
 
-BOOST_AUTO_TEST_CASE(peers_past_the_receive_buffers_use_tcp_until_others_leave) {
+BOOST_AUTO_TEST_CASE(peers_past_the_receive_buffers_use_tcp_until_others_leave,
+                     *boost::unit_test::precondition(hasBuffersForEachPeer)) {
   serverOptions.rdmaReceiveBuffers = 32;
   startApart();
   std::vector<Node*> others;
@@ -94,20 +99,27 @@ BOOST_AUTO_TEST_CASE(roce_v2_over_ipv4_is_listed_first) {
   BOOST_TEST(detail.starts_with("mlx5_0:1:3 (RoCE v2, 127.0.0.1), mlx5_0:1:5 (RoCE v2, ::1), "), detail);
 }
 
-BOOST_AUTO_TEST_CASE(the_gid_that_carries_the_route_to_the_peer_is_chosen) {
-  serverOptions.devices = "mlx5_0:1:5";
+BOOST_AUTO_TEST_CASE(the_gid_that_carries_the_stream_is_chosen_if_both_sides_have_it) {
   startApart();
-  const Ref<Probe> overIpv6 = connect(*client, server->listen("[::1]:0"));
-  BOOST_TEST(echoes(overIpv6));
+  BOOST_TEST(
+      connect(*client, server->listen("[::1]:0")).connection()->path.starts_with("mlx5_0:1:5 to mlx5_0:1:5"));
+  BOOST_TEST(connect(*client, server->listen("127.0.0.1:0"))
+                 .connection()
+                 ->path.starts_with("mlx5_0:1:3 to mlx5_0:1:3"));
+}
 
-  // Over IPv4 the client takes GID 3, which the server's cannot reach.
-  Node& other = addNode();
-  const Ref<Probe> overIpv4 = other.connect<Probe>(server->listen("127.0.0.1:0") + "/probe");
-  BOOST_TEST(echoes(overIpv4));
-  BOOST_TEST(overIpv4.connection()->transport == "tcp");
-  BOOST_TEST(contains(overIpv4.connection()->reason, "cannot reach a port on RoCE v2, 127.0.0.1"));
-  destroy(other);
-  until([&] { return server->connections().size() == 1; });
+BOOST_AUTO_TEST_CASE(sides_whose_first_choices_differ_find_a_gid_that_they_share) {
+  serverOptions.devices = "mlx5_0:1:5";
+  start();
+  BOOST_TEST(probe.connection()->path.starts_with("mlx5_0:1:5 to mlx5_0:1:5"));
+}
+
+BOOST_AUTO_TEST_CASE(sides_that_share_no_kind_of_gid_use_tcp_and_say_why) {
+  serverOptions.devices = "mlx5_0:1:5";
+  clientOptions.devices = "mlx5_0:1:3";
+  expectedTransport = "tcp";
+  start();
+  BOOST_TEST(contains(probe.connection()->reason, "cannot reach a port on RoCE v2, ::1"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -102,7 +102,23 @@ BOOST_AUTO_TEST_CASE(a_queue_pair_error_fails_that_peer_only_and_the_next_call_c
   BOOST_TEST(echoes(probe));
 }
 
-BOOST_AUTO_TEST_CASE(a_port_that_goes_down_fails_that_peer_only_and_tcp_takes_over) {
+BOOST_AUTO_TEST_CASE(a_port_that_flaps_costs_no_connection) {
+  nic_model::set("timeout_us", 0);
+  clientOptions.peerTimeout = serverOptions.peerTimeout = scaled(8s);
+  open();
+  const uint64_t timeouts = counter("timeouts");
+  nic_model::set("port", "down", clientContext);
+  PendingNote call = noted(probe.echoRequest(), 1).send();
+  until([&] { return counter("timeouts") > timeouts; });
+  runFor(20ms);
+  nic_model::set("port", "up", clientContext);
+  BOOST_TEST(succeeded(finish(call)));
+  BOOST_TEST(probe.connection()->transport == expectedTransport);
+}
+
+BOOST_AUTO_TEST_CASE(a_port_that_stays_down_fails_that_peer_only_and_tcp_takes_over) {
+  nic_model::set("timeout_us", 0);
+  clientOptions.peerTimeout = scaled(2s);
   BOOST_TEST(failed(outcomeOf([&] { nic_model::set("port", "down", clientContext); }),
                     ErrorCode::Disconnected, "port 1 of mlx5_0 went down"));
   BOOST_TEST(echoes(probe));

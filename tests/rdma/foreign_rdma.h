@@ -49,7 +49,10 @@ struct ForeignRdma : BareDevice {
     return hexOfNumber(route.maxMessageBytes, 4) + "0000" + hexOfNumber(credits, 2);
   }
   std::string awaitOffer() {
-    std::string offer = listener.awaitOffer();
+    std::string offer =
+        listener.awaitOffer(portAddress() + hexOfNumber(route.partitionKey, 2) + "6400" +
+                            hexOfNumber(route.managerLid, 2) + "40 01 00 00" + hexOfNumber(route.port, 1) +
+                            hexOfNumber(route.gidIndex, 1) + hexOfText("card0") + std::string(54, '0'));
     // Of the atomics, every device here has these two.
     BOOST_TEST((numberAt(offer, 4, 2) & 0x2100) == 0x2100U);
     BOOST_TEST_REQUIRE(
@@ -103,7 +106,10 @@ struct ForeignRdma : BareDevice {
   }
 
   void probe() {
-    BOOST_TEST(matches(receive(), "00 00 0000 06000000"));
+    // Padded to the MTU.
+    const size_t mtuBytes = route.address.mtuBytes();
+    BOOST_TEST(matches(receive(), "00 00" + hexOfNumber(mtuBytes + 4, 2) + "06000000 1400" +
+                                      hexOfNumber(mtuBytes, 2) + std::string(2 * mtuBytes + 8, '0')));
     send("00 00 0000 06000000");
   }
 
@@ -117,7 +123,7 @@ struct ForeignRdma : BareDevice {
   detail::Owned<ibv_srq> queue;
   std::vector<detail::Owned<ibv_qp>> pairs;
 
-  std::vector<std::byte> source = pattern(128 * kKiB, 1);
+  std::vector<std::byte> source = pattern(256 * kKiB, 1);
   /// Every grant has an address of its own.
   const std::string sourceAddress = std::string(16, '.');
   const uint64_t value = 42;

@@ -40,10 +40,10 @@ BOOST_AUTO_TEST_CASE(a_region_is_offered_by_a_key_that_the_device_honours) {
   const std::string packet = receive();
   BOOST_TEST_REQUIRE(matches(packet,
                              "00 .. 4800 10032100 0000 0000 00000000"
-                             "0000020000000000 00000000 01000000"  // The payload has an RTS,
-                             "0000020000000000 01000000 00000000"  // with one region.
-                             "0000020000000000" +
-                                 sourceAddress + "........ 01000000 0000020000000000"));
+                             "0000040000000000 00000000 01000000"  // The payload has an RTS,
+                             "0000040000000000 01000000 03000000"  // with one region.
+                             "0000040000000000" +
+                                 sourceAddress + "........ 01000000 0000040000000000"));
   BOOST_TEST(findsSource(numberAt(packet, 56, 8), numberAt(packet, 64, 4)));
   send(
       "00 00 0800 12000000 01000000 00000000"                    // Ack,
@@ -59,11 +59,12 @@ BOOST_AUTO_TEST_CASE(a_grant_gives_the_terms_of_a_region_and_lasts_until_its_rel
   const std::string reply = receive();
   BOOST_TEST_REQUIRE(matches(reply, "00 .. 4800 10004400 4000 .... 0.000000" + word(9) + word(0) + word(0) +
                                         sourceAddress +
-                                        "........ 01000000 0000020000000000"  // The key.
-                                        "0000020000000000 0100 0000 00000000"));
+                                        "........ 01000000 0000040000000000"  // The key.
+                                        "0000040000000000 0100 0000 00000000 *"));
   BOOST_TEST(findsSource(numberAt(reply, 40, 8), numberAt(reply, 48, 4)));
 
-  BOOST_TEST(matches(receive(), "00 .. 0800 12000000 01000000 *"));  // Ack.
+  // The Ack shares the packet if that had to wait for the key to be bound.
+  BOOST_TEST(matches(reply.size() > 160 ? reply.substr(160) : receive(), "00 .. 0800 12000000 01000000 *"));
 
   Future<> revoked = exposed.revoke();
   BOOST_TEST(matches(receive(), "00 .. 2000 10..4500 1800 .... 01000000" + name));  // Recall.

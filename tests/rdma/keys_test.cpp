@@ -15,22 +15,15 @@ struct Reused : LinkPair {
   std::vector<std::byte> ordinary = canary(64 * kKiB);
   const MutableBytes memory = kInBuffer ? buffer.bytes() : MutableBytes(ordinary);
 
-  /// Until the device has been told of all that was exposed.
-  void settle() {
-    const size_t frames = near.frames.size();
-    until([&] { return far.link->send(1, {}); });
-    until([&] { return near.frames.size() > frames; });
-  }
-
   void checkThatAnOldKeyReadsNothing() {
     auto grant = exposeToRead(*far.link, memory);
     const RemoteKey old = grant->key;
     std::vector<std::byte> local = canary(64);
-    settle();
+    shareKeys();
     grant.reset();
     fillPattern(memory, 2);
     grant = exposeToRead(*far.link, memory);
-    settle();
+    shareKeys();
     BOOST_TEST(succeeded(read(grant->key, 0, std::span(ordinary).last(1))));
     BOOST_TEST(failed(read(old, 0, local), ErrorCode::Disconnected, "remote access error"));
     BOOST_TEST(isCanary(local));
@@ -40,7 +33,7 @@ struct Reused : LinkPair {
     fillCanary(memory);
     auto grant = far.link->remoteRegions()->exposeRegion(memory, kMayWrite);
     const RemoteKey old = grant->key;
-    settle();
+    shareKeys();
     grant.reset();
     // To another peer.
     const auto other = far.transports.find(transportUnderTest())->createLink({false, {}, {}, 0}).value();
@@ -50,7 +43,7 @@ struct Reused : LinkPair {
     other->connect(peer->address()).value();
     peer->connect(other->address()).value();
     const auto next = other->remoteRegions()->exposeRegion(memory, kMayWrite);
-    settle();
+    shareKeys();
     BOOST_TEST(failed(write(old, 0, pattern(8, 1)), ErrorCode::Disconnected, "remote access error"));
     BOOST_TEST(isCanary(memory));
   }
@@ -70,6 +63,44 @@ BOOST_FIXTURE_TEST_CASE(a_revoked_peer_does_not_write_a_buffer_that_another_is_g
 }
 BOOST_FIXTURE_TEST_CASE(a_revoked_peer_does_not_write_other_memory_that_another_is_granted, Reused<false>) {
   checkThatAnOldKeyWritesNothing();
+}
+
+// A window has 256 keys.
+BOOST_FIXTURE_TEST_CASE(an_old_key_does_not_come_round_again, Reused<true>) {
+  const auto isSame = [](const RemoteKey& one, const RemoteKey& other) {
+    return one.address == other.address && one.token == other.token;
+  };
+  auto grant = exposeToRead(*far.link, memory);
+  const RemoteKey old = grant->key;
+  for (int round = 0; round < 300; ++round) {
+    Ending revoked;
+    if (round > 0 && grant->startRevoking(revoked)) until([&] { return !revoked.statuses.empty(); });
+    grant.reset();
+    grant = exposeToRead(*far.link, memory);
+    BOOST_REQUIRE(!isSame(grant->key, old));
+  }
+  std::vector<std::byte> local(64);
+  BOOST_TEST(succeeded(read(grant->key, 0, local)));
+  BOOST_TEST(failed(read(old, 0, local), ErrorCode::Disconnected, "remote access error"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_key_works_no_more_once_its_revocation_has_completed, Reused<true>) {
+  const auto grant = exposeToRead(*far.link, memory);
+  std::vector<std::byte> local(64);
+  BOOST_TEST(succeeded(read(grant->key, 0, local)));
+  Ending revoked;
+  if (!grant->startRevoking(revoked)) return;  // The card has no windows.
+  until([&] { return !revoked.statuses.empty(); });
+  BOOST_TEST(failed(read(grant->key, 0, local), ErrorCode::Disconnected, "remote access error"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_key_within_a_buffer_reaches_nothing_beside_it, Reused<true>) {
+  const auto grant = exposeToRead(*far.link, memory.subspan(4096, 4096));
+  RemoteKey wider = grant->key;
+  ++wider.detail;
+  std::vector<std::byte> local(1);
+  BOOST_TEST(succeeded(read(wider, 4095, local)));
+  BOOST_TEST(failed(read(wider, 4096, local), ErrorCode::Disconnected, "remote access error"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -34,12 +34,20 @@ struct LinkEnd final : detail::LinkSink {
   std::unique_ptr<detail::Link> link;
   std::vector<std::pair<detail::FrameTag, detail::ByteVector>> frames;
   size_t rooms = 0;
+  size_t markers = 0;
   Status failure;
 };
 
 struct LinkRig {
+  explicit LinkRig(const Options& nearOptions = testOptions(), const Options& farOptions = testOptions())
+      : near(nearOptions), far(farOptions) {}
   /// Creates both links, and connects them. `alter` sees the far end's address on its way to the near one.
   void connect(const std::function<void(detail::ByteVector&)>& alter = nullptr);
+  /// The same, over the path that the two choose together, and so with rails.
+  void connectByPorts();
+  /// Keys work once a frame that was sent after they were made has arrived. `read`, `write` and `update` wait
+  /// for that.
+  void shareKeys(Where where = {});
   /// Runs both loops, or only one.
   void until(const std::function<bool()>& condition, LinkEnd* only = nullptr, Where where = {});
   /// The one status with which the operation ends.
@@ -50,8 +58,8 @@ struct LinkRig {
   Result<uint64_t> update(const detail::RemoteKey& key, uint64_t offset, const detail::AtomicUpdate& update,
                           Where where = {});
 
-  LinkEnd near{testOptions()};
-  LinkEnd far{testOptions()};
+  LinkEnd near;
+  LinkEnd far;
 };
 
 struct LinkPair : LinkRig {

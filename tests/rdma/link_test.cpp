@@ -146,6 +146,7 @@ BOOST_AUTO_TEST_CASE(more_operations_than_the_queue_holds_wait_and_end_in_order)
   uint64_t word = 0;
   const auto grant =
       far.link->remoteRegions()->exposeRegion(std::as_writable_bytes(std::span(&word, 1)), kAllRights);
+  shareKeys();
   std::vector<uint64_t> previous(300);
   Ending ending;
   for (uint64_t& each : previous)
@@ -157,6 +158,7 @@ BOOST_AUTO_TEST_CASE(more_operations_than_the_queue_holds_wait_and_end_in_order)
 BOOST_AUTO_TEST_CASE(a_write_behind_a_fence_does_not_show_in_an_earlier_read) {
   std::vector<std::byte> region = pattern(256 * kKiB, 1);
   const auto grant = far.link->remoteRegions()->exposeRegion(region, kAllRights);
+  shareKeys();
   std::vector<std::byte> before(region.size());
   const std::vector<std::byte> update = pattern(64, 2);
   Ending ending;
@@ -216,6 +218,7 @@ BOOST_AUTO_TEST_CASE(the_device_refuses_a_key_whose_grant_has_gone) {
 BOOST_AUTO_TEST_CASE(an_abandoned_read_leaves_its_memory_alone_and_the_link_whole) {
   const std::vector<std::byte> source = pattern(64 * kKiB, 1);
   const auto grant = exposeToRead(*far.link, source);
+  shareKeys();
   for (const size_t size : {size_t{1000}, source.size()}) {
     std::vector<std::byte> target(size);
     Ending abandoned;

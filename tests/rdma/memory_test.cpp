@@ -92,7 +92,7 @@ BOOST_AUTO_TEST_CASE(large_values_move_by_rdma_read_with_no_copy) {
 
 BOOST_AUTO_TEST_CASE(buffers_and_registered_regions_are_pinned_once_and_other_memory_each_time) {
   open();
-  std::vector<std::byte> from(128 * kKiB);
+  std::vector<std::byte> from(256 * kKiB);
   const auto pinsInThreeMoves = [&](MutableBytes into) {
     const uint64_t before = server->counters().rdmaRegistrations;
     for (int i = 0; i < 3; ++i) BOOST_TEST(moves(from, into));
@@ -125,7 +125,7 @@ BOOST_AUTO_TEST_CASE(the_private_memory_that_large_messages_land_in_is_pinned_on
 
 BOOST_AUTO_TEST_CASE(memory_cannot_be_registered_twice_and_a_registration_may_outlive_its_node) {
   open();
-  std::vector<std::byte> from(128 * kKiB);
+  std::vector<std::byte> from(256 * kKiB);
   std::vector<std::byte> own(from.size());
   const Registration registration = server->registerMemory(own).value();
   BOOST_TEST(failed(server->registerMemory(Bytes(own).last(1)), ErrorCode::InvalidArgument, "overlaps"));
@@ -154,7 +154,7 @@ BOOST_AUTO_TEST_CASE(an_address_that_is_unmapped_and_mapped_again_gives_its_new_
 BOOST_AUTO_TEST_CASE(a_buffer_whose_pages_the_pool_gave_up_is_pinned_afresh) {
   serverOptions.bufferCacheBytes = 0;
   open();
-  std::vector<std::byte> from(128 * kKiB);
+  std::vector<std::byte> from(256 * kKiB);
   const uint64_t before = server->counters().rdmaRegistrations;
   for (int i = 0; i < 3; ++i) BOOST_TEST(moves(from, server->allocate(from.size())->bytes()));
   BOOST_TEST(server->counters().rdmaRegistrations - before == 3U);
@@ -204,11 +204,11 @@ BOOST_AUTO_TEST_CASE(past_the_budget_transfers_are_copied_and_the_reason_names_i
   BOOST_TEST(probe.connection()->reason == "");
   BOOST_TEST(moves(from, into));
   BOOST_TEST(server->counters().bytesStaged == from.size());
-  BOOST_TEST(client->counters().rdmaPinFailures == 1U);
+  BOOST_TEST(client->counters().rdmaPinFailures > 0U);
   BOOST_TEST(contains(probe.connection()->reason, "maxPinnedBytes (1.0 MiB)"));
 
-  BOOST_TEST(moves(MutableBytes(from).first(64 * kKiB), MutableBytes(into).first(64 * kKiB)));
-  BOOST_TEST(server->counters().bytesRdmaRead == 64 * kKiB);
+  BOOST_TEST(moves(MutableBytes(from).first(256 * kKiB), MutableBytes(into).first(256 * kKiB)));
+  BOOST_TEST(server->counters().bytesRdmaRead == 256 * kKiB);
 }
 
 BOOST_AUTO_TEST_CASE(idle_buffers_make_way_within_the_budget) {

@@ -24,4 +24,9 @@ endforeach()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND CMAKE_BUILD_TYPE STREQUAL Release
    AND CMAKE_CXX_FLAGS_RELEASE MATCHES -O2 AND ERRAND_UNITY AND NOT ERRAND_SANITIZE AND NOT BUILD_SHARED_LIBS)
   add_test(NAME instruction_counts COMMAND ${PROJECT_SOURCE_DIR}/tools/scripts/counts --check ${PROJECT_BINARY_DIR})
+  if(ERRAND_RDMA)
+    add_test(NAME mlx5_call_instructions
+      COMMAND ${PROJECT_SOURCE_DIR}/tests/nic/run ${PROJECT_SOURCE_DIR}/tests/mlx5/call_instructions)
+    set_tests_properties(mlx5_call_instructions PROPERTIES LABELS nic ENVIRONMENT ERRAND_BUILD_DIR=${PROJECT_BINARY_DIR})
+  endif()
 endif()

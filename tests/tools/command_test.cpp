@@ -85,7 +85,7 @@ BOOST_AUTO_TEST_SUITE(usage)
 BOOST_AUTO_TEST_CASE(help_covers_each_subcommand) {
   BOOST_TEST(run({"errand", "--help"}).is(0, "serve.*ping.*info.*bench.*Exit status"));
   for (const std::string name :
-       {"serve", "ping", "bench", "list", "describe", "call", "health", "top", "calls"})
+       {"serve", "ping", "check", "bench", "list", "describe", "call", "health", "top", "calls"})
     BOOST_TEST(run({"errand", name, "--help"}).is(0, "Usage: errand " + name + ".*Examples"));
   BOOST_TEST(run({"errand", "--version"}).is(0, "^errand [0-9]+\\.[0-9]+"));
 }

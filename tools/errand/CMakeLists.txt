@@ -13,6 +13,7 @@ target_compile_options(errand_command_usage PRIVATE -O0)
 target_link_libraries(errand_command_usage PRIVATE errand_transport PkgConfig::ERRAND_CAPNP_RPC CLI11::CLI11)
 
 add_library(errand_command_peer OBJECT
+  check/report.cpp
   files.cpp
   json/field_path.cpp
   json/json.cpp
@@ -45,6 +46,9 @@ add_executable(errand_command
   bench/sweep.cpp
   bench/trial.cpp
   bench/workload_lines.cpp
+  check/check.cpp
+  check/examine.cpp
+  check/service.cpp
   echo_service.cpp
   info.cpp
   ping.cpp

@@ -27,6 +27,16 @@ struct PingArguments {
 };
 void ping(const PingArguments& arguments);
 
+struct CheckArguments {
+  std::string address;
+  uint64_t largestBytes = 16 << 20;
+  /// How long each figure is measured for.
+  Duration time = std::chrono::milliseconds(100);
+  Duration timeout = std::chrono::seconds(10);
+  bool json = false;
+};
+void check(const CheckArguments& arguments);
+
 void info();
 
 /// The values of a flag that takes NAME=VALUE.

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "check/service.h"
 #include "commands.h"
 #include "echo_service.h"
 #include "node_options.h"
@@ -42,6 +43,7 @@ void serve(const ServeArguments& arguments) {
   options.log = logWarnings;
   Node node(options);
   publishEchoService(node);
+  publishCheckService(node);
 
   // Whoever reads the first line may at once call any of the addresses, or send a signal.
   const StopOnSignal stopOnSignal(node);

@@ -1,4 +1,7 @@
 // Both sides of a call in one thread over shared memory, with no waiting, for tools/scripts/counts to count.
+// ERRAND_TRANSPORTS chooses another transport.
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -45,9 +48,13 @@ void run(std::string_view shape, uint32_t count) {
           .then(ended);
     }
   }
+  // On the NIC model, waiting for that keeps polls that find nothing out of the count.
+  const auto settle = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "nicModelSettle"));
   while (running > 0) {
-    client.progress();
-    server.progress();
+    for (errand::Node* node : {&client, &server}) {
+      node->progress();
+      if (settle != nullptr) settle();
+    }
   }
   status.value();
 }

@@ -22,10 +22,7 @@ class SystemEnvironment final : public Environment {
     std::vector<std::unique_ptr<Transport>> transports;
     transports.push_back(makeShmTransport(loop, poller_));
 #ifdef ERRAND_RDMA
-    const auto budget = std::make_shared<PinBudget>(loop.options());
-    for (const DataPathKind* kind : {&mlx5DcDataPath(), &mlx5RcDataPath(), &verbsDataPath()}) {
-      transports.push_back(makeRdmaTransport(loop, poller_, budget, *kind));
-    }
+    addRdmaTransports(loop, poller_, {&mlx5DcDataPath(), &mlx5RcDataPath(), &verbsDataPath()}, transports);
 #endif
     return transports;
   }

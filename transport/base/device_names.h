@@ -12,6 +12,11 @@ struct DeviceName {
   std::string device;  ///< In lower case.
   std::optional<uint8_t> port = std::nullopt;
   std::optional<uint8_t> gidIndex = std::nullopt;
+
+  bool allows(std::string_view otherDevice, uint8_t otherPort, uint8_t otherGidIndex) const {
+    return device == lowerCase(otherDevice) && port.value_or(otherPort) == otherPort &&
+           gidIndex.value_or(otherGidIndex) == otherGidIndex;
+  }
 };
 
 /// Empty for "auto", and nothing if the text is malformed.

@@ -45,6 +45,8 @@ std::string_view operationFor(uint8_t opcode) {
     case MLX5_OPCODE_ATOMIC_MASKED_CS:
     case MLX5_OPCODE_ATOMIC_MASKED_FA:
       return "atomic";
+    case MLX5_OPCODE_UMR:
+      return "key change";
     default:
       return "work";
   }
@@ -73,10 +75,11 @@ Error Cqe::error() const {
 }
 
 Status CompletionQueue::open(ibv_context* context, ibv_comp_channel* channel, uint32_t entries,
-                             uint32_t entryBytes) {
+                             uint32_t entryBytes, int vector) {
   ibv_cq_init_attr_ex attributes{};
   attributes.cqe = entries;
   attributes.channel = channel;
+  attributes.comp_vector = vector;
   mlx5dv_cq_init_attr direct{};
   direct.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE;
   direct.cqe_size = entryBytes;

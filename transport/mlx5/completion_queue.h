@@ -41,7 +41,8 @@ class Cqe {
 class CompletionQueue : Immovable {
  public:
   /// `entryBytes` is 64 or 128. Half of it can hold a message.
-  Status open(ibv_context* context, ibv_comp_channel* channel, uint32_t entries, uint32_t entryBytes);
+  Status open(ibv_context* context, ibv_comp_channel* channel, uint32_t entries, uint32_t entryBytes,
+              int vector = 0);
   ibv_cq* get() const { return queue_.get(); }
 
   bool empty() const { return readyAt(next_) == nullptr; }

@@ -50,6 +50,7 @@ Status Initiator::connect() {
   if (!path) return path.error();
   ibv_qp_attr attributes{};
   attributes.port_num = route.port;
+  attributes.pkey_index = route.partitionIndex;
   attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
   attributes.ah_attr = *path;
   attributes.timeout = ackTimeoutFor(path_.options());
@@ -59,9 +60,13 @@ Status Initiator::connect() {
   Status status = modify(pair_.get(), IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT);
   if (status) status = modify(pair_.get(), IBV_QPS_RTR, attributes, IBV_QP_PATH_MTU | IBV_QP_AV);
   if (!status) return status;
-  return modify(
-      pair_.get(), IBV_QPS_RTS, attributes,
-      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  // DC has a read depth of its own, which verbs does not report.
+  do {
+    status = modify(
+        pair_.get(), IBV_QPS_RTS, attributes,
+        IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  } while (!status && (attributes.max_rd_atomic /= 2) > 0);
+  return status;
 }
 
 void Initiator::onCompletion(Cqe cqe) {
@@ -140,10 +145,12 @@ void Initiators::recall(Initiator& initiator) {
 }
 
 bool Initiators::reap() {
-  return completions_.poll(DirectPath::kPollBatch, [&](Cqe cqe) {
+  return path_.sendCompletions().poll(DirectPath::kPollBatch, [&](Cqe cqe) {
     if (Initiator* initiator = table_.find(cqe.qpNumber())) {
       initiator->onCompletion(cqe);
       markDue(*initiator);
+    } else {
+      path_.keys().onCompletion(cqe);
     }
   });
 }

@@ -103,7 +103,7 @@ class InitiatorPool : Immovable {
 /// who wait their turns.
 class Initiators : Immovable {
  public:
-  explicit Initiators(CompletionQueue& completions) : completions_(completions) {}
+  explicit Initiators(DirectPath& path) : path_(path) {}
 
   void add(Initiator& initiator) { table_.add(initiator.number(), initiator); }
   void remove(Initiator& initiator) { table_.remove(initiator.number()); }
@@ -118,7 +118,7 @@ class Initiators : Immovable {
   void markDue(Initiator& initiator);
   void serve();
 
-  CompletionQueue& completions_;
+  DirectPath& path_;
   QueueTable<Initiator> table_;
   List<Initiator> due_;
 };

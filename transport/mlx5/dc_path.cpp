@@ -13,6 +13,8 @@ namespace mlx5 {
 namespace {
 
 constexpr uint8_t kNotReadyWait = 14;  // 1.3 ms.
+// Ports, GIDs and MTUs that one device serves at a time.
+constexpr uint32_t kMaxStations = 8;
 
 struct DcAddress {
   PortAddress port;
@@ -30,6 +32,8 @@ struct Station {
   InitiatorPool pool;
   const uint64_t key;
   Owned<ibv_qp> target;
+  /// Its GID may have gone.
+  bool doubtful = false;
 };
 
 class DcQueuePair;
@@ -41,28 +45,33 @@ class DcPath final : public DirectPath {
   Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
   bool pollSends() override { return initiators_.poll(); }
   bool pollReceives() override;
+  void onAddressesChanged() override;
 
   Initiators& initiators() { return initiators_; }
   /// Returns the queue pair's place in the table.
   uint16_t enrol(DcQueuePair& queuePair);
-  void forget(uint16_t index) { queuePairs_[index] = nullptr; }
+  void forget(uint16_t index);
+  /// Frees those that nobody uses, or of those only the doubtful.
+  void freeStations(bool onlyDoubtful);
 
  private:
-  Result<Station*> stationFor(const Route& route);
+  uint32_t sendCapacity() const override;
+  Result<std::shared_ptr<Station>> stationFor(const Route& route);
   Status openTarget(Station& station, const Route& route);
 
-  Initiators initiators_{sendCompletions()};
-  std::vector<std::unique_ptr<Station>> stations_;
+  Initiators initiators_{*this};
+  std::vector<std::shared_ptr<Station>> stations_;
   std::vector<DcQueuePair*> queuePairs_;
+  std::vector<uint16_t> freePlaces_;
 };
 
 class DcQueuePair final : public QueuePair {
  public:
-  DcQueuePair(DcPath& path, Station& station, SendQueue& sendQueue)
+  DcQueuePair(DcPath& path, std::shared_ptr<Station> station, SendQueue& sendQueue)
       : path_(path),
-        station_(station),
+        station_{path, std::move(station)},
         sendQueue_(sendQueue),
-        sender_(path, path.initiators(), station.pool, sendQueue),
+        sender_(path, path.initiators(), station_->pool, sendQueue),
         expected_{static_cast<uint32_t>(path.context().loop().environment().random()), path.enrol(*this),
                   static_cast<uint16_t>(path.context().loop().environment().random())} {
     maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
@@ -71,13 +80,14 @@ class DcQueuePair final : public QueuePair {
   ~DcQueuePair() override { path_.forget(expected_.index); }
 
   ByteVector address() const override {
-    const DcAddress own{station_.pool.route().address, station_.target->qp_num, station_.key, expected_};
+    const DcAddress own{station_->pool.route().address, station_->target->qp_num, station_->key, expected_};
     ByteVector address;
     append(address, bytesOf(own));
     return address;
   }
   Status connect(Bytes peerAddress) override;
   uint64_t post(uint64_t begin, uint64_t end) override { return sender_.post(begin, end); }
+  Binder* binder() override { return path_.keys().binderOn(station_->pool.route()); }
   void halt() override {
     sender_.halt();
     sendQueue_.onQuiesced();
@@ -87,8 +97,20 @@ class DcQueuePair final : public QueuePair {
   SendQueue* admit(const DcHeader& header);
 
  private:
+  /// Goes after the sender, which uses it.
+  struct HeldStation {
+    ~HeldStation() {
+      station.reset();
+      path.freeStations(true);
+    }
+    Station* operator->() const { return station.get(); }
+
+    DcPath& path;
+    std::shared_ptr<Station> station;
+  };
+
   DcPath& path_;
-  Station& station_;
+  HeldStation station_;
   SendQueue& sendQueue_;
   DcSender sender_;
   DcHeader expected_;
@@ -100,7 +122,7 @@ Status DcQueuePair::connect(Bytes peerAddress) {
   if (!reader.ok() || peer.target > k24Bits) {
     return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
   }
-  const Route& route = station_.pool.route();
+  const Route& route = station_->pool.route();
   const auto path = route.pathTo(peer.port, path_.options());
   if (!path) return path.error();
   // Initiators and targets have one MTU for all their peers.
@@ -141,33 +163,68 @@ bool DcPath::pollReceives() {
   });
 }
 
-// The device context allows far fewer than 2^16 send queues.
+// The device context allows fewer than 2^16 send queues.
 uint16_t DcPath::enrol(DcQueuePair& queuePair) {
-  const size_t index = std::find(queuePairs_.begin(), queuePairs_.end(), nullptr) - queuePairs_.begin();
-  if (index == queuePairs_.size()) queuePairs_.push_back(nullptr);
+  if (freePlaces_.empty()) {
+    queuePairs_.push_back(nullptr);
+    freePlaces_.reserve(queuePairs_.capacity());
+    freePlaces_.push_back(queuePairs_.size() - 1);
+  }
+  const uint16_t index = freePlaces_.back();
+  freePlaces_.pop_back();
   queuePairs_[index] = &queuePair;
   return index;
+}
+
+void DcPath::forget(uint16_t index) {
+  queuePairs_[index] = nullptr;
+  freePlaces_.push_back(index);
+}
+
+// The initiators bound it, however many peers there are. One that is not shared has one peer's work.
+uint32_t DcPath::sendCapacity() const {
+  const uint64_t blocks = options().mlx5SendBlocks;
+  const uint64_t each =
+      options().mlx5DcPolicy == Mlx5DcPolicy::Random ? blocks : std::min<uint64_t>(blocks, SendQueue::kDepth);
+  return kMaxStations * options().mlx5DcInitiators * each;
+}
+
+void DcPath::onAddressesChanged() {
+  DirectPath::onAddressesChanged();
+  for (const auto& station : stations_) station->doubtful = true;
+  freeStations(true);
+}
+
+void DcPath::freeStations(bool onlyDoubtful) {
+  std::erase_if(stations_, [&](const auto& station) {
+    return station.use_count() == 1 && (station->doubtful || !onlyDoubtful);
+  });
 }
 
 Result<std::unique_ptr<QueuePair>> DcPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
   const auto station = stationFor(route);
   if (!station) return station.error();
-  return std::unique_ptr<QueuePair>(std::make_unique<DcQueuePair>(*this, **station, sendQueue));
+  return std::unique_ptr<QueuePair>(std::make_unique<DcQueuePair>(*this, *station, sendQueue));
 }
 
-Result<Station*> DcPath::stationFor(const Route& route) {
+Result<std::shared_ptr<Station>> DcPath::stationFor(const Route& route) {
   for (const auto& station : stations_) {
     const Route& known = station->pool.route();
     if (known.port == route.port && known.gidIndex == route.gidIndex &&
+        known.partitionIndex == route.partitionIndex &&
         std::ranges::equal(bytesOf(known.address), bytesOf(route.address))) {
-      return station.get();
+      return station;
     }
   }
-  auto station = std::make_unique<Station>(initiators_, *this, route);
+  if (stations_.size() == kMaxStations) freeStations(false);
+  if (stations_.size() == kMaxStations)
+    return Error(ErrorCode::Overloaded,
+                 concat("DC is in use on ", kMaxStations, " of its ports, GIDs and MTUs already"));
+  auto station = std::make_shared<Station>(initiators_, *this, route);
   Status status = openTarget(*station, route);
   if (status) status = station->pool.open();
   if (!status) return status.error();
-  return stations_.emplace_back(std::move(station)).get();
+  return stations_.emplace_back(std::move(station));
 }
 
 Status DcPath::openTarget(Station& station, const Route& route) {
@@ -189,6 +246,7 @@ Status DcPath::openTarget(Station& station, const Route& route) {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_INIT;
   attributes.port_num = route.port;
+  attributes.pkey_index = route.partitionIndex;
   attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                                (atomics().updates != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   int error = ibv_modify_qp(station.target.get(), &attributes,
@@ -242,8 +300,8 @@ std::string describeDcOffloads(const Device& device, const Options&) {
 }  // namespace mlx5
 
 const DataPathKind& mlx5DcDataPath() {
-  static constexpr DataPathKind kKind{"mlx5-dc", mlx5::checkDevice, mlx5::createDcPath, mlx5::checkRequest,
-                                      mlx5::describeDcOffloads};
+  static constexpr DataPathKind kKind{"mlx5-dc",          mlx5::checkDevice,        mlx5::createDcPath,
+                                      mlx5::checkRequest, mlx5::describeDcOffloads, true};
   return kKind;
 }
 

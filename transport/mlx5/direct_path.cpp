@@ -27,13 +27,16 @@ DirectPath::DirectPath(DeviceContext& context, AtomicAbilities atomics)
 Status DirectPath::open(const ibv_tm_cap* tags) {
   ibv_context* verbs = context_.device().context.get();
   const uint32_t receiveEntryBytes = options().mlx5Scatter == Mlx5Scatter::UpTo64 ? 128 : 64;
-  Status status = sendCompletions_.open(verbs, context_.channel(), context_.sendCapacity(), 64);
+  Status status =
+      sendCompletions_.open(verbs, context_.channel(), sendCapacity() + DeviceContext::kPathEntries, 64,
+                            context_.completionVector());
   if (status) {
     // Buffers are posted again within a poll, before the device hears that their CQEs are free.
     uint32_t entries = context_.receiveCapacity() + kPollBatch;
     // So are tags, each of which has two CQEs besides those of its commands.
     if (tags != nullptr) entries += 2 * tags->max_num_tags + tags->max_ops + 4 * kPollBatch;
-    status = receiveCompletions_.open(verbs, context_.channel(), entries, receiveEntryBytes);
+    status = receiveCompletions_.open(verbs, context_.channel(), entries, receiveEntryBytes,
+                                      context_.completionVector());
   }
   if (status) {
     status = receiveQueue_.open(context_.memory().get(), context_.receiveCapacity(),

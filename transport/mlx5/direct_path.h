@@ -3,6 +3,7 @@
 #include <errand/transport/mlx5/completion_queue.h>
 #include <errand/transport/mlx5/device_memory.h>
 #include <errand/transport/mlx5/doorbell.h>
+#include <errand/transport/mlx5/key_queue.h>
 #include <errand/transport/mlx5/receive_queue.h>
 #include <errand/transport/rdma/device_context.h>
 
@@ -22,6 +23,8 @@ class DirectPath : public DataPath {
   /// With `tags`, the receive queue matches them.
   Status open(const ibv_tm_cap* tags = nullptr);
   Status postReceives(std::span<Slot* const> slots) final;
+  bool hasWindows() const final { return keys_.available(); }
+  void onAddressesChanged() override { keys_.closeIfIdle(); }
   bool arm() final;
   bool tryMoveToDevice(Segment& packet) final;
   void freeOnDevice(const Segment& packet) final { deviceMemory_.giveBack(packet); }
@@ -33,11 +36,15 @@ class DirectPath : public DataPath {
   ibv_srq* receiveQueue() const { return receiveQueue_.get(); }
   const AtomicAbilities& atomics() const { return atomics_; }
   Doorbells& doorbells() { return doorbells_; }
+  KeyQueue& keys() { return keys_; }
   /// For creating a queue pair that receives, with scatter to CQE as the options say.
   mlx5dv_qp_init_attr receiverAttributes() const;
 
  protected:
   DirectPath(DeviceContext& context, AtomicAbilities atomics);
+
+  /// The most send CQEs that its links can have.
+  virtual uint32_t sendCapacity() const { return context_.sendCapacity(); }
 
   Slot* takeBuffer(Cqe cqe) { return receiveQueue_.take(cqe.wqeIndex()); }
 
@@ -66,6 +73,7 @@ class DirectPath : public DataPath {
   ReceiveQueue receiveQueue_;
   Doorbells doorbells_;
   DeviceMemory deviceMemory_;
+  KeyQueue keys_{*this};
   const AtomicAbilities atomics_;
   bool wakesOnlyIfSolicited_ = false;
 };

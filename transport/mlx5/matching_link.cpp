@@ -12,9 +12,8 @@ constexpr std::string_view kBadTagPacket = "the peer sent a tag packet that is m
 
 }  // namespace
 
-MatchingLink::MatchingLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
-                           const Route& route, DeviceTagList& list)
-    : RdmaLink(std::move(context), std::move(sendQueue), route),
+MatchingLink::MatchingLink(LinkParts parts, DeviceTagList& list)
+    : RdmaLink(std::move(parts)),
       list_(list),
       user_(*context_->tagUser()),
       queuePair_(static_cast<MatchingQueuePair*>(&sendQueue_->queuePair())) {

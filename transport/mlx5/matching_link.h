@@ -10,8 +10,7 @@ namespace errand::detail::mlx5 {
 /// Sending is in matching_sends.cpp, and receiving in matching_link.cpp.
 class MatchingLink final : public RdmaLink {
  public:
-  MatchingLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
-               const Route& route, DeviceTagList& list);
+  MatchingLink(LinkParts parts, DeviceTagList& list);
   ~MatchingLink() override { MatchingLink::close(); }
 
   void activate() override;

@@ -138,9 +138,8 @@ Result<std::unique_ptr<QueuePair>> MatchingPath::createQueuePair(SendQueue& send
   return std::unique_ptr<QueuePair>(std::move(queuePair));
 }
 
-std::unique_ptr<Link> MatchingPath::createLink(std::shared_ptr<DeviceContext> context,
-                                               std::unique_ptr<SendQueue> sendQueue, const Route& route) {
-  return std::make_unique<MatchingLink>(std::move(context), std::move(sendQueue), route, list_);
+std::unique_ptr<Link> MatchingPath::createLink(LinkParts parts) {
+  return std::make_unique<MatchingLink>(std::move(parts), list_);
 }
 
 bool MatchingPath::pollReceives() {

@@ -56,8 +56,7 @@ class MatchingPath final : public RcPath {
       : RcPath(context), list_(*this, entries), fetches_(fetches) {}
 
   Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
-  std::unique_ptr<Link> createLink(std::shared_ptr<DeviceContext> context,
-                                   std::unique_ptr<SendQueue> sendQueue, const Route& route) override;
+  std::unique_ptr<Link> createLink(LinkParts parts) override;
   bool pollReceives() override;
 
   DeviceTagList& list() { return list_; }

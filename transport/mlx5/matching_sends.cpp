@@ -45,7 +45,7 @@ bool MatchingLink::trySeal() {
 }
 
 bool MatchingLink::trySendTagged() {
-  if ((unsent_->offset > 0 && !trySplitPacket()) || credits_ == 0 || !sendQueue_->hasRoom()) return false;
+  if ((unsent_->offset > 0 && !trySplitPacket()) || !mayPush()) return false;
   if (unsent_->frame.form == TaggedFrame::Form::Eager) {
     sendEager(unsent_->frame);
   } else if (Slot* slot = sendQueue_->takeSlot()) {
@@ -61,7 +61,7 @@ bool MatchingLink::trySendTagged() {
 
 // Sends the frames before the unsent one, which then starts a packet.
 bool MatchingLink::trySplitPacket() {
-  Slot* slot = credits_ > 0 && sendQueue_->hasRoom() ? sendQueue_->takeSlot() : nullptr;
+  Slot* slot = mayPush() ? sendQueue_->takeSlot() : nullptr;
   if (slot == nullptr) return false;
   const Bytes record = Bytes(packet_->data, packetBytes_).subspan(unsent_->offset);
   copyBytes(slot->data, record);

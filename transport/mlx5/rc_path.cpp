@@ -58,7 +58,8 @@ DirectRcQueuePair* RcPath::queuePairOf(Cqe cqe) {
 
 bool RcPath::pollSends() {
   return sendCompletions().poll(kPollBatch, [&](Cqe cqe) {
-    if (DirectRcQueuePair* queuePair = queuePairOf(cqe)) queuePair->onCompleted(cqe);
+    if (DirectRcQueuePair* queuePair = queuePairOf(cqe)) return queuePair->onCompleted(cqe);
+    keys().onCompletion(cqe);
   });
 }
 

@@ -39,6 +39,7 @@ class DirectRcQueuePair : public RcQueuePair {
   Status open(bool sends = true);
 
   uint64_t post(uint64_t begin, uint64_t end) final { return sends_.post(sendQueue_, begin, end); }
+  Binder* binder() final { return path_.keys().binderOn(route_); }
   void onCompleted(Cqe cqe) { sendQueue_.onCompleted(sends_.retireThrough(cqe.wqeIndex())); }
 
  private:

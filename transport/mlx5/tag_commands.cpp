@@ -1,4 +1,5 @@
 #include <errand/transport/mlx5/tag_commands.h>
+#include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <cerrno>
 
@@ -9,29 +10,6 @@ constexpr uint8_t kAppendCommand = 0x10;
 constexpr uint8_t kRemoveCommand = 0x20;
 constexpr uint8_t kCarriesCount = 0x40;
 constexpr uint8_t kWantsCqe = 0x80;
-
-// It sends no packet, but takes WQEs only once it is connected.
-Status connectToItself(ibv_qp* pair, const Route& route, const Options& options) {
-  const auto path = route.pathTo(route.address, options);
-  if (!path) return path.error();
-  ibv_qp_attr attributes{};
-  attributes.port_num = route.port;
-  attributes.ah_attr = *path;
-  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
-  attributes.dest_qp_num = pair->qp_num;
-  constexpr std::pair<ibv_qp_state, int> kSteps[] = {
-      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
-      {IBV_QPS_RTS,
-       IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
-  for (const auto& [state, mask] : kSteps) {
-    attributes.qp_state = state;
-    if (const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask))
-      return systemError("setting up the queue pair of the tag list", error);
-  }
-  return {};
-}
 
 }  // namespace
 

@@ -70,7 +70,7 @@ bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
   }
   // Receives can wait for long, and must leave some of the budget to transfers.
   if (pinnedBytes_ + entry.landing.size() > context_.budget().limitBytes() / 4) return false;
-  auto region = context_.memory().pin(entry.landing, IBV_ACCESS_LOCAL_WRITE);
+  auto region = context_.memory().pin(entry.landing, context_.memory().accessFor({.writable = true}));
   if (!region) return false;
   entry.region = *std::move(region);
   pinnedBytes_ += entry.pinnedBytes = entry.landing.size();

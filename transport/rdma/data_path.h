@@ -6,9 +6,12 @@
 
 namespace errand::detail {
 
+class Binder;
+class Cards;
 class DeviceContext;
 class SendQueue;
 struct LinkRequest;
+struct Path;
 
 /// One buffer of a pool.
 struct Slot {
@@ -44,8 +47,9 @@ struct AtomicAbilities {
 
 /// One work request. A write of no bytes has no key, and only shows that earlier work has arrived.
 struct Work {
-  /// Only mlx5 paths are given the last, whose immediate data is in `remoteKey`.
-  enum class Kind : uint8_t { Send, Read, Write, Atomic, SendWithImmediate };
+  /// Only mlx5 paths are given SendWithImmediate, whose immediate data is in `remoteKey`. Only `verbs` is
+  /// given Prepared, for which `remoteAddress` points to an ibv_send_wr.
+  enum class Kind : uint8_t { Send, Read, Write, Atomic, SendWithImmediate, Prepared };
 
   Kind kind = Kind::Send;
   bool signalled = false;
@@ -78,12 +82,24 @@ class QueuePair : Immovable {
   /// failed.
   virtual void halt() = 0;
 
+  /// What grants keys for the peer to use through this. Null if there are no windows.
+  virtual Binder* binder() = 0;
+
   uint32_t maxInlineBytes() const { return maxInlineBytes_; }
   const AtomicAbilities& atomics() const { return atomics_; }
 
  protected:
   uint32_t maxInlineBytes_ = 0;
   AtomicAbilities atomics_;
+};
+
+/// What a link is made of.
+struct LinkParts {
+  std::shared_ptr<DeviceContext> context;
+  std::unique_ptr<SendQueue> sendQueue;
+  const Path& path;
+  const LinkRequest& request;
+  Cards& cards;
 };
 
 /// The completion queues and the shared receive queue of one device. It outlives its queue pairs.
@@ -94,9 +110,12 @@ class DataPath : Immovable {
   /// It must hold `SendQueue::kDepth` work requests.
   virtual Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) = 0;
   /// An RdmaLink, unless the path needs more of one.
-  virtual std::unique_ptr<Link> createLink(std::shared_ptr<DeviceContext> context,
-                                           std::unique_ptr<SendQueue> sendQueue, const Route& route);
+  virtual std::unique_ptr<Link> createLink(LinkParts parts);
   virtual Status postReceives(std::span<Slot* const> slots) = 0;
+  /// Whether its queue pairs are likely to have a `binder`.
+  virtual bool hasWindows() const = 0;
+  /// The kernel frees the entry of a GID that has gone only once nothing uses it.
+  virtual void onAddressesChanged() {}
 
   // These do a bounded amount of work, and say whether there was any.
   /// Reports to `SendQueue::onCompleted` and `SendQueue::fail`, which call nobody, so this may be called at
@@ -129,6 +148,9 @@ struct DataPathKind {
   Status (*checkRequest)(const Options& options, const LinkRequest& request) = nullptr;
   /// The offloads that the device has, for an operator. May be null.
   std::string (*describe)(const Device& device, const Options& options) = nullptr;
+  /// Its links share queue pairs, and wait for as long as the receiver has no buffer. So there can be far
+  /// more.
+  bool sharesQueuePairs = false;
 };
 
 }  // namespace errand::detail

@@ -2,7 +2,7 @@
 
 #include <errand/transport/base/text.h>
 
-#include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,21 +13,31 @@ namespace {
 
 constexpr uint64_t kMinReceiveBuffers = 32;
 constexpr uint32_t kMaxSendCompletions = 32767;
+// A DC packet names its link in 16 bits.
+constexpr uint32_t kMaxLinksIfShared = 65535;
+// A device flushes a queue or changes a key without any peer's help, so only a broken one takes this long.
+constexpr Duration kLocalPatience = std::chrono::seconds(1);
 constexpr Duration kMaxLingerAtShutDown = std::chrono::milliseconds(500);
 
 // Receive buffers get up to half of the budget and send buffers an eighth, which leaves room for transfers.
 uint64_t receiveBuffersWithin(const PinBudget& budget) { return budget.limitBytes() / 2 / Slot::kBytes; }
 
-uint32_t receiveCapacityOf(const Device& device, const PinBudget& budget, const Options& options) {
-  const uint64_t deviceLimit = std::min(device.attributes.max_srq_wr, device.attributes.max_cqe);
-  const uint64_t most = std::min({options.rdmaReceiveBuffers, receiveBuffersWithin(budget), deviceLimit});
-  return most - most % SlotPool::kSlabSlots;
+bool hasSharedReceiveQueue(const Device& device) {
+  return device.attributes.max_srq > 0 &&
+         device.attributes.max_srq_wr >= static_cast<int>(kMinReceiveBuffers);
 }
 
-Status makeNonBlocking(int descriptor) {
-  const int flags = fcntl(descriptor, F_GETFL);
-  if (flags < 0 || fcntl(descriptor, F_SETFL, flags | O_NONBLOCK) != 0) return systemError("fcntl", errno);
-  return {};
+ReceivePool::Mode receiveModeOf(const Device& device, const DataPathKind& kind) {
+  if (!hasSharedReceiveQueue(device)) return ReceivePool::Mode::PerLink;
+  return kind.sharesQueuePairs ? ReceivePool::Mode::Oversubscribed : ReceivePool::Mode::Shared;
+}
+
+uint32_t receiveCapacityOf(const Device& device, const PinBudget& budget, const Options& options) {
+  const ibv_device_attr& limits = device.attributes;
+  const uint64_t deviceLimit =
+      hasSharedReceiveQueue(device) ? std::min(limits.max_srq_wr, limits.max_cqe) : limits.max_cqe;
+  const uint64_t most = std::min({options.rdmaReceiveBuffers, receiveBuffersWithin(budget), deviceLimit});
+  return most - most % SlotPool::kSlabSlots;
 }
 
 }  // namespace
@@ -44,32 +54,38 @@ Result<std::shared_ptr<DeviceContext>> DeviceContext::create(Loop& loop, Poller&
                                                              const DataPathKind& kind, TagUser* tagUser) {
   if (receiveCapacityOf(*device, budget, loop.options()) < kMinReceiveBuffers ||
       device->attributes.max_cqe < static_cast<int>(2 * kSharedEntries)) {
-    return Error(ErrorCode::Unimplemented, "it has no shared receive queue, or its queues are too small");
+    return Error(ErrorCode::Unimplemented, "its queues are too small");
   }
   Owned<ibv_pd> domain(ibv_alloc_pd(device->context.get()));
   if (!domain) return systemError("ibv_alloc_pd", errno);
-  auto context = std::make_shared<DeviceContext>(loop, budget, std::move(device), std::move(domain));
+  auto context = std::make_shared<DeviceContext>(loop, budget, std::move(device), std::move(domain), kind);
   context->tagUser_ = tagUser;
   if (Status status = context->start(poller, kind); !status) return status.error();
   return context;
 }
 
 DeviceContext::DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device,
-                             Owned<ibv_pd> domain)
+                             Owned<ibv_pd> domain, const DataPathKind& kind)
     : loop_(loop),
       budget_(budget),
       device_(std::move(device)),
       receiveCapacity_(receiveCapacityOf(*device_, budget, loop.options())),
       sharedSlots_(std::clamp<uint64_t>(budget.limitBytes() / 8 / Slot::kBytes, 8, 256)),
-      memory_(loop, budget, std::move(domain)),
+      memory_(loop, budget, std::move(domain),
+              (device_->attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW) != 0),
       sendSlots_(memory_),
-      receives_(memory_, receiveCapacity_),
-      maxSendQueues_(
-          std::min(receives_.maxLinks(),
-                   (std::min<uint32_t>(device_->attributes.max_cqe, kMaxSendCompletions) - kSharedEntries) /
-                       kEntriesPerSendQueue)) {}
+      receives_(memory_, receiveCapacity_, receiveModeOf(*device_, kind)),
+      maxSendQueues_(sharesQueuePairs()
+                         ? kMaxLinksIfShared
+                         : std::min(receives_.maxLinks(),
+                                    (std::min<uint32_t>(device_->attributes.max_cqe, kMaxSendCompletions) -
+                                     kSharedEntries - kPathEntries) /
+                                        kEntriesPerSendQueue)) {}
 
-DeviceContext::~DeviceContext() { lingering_.clear(); }
+DeviceContext::~DeviceContext() {
+  device_->listener = nullptr;
+  lingering_.clear();
+}
 
 Status DeviceContext::start(Poller& poller, const DataPathKind& kind) {
   ibv_context* verbs = device_->context.get();
@@ -80,9 +96,9 @@ Status DeviceContext::start(Poller& poller, const DataPathKind& kind) {
   path_ = *std::move(path);
   receives_.attach(*path_);
   Status status = makeNonBlocking(channel_->fd);
-  if (status) status = makeNonBlocking(verbs->async_fd);
+
   if (status) status = completionWatch_.watch(poller, channel_->fd, EPOLLIN);
-  if (status) status = asyncWatch_.watch(poller, verbs->async_fd, EPOLLIN);
+  device_->listener = this;
   return status;
 }
 
@@ -90,7 +106,8 @@ Result<std::unique_ptr<SendQueue>> DeviceContext::createSendQueue(const Route& r
   // Each send queue may keep one slot while it waits for credit. The rest come back without any peer's CPU.
   Status status =
       sendQueueCount_ < maxSendQueues_
-          ? sendSlots_.growTo(sendQueueCount_ + 1 + std::min<size_t>(sharedSlots_, 8))
+          ? sendSlots_.growTo(std::min(sendQueueCount_, receives_.maxLinks()) + 1 +
+                              std::min<size_t>(sharedSlots_, 8))
           : Error(ErrorCode::Overloaded, concat("its queues are full with ", sendQueueCount_, " links"));
   if (status) status = receives_.join();
   if (!status) {
@@ -120,7 +137,7 @@ void DeviceContext::inherit(std::unique_ptr<SendQueue> sendQueue,
 }
 
 void DeviceContext::forget(const LingeringQueuePair& lingering) {
-  lingering_.remove_if([&](const LingeringQueuePair& other) { return &other == &lingering; });
+  lingering_.erase(std::ranges::find_if(lingering_, [&](const auto& other) { return &other == &lingering; }));
 }
 
 void DeviceContext::finishLingering() {
@@ -139,17 +156,38 @@ bool DeviceContext::waitUntil(Duration patience, const std::function<bool()>& do
     const Duration waited = loop_.now() - start;
     path_->pollSends();
     if (done()) return true;
-    if (waited >= patience) return false;
+    if (waited >= patience || device_->broken) return false;
     if (waited >= kSpinTime) usleep(50);
   }
+}
+
+Duration DeviceContext::localPatience() {
+  return loop_.now() < unresponsiveUntil_ ? Duration::zero() : kLocalPatience;
+}
+
+void DeviceContext::onUnresponsive() {
+  if (localPatience() != Duration::zero()) unresponsiveUntil_ = loop_.now() + 10 * kLocalPatience;
+}
+
+int DeviceContext::completionVector() const {
+  return std::max(sched_getcpu(), 0) % std::max(device_->context->num_comp_vectors, 1);
+}
+
+// Among very many links, only those that wait for credit get a slot of their own.
+bool DeviceContext::tryGrowSlots() {
+  const uint32_t own = std::min(sendQueueCount_, receives_.maxLinks() + stalled_);
+  return sendSlots_.size() < own + sharedSlots_ && sendSlots_.growTo(sendSlots_.size() + 1);
+}
+
+void DeviceContext::countStalled(int change) {
+  stalled_ += change;
+  if (change > 0 && !starved_.empty() && sendSlots_.free().empty() && tryGrowSlots()) disarm();
 }
 
 Slot* DeviceContext::takeSlot(SendQueue& sendQueue) {
   if (Slot* slot = sendSlots_.take()) [[likely]]
     return slot;
-  if (sendSlots_.size() < sendQueueCount_ + sharedSlots_ && sendSlots_.growTo(sendSlots_.size() + 1)) {
-    return sendSlots_.take();
-  }
+  if (tryGrowSlots()) return sendSlots_.take();
   if (!sendQueue.Listed<StarvedTag>::linked()) starved_.pushBack(sendQueue);
   return nullptr;
 }
@@ -225,16 +263,9 @@ void DeviceContext::onCompletionEvents() {
   poll();
 }
 
-void DeviceContext::onAsyncEvents() {
-  ibv_async_event event{};
-  while (ibv_get_async_event(device_->context.get(), &event) == 0) {
-    onAsyncEvent(event);
-    ibv_ack_async_event(&event);
-  }
-  if (errno == EAGAIN || errno == EINTR) return;
-  // The device has been removed, and its descriptors would be ready for ever.
-  fail(systemError("reading its events", errno));
-  asyncWatch_.unwatch();
+void DeviceContext::onDeviceLost(const Error& error) {
+  fail(error);
+  // Once it has been removed, the descriptor is ready for ever.
   completionWatch_.unwatch();
 }
 
@@ -251,23 +282,33 @@ void DeviceContext::onAsyncEvent(const ibv_async_event& event) {
       if (sendQueue() != nullptr) sendQueue()->onQuiesced();
       return;
     case IBV_EVENT_PORT_ERR:
-      return onPortTrouble(event.element.port_num);
+      // The cards go on retrying for about this long, so a shorter outage costs no connection.
+      loop_.startTimer(outage_, loop_.options().peerTimeout / 2);
+      return failOnDownPorts(true);
+    case IBV_EVENT_GID_CHANGE:
+      return path_->onAddressesChanged();
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_DEVICE_FATAL:
+
       return fail(error());
     default:
       return;
   }
 }
 
-void DeviceContext::onPortTrouble(int port) {
-  // The event may be old. A queue pair that missed too much in a short outage fails by itself.
+Status DeviceContext::checkPort(uint8_t port) const {
   ibv_port_attr state{};
-  if (ibv_query_port(device_->context.get(), port, &state) == 0 && state.state == IBV_PORT_ACTIVE) return;
-  const Error error(ErrorCode::Disconnected, concat("port ", port, " of ", device_->name, " went down"));
-  for (SendQueue& sendQueue : sendQueues_) {
-    if (sendQueue.port() == port) sendQueue.fail(error);
+  if (ibv_query_port(device_->context.get(), port, &state) != 0 || state.state == IBV_PORT_ACTIVE) return {};
+  return Error(ErrorCode::Disconnected, concat("port ", port, " of ", device_->name, " went down"));
+}
+
+void DeviceContext::failOnDownPorts(bool onlyRails) {
+  for (int port = 1; port <= device_->attributes.phys_port_cnt; ++port) {
+    const Status status = checkPort(port);
+    for (SendQueue& sendQueue : sendQueues_) {
+      if (!status && sendQueue.port() == port && (sendQueue.isRail() || !onlyRails))
+        sendQueue.fail(status.error());
+    }
   }
 }
 

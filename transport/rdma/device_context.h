@@ -11,7 +11,7 @@ namespace errand::detail {
 class TagUser;
 
 /// What one transport's links share on one device: memory, buffers, the data path, and its place in the loop.
-class DeviceContext final : Polled, Immovable {
+class DeviceContext final : Polled, Device::Listener, Immovable {
  public:
   /// `tagUser` may be null.
   static Result<std::shared_ptr<DeviceContext>> create(Loop& loop, Poller& poller, PinBudget& budget,
@@ -21,11 +21,12 @@ class DeviceContext final : Polled, Immovable {
   static Status checkBudget(const PinBudget& budget);
 
   /// Use `create`.
-  DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device, Owned<ibv_pd> domain);
+  DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device, Owned<ibv_pd> domain,
+                const DataPathKind& kind);
   ~DeviceContext();
 
   Loop& loop() const { return loop_; }
-  const Device& device() const { return *device_; }
+  Device& device() const { return *device_; }
   MemoryDomain& memory() { return memory_; }
   const PinBudget& budget() const { return budget_; }
   /// Who wants tags matched by the device, if anybody.
@@ -34,6 +35,11 @@ class DeviceContext final : Polled, Immovable {
   ReceivePool& receives() { return receives_; }
   DataPath& path() { return *path_; }
   bool hasSendQueues() const { return sendQueueCount_ > 0; }
+  bool sharesQueuePairs() const { return receives_.mode() == ReceivePool::Mode::Oversubscribed; }
+  /// Rails leave half of its queues to connections.
+  bool hasRoomForRail() const { return sendQueueCount_ < maxSendQueues_ / 2; }
+  /// An error if that port is down.
+  Status checkPort(uint8_t port) const;
 
   Result<std::unique_ptr<SendQueue>> createSendQueue(const Route& route);
   /// Takes over from a link that has closed. See LingeringQueuePair.
@@ -46,6 +52,10 @@ class DeviceContext final : Polled, Immovable {
   void drainReceives();
   /// Blocks, polling for send completions, until `done()` or for `patience`. Says whether it was done.
   bool waitUntil(Duration patience, const std::function<bool()>& done);
+  /// For work that needs no peer. It is zero for a while after `onUnresponsive`, so that a dead card costs
+  /// the loop one wait, and not one for each link.
+  Duration localPatience();
+  void onUnresponsive();
 
   // For the data path.
   ibv_comp_channel* channel() const { return channel_.get(); }
@@ -53,6 +63,10 @@ class DeviceContext final : Polled, Immovable {
   uint32_t receiveCapacity() const { return receiveCapacity_; }
   /// The most work, and so send completions, that all send queues together can have.
   uint32_t sendCapacity() const { return kSharedEntries + maxSendQueues_ * kEntriesPerSendQueue; }
+  /// A data path may have this many more, for work of its own.
+  static constexpr uint32_t kPathEntries = 64;
+  /// The interrupt for its completion queues, which goes by the CPU that this thread is on.
+  int completionVector() const;
   /// A receive buffer has been used. `sendQueue` is null if it holds nothing for anybody.
   void onReceived(SendQueue* sendQueue, Bytes packet, Slot* slot) {
     if (sendQueue != nullptr && sendQueue->owner() != nullptr) sendQueue->owner()->onPacket(packet);
@@ -69,22 +83,22 @@ class DeviceContext final : Polled, Immovable {
   void onPosted(uint64_t works);
   bool hasSharedEntry() const { return sharedEntries_ < kSharedEntries; }
   void countSharedEntries(int change) { sharedEntries_ += change; }
+  void countStalled(int change);
   /// Half of what is shared, so that one peer that has stopped answering holds up no other.
   uint32_t maxSlotsPerSendQueue() const { return sharedSlots_ / 2; }
   Slot* takeSlot(SendQueue& sendQueue);
   void giveBack(Slot* slot);
 
  private:
-  static constexpr uint32_t kSharedEntries = 1024;
+  static constexpr uint32_t kSharedEntries = 1024 - kPathEntries;
   static constexpr uint32_t kEntriesPerSendQueue = SendQueue::kOwnEntries + SendQueue::kPartingEntries;
 
-  template <auto Method>
-  class Watch final : public Watcher {
+  class CompletionWatch final : public Watcher {
    public:
-    explicit Watch(DeviceContext& context) : context_(context) {}
+    explicit CompletionWatch(DeviceContext& context) : context_(context) {}
     using Watcher::unwatch;
     using Watcher::watch;
-    void onEvents(uint32_t) override { (context_.*Method)(); }
+    void onEvents(uint32_t) override { context_.onCompletionEvents(); }
 
    private:
     DeviceContext& context_;
@@ -96,9 +110,11 @@ class DeviceContext final : Polled, Immovable {
   void disarm();
   bool serviceSendQueues();
   void onCompletionEvents();
-  void onAsyncEvents();
-  void onAsyncEvent(const ibv_async_event& event);
-  void onPortTrouble(int port);
+  void onAsyncEvent(const ibv_async_event& event) override;
+  void onDeviceLost(const Error& error) override;
+  void failOnDownPorts(bool onlyRails);
+  void onOutageTooLong() { failOnDownPorts(false); }
+  bool tryGrowSlots();
 
   Loop& loop_;
   PinBudget& budget_;
@@ -118,11 +134,13 @@ class DeviceContext final : Polled, Immovable {
   List<SendQueue, StarvedTag> starved_;  // Waiting for a slot.
   uint32_t sendQueueCount_ = 0;
   uint32_t sharedEntries_ = 0;
+  uint32_t stalled_ = 0;
+  TimePoint unresponsiveUntil_;
   bool armed_ = false;
   bool receiving_ = false;
   std::list<LingeringQueuePair> lingering_;
-  Watch<&DeviceContext::onCompletionEvents> completionWatch_{*this};
-  Watch<&DeviceContext::onAsyncEvents> asyncWatch_{*this};
+  CompletionWatch completionWatch_{*this};
+  Calling<Timer, DeviceContext, &DeviceContext::onOutageTooLong> outage_{*this};
 };
 
 }  // namespace errand::detail

@@ -22,6 +22,7 @@ struct VerbsDeleter {
   void operator()(ibv_srq* queue) const { ibv_destroy_srq(queue); }
   void operator()(ibv_qp* pair) const { ibv_destroy_qp(pair); }
   void operator()(ibv_dm* memory) const { ibv_free_dm(memory); }
+  void operator()(ibv_mw* window) const { ibv_dealloc_mw(window); }
   void operator()(ibv_mr* region) const { ibv_dereg_mr(region); }
 };
 

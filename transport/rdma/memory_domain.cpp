@@ -8,34 +8,18 @@
 namespace errand::detail {
 namespace {
 
-struct RegionGrant final : MemoryGrant {
-  std::shared_ptr<Region> region;
-};
-
-size_t bytesInPagesOf(Bytes bytes) {
-  return roundUp(reinterpret_cast<uintptr_t>(bytes.data()) % pageBytes() + bytes.size(), pageBytes());
-}
-
-int accessFor(Rights rights) {
-  int access = 0;
-  if ((rights & kMayRead) != 0) access |= IBV_ACCESS_REMOTE_READ;
-  if ((rights & kMayWrite) != 0) access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
-  if ((rights & kMayUpdateAtomically) != 0) access |= IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE;
-  return access;
-}
+size_t offsetInPage(const std::byte* address) { return reinterpret_cast<uintptr_t>(address) % pageBytes(); }
 
 }  // namespace
 
-Region::~Region() {
-  ibv_dereg_mr(region_);
-  budget_.giveBack(chargedBytes_);
-}
-
-MemoryDomain::MemoryDomain(Loop& loop, PinBudget& budget, Owned<ibv_pd> domain)
+MemoryDomain::MemoryDomain(Loop& loop, PinBudget& budget, Owned<ibv_pd> domain, bool hasWindows)
     : counters_(loop.counters()),
       budget_(budget),
       stable_(loop.buffers().stableMemory()),
-      domain_(std::move(domain)) {
+      domain_(std::move(domain)),
+      relaxed_(loop.options().rdmaRelaxedOrdering ? IBV_ACCESS_RELAXED_ORDERING : 0),
+      bindable_(hasWindows ? IBV_ACCESS_MW_BIND : 0),
+      devices_(loop, budget, domain_.get(), accessFor({.writable = true}) | bindable_) {
   stable_.observe(*this);
 }
 
@@ -48,15 +32,15 @@ MemoryDomain::~MemoryDomain() {
 
 Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access, uint64_t address) {
   if (address == 0) address = reinterpret_cast<uintptr_t>(bytes.data());
-  const size_t chargedBytes = bytesInPagesOf(bytes);
+  const size_t chargedBytes = roundUp(offsetInPage(bytes.data()) + bytes.size(), pageBytes());
   while (!budget_.tryTake(chargedBytes)) {
     if (chargedBytes > budget_.limitBytes() || !evictOne()) return budget_.shortage(chargedBytes);
   }
   for (bool retried = false;; retried = true) {
-    if (ibv_mr* region =
-            ibv_reg_mr_iova2(get(), const_cast<std::byte*>(bytes.data()), bytes.size(), address, access)) {
+    if (Owned<ibv_mr> region{
+            ibv_reg_mr_iova2(get(), const_cast<std::byte*>(bytes.data()), bytes.size(), address, access)}) {
       ++counters_.rdmaRegistrations;
-      return std::make_shared<Region>(region, budget_, chargedBytes);
+      return std::make_shared<Region>(std::move(region), bytes, budget_, chargedBytes);
     }
     const int error = errno;
     // The kernel's limit is for the whole process, so it can be met within the budget.
@@ -68,30 +52,63 @@ Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access, uint6
   }
 }
 
-std::shared_ptr<Region> MemoryDomain::cachedRegistration(Bytes bytes, bool writable) {
+bool MemoryDomain::isStable(Bytes bytes) {
+  const std::lock_guard lock(stable_.mutex());
+  return stable_.find(bytes) != nullptr;
+}
+
+Pinned MemoryDomain::lasting(Bytes bytes, Use use, KernelAllowance& allowance) {
+  constexpr size_t kStepBytes = KernelAllowance::kStepBytes;
   const std::lock_guard lock(stable_.mutex());
   const StableMemory::Range* range = stable_.find(bytes);
-  if (range == nullptr) return nullptr;
-  auto cached = cache_.find(range->bytes.data());
+  if (range == nullptr) return {};
+  // Steps meet between pages, so that no word lies in two.
+  const Bytes whole = range->bytes;
+  const size_t lead = offsetInPage(whole.data());
+  const size_t number = (lead + (bytes.data() - whole.data())) / kStepBytes;
+  const Step step(whole.data(), number, use.strict && relaxed_ != 0);
+  auto cached = cache_.find(step);
   if (cached == cache_.end()) {
-    auto region = pin(range->bytes, IBV_ACCESS_LOCAL_WRITE);
+    if (!allowance.left()) return {};
+    const size_t begin = std::max(number * kStepBytes, lead) - lead;
+    const Bytes part = whole.first(std::min(whole.size(), (number + 1) * kStepBytes - lead)).subspan(begin);
+    auto region = pin(part, accessFor({true, use.strict}) | bindable_);
     const bool readOnly = !region && region.error().code() != ErrorCode::Overloaded && range->requested;
-    if (readOnly) region = pin(range->bytes, 0);
-    if (!region) return nullptr;
-    cached = cache_
-                 .emplace(range->bytes.data(),
-                          CachedRegistration{*std::move(region), !readOnly, range->requested, 0})
-                 .first;
+    if (readOnly) region = pin(part, accessFor({false, use.strict}) | bindable_);
+    if (!region) return {};
+    allowance.spend(part.size());
+    const bool evictable = !range->requested || whole.size() > budget_.limitBytes();
+    cached = cache_.emplace(step, CachedRegistration{*std::move(region), !readOnly, evictable, 0}).first;
   }
-  cached->second.lastUse = ++uses_;
-  return cached->second.writable || !writable ? cached->second.region : nullptr;
+  CachedRegistration& found = cached->second;
+  found.lastUse = ++uses_;
+  return found.writable || !use.writable ? Pinned{found.region->cover(bytes), found.region} : Pinned();
+}
+
+std::shared_ptr<Region> MemoryDomain::cachedRegistration(Bytes bytes, bool writable) {
+  KernelAllowance allowance;
+  Pinned found = lasting(bytes, {writable}, allowance);
+  return found.bytes.size() == bytes.size() ? std::move(found.region) : nullptr;
+}
+
+// Whoever holds one has kept its memory mapped ever since it was made, so it cannot be stale.
+Result<std::shared_ptr<Region>> MemoryDomain::shared(Bytes bytes, Use use) {
+  if (shared_.size() > 2 * sharedAfterSweep_) {
+    std::erase_if(shared_, [](const auto& entry) { return entry.second.expired(); });
+    sharedAfterSweep_ = shared_.size();
+  }
+  std::weak_ptr<Region>& known = shared_[{bytes.data(), bytes.size(), use.writable}];
+  if (auto region = known.lock()) return region;
+  auto region = pin(bytes, accessFor(use) | bindable_);
+  if (region) known = *region;
+  return region;
 }
 
 bool MemoryDomain::evictOne() {
   const std::lock_guard lock(stable_.mutex());
   auto oldest = cache_.end();
   for (auto it = cache_.begin(); it != cache_.end(); ++it) {
-    if (it->second.requested || it->second.region.use_count() > 1) continue;
+    if (!it->second.evictable || it->second.region.use_count() > 1) continue;
     if (oldest == cache_.end() || it->second.lastUse < oldest->second.lastUse) oldest = it;
   }
   if (oldest == cache_.end()) return false;
@@ -99,13 +116,8 @@ bool MemoryDomain::evictOne() {
   return true;
 }
 
-Result<std::unique_ptr<MemoryGrant>> MemoryDomain::expose(Bytes bytes, Rights rights, uint64_t address) {
-  auto region = pin(bytes, accessFor(rights), address);
-  if (!region) return region.error();
-  auto grant = std::make_unique<RegionGrant>();
-  grant->key = std::bit_cast<RemoteKey>(RegionKey{address, (*region)->remoteKey(), rights, bytes.size()});
-  grant->region = *std::move(region);
-  return std::unique_ptr<MemoryGrant>(std::move(grant));
+void MemoryDomain::onGone(const std::byte* start) {
+  cache_.erase(cache_.lower_bound({start, 0, false}), cache_.lower_bound({start, SIZE_MAX, false}));
 }
 
 }  // namespace errand::detail

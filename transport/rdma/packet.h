@@ -40,8 +40,7 @@ static_assert(sizeof(RecordHeader) == 8 && kMaxPacketBytes < 1 << RecordHeader::
 class ReceiveWindow : Immovable {
  public:
   /// `pool.join()` has succeeded.
-  explicit ReceiveWindow(ReceivePool& pool)
-      : pool_(pool), size_(pool.widen(ReceivePool::kMinWindow, kFirstSize)) {}
+  explicit ReceiveWindow(ReceivePool& pool) : pool_(pool), size_(pool.widen(pool.minWindow(), kFirstSize)) {}
   ~ReceiveWindow() { pool_.leave(size_); }
 
   bool expectsPacket() const { return unspent_ > 0; }

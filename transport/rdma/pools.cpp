@@ -15,7 +15,7 @@ Status SlotPool::growTo(size_t slots) {
     if (!pages) return pages.error();
     // A fork would otherwise copy these pages or, on an old kernel, part them from the device.
     if (madvise(pages->data(), pages->size(), MADV_DONTFORK) != 0) return systemError("madvise", errno);
-    auto region = memory_.pin({pages->data(), pages->size()}, IBV_ACCESS_LOCAL_WRITE);
+    auto region = memory_.pin({pages->data(), pages->size()}, memory_.accessFor({.writable = true}));
     if (!region) return region.error();
     Slab& slab = slabs_.emplace_back(Slab{*std::move(pages), *std::move(region), {}});
     for (size_t i = 0; i < kSlabSlots; ++i) {
@@ -26,14 +26,24 @@ Status SlotPool::growTo(size_t slots) {
   return {};
 }
 
-ReceivePool::ReceivePool(MemoryDomain& memory, uint32_t capacity)
-    : slots_(memory), capacity_(capacity), maxExtra_(std::min(capacity / 4, 1024U)) {}
+ReceivePool::ReceivePool(MemoryDomain& memory, uint32_t capacity, Mode mode)
+    : slots_(memory),
+      mode_(mode),
+      capacity_(capacity),
+      minWindow_(mode == Mode::Shared           ? 2
+                 : mode == Mode::Oversubscribed ? 8
+                                                : SlotPool::kSlabSlots - 2),
+      maxExtra_(mode == Mode::PerLink ? 0 : std::min(capacity / 4, 1024U)),
+      spare_(mode == Mode::PerLink ? 0 : kBatch),
+      maxLinks_(std::max(
+          1U, (mode == Mode::Oversubscribed ? capacity / 4 : capacity - spare_) / buffersPerLink())) {}
 
 Status ReceivePool::join() {
-  if (promised() + kBuffersPerLink > capacity_) {
+  const uint32_t more = mode_ == Mode::Oversubscribed && links_ >= maxLinks_ ? 0 : buffersPerLink();
+  if (promised() + more > capacity_) {
     return Error(ErrorCode::Overloaded, concat("all ", capacity_, " receive buffers are in use"));
   }
-  if (Status status = provide(kBuffersPerLink); !status) return status;
+  if (Status status = provide(more); !status) return status;
   ++links_;
   share();
   return {};
@@ -41,7 +51,7 @@ Status ReceivePool::join() {
 
 void ReceivePool::leave(uint32_t window) {
   --links_;
-  extra_ -= window - kMinWindow;
+  extra_ -= window - minWindow_;
   share();
 }
 
@@ -63,12 +73,12 @@ bool ReceivePool::trySetAside() {
 void ReceivePool::share() {
   // With very many links, a few that are busy should still get windows worth having.
   constexpr uint32_t kMostSharers = 32;
-  fairWindow_ = std::min(kMaxWindow, kMinWindow + maxExtra_ / std::clamp(links_, 1U, kMostSharers));
+  fairWindow_ = std::min(kMaxWindow, minWindow_ + maxExtra_ / std::clamp(links_, 1U, kMostSharers));
 }
 
 Status ReceivePool::provide(uint32_t more) {
   const Status grown = slots_.growTo(promised() + more);
-  const Status posted = refill();
+  const Status posted = mode_ == Mode::PerLink ? Status() : refill();
   return grown ? posted : grown;
 }
 

@@ -41,22 +41,34 @@ class SlotPool : Immovable {
   std::vector<Slot*> free_;
 };
 
-/// The buffers of a shared receive queue. Every credit that a peer holds stands for one that is posted, so
-/// the queue never runs dry, however long this side leaves it alone.
+/// The receive buffers of a device. Every credit that a peer holds stands for one that is posted, so no queue
+/// runs dry, however long this side leaves it alone. Only an oversubscribed one may.
 class ReceivePool : Immovable {
  public:
-  /// Every link has this window, and can widen it while there are buffers to spare.
-  static constexpr uint32_t kMinWindow = 2;
+  enum class Mode : uint8_t {
+    Shared,
+    /// Shared, and it stops growing at a number of links. Senders then wait in their cards when it is empty.
+    Oversubscribed,
+    /// For a device with no shared receive queue. Each queue pair takes its buffers, and posts them itself.
+    PerLink,
+  };
+
   static constexpr uint32_t kMaxWindow = 128;
-  /// The window, and the two packets that need no credit: one grant, and the last.
-  static constexpr uint32_t kBuffersPerLink = kMinWindow + 2;
   /// Buffers are posted again in batches of this many, which are promised to nobody.
   static constexpr uint32_t kBatch = 16;
 
-  ReceivePool(MemoryDomain& memory, uint32_t capacity);
+  ReceivePool(MemoryDomain& memory, uint32_t capacity, Mode mode);
   void attach(DataPath& path) { path_ = &path; }
 
-  uint32_t maxLinks() const { return (capacity_ - kBatch) / kBuffersPerLink; }
+  Mode mode() const { return mode_; }
+  /// Every link has this window, and can widen it while there are buffers to spare.
+  uint32_t minWindow() const { return minWindow_; }
+  /// The window, and the two packets that need no credit: one grant, and the last.
+  uint32_t buffersPerLink() const { return minWindow_ + 2; }
+  /// The most links that have buffers set aside.
+  uint32_t maxLinks() const { return maxLinks_; }
+  /// Where a link that has joined takes its own buffers from, and gives them back to.
+  SlotPool& slots() { return slots_; }
 
   /// Sets aside the buffers of a link with the least window.
   Status join();
@@ -83,18 +95,24 @@ class ReceivePool : Immovable {
   }
 
  private:
-  uint32_t promised() const { return spare_ + links_ * kBuffersPerLink + extra_ + setAside_; }
+  uint32_t promised() const {
+    return spare_ + std::min(links_, maxLinks_) * buffersPerLink() + extra_ + setAside_;
+  }
   Status provide(uint32_t more);
   Status refill();
   void share();
 
   SlotPool slots_;
   DataPath* path_ = nullptr;
+  const Mode mode_;
   const uint32_t capacity_;
+  const uint32_t minWindow_;
   const uint32_t maxExtra_;
+  uint32_t spare_;
+  const uint32_t maxLinks_;
   uint32_t links_ = 0;
   uint32_t extra_ = 0;
-  uint32_t spare_ = kBatch;
+
   uint32_t setAside_ = 0;
   uint32_t fairWindow_ = kMaxWindow;
 };

@@ -29,6 +29,29 @@ Error completionError(ibv_wc_status status) {
   return {ErrorCode::Disconnected, concat(hint, ": ", ibv_wc_status_str(status))};
 }
 
+Status connectToItself(ibv_qp* pair, const Route& route, const Options& options) {
+  const auto path = route.pathTo(route.address, options);
+  if (!path) return path.error();
+  ibv_qp_attr attributes{};
+  attributes.port_num = route.port;
+  attributes.pkey_index = route.partitionIndex;
+  attributes.ah_attr = *path;
+  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
+  attributes.dest_qp_num = pair->qp_num;
+  constexpr std::pair<ibv_qp_state, int> kSteps[] = {
+      {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+      {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+      {IBV_QPS_RTS,
+       IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
+  for (const auto& [state, mask] : kSteps) {
+    attributes.qp_state = state;
+    if (const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask))
+      return systemError("connecting a queue pair to itself", error);
+  }
+  return {};
+}
+
 RcQueuePair::RcQueuePair(DeviceContext& context, SendQueue& sendQueue, Route route)
     : context_(context),
       sendQueue_(sendQueue),
@@ -54,21 +77,24 @@ ibv_qp_init_attr_ex RcQueuePair::wantedAttributes(ibv_cq* sends, ibv_cq* receive
 
 Status RcQueuePair::open(ibv_qp_init_attr_ex attributes,
                          const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create) {
-  // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX.
-  for (const uint32_t inlineBytes : {216, 56, 0}) {
+  // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX. The second is
+  // Broadcom's, whose provider refuses more without setting errno.
+  for (const uint32_t inlineBytes : {216, 96, 56, 0}) {
+    errno = EINVAL;
     ibv_qp_init_attr_ex attempt = attributes;
     attempt.cap.max_inline_data = maxInlineBytes_ = inlineBytes;
     if (ibv_qp* pair = create(attempt)) {
       pair_.reset(pair);
       break;
     }
-    if (errno != EINVAL || inlineBytes == 0) return pinningError("creating a queue pair", errno);
+    if (inlineBytes == 0) return pinningError("creating a queue pair", errno);
   }
   pair_->qp_context = &sendQueue_;
   own_.number = pair_->qp_num;
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
   initial.port_num = route_.port;
+  initial.pkey_index = route_.partitionIndex;
   initial.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                             (atomics_.updates != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
   return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, "preparing a queue pair");

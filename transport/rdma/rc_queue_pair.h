@@ -31,6 +31,7 @@ class RcQueuePair : public QueuePair {
 
   DeviceContext& context_;
   SendQueue& sendQueue_;
+  const Route route_;
 
  private:
   struct Address {
@@ -44,13 +45,14 @@ class RcQueuePair : public QueuePair {
 
   Status modify(ibv_qp_attr attributes, int mask, std::string_view action);
 
-  const Route route_;
   Address own_;
   Owned<ibv_qp> pair_;
 };
 
 /// The `timeout` attribute with which all retries of a packet together take about half of `peerTimeout`.
 uint8_t ackTimeoutFor(const Options& options);
+/// For an RC queue pair that sends no packet, but takes work only once it is connected.
+Status connectToItself(ibv_qp* pair, const Route& route, const Options& options);
 /// The error for a completion with that status.
 Error completionError(ibv_wc_status status);
 

@@ -1,7 +1,6 @@
 #include <errand/transport/rdma/rdma_link.h>
 
 #include <errand/transport/base/text.h>
-#include <errand/transport/environment.h>
 
 #include <algorithm>
 
@@ -15,35 +14,43 @@ constexpr uint64_t kMaxUnposted = 16;
 // As kAbandonPatience, but this saves only a connection's last words.
 constexpr Duration kClosePatience = 10ms;
 
+// Where a rendezvous overtakes copying: if its key takes a work request, and if it takes a registration.
+constexpr size_t kBindingPaysBytes = 64 << 10;
+constexpr size_t kRegisteringPaysBytes = 256 << 10;
+
 RegionKey keyOf(const RemoteKey& key) { return std::bit_cast<RegionKey>(key); }
 
 }  // namespace
 
-std::unique_ptr<Link> DataPath::createLink(std::shared_ptr<DeviceContext> context,
-                                           std::unique_ptr<SendQueue> sendQueue, const Route& route) {
-  return std::make_unique<RdmaLink>(std::move(context), std::move(sendQueue), route);
+std::unique_ptr<Link> DataPath::createLink(LinkParts parts) {
+  return std::make_unique<RdmaLink>(std::move(parts));
 }
 
-RdmaLink::RdmaLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue,
-                   const Route& route)
-    : context_(std::move(context)),
+RdmaLink::RdmaLink(LinkParts parts)
+    : context_(std::move(parts.context)),
       loop_(context_->loop()),
-      sendQueue_(std::move(sendQueue)),
-      terms_{route.maxMessageBytes, sendQueue_->queuePair().atomics().updates, sendQueue_->window().grant()},
-      operations_(*context_),
-      addresses_(loop_.environment().random()) {
+      sendQueue_(std::move(parts.sendQueue)),
+      terms_{parts.path.route.maxMessageBytes, sendQueue_->queuePair().atomics().updates,
+             sendQueue_->window().grant()},
+      operations_(loop_),
+      grants_(*sendQueue_),
+      trial_(*sendQueue_, parts.path,
+             parts.request.dialling && !parts.request.ports.empty() ? &parts.cards.failures() : nullptr) {
+  if (!parts.request.ports.empty())
+    rails_ = std::make_unique<Rails>(parts.cards, parts.request, trial_.path(), *sendQueue_, grants_);
   sendQueue_->setOwner(*this);
   limits_.maxShortBytes =
       std::max<size_t>(sendQueue_->queuePair().maxInlineBytes(), 8) - sizeof(RecordHeader);
   limits_.maxFrameBytes = kMaxPacketBytes - sizeof(RecordHeader);
   limits_.maxChunkBytes = limits_.maxFrameBytes - kChunkHeadBytes;
   // A cancellation that is agreed waits for one read.
-  limits_.maxReadBytes = 8 << 20;
+  limits_.maxReadBytes = limits_.maxDeviceReadBytes = 8 << 20;
   limits_.maxWriteBytes = SIZE_MAX;
   limits_.revokesFreely = false;
   limits_.zeroCopyBytes = 16 << 10;
-  // Every offer is registered afresh, since its rights are exact.
-  limits_.rendezvousBytes = 64 << 10;
+  limits_.unsharedRendezvousBytes = kRegisteringPaysBytes;
+  const bool binds = loop_.options().rdmaWindows && context_->path().hasWindows();
+  limits_.rendezvousBytes = binds ? kBindingPaysBytes : kRegisteringPaysBytes;
 }
 
 ByteVector RdmaLink::address() {
@@ -51,6 +58,10 @@ ByteVector RdmaLink::address() {
   append(address, bytesOf(terms_));
   append(address, sendQueue_->queuePair().address());
   return address;
+}
+
+bool RdmaLink::readyToConnect(Bytes peerAddress) {
+  return trial_.readyToConnect(peerAddress.subspan(std::min(sizeof(Terms), peerAddress.size())));
 }
 
 Status RdmaLink::connect(Bytes peerAddress) {
@@ -62,14 +73,18 @@ Status RdmaLink::connect(Bytes peerAddress) {
   maxMessageBytes_ = std::min(terms_.maxMessageBytes, peer.maxMessageBytes);
   if (maxMessageBytes_ < Slot::kBytes)
     return tooLarge(Slot::kBytes, "the port's largest message", maxMessageBytes_);
-  if (!sendQueue_->status()) return sendQueue_->status();
-  if (Status status = sendQueue_->queuePair().connect(reader.rest()); !status) return status;
+  if (Status status = trial_.connect(reader.rest()); !status) return status;
   limits_.atomics = terms_.atomics & peer.atomics;
   limits_.device = &*context_;
   operations_.open(maxMessageBytes_, limits_.atomics);
   credits_ = peer.credits;
   connected_ = true;
   return {};
+}
+
+void RdmaLink::activate() {
+  lingers_ = true;
+  trial_.end();
 }
 
 std::byte* RdmaLink::claim(size_t sizeBytes) {
@@ -92,8 +107,7 @@ Link::Outcome RdmaLink::sendZcopy(FrameTag tag, Bytes head, Bytes body, Completi
   std::byte* room = claim(head.size() + body.size());
   if (room == nullptr) return Outcome::NoRoom;
   copyBytes(room, head);
-  auto region =
-      credits_ > 0 && sendQueue_->hasRoom() ? context_->memory().cachedRegistration(body, false) : nullptr;
+  auto region = mayPush() ? context_->memory().cachedRegistration(body, false) : nullptr;
   if (!region) {
     // Pinning one frame costs more than copying it.
     copyBytes(room + head.size(), body);
@@ -124,8 +138,15 @@ void RdmaLink::postIfMany() {
   if (sendQueue_->unposted() >= kMaxUnposted) sendQueue_->post();
 }
 
+bool RdmaLink::mayPush() {
+  if (credits_ > 0) [[likely]]
+    return !grants_.holdsFrames() && sendQueue_->hasRoom();
+  sendQueue_->setStalled(true);
+  return false;
+}
+
 bool RdmaLink::trySeal() {
-  if (credits_ == 0 || !sendQueue_->hasRoom()) return false;
+  if (!mayPush()) return false;
   sendQueue_->push(seal(--credits_ == 0 ? RecordHeader::kStarved : 0));
   loop_.atTurnEnd(flushJob_);
   return true;
@@ -188,7 +209,10 @@ bool RdmaLink::deliver(Bytes packet) {
       credits_ + first.credits > ReceivePool::kMaxWindow) {
     return false;
   }
-  if (first.credits > 0 && credits_ == 0) sendQueue_->wake();
+  if (first.credits > 0 && credits_ == 0) {
+    sendQueue_->setStalled(false);
+    sendQueue_->wake();
+  }
   credits_ += first.credits;
   if ((first.flags() & RecordHeader::kGrant) != 0) return true;
   peerParted_ = !onCredit;
@@ -201,6 +225,8 @@ bool RdmaLink::deliver(Bytes packet) {
     reader.take(std::min(roundUp(frame.size(), 8) - frame.size(), reader.rest().size()));
     if (awaitsFrame_) [[unlikely]] {
       onAwaitedFrame(record.tag, frame);
+    } else if (record.tag == Rails::kTag && rails_) [[unlikely]] {
+      if (!rails_->onFrame(frame)) return false;
     } else {
       sink_->onFrame(record.tag, frame);
     }
@@ -215,10 +241,17 @@ void RdmaLink::onConsumed(bool peerStarved) {
   if (sendQueue_->window().wantsOwnPacket()) loop_.atTurnEnd(flushJob_);
 }
 
+bool RdmaLink::finishOne() {
+  return grants_.finishOne() ||
+         (rails_ ? rails_->finishOne(operations_) : operations_.finishOne(sendQueue_.get()));
+}
+
 void RdmaLink::service() {
   if (!sendQueue_->status()) return reportFailure();
+  // The peer should hear that a rail is down before it is asked for other keys.
+  if (rails_) rails_->sendFrames(*this);
   // The sink may close the link in any call.
-  while (usable() && operations_.finishOne(*sendQueue_)) {
+  while (usable() && finishOne()) {
   }
   if (!usable()) return;
   const bool packetLeft = packetBytes_ == 0 || trySeal();
@@ -233,31 +266,46 @@ void RdmaLink::reportFailure() {
   if (std::exchange(failureReported_, true)) return;
   // The peer's last words may say why.
   context_->drainReceives();
-  if (sendQueue_) sink_->onLinkFailed(Error(sendQueue_->status().error()));
+  if (!sendQueue_) return;
+  const Status port = context_->checkPort(sendQueue_->port());
+  sink_->onLinkFailed(Error((port ? sendQueue_->status() : port).error()));
 }
 
-std::unique_ptr<MemoryGrant> RdmaLink::expose(Bytes bytes, Rights rights) {
-  if (!usable() || bytes.empty()) return nullptr;
-  auto grant = context_->memory().expose(bytes, rights, addresses_.take(bytes.data(), bytes.size()));
+std::unique_ptr<MemoryGrant> RdmaLink::noteIfFailed(Result<std::unique_ptr<MemoryGrant>> grant) {
   if (grant) return *std::move(grant);
   operations_.notePinFailure(grant.error());
   return nullptr;
 }
 
-std::unique_ptr<MemoryGrant> RdmaLink::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
-  auto grant = exposure.device == nullptr ? expose(exposure.pieces[0], kMayRead) : nullptr;
-  if (grant) regions.push_back({exposure.pieces[0].size(), grant->key});
-  return grant;
+std::unique_ptr<MemoryGrant> RdmaLink::exposeRegion(MutableBytes bytes, Rights rights) {
+  return usable() && !bytes.empty() ? noteIfFailed(grants_.exposeRegion(bytes, rights)) : nullptr;
 }
 
-void RdmaLink::start(const RemoteOperations::Operation& operation) {
+std::unique_ptr<MemoryGrant> RdmaLink::expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) {
+  if (!usable()) return nullptr;
+  const RailView alone{sendQueue_.get()};
+  return noteIfFailed(
+      grants_.expose(exposure, rails_ ? rails_->choose(exposure) : std::span(&alone, 1), regions));
+}
+
+void RdmaLink::start(RemoteOperations::Operation operation) {
   if (!usable()) return;
-  operations_.add(operation);
+  if (operation.kind == Work::Kind::Read) operation.ticket = ++lastTicket_;
+  if (operation.key.rail == 0) {
+    operations_.add(operation);
+  } else if (operation.kind != Work::Kind::Read || !rails_ || !rails_->tryRead(operation)) {
+    operations_.refuse(operation, Error(ErrorCode::Stale, "its rail is not open"));
+  }
   loop_.atTurnEnd(flushJob_);
 }
 
 void RdmaLink::read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) {
   start({Work::Kind::Read, keyOf(key), offset, into, &completion});
+}
+
+void RdmaLink::readIntoDevice(const RemoteKey& key, uint64_t offset, MutableBytes into, DeviceKind& device,
+                              Completion& completion) {
+  start({Work::Kind::Read, keyOf(key), offset, into, &completion, {}, &device});
 }
 
 void RdmaLink::write(const RemoteKey& key, uint64_t offset, Bytes from, Completion& completion) {
@@ -279,7 +327,10 @@ void RdmaLink::atomic(const RemoteKey& key, uint64_t offset, const AtomicUpdate&
 void RdmaLink::abandon(Completion& completion) {
   if (!sendQueue_) return;
   operations_.forget(&completion);
-  sendQueue_->disown(&completion, std::min<Duration>(kAbandonPatience, loop_.options().graceTime));
+  grants_.forget(completion);
+  const Duration patience = std::min<Duration>(kAbandonPatience, loop_.options().graceTime);
+  sendQueue_->disown(&completion, patience);
+  if (rails_) rails_->abandon(completion, patience);
   // Operations behind it may now go, or end.
   sendQueue_->wake();
 }
@@ -296,6 +347,10 @@ void RdmaLink::takeControlSocket(std::unique_ptr<Link>& controlSocket, std::opti
 
 void RdmaLink::close() {
   if (!sendQueue_) return;
+  trial_.end();
+  if (rails_) rails_->close();
+  grants_.endAll();
+  sendQueue_->setStalled(false);
   const bool linger = lingers_ && usable();
   if (linger && packetBytes_ > 0) sendQueue_->push(seal(RecordHeader::kParting));
   if (packet_ != nullptr) sendQueue_->giveBack(std::exchange(packet_, nullptr));
@@ -308,6 +363,11 @@ void RdmaLink::close() {
   packetBytes_ = 0;
   flushJob_.unlink();
   context_->inherit(std::move(sendQueue_), std::move(controlSocket_), linger);
+}
+
+std::string RdmaLink::path() const {
+  if (!rails_) return {};
+  return concat(trial_.path().describe(), rails_->ready() > 1 ? concat(", ", rails_->ready(), " rails") : "");
 }
 
 std::string RdmaLink::remark() const {

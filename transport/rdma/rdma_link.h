@@ -1,20 +1,22 @@
 #pragma once
 
-#include <errand/transport/rdma/device_context.h>
-#include <errand/transport/rdma/fresh_addresses.h>
-#include <errand/transport/rdma/remote_operations.h>
+#include <errand/transport/rdma/rails.h>
 
 namespace errand::detail {
 
 /// A link over any RDMA data path: it packs frames into packets, and keeps the credit in both directions.
 class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
  public:
-  RdmaLink(std::shared_ptr<DeviceContext> context, std::unique_ptr<SendQueue> sendQueue, const Route& route);
+  explicit RdmaLink(LinkParts parts);
   ~RdmaLink() override { RdmaLink::close(); }
 
   ByteVector address() override;
+  ByteVector chosenPorts() override { return rails_ ? trial_.path().encode() : ByteVector(); }
+  bool readyToConnect(Bytes peerAddress) override;
   Status connect(Bytes peerAddress) override;
-  void activate() override { lingers_ = true; }
+  size_t probeBytes() const override { return rails_ ? trial_.path().route.address.mtuBytes() : 0; }
+  bool leavesAnotherPath(const Error& error) override { return trial_.blame(error); }
+  void activate() override;
 
   std::byte* claim(size_t sizeBytes) override;
   void commit(FrameTag tag, size_t sizeBytes) override;
@@ -22,10 +24,11 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
 
   RemoteRegions* remoteRegions() override { return this; }
   std::unique_ptr<MemoryGrant> expose(const Exposure& exposure, std::vector<RemoteRegion>& regions) override;
-  std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override {
-    return expose(bytes, rights);
-  }
+  std::unique_ptr<MemoryGrant> exposeRegion(MutableBytes bytes, Rights rights) override;
+  bool keepsRegistered(Bytes bytes) override { return context_->memory().isStable(bytes); }
   void read(const RemoteKey& key, uint64_t offset, MutableBytes into, Completion& completion) override;
+  void readIntoDevice(const RemoteKey& key, uint64_t offset, MutableBytes into, DeviceKind& device,
+                      Completion& completion) override;
   void write(const RemoteKey& key, uint64_t offset, Bytes from, Completion& completion) override;
   void atomic(const RemoteKey& key, uint64_t offset, const AtomicUpdate& update, uint64_t& previous,
               Completion& completion) override;
@@ -36,9 +39,12 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
   void takeControlSocket(std::unique_ptr<Link>& controlSocket, std::optional<FrameTag> notice) override;
   void close() override;
   std::string remark() const override;
+  std::string path() const override;
 
  protected:
   bool usable() const { return connected_ && sendQueue_->status(); }
+  /// Whether a packet that costs credit may go on the send queue. If not, the link is serviced when it may.
+  bool mayPush();
   /// Puts the open packet on the send queue, if there is credit and room.
   virtual bool trySeal();
   SendQueue::Entry entryFor(Slot* slot, size_t sizeBytes);
@@ -64,8 +70,9 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
   };
   static_assert(sizeof(Terms) == 8);
 
-  std::unique_ptr<MemoryGrant> expose(Bytes bytes, Rights rights);
-  void start(const RemoteOperations::Operation& operation);
+  std::unique_ptr<MemoryGrant> noteIfFailed(Result<std::unique_ptr<MemoryGrant>> grant);
+  void start(RemoteOperations::Operation operation);
+  bool finishOne();
   bool openPacket();
   SendQueue::Entry seal(uint8_t flags);
   void grantIfDue();
@@ -88,7 +95,10 @@ class RdmaLink : public Link, public RemoteRegions, SendQueue::Owner {
  private:
   const Terms terms_;
   RemoteOperations operations_;
-  FreshAddresses addresses_;
+  uint64_t lastTicket_ = 0;
+  Grants grants_;
+  PathTrial trial_;
+  std::unique_ptr<Rails> rails_;  // Null unless the two sides have chosen their ports together.
   LingeringQueuePair::ControlSocket controlSocket_;
   bool connected_ = false;
   bool lingers_ = false;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <errand/transport/rdma/pin_budget.h>
 #include <errand/transport/transport.h>
 
 namespace errand::detail {
@@ -9,9 +8,9 @@ class Loop;
 class Poller;
 struct DataPathKind;
 
-/// A transport over one kind of data path. It touches no device until a link or a probe is asked of it. All
-/// those of a node share one budget.
-std::unique_ptr<Transport> makeRdmaTransport(Loop& loop, Poller& poller, std::shared_ptr<PinBudget> budget,
-                                             const DataPathKind& kind);
+/// Adds a transport for each kind of data path. They touch no device until a link or a probe is asked of
+/// them, and share one budget for pinning and one record of failed paths.
+void addRdmaTransports(Loop& loop, Poller& poller, std::initializer_list<const DataPathKind*> kinds,
+                       std::vector<std::unique_ptr<Transport>>& transports);
 
 }  // namespace errand::detail

@@ -43,22 +43,24 @@ Status RemoteOperations::check(const Operation& operation) const {
   return Error(ErrorCode::InvalidArgument, "the word is not aligned to its size");
 }
 
-void RemoteOperations::issue(SendQueue& sendQueue) {
+void RemoteOperations::issueWaiting(SendQueue& sendQueue) {
+  KernelAllowance allowance;
   while (!waiting_.empty()) {
     Waiting& operation = waiting_.front();
     fenceNextWork_ |= std::exchange(operation.fenced, false);
     const bool hasWork = operation.status && !operation.bytes.empty();
-    while (hasWork && !operation.bytes.empty()) {
-      if (!issuePiece(sendQueue, operation)) return;
+    while (operation.status && !operation.bytes.empty()) {
+      if (!allowance.left()) return sendQueue.wake();
+      if (!issuePiece(sendQueue, operation, allowance)) return;
     }
-    finishing_.push_back(
-        {operation.completion, hasWork ? sendQueue.pushed() : 0, std::move(operation.status)});
+    finishing_.push_back({operation.completion, hasWork ? sendQueue.pushed() : 0, std::move(operation.status),
+                          operation.ticket});
     waiting_.pop_front();
-    if (!hasWork) sendQueue.wake();
+    if (hasFinished(&sendQueue)) sendQueue.wake();
   }
 }
 
-bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation) {
+bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation, KernelAllowance& allowance) {
   if (!sendQueue.hasRoom() || sendQueue.pushed() - sendQueue.retired() >= kMaxEntries ||
       sendQueue.borrowedBytes() >= kMaxBorrowedBytes) {
     return false;
@@ -72,7 +74,12 @@ bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation) {
   const bool writes = operation.kind == Work::Kind::Write;
   entry.work.inlined = writes && piece.size() <= sendQueue.queuePair().maxInlineBytes();
   operation.copies |= entry.work.inlined || operation.kind == Work::Kind::Atomic;
-  if (!operation.copies) entry.region = regionFor(sendQueue, operation, piece);
+  if (Pinned pinned = operation.copies ? Pinned() : pin(sendQueue, operation, piece, allowance);
+      pinned.region) {
+    piece = piece.first(pinned.bytes.size());
+    entry.region = std::move(pinned.region);
+  }
+  if (!operation.status) return true;
 
   if (entry.region) {
     entry.work.first = {piece.data(), static_cast<uint32_t>(piece.size()), entry.region->localKey()};
@@ -94,23 +101,32 @@ bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation) {
   return true;
 }
 
-// Null if the operation is to be copied, which it then says, or is to wait for earlier pieces to be unpinned.
-std::shared_ptr<Region> RemoteOperations::regionFor(const SendQueue& sendQueue, Waiting& operation,
-                                                    Bytes piece) {
-  const bool reads = operation.kind == Work::Kind::Read;
-  if (auto region = context_.memory().cachedRegistration(piece, reads)) return region;
+// None if the operation is to be copied or has failed, either of which it then says, or is to wait for
+// earlier pieces to be unpinned.
+Pinned RemoteOperations::pin(const SendQueue& sendQueue, Waiting& operation, Bytes piece,
+                             KernelAllowance& allowance) {
+  MemoryDomain& memory = sendQueue.context().memory();
+  if (operation.device != nullptr) {
+    auto region = memory.devices().lasting(*operation.device, piece, allowance);
+    if (region) return {piece, *std::move(region)};
+    notePinFailure(region.error());
+    operation.status = Error(ErrorCode::Unimplemented, region.error().message());
+    return {};
+  }
+  const MemoryDomain::Use use{.writable = operation.kind == Work::Kind::Read};
+  if (Pinned found = memory.lasting(piece, use, allowance); found.region) return found;
   if (operation.bytes.size() >= kPinningPaysBytes) {
-    auto region = context_.memory().pin(piece, reads ? IBV_ACCESS_LOCAL_WRITE : 0);
-    if (region) return *std::move(region);
-    if (sendQueue.borrowedBytes() > 0) return nullptr;
+    auto region = memory.pin(piece, memory.accessFor(use));
+    if (region) return {piece, *std::move(region)};
+    if (sendQueue.borrowedBytes() > 0) return {};
     notePinFailure(region.error());
   }
   operation.copies = true;
-  return nullptr;
+  return {};
 }
 
 void RemoteOperations::count(const Waiting& operation, size_t sizeBytes) {
-  Counters& counters = context_.loop().counters();
+  Counters& counters = loop_.counters();
   if (operation.kind == Work::Kind::Atomic) {
     ++counters.rdmaAtomics;
     counters.mlx5MaskedAtomics += (operation.update.ability() & AtomicAbilities::kOfVerbs) == 0 ? 1 : 0;
@@ -118,14 +134,35 @@ void RemoteOperations::count(const Waiting& operation, size_t sizeBytes) {
     counters.bytesRdmaWritten += sizeBytes;
   } else {
     (operation.copies ? counters.bytesStaged : counters.bytesRdmaRead) += sizeBytes;
+    if (operation.key.rail != 0 && !operation.copies) counters.bytesRdmaReadOnRails += sizeBytes;
   }
 }
 
-bool RemoteOperations::finishOne(SendQueue& sendQueue) {
-  if (finishing_.empty() || finishing_.front().end > sendQueue.retired()) return false;
+uint64_t RemoteOperations::oldestTicket() const {
+  for (const Finishing& operation : finishing_) {
+    if (operation.ticket != 0) return operation.ticket;
+  }
+  for (const Waiting& operation : waiting_) {
+    if (operation.ticket != 0) return operation.ticket;
+  }
+  return kNoTicket;
+}
+
+void RemoteOperations::failAll(const Error& error) {
+  for (const Waiting& operation : waiting_)
+    finishing_.push_back({operation.completion, 0, {}, operation.ticket});
+  waiting_.clear();
+  for (Finishing& operation : finishing_) {
+    operation.end = 0;
+    operation.status = error;
+  }
+}
+
+bool RemoteOperations::finishOne(SendQueue* sendQueue, uint64_t limit) {
+  if (!hasFinished(sendQueue) || finishing_.front().ticket > limit) return false;
   Finishing finished = std::move(finishing_.front());
   finishing_.pop_front();
-  if (sendQueue.takeLostOutcome(finished.end)) [[unlikely]] {
+  if (finished.end != 0 && sendQueue->takeLostOutcome(finished.end)) [[unlikely]] {
     finished.status =
         Error(ErrorCode::Failed, "its send queue was reset, so it may or may not have taken effect",
               Delivery::Unknown);
@@ -150,9 +187,8 @@ void RemoteOperations::forget(const Completion* completion) {
 }
 
 void RemoteOperations::notePinFailure(const Error& error) {
-  ++context_.loop().counters().rdmaPinFailures;
-  if (pinFailure_.empty())
-    context_.loop().log(LogLevel::Info, concat("copying in place of RDMA: ", error.message()));
+  ++loop_.counters().rdmaPinFailures;
+  if (pinFailure_.empty()) loop_.log(LogLevel::Info, concat("copying in place of RDMA: ", error.message()));
   pinFailure_ = error.message();
 }
 

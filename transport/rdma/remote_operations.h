@@ -18,22 +18,41 @@ class RemoteOperations : Immovable {
     MutableBytes bytes;
     Completion* completion;
     AtomicUpdate update{};
+    /// What `bytes` lie in, unless that is host memory.
+    DeviceKind* device = nullptr;
+    /// Orders a link's reads across its rails. Other operations have 0.
+    uint64_t ticket = 0;
   };
+  static constexpr uint64_t kNoTicket = UINT64_MAX;
 
-  explicit RemoteOperations(DeviceContext& context) : context_(context) {}
+  explicit RemoteOperations(Loop& loop) : loop_(loop) {}
   void open(uint32_t maxMessageBytes, uint16_t atomics);
 
   void add(const Operation& operation) { waiting_.push_back({operation, check(operation), takeFence()}); }
+  /// It ends with that error, in its turn.
+  void refuse(const Operation& operation, const Error& error) {
+    waiting_.push_back({operation, error, false});
+  }
   void fence() { fenceDue_ = true; }
   /// Pushes as much onto the send queue as it has room for.
-  void issue(SendQueue& sendQueue);
+  void issue(SendQueue& sendQueue) {
+    if (!waiting_.empty()) issueWaiting(sendQueue);
+  }
 
   /// Has `completion` told when all that is on the send queue now has ended.
   void expect(const SendQueue& sendQueue, Completion& completion) {
     finishing_.push_back({&completion, sendQueue.pushed()});
   }
-  /// Tells the oldest operation of its end, if that has come.
-  bool finishOne(SendQueue& sendQueue);
+  /// Whether the oldest operation has ended. The send queue may be null after `failAll`.
+  bool hasFinished(const SendQueue* sendQueue) const {
+    return !finishing_.empty() &&
+           (finishing_.front().end == 0 || finishing_.front().end <= sendQueue->retired());
+  }
+  /// Tells it so, unless its ticket is later than `limit`.
+  bool finishOne(SendQueue* sendQueue, uint64_t limit = kNoTicket);
+  uint64_t oldestTicket() const;
+  /// The send queue has gone, and all operations end with this.
+  void failAll(const Error& error);
   /// Forgets the operations of one completion, or with null all.
   void forget(const Completion* completion);
 
@@ -51,15 +70,17 @@ class RemoteOperations : Immovable {
     Completion* completion;
     uint64_t end;
     Status status{};
+    uint64_t ticket = 0;
   };
 
   bool takeFence() { return std::exchange(fenceDue_, false); }
   Status check(const Operation& operation) const;
-  bool issuePiece(SendQueue& sendQueue, Waiting& operation);
-  std::shared_ptr<Region> regionFor(const SendQueue& sendQueue, Waiting& operation, Bytes piece);
+  void issueWaiting(SendQueue& sendQueue);
+  bool issuePiece(SendQueue& sendQueue, Waiting& operation, KernelAllowance& allowance);
+  Pinned pin(const SendQueue& sendQueue, Waiting& operation, Bytes piece, KernelAllowance& allowance);
   void count(const Waiting& operation, size_t sizeBytes);
 
-  DeviceContext& context_;
+  Loop& loop_;
   uint32_t maxPieceBytes_ = 0;
   uint16_t atomics_ = 0;
   bool fenceDue_ = false;

@@ -7,8 +7,8 @@
 namespace errand::detail {
 namespace {
 
-// A device flushes a halted queue without the peer's help, so only a broken one takes this long.
-constexpr Duration kFlushPatience = std::chrono::seconds(1);
+// Among thousands of links, most never have more than a few entries.
+constexpr uint32_t kFirstEntriesIfShared = 8;
 
 size_t borrowedBy(const SendQueue::Entry& entry) {
   return entry.region ? entry.work.first.sizeBytes + entry.work.second.sizeBytes : 0;
@@ -17,12 +17,14 @@ size_t borrowedBy(const SendQueue::Entry& entry) {
 }  // namespace
 
 SendQueue::SendQueue(DeviceContext& context) : context_(context), window_(context.receives()) {
+  resize(context.sharesQueuePairs() ? kFirstEntriesIfShared : kDepth);
   context_.add(*this);
 }
 
 SendQueue::~SendQueue() {
   queuePair_.reset();
   while (retired_ < pushed_) retireOne();
+  setStalled(false);
   context_.remove(*this);
 }
 
@@ -34,10 +36,28 @@ Status SendQueue::open(const Route& route) {
   return {};
 }
 
-bool SendQueue::hasRoom() {
+void SendQueue::resize(uint32_t entries) {
+  std::vector<Entry> ring(entries);
+  for (uint64_t number = retired_; number < pushed_; ++number) ring[number % entries] = std::move(at(number));
+  ring_ = std::move(ring);
+  mask_ = entries - 1;
+  sureEntries_ = std::min(kOwnEntries, entries - kPartingEntries);
+}
+
+// If it finds none, it has work that is signalled or will be, whose completion wakes it.
+bool SendQueue::findRoom() {
   const uint64_t size = pushed_ - retired_;
-  // If not, it has work that is signalled or will be, whose completion wakes it.
-  return status_ && (size < kOwnEntries || (size < kDepth - kPartingEntries && context_.hasSharedEntry()));
+  if (size >= kDepth - kPartingEntries || (size >= kOwnEntries && !context_.hasSharedEntry())) return false;
+  try {
+    if (size >= ring_.size() - kPartingEntries) resize(2 * ring_.size());
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  return true;
+}
+
+void SendQueue::setStalled(bool stalled) {
+  if (std::exchange(stalled_, stalled) != stalled) context_.countStalled(stalled ? 1 : -1);
 }
 
 Slot* SendQueue::takeSlot() {
@@ -133,13 +153,14 @@ void SendQueue::onQuiesced() {
 void SendQueue::fail(const Error& error) {
   if (!status_) return;
   status_ = error;
+  retiredAtFailure_ = retired_;
   wake();
 }
 
 void SendQueue::wake() { context_.markDue(*this); }
 
 // The number after the last work before `end` that uses the operation's own memory, or 0.
-uint64_t SendQueue::endOfBorrowing(const Completion* operation, uint64_t end) {
+uint64_t SendQueue::endOfBorrowing(const void* operation, uint64_t end) {
   for (; end > retired_; --end) {
     const Entry& entry = at(end - 1);
     if (entry.region && (operation == nullptr || entry.operation == operation)) return end;
@@ -154,7 +175,7 @@ bool SendQueue::waitUntilRetired(uint64_t end, Duration patience) {
   }) && retired_ >= end;
 }
 
-void SendQueue::disown(const Completion* operation, Duration patience) {
+void SendQueue::disown(const void* operation, Duration patience) {
   for (uint64_t number = retired_; number < pushed_; ++number) {
     if (operation == nullptr || at(number).operation == operation) at(number).copyTo = nullptr;
   }
@@ -171,7 +192,10 @@ void SendQueue::halt() {
   if (std::exchange(halted_, true)) return;
   fail(Error(ErrorCode::Disconnected, "the connection was closed"));
   queuePair_->halt();
-  if (!waitUntilRetired(endOfBorrowing(nullptr, posted_), kFlushPatience)) queuePair_.reset();
+  if (!waitUntilRetired(endOfBorrowing(nullptr, posted_), context_.localPatience())) {
+    context_.onUnresponsive();
+    queuePair_.reset();
+  }
   for (uint64_t number = retired_; number < pushed_; ++number) at(number).region.reset();
   borrowedBytes_ = 0;
 }

@@ -1,6 +1,7 @@
 #include <errand/transport/verbs/verbs_path.h>
 
 #include <errand/transport/rdma/rc_queue_pair.h>
+#include <errand/transport/verbs/windows.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,8 +12,9 @@ namespace {
 
 constexpr int kPollBatch = 16;
 
-/// The send queues by the numbers of their queue pairs.
-using SendQueues = std::unordered_map<uint32_t, SendQueue*>;
+class VerbsQueuePair;
+/// By their numbers.
+using QueuePairs = std::unordered_map<uint32_t, VerbsQueuePair*>;
 
 ibv_sge entryOf(const Segment& segment) {
   return {reinterpret_cast<uintptr_t>(segment.data), segment.sizeBytes, segment.localKey};
@@ -20,7 +22,8 @@ ibv_sge entryOf(const Segment& segment) {
 
 /// `entries` has room for two.
 ibv_send_wr requestFor(const Work& work, uint64_t number, ibv_sge* entries) {
-  ibv_send_wr request{};
+  const bool prepared = work.kind == Work::Kind::Prepared;
+  ibv_send_wr request = prepared ? *reinterpret_cast<const ibv_send_wr*>(work.remoteAddress) : ibv_send_wr{};
   request.wr_id = number;
   request.sg_list = entries;
   // To some devices a length of 0 means 2 GiB.
@@ -29,6 +32,7 @@ ibv_send_wr requestFor(const Work& work, uint64_t number, ibv_sge* entries) {
   }
   request.send_flags = (work.signalled ? IBV_SEND_SIGNALED : 0) | (work.fenced ? IBV_SEND_FENCE : 0) |
                        (work.inlined ? IBV_SEND_INLINE : 0);
+  if (prepared) return request;
   if (work.kind == Work::Kind::Send) {
     request.opcode = IBV_WR_SEND;
   } else if (work.kind != Work::Kind::Atomic) {
@@ -46,19 +50,49 @@ ibv_send_wr requestFor(const Work& work, uint64_t number, ibv_sge* entries) {
 
 class VerbsQueuePair final : public RcQueuePair {
  public:
-  VerbsQueuePair(DeviceContext& context, SendQueue& sendQueue, const Route& route, SendQueues& sendQueues)
-      : RcQueuePair(context, sendQueue, route), sendQueues_(sendQueues) {}
+  VerbsQueuePair(DeviceContext& context, SendQueue& sendQueue, const Route& route, QueuePairs& all,
+                 WindowPool& windows)
+      : RcQueuePair(context, sendQueue, route), all_(all), windows_(windows) {}
   ~VerbsQueuePair() override {
-    if (qp() != nullptr) sendQueues_.erase(qp()->qp_num);
+    if (qp() != nullptr) all_.erase(qp()->qp_num);
+    destroy();
+    for (Slot* slot : ownBuffers_) context_.receives().slots().giveBack(slot);
   }
 
+  /// Without a shared receive queue, it has one of its own.
   Status open(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) {
-    Status status =
-        RcQueuePair::open(wantedAttributes(sends, receives, shared), [&](ibv_qp_init_attr_ex& wanted) {
-          return ibv_create_qp_ex(context_.device().context.get(), &wanted);
-        });
-    if (status) sendQueues_[qp()->qp_num] = &sendQueue_;
-    return status;
+    ibv_qp_init_attr_ex attributes = wantedAttributes(sends, receives, shared);
+    if (shared == nullptr) {
+      attributes.cap.max_recv_wr = context_.receives().buffersPerLink();
+      attributes.cap.max_recv_sge = 1;
+      ownBuffers_.reserve(attributes.cap.max_recv_wr);
+    }
+    Status status = RcQueuePair::open(attributes, [&](ibv_qp_init_attr_ex& wanted) {
+      return ibv_create_qp_ex(context_.device().context.get(), &wanted);
+    });
+    if (!status) return status;
+    all_[qp()->qp_num] = this;
+    while (ownBuffers_.size() < attributes.cap.max_recv_wr)
+      postReceive(ownBuffers_.emplace_back(context_.receives().slots().take()));
+    return sendQueue_.status();
+  }
+
+  void postReceive(Slot* slot) {
+    ibv_sge entry = entryOf({slot->data, Slot::kBytes, slot->localKey});
+    ibv_recv_wr request{reinterpret_cast<uintptr_t>(slot), nullptr, &entry, 1};
+    ibv_recv_wr* refused = nullptr;
+    if (const int error = ibv_post_recv(qp(), &request, &refused))
+      sendQueue_.fail(systemError("ibv_post_recv", error));
+  }
+
+  Binder* binder() override {
+    if (!binder_ && windows_.available()) binder_ = std::make_shared<WindowBinder>(windows_, sendQueue_);
+    return binder_.get();
+  }
+
+  void onCompleted(uint64_t number) {
+    sendQueue_.onCompleted(number);
+    if (binder_) binder_->onCompleted();
   }
 
   uint64_t post(uint64_t begin, uint64_t end) override {
@@ -77,30 +111,38 @@ class VerbsQueuePair final : public RcQueuePair {
   }
 
  private:
-  SendQueues& sendQueues_;
+  QueuePairs& all_;
+  WindowPool& windows_;
+  std::shared_ptr<WindowBinder> binder_;
+  std::vector<Slot*> ownBuffers_;
 };
 
 class VerbsPath final : public DataPath {
  public:
-  explicit VerbsPath(DeviceContext& context) : context_(context) {}
+  explicit VerbsPath(DeviceContext& context) : context_(context), windows_(context) {}
 
   Status open() {
     ibv_context* verbs = context_.device().context.get();
-    sends_.reset(ibv_create_cq(verbs, context_.sendCapacity(), nullptr, context_.channel(), 0));
+    sends_.reset(ibv_create_cq(verbs, context_.sendCapacity(), nullptr, context_.channel(),
+                               context_.completionVector()));
     if (sends_)
-      receives_.reset(ibv_create_cq(verbs, context_.receiveCapacity(), nullptr, context_.channel(), 0));
+      receives_.reset(ibv_create_cq(verbs, context_.receiveCapacity(), nullptr, context_.channel(),
+                                    context_.completionVector()));
     if (!receives_) return pinningError("creating a completion queue", errno);
+    if (context_.receives().mode() == ReceivePool::Mode::PerLink) return {};
     ibv_srq_init_attr attributes{nullptr, {context_.receiveCapacity(), 1, 0}};
     shared_.reset(ibv_create_srq(context_.memory().get(), &attributes));
     return shared_ ? Status() : pinningError("creating a shared receive queue", errno);
   }
 
   Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override {
-    auto queuePair = std::make_unique<VerbsQueuePair>(context_, sendQueue, route, sendQueues_);
+    auto queuePair = std::make_unique<VerbsQueuePair>(context_, sendQueue, route, queuePairs_, windows_);
     if (Status status = queuePair->open(sends_.get(), receives_.get(), shared_.get()); !status)
       return status.error();
     return std::unique_ptr<QueuePair>(std::move(queuePair));
   }
+
+  bool hasWindows() const override { return windows_.available(); }
 
   Status postReceives(std::span<Slot* const> slots) override {
     ibv_recv_wr requests[ReceivePool::kBatch];
@@ -125,7 +167,7 @@ class VerbsPath final : public DataPath {
     ibv_wc completions[kPollBatch];
     const int count = poll(sends_.get(), completions);
     for (const ibv_wc& completion : std::span(completions, count)) {
-      if (SendQueue* sendQueue = sendQueueOf(completion)) sendQueue->onCompleted(completion.wr_id);
+      if (VerbsQueuePair* queuePair = queuePairOf(completion)) queuePair->onCompleted(completion.wr_id);
     }
     return count > 0;
   }
@@ -135,11 +177,21 @@ class VerbsPath final : public DataPath {
     while (nextArrival_ < arrivalCount_) {
       const ibv_wc& completion = arrivals_[nextArrival_++];
       auto* slot = reinterpret_cast<Slot*>(completion.wr_id);
-      SendQueue* sendQueue = sendQueueOf(completion);
-      const bool good = completion.status == IBV_WC_SUCCESS;
+      // A send's completion may say why the queue pair has failed.
+      while (completion.status == IBV_WC_WR_FLUSH_ERR && pollSends()) {
+      }
+      VerbsQueuePair* queuePair = queuePairOf(completion);
+      const bool good = completion.status == IBV_WC_SUCCESS && queuePair != nullptr;
       // A write with immediate data takes a buffer too, and leaves in it what another peer sent.
       const size_t sizeBytes = good && completion.opcode == IBV_WC_RECV ? completion.byte_len : 0;
-      context_.onReceived(good ? sendQueue : nullptr, {slot->data, sizeBytes}, slot);
+      if (shared_) {
+        context_.onReceived(good ? &queuePair->sendQueue() : nullptr, {slot->data, sizeBytes}, slot);
+      } else if (good) {
+        const uint32_t number = completion.qp_num;
+        if (SendQueue::Owner* owner = queuePair->sendQueue().owner())
+          owner->onPacket({slot->data, sizeBytes});
+        if (queuePairs_.contains(number)) queuePair->postReceive(slot);
+      }
     }
     return true;
   }
@@ -170,11 +222,11 @@ class VerbsPath final : public DataPath {
   }
 
   /// Also fails the send queue, if the completion tells of an error.
-  SendQueue* sendQueueOf(const ibv_wc& completion) {
-    const auto found = sendQueues_.find(completion.qp_num);
-    if (found == sendQueues_.end()) return nullptr;
+  VerbsQueuePair* queuePairOf(const ibv_wc& completion) {
+    const auto found = queuePairs_.find(completion.qp_num);
+    if (found == queuePairs_.end()) return nullptr;
     if (completion.status != IBV_WC_SUCCESS) [[unlikely]]
-      found->second->fail(completionError(completion.status));
+      found->second->sendQueue().fail(completionError(completion.status));
     return found->second;
   }
 
@@ -182,7 +234,8 @@ class VerbsPath final : public DataPath {
   Owned<ibv_cq> sends_;
   Owned<ibv_cq> receives_;
   Owned<ibv_srq> shared_;
-  SendQueues sendQueues_;
+  WindowPool windows_;
+  QueuePairs queuePairs_;
   ibv_wc arrivals_[kPollBatch];
   int arrivalCount_ = 0;
   int nextArrival_ = 0;

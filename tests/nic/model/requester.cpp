@@ -150,13 +150,18 @@ uint8_t Requester::inspect(const SendWqe& wqe) {
   return readable ? 0 : MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
 }
 
+bool Requester::fitsEveryHop(const SendWqe& wqe) const {
+  return std::min<uint64_t>(wqe.length, 128U << qp_.attributes().path_mtu) <=
+         qp_.context().settings().hopMtuBytes;
+}
+
 // Whether earlier work has to be answered first.
 bool Requester::mustWait(const Work& work) const {
   if (inFlight_.empty()) return false;
   const SendWqe& wqe = work.wqe;
   if (work.syndrome != 0 || isLocal(wqe.operation)) return true;
   if (wqe.destination != destination_) return true;  // A DC initiator has one connection at a time.
-  if (qp_.context().settings().cutOff()) return true;
+  if (qp_.context().settings().cutOff() || !fitsEveryHop(wqe)) return true;
   if (wqe.fenced && fetchesInFlight_ != 0) return true;
   if (fetches(wqe.operation) && fetchesInFlight_ >= qp_.attributes().max_rd_atomic) return true;
   return inFlightBytes_ >= kWindowBytes || inFlight_.size() >= kWindowParts;
@@ -198,8 +203,7 @@ void Requester::sendPart(Work& work, Time now) {
   const Settings& settings = qp_.context().settings();
   Device& device = qp_.context().device();
   destination_ = wqe.destination;
-  bool fits = std::min<uint64_t>(wqe.length, 128U << qp_.attributes().path_mtu) <= settings.hopMtuBytes;
-  bool routed = destination_.card && fits && !settings.cutOff();
+  bool routed = destination_.card && fitsEveryHop(wqe) && !settings.cutOff();
   Fabric::Link* link = routed ? device.fabric().linkTo(nodeOf(destination_.qpNumber)) : nullptr;
   if (link == nullptr) return onDropped(now);
 

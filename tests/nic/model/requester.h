@@ -53,6 +53,7 @@ class Requester {
 
   bool fetch(Time now);
   uint8_t inspect(const SendWqe& wqe);
+  bool fitsEveryHop(const SendWqe& wqe) const;
   bool mustWait(const Work& work) const;
   bool transmit(Time now, Time& wakeAt);
   void executeLocally(const Work& work);

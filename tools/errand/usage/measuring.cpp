@@ -16,7 +16,7 @@ std::vector<std::string> splitAtCommas(const std::string& text) {
 
 void addServe(CLI::App& parent) {
   const auto arguments = std::make_shared<ServeArguments>();
-  CLI::App& app = *parent.add_subcommand("serve", "Run an echo and sink service, for ping and bench");
+  CLI::App& app = *parent.add_subcommand("serve", "Run an echo and sink service, for ping, check and bench");
   app.add_option("-l,--listen", arguments->addresses,
                  "Where to listen; may be repeated. Port 0 takes a free one (default 127.0.0.1:7000)")
       ->type_name("ADDR");
@@ -53,6 +53,29 @@ void addPing(CLI::App& parent) {
       "  errand ping node1:7000 --count 100 --interval 250ms\n"
       "  ERRAND_TRANSPORTS=tcp errand ping '[::1]:7000'");
   app.callback([arguments] { ping(*arguments); });
+}
+
+void addCheck(CLI::App& parent) {
+  const auto arguments = std::make_shared<CheckArguments>();
+  CLI::App& app =
+      *parent.add_subcommand("check", "Test and measure each transport and pair of ports between two hosts");
+  app.add_option("ADDR", arguments->address, "An `errand serve`")->required()->type_name("");
+  addOption(app, "--largest", "SIZE", "The largest transfer (default 16m)",
+            [arguments](const std::string& text) {
+              arguments->largestBytes = parseBytes(text).value();
+              require(arguments->largestBytes > 0 && arguments->largestBytes <= kMaxPayloadBytes,
+                      concat("1 B to ", formatBytes(kMaxPayloadBytes)), text);
+            });
+  addTime(app, "--time", arguments->time, Range::Finite, "How long to measure each figure (default 100ms)");
+  addTime(app, "-t,--timeout", arguments->timeout, Range::Positive,
+          "How long to wait for each answer (default 10s)");
+  app.add_flag("--json", arguments->json, "Print one line of JSON");
+  addTlsFlags(app);
+  app.footer(
+      "Examples:\n"
+      "  errand check node1:7000\n"
+      "  ERRAND_DEVICES=mlx5_0 errand check node1:7000 --json");
+  app.callback([arguments] { check(*arguments); });
 }
 
 void addInfo(CLI::App& parent) {
@@ -118,6 +141,7 @@ void addBench(CLI::App& parent) {
 void addMeasuringCommands(CLI::App& parent) {
   addServe(parent);
   addPing(parent);
+  addCheck(parent);
   addInfo(parent);
   addBench(parent);
 }
