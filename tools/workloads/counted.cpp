@@ -13,10 +13,11 @@ namespace workloads {
 namespace {
 
 constexpr std::string_view kShapes[] = {"echo",        "stat",     "from-handler", "metadata",
-                                        "intercepted", "balanced", "all"};
+                                        "intercepted", "balanced", "all",          "lone"};
 
-/// Runs kCallsInFlight callers, which each make `count` calls.
+/// Runs callers that each make `count` calls: kCallsInFlight of them, or for "lone" one.
 void run(std::string_view shape, uint32_t count) {
+  const size_t callers = shape == "lone" ? 1 : kCallsInFlight;
   errand::Options options;
   options.set("transports", "shm").value();
   errand::Node server(options), client(options);
@@ -32,13 +33,13 @@ void run(std::string_view shape, uint32_t count) {
                         : client.connect<Work>(address + "/work");
   auto relay = client.spawn<Service>(work, all);
 
-  size_t running = kCallsInFlight;
+  size_t running = callers;
   errand::Status status;
   const auto ended = [&](auto result) {
     if (!result.ok()) status = result.error();
     --running;
   };
-  for (size_t caller = 0; caller < kCallsInFlight; ++caller) {
+  for (size_t caller = 0; caller < callers; ++caller) {
     if (all || shape == "from-handler") {
       auto request = relay.ref().relayRequest();
       request.setCount(count);

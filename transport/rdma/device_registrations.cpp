@@ -21,8 +21,9 @@ Result<std::shared_ptr<Region>> DeviceRegistrations::pin(DeviceKind& kind,
   Status dmaBuf = exported.status();
   if (exported) {
     const Fd file(*exported);
+    // The kernel refuses that flag here.
     region.reset(ibv_reg_dmabuf_mr(domain_, bytes.data() - allocation.bytes.data(), bytes.size(), address,
-                                   file.get(), access));
+                                   file.get(), access & ~IBV_ACCESS_MW_BIND));
     if (!region) dmaBuf = systemError("ibv_reg_dmabuf_mr", errno);
   }
   if (!region) {

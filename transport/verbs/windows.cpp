@@ -24,6 +24,9 @@ WindowPool::WindowPool(DeviceContext& context) : context_(context) {
   const ibv_device_attr& device = context.device().attributes;
   const bool has = (device.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0;
   most_ = has ? std::min<size_t>(kMaxWindows, std::max(device.max_mw, 0)) : 0;
+  // A kernel driver may report windows that its provider lacks.
+  KernelAllowance allowance;
+  if (auto first = take({}, allowance).first) giveBack(std::move(first));
 }
 
 std::pair<Owned<ibv_mw>, uint32_t> WindowPool::take(const std::unordered_set<uint32_t>& seized,

@@ -62,6 +62,8 @@ void Context::registerDmaBuf(Method& method) {
   int fd = method.value<uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_FD);
   auto offset = method.value<uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_OFFSET);
   auto length = method.value<uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_LENGTH);
+  require((method.value<uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS) & IBV_ACCESS_MW_BIND) == 0, EINVAL,
+          "a dma-buf takes no such access flag");
   struct stat file {};
   require(fstatat(fd, "", &file, AT_EMPTY_PATH) == 0, EBADF, "no such descriptor");
   require(length != 0 && offset + length <= static_cast<uint64_t>(file.st_size), EINVAL,
