@@ -89,7 +89,9 @@ BOOST_FIXTURE_TEST_CASE(a_key_works_no_more_once_its_revocation_has_completed, R
   std::vector<std::byte> local(64);
   BOOST_TEST(succeeded(read(grant->key, 0, local)));
   Ending revoked;
-  if (!grant->startRevoking(revoked)) return;  // The card has no windows.
+  const bool hasWindows = far.link->limits().rendezvousBytes == 64 * kKiB;
+  BOOST_REQUIRE(grant->startRevoking(revoked) == hasWindows);
+  if (!hasWindows) return;
   until([&] { return !revoked.statuses.empty(); });
   BOOST_TEST(failed(read(grant->key, 0, local), ErrorCode::Disconnected, "remote access error"));
 }

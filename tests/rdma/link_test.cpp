@@ -130,6 +130,24 @@ BOOST_AUTO_TEST_CASE(a_read_only_region_can_stay_registered_as_a_source) {
   BOOST_TEST(near.loop.counters().rdmaRegistrations - before == 1U);
 }
 
+BOOST_AUTO_TEST_CASE(read_only_memory_can_be_exposed_whether_or_not_it_is_registered) {
+  const Mapping pages = Mapping::anonymous(64 * kKiB).value();
+  const MutableBytes source(pages.data(), pages.size());
+  fillPattern(source, 1);
+  BOOST_REQUIRE(mprotect(source.data(), source.size(), PROT_READ) == 0);
+  for (const bool registered : {false, true}) {
+    const Registration registration =
+        registered ? far.loop.buffers().registerRegion(source).value() : Registration();
+    for (const auto& grant :
+         {exposeToRead(*far.link, source), far.link->remoteRegions()->exposeRegion(source, kMayRead)}) {
+      BOOST_REQUIRE(grant);
+      std::vector<std::byte> local(source.size());
+      BOOST_TEST(succeeded(read(grant->key, 0, local)));
+      BOOST_TEST(isPattern(local, local.size(), 1));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(atomics_add_and_compare_and_swap) {
   uint64_t words[2] = {7, 0x0102030405060708};
   const auto grant =

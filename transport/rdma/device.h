@@ -27,6 +27,10 @@ class Device final : Watcher {
   ~Device() { unwatch(); }
 
   void readEvents();
+  /// Whether it binds windows to a region that was not registered for that, as ConnectX cards do.
+  bool bindsAnyRegion() const { return attributes.vendor_id == 0x2c9 && attributes.vendor_part_id >= 0x1011; }
+  /// Soft-RoCE checks an access against the region under a window, and not against the window.
+  bool ignoresBoundsOfWindows() const { return attributes.vendor_id == 0xffffff || name.starts_with("rxe"); }
   /// The first line of a file in the card's sysfs folder, or empty.
   std::string attribute(std::string_view file) const;
   /// How many levels of the bus it shares with the device at that PCI address.

@@ -40,7 +40,7 @@ Result<std::shared_ptr<Region>> DeviceRegistrations::pin(DeviceKind& kind,
     }
   }
   ++loop_.counters().rdmaRegistrations;
-  return std::make_shared<Region>(std::move(region), bytes, budget_, 0);
+  return std::make_shared<Region>(std::move(region), bytes, access & ~IBV_ACCESS_MW_BIND, budget_, 0);
 }
 
 Result<std::shared_ptr<Region>> DeviceRegistrations::pin(DeviceKind& kind, Bytes bytes, int access,

@@ -12,7 +12,7 @@ constexpr size_t kMinStripeBytes = Grants::kMinStripedBytes / 2;
 constexpr size_t kMaxStripeBytes = 1 << 20;
 constexpr size_t kMaxExposedBytes = 64 << 20;
 constexpr size_t kMaxRegionKeyBytes = 1 << 30;
-constexpr uint32_t kMellanox = 0x2c9;
+
 // A list of pieces that are smaller than this on average is copied sooner than each is registered.
 constexpr size_t kMinRegisteredPieceBytes = 64 << 10;
 
@@ -108,9 +108,9 @@ Result<Grants::Part> Grants::grantSome(SendQueue& through, Cursor cursor, size_t
                                        KernelAllowance& allowance) {
   MemoryDomain& memory = through.context().memory();
   const Bytes first = cursor.here(std::min(mostBytes, KernelAllowance::kStepBytes));
-  // A dma-buf cannot be registered as one to bind windows to, and only an mlx5 card does not mind.
-  const bool lasts = cursor.device != nullptr ? through.context().device().attributes.vendor_id == kMellanox
-                                              : memory.isStable(first);
+  // A dma-buf cannot be registered as one to bind windows to.
+  const bool lasts =
+      cursor.device != nullptr ? through.context().device().bindsAnyRegion() : memory.isStable(first);
   Binder* binder = lasts ? binderOf(through) : nullptr;
   std::vector<Pinned> pieces;
   while (binder != nullptr && !cursor.done() && mostBytes > 0 && pieces.size() < binder->maxPieces()) {

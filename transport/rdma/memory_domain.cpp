@@ -40,7 +40,7 @@ Result<std::shared_ptr<Region>> MemoryDomain::pin(Bytes bytes, int access, uint6
     if (Owned<ibv_mr> region{
             ibv_reg_mr_iova2(get(), const_cast<std::byte*>(bytes.data()), bytes.size(), address, access)}) {
       ++counters_.rdmaRegistrations;
-      return std::make_shared<Region>(std::move(region), bytes, budget_, chargedBytes);
+      return std::make_shared<Region>(std::move(region), bytes, access, budget_, chargedBytes);
     }
     const int error = errno;
     // The kernel's limit is for the whole process, so it can be met within the budget.
@@ -74,7 +74,8 @@ Pinned MemoryDomain::lasting(Bytes bytes, Use use, KernelAllowance& allowance) {
     const Bytes part = whole.first(std::min(whole.size(), (number + 1) * kStepBytes - lead)).subspan(begin);
     auto region = pin(part, accessFor({true, use.strict}) | bindable_);
     const bool readOnly = !region && region.error().code() != ErrorCode::Overloaded && range->requested;
-    if (readOnly) region = pin(part, accessFor({false, use.strict}) | bindable_);
+    // The kernel wants to write to whatever a window could be bound to.
+    if (readOnly) region = pin(part, accessFor({false, use.strict}));
     if (!region) return {};
     allowance.spend(part.size());
     const bool evictable = !range->requested || whole.size() > budget_.limitBytes();
@@ -100,6 +101,8 @@ Result<std::shared_ptr<Region>> MemoryDomain::shared(Bytes bytes, Use use) {
   std::weak_ptr<Region>& known = shared_[{bytes.data(), bytes.size(), use.writable}];
   if (auto region = known.lock()) return region;
   auto region = pin(bytes, accessFor(use) | bindable_);
+  if (!region && !use.writable && region.error().code() != ErrorCode::Overloaded)
+    region = pin(bytes, accessFor(use));
   if (region) known = *region;
   return region;
 }

@@ -10,14 +10,20 @@ namespace errand::detail {
 /// it.
 class Region : Immovable {
  public:
-  Region(Owned<ibv_mr> region, Bytes bytes, PinBudget& budget, size_t chargedBytes)
-      : region_(std::move(region)), bytes_(bytes), budget_(budget), chargedBytes_(chargedBytes) {}
+  Region(Owned<ibv_mr> region, Bytes bytes, int access, PinBudget& budget, size_t chargedBytes)
+      : region_(std::move(region)),
+        bytes_(bytes),
+        access_(access),
+        budget_(budget),
+        chargedBytes_(chargedBytes) {}
   ~Region() {
     region_.reset();
     budget_.giveBack(chargedBytes_);
   }
 
   ibv_mr* get() const { return region_.get(); }
+  size_t size() const { return bytes_.size(); }
+  bool allowsWindows() const { return (access_ & IBV_ACCESS_MW_BIND) != 0; }
   uint32_t localKey() const { return region_->lkey; }
   uint32_t remoteKey() const { return region_->rkey; }
   /// As many of the first of `wanted` as lie in it.
@@ -30,6 +36,7 @@ class Region : Immovable {
  private:
   Owned<ibv_mr> region_;
   const Bytes bytes_;
+  const int access_;
   PinBudget& budget_;
   const size_t chargedBytes_;
 };

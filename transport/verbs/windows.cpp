@@ -120,7 +120,12 @@ class WindowBinder::BoundWindow final : public Window {
 
 std::unique_ptr<Window> WindowBinder::bind(std::vector<Pinned> pieces, Rights rights, KeyLedger& ledger,
                                            KernelAllowance& allowance) {
-  if (ledger.seizedTooMany) return nullptr;
+  const Device& device = sendQueue_.context().device();
+  const auto& [bytes, region] = pieces[0];
+  if (ledger.seizedTooMany || !(region->allowsWindows() || device.bindsAnyRegion()) ||
+      (device.ignoresBoundsOfWindows() && bytes.size() != region->size())) {
+    return nullptr;
+  }
   auto [window, key] = pool_.take(ledger.seizedKeys, allowance);
   if (!window) return nullptr;
   return std::make_unique<BoundWindow>(*this, ledger, std::move(pieces), rights, std::move(window), key);

@@ -64,7 +64,9 @@ void Domain::add(uint32_t key, const Region& region, uint64_t pinLimitBytes) {
   std::span<uint8_t> pages = pagesOf(region);
   require(pinLimitBytes == 0 || pages.empty() || counters.pinnedBytes + pages.size() <= pinLimitBytes, ENOMEM,
           "past pin_limit_bytes");
-  require(touch(pages, writable), EFAULT, "the memory is not mapped with that access");
+  // The kernel pins for writing what a window could be bound to.
+  require(touch(pages, writable || (region.access & IBV_ACCESS_MW_BIND) != 0), EFAULT,
+          "the memory is not mapped with that access");
   require(regions_.emplace(key, region).second, ENOMEM, "out of keys");
   counters.pinnedBytes += pages.size();
   ++counters.regions;
