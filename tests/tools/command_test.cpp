@@ -301,6 +301,8 @@ BOOST_AUTO_TEST_CASE(the_lines_are_the_workloads_then_those_with_a_floor_then_ba
       expect(" calls_per_s ");
     }
   }
+  for (const char* name : {"shm-pages", "shm-one-piece", "tcp-pages", "tcp-one-piece", "tcp-relay"})
+    lines.append(name).append(" bulk_GBps ").append(kAboveZero).append("\n");
   for (const char* line :
        {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
         "shm-pipelined bulk_GBps", "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s",
@@ -339,8 +341,8 @@ BOOST_AUTO_TEST_CASE(sweep_measures_each_path_at_and_around_each_power_of_two) {
 BOOST_AUTO_TEST_CASE(load_measures_calls_beside_a_transfer_and_in_crowds) {
   BOOST_TEST(run({"errand", "bench", "--load", "--largest=2m", "--time=1ms"})
                  .is(0, "^(transfer-[a-z-]+ extra_MiB [0-9.]+\ntransfer-[a-z-]+ rtt_p99_us " + kAboveZero +
-                            "\n){4}(in-flight-(shm|tcp) [a-z_01]+ " + kAboveZero +
-                            "\n){6}(statistics-shm [a-z]+_ratio " + kAboveZero + "\n){2}$"));
+                            "\n){4}batch-tcp rtt_p99_us " + kAboveZero + "\n(in-flight-(shm|tcp) [a-z_01]+ " +
+                            kAboveZero + "\n){6}(statistics-shm [a-z]+_ratio " + kAboveZero + "\n){2}$"));
 }
 
 BOOST_AUTO_TEST_CASE(overload_has_a_row_for_each_handler_and_load) {
@@ -387,6 +389,8 @@ BOOST_FIXTURE_TEST_CASE(measures_a_running_server_at_the_sizes_given, Served) {
                               {"ERRAND_TRANSPORTS=tcp"});
   BOOST_TEST(outcome.is(0, address + " over tcp.*\n +1 B .*\n +64.0 KiB .*\n +97.7 KiB "));
   BOOST_TEST(outcome.lines().size() == 5U);
+  BOOST_TEST(run({"errand", "bench", address, "--bulk", "--time=5ms", "--sizes=1MiB"})
+                 .is(0, "^sink-1048576 +bulk_GBps +[0-9.]+\n$"));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_server_that_dies_is_reported, Served) {

@@ -34,6 +34,8 @@ target_link_libraries(errand_command_peer PRIVATE errand_echo_idl Errand::dynami
 
 add_executable(errand_command
   bench.cpp
+  bench/cache.cpp
+  bench/cache_lines.cpp
   bench/echo_clients.cpp
   bench/lines.cpp
   bench/load.cpp

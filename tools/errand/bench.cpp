@@ -8,6 +8,7 @@
 #include "bench/sweep.h"
 #include "commands.h"
 #include "node_options.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -16,6 +17,17 @@ using namespace std::chrono_literals;
 
 /// Large calls are fewer in flight, so that they stay well within the default queue limits.
 constexpr size_t kMaxBytesInFlight = 16 << 20;
+
+double bulkRate(Node& node, const std::string& address, size_t sizeBytes, Duration time) {
+  const Buffer source = node.allocateUninitialized(sizeBytes).value();
+  return SinkClient(node.connect<Sink>(address + "/sink")).checkedGigabytesPerSecond(source.bytes(), time);
+}
+
+void printBulk(const std::string& address, const BenchArguments& arguments, Duration time) {
+  Node node(nodeOptions());
+  for (const uint64_t sizeBytes : arguments.sizesBytes)
+    printFigure(concat("sink-", sizeBytes), "bulk_GBps", bulkRate(node, address, sizeBytes, time), 4);
+}
 
 void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration time) {
   EchoClient echo(node, address, sizeBytes);
@@ -27,9 +39,7 @@ void printRow(Node& node, const std::string& address, size_t sizeBytes, Duration
   const double rate = callsPerSecond(echo, inFlight, time);
   echo.call(Coverage::Whole).value();
 
-  const Buffer source = node.allocateUninitialized(sizeBytes).value();
-  const double bandwidth =
-      SinkClient(node.connect<Sink>(address + "/sink")).checkedGigabytesPerSecond(source.bytes(), time);
+  const double bandwidth = bulkRate(node, address, sizeBytes, time);
   printf("%10s %10.2f %10.2f %10.2f %10.0f %10.3f\n", formatBytes(sizeBytes).c_str(),
          latency.percentileMicros(50), latency.percentileMicros(90), latency.percentileMicros(99), rate,
          bandwidth);
@@ -70,6 +80,7 @@ void bench(const BenchArguments& arguments) {
   if (arguments.load) return printLoad(arguments.largestBytes, options, timeOr(500ms));
   if (arguments.overload) return printOverload(options, timeOr(1s));
   if (arguments.scale) return printScale(arguments.actors, arguments.connections, options, timeOr(100ms));
+  if (arguments.bulk) return printBulk(*arguments.address, arguments, timeOr(250ms));
   if (arguments.address) return printTable(*arguments.address, arguments);
   const ServerProcess server([&](const ServerProcess::Ready& ready) {
     Node node(options);

@@ -86,6 +86,7 @@ inline constexpr uint64_t kMaxPayloadBytes = 128 << 20;
 struct BenchArguments {
   std::optional<std::string> address;
   std::vector<uint64_t> sizesBytes{64, 1 << 10, 16 << 10, 256 << 10, 4 << 20};
+  bool bulk = false;
   bool lines = false;
   std::vector<std::string> only;
   bool sweep = false;

@@ -11,7 +11,9 @@ add_compile_options(-O2 -DNDEBUG -Wall -Wextra -Werror)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 find_package(PkgConfig REQUIRED)
 
+pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl)
 add_executable(peer_floor floor.cpp)
+target_link_libraries(peer_floor PRIVATE PkgConfig::OPENSSL)
 
 pkg_check_modules(CAPNP REQUIRED IMPORTED_TARGET capnp-rpc)
 add_custom_command(
@@ -32,5 +34,5 @@ if(GRPC_FOUND AND GRPC_PLUGIN)
     DEPENDS echo.proto
     VERBATIM)
   add_executable(peer_grpc grpc_rpc.cpp echo.pb.cc echo.grpc.pb.cc)
-  target_link_libraries(peer_grpc PRIVATE PkgConfig::GRPC)
+  target_link_libraries(peer_grpc PRIVATE PkgConfig::GRPC PkgConfig::OPENSSL)
 endif()

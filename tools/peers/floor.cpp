@@ -1,6 +1,7 @@
 // The limits of the machine itself: bare sockets, a bare cache line, bare copies.
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -10,6 +11,7 @@
 #include <string_view>
 #include <utility>
 
+#include "certificate.h"
 #include "harness.h"
 
 namespace peers {
@@ -115,6 +117,113 @@ void measureTcpRate() {
           [](auto batch) { report("floor-tcp", "calls_per_s", stepsPerSecond(batch) * kCallsInFlight); });
 }
 
+/// A receiver that reads every byte answers with this.
+uint64_t sumOf(const char* bytes, size_t sizeBytes) {
+  const auto* words = reinterpret_cast<const uint64_t*>(bytes);
+  return std::accumulate(words, words + sizeBytes / 8, uint64_t{0});
+}
+
+/// `send` moves that many bytes of ones, and returns the receiver's sum.
+template <class Send>
+void measureSummed(const char* name, size_t sizeBytes, Send send) {
+  const auto call = [&] {
+    if (send() != 0x0101010101010101 * (sizeBytes / 8))
+      fail(name, "the bytes did not arrive as they were sent");
+  };
+  call();
+  report(name, "bulk_GBps", stepsPerSecond(call) * static_cast<double>(sizeBytes) / 1e9);
+}
+
+void receiveAll(int socket, void* into, size_t sizeBytes) {
+  checkMoved(recv(socket, into, sizeBytes, MSG_WAITALL), sizeBytes, "recv");
+}
+
+/// The relay has one CPU, and the two ends share the other.
+void measureRelay() {
+  constexpr size_t kSizeBytes = 1 << 30, kStepBytes = 512 << 10;
+  const SocketPair first = connectOverLoopback(), second = connectOverLoopback();
+  const Stream toRelay(first.client, Waiting::Spin);
+  const Server relay([&](Server::Ready ready) {
+    const Stream back(first.server, Waiting::Spin), on(second.client, Waiting::Spin);
+    char* step = filledPages(kStepBytes, 0);
+    for (ready();;) {
+      for (size_t left = kSizeBytes, got = 0; left > 0; left -= got) {
+        got = checked(recv(first.server, step, std::min(left, kStepBytes), 0), "recv");
+        on.write(step, got);
+      }
+      receiveAll(second.client, step, sizeof(uint64_t));
+      back.write(step, sizeof(uint64_t));
+    }
+  });
+  const Server last([&](Server::Ready ready) {
+    pinTo(1);
+    const Stream back(second.server, Waiting::Spin);
+    char* into = filledPages(kSizeBytes, 0);
+    for (ready();;) {
+      receiveAll(second.server, into, kSizeBytes);
+      const uint64_t sum = sumOf(into, kSizeBytes);
+      back.write(reinterpret_cast<const char*>(&sum), sizeof sum);
+    }
+  });
+  const char* from = filledPages(kSizeBytes, 1);
+  measureSummed("floor-relay", kSizeBytes, [&] {
+    uint64_t sum = 0;
+    toRelay.write(from, kSizeBytes);
+    receiveAll(first.client, &sum, sizeof sum);
+    return sum;
+  });
+}
+
+/// One end of a connection under OpenSSL, with Errand's cipher and its read-ahead.
+class TlsStream {
+ public:
+  TlsStream(int socket, const Certificate* own) : plain_(socket, Waiting::Spin) {
+    SSL_CTX* context = SSL_CTX_new(TLS_method());
+    SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
+    SSL_CTX_set_read_ahead(context, 1);
+    SSL_CTX_set_default_read_buffer_len(context, 64 << 10);
+    if (own != nullptr) SSL_CTX_use_cert_and_key(context, own->certificate, own->key, nullptr, 1);
+    ssl_ = SSL_new(context);
+    SSL_set_fd(ssl_, socket);
+    if ((own != nullptr ? SSL_accept(ssl_) : SSL_connect(ssl_)) != 1) fail("OpenSSL", "the handshake failed");
+  }
+
+  void write(const void* from, size_t sizeBytes) const {
+    if (SSL_write_ex(ssl_, from, sizeBytes, &sizeBytes) != 1) fail("OpenSSL", "a write failed");
+  }
+  void read(void* into, size_t sizeBytes) const {
+    for (size_t done = 0, got = 0; done < sizeBytes; done += got) {
+      if (SSL_read_ex(ssl_, static_cast<char*>(into) + done, sizeBytes - done, &got) != 1)
+        fail("OpenSSL", "a read failed");
+    }
+  }
+
+ private:
+  Stream plain_;
+  SSL* ssl_;
+};
+
+void measureTls() {
+  const SocketPair sockets = connectOverLoopback();
+  char* buffer = filledPages(kBulkBytes, 1);
+  const Server server([&](Server::Ready ready) {
+    const Certificate own;
+    ready();
+    for (const TlsStream stream(sockets.server, &own);;) {
+      stream.read(buffer, kBulkBytes);
+      const uint64_t sum = sumOf(buffer, kBulkBytes);
+      stream.write(&sum, sizeof sum);
+    }
+  });
+  const TlsStream stream(sockets.client, nullptr);
+  measureSummed("floor-tls", kBulkBytes, [&] {
+    uint64_t sum = 0;
+    stream.write(buffer, kBulkBytes);
+    stream.read(&sum, sizeof sum);
+    return sum;
+  });
+}
+
 /// A flag's cache line followed by a payload's.
 struct alignas(128) Slot {
   std::atomic<long> sequence;
@@ -182,6 +291,8 @@ constexpr std::pair<std::string_view, void (*)()> kMeasures[] = {
     {"tcp-sleep", [] { measureTcpLatency("floor-tcp-sleep", Waiting::Sleep); }},
     {"tcp-bulk", measureTcpBandwidth},
     {"tcp-calls", measureTcpRate},
+    {"relay", measureRelay},
+    {"tls", measureTls},
     {"shm", measureSharedMemory},
     {"copies", measureCopies},
 };
@@ -196,5 +307,5 @@ int main(int argc, char** argv) {
     measure();
     return 0;
   }
-  peers::fail("usage", "name one of tcp-spin, tcp-sleep, tcp-bulk, tcp-calls, shm and copies");
+  peers::fail("usage", "name one of tcp-spin, tcp-sleep, tcp-bulk, tcp-calls, relay, tls, shm and copies");
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "../workloads/open_loop.h"
+#include "certificate.h"
 #include "echo.grpc.pb.h"
 #include "harness.h"
 
@@ -35,10 +36,11 @@ struct OutgoingCall {
 
 class EchoServer {
  public:
-  explicit EchoServer(Server::Ready ready) {
+  explicit EchoServer(Server::Ready ready, const std::shared_ptr<grpc::ServerCredentials>& credentials =
+                                               grpc::InsecureServerCredentials()) {
     grpc::ServerBuilder builder;
     int port = 0;
-    builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort("127.0.0.1:0", credentials, &port);
     builder.RegisterService(&service_);
     builder.SetMaxReceiveMessageSize(-1);
     queue_ = builder.AddCompletionQueue();
@@ -115,12 +117,13 @@ class EchoServer {
 
 class Client {
  public:
-  explicit Client(int port) {
+  explicit Client(int port, const std::shared_ptr<grpc::ChannelCredentials>& credentials =
+                                grpc::InsecureChannelCredentials()) {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetSslTargetNameOverride("localhost");
     const std::string address = "ipv4:127.0.0.1:" + std::to_string(port);
-    stub_ =
-        pb::Echo::NewStub(grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
+    stub_ = pb::Echo::NewStub(grpc::CreateCustomChannel(address, credentials, arguments));
   }
 
   void start(const pb::Bytes& request, OutgoingCall* call = new OutgoingCall) {
@@ -204,6 +207,19 @@ void measure() {
   measureBandwidth("grpc-tcp", [&] { client.call(bulk); });
 }
 
+void measureUnderTls() {
+  const Certificate own;
+  const Server server([&](Server::Ready ready) {
+    grpc::SslServerCredentialsOptions options;
+    options.pem_key_cert_pairs.push_back({own.keyPem(), own.certificatePem()});
+    EchoServer(ready, grpc::SslServerCredentials(options)).echo();
+  });
+  Client client(server.port(), grpc::SslCredentials({own.certificatePem(), "", ""}));
+  pb::Bytes bulk;
+  bulk.set_data(std::string(kBulkBytes, 1));
+  measureBandwidth("grpc-tls", [&] { client.call(bulk); });
+}
+
 /// As `errand bench --overload`. Each row has a server of its own, so that no backlog carries over.
 void measureOverload() {
   constexpr Handler kHandlers[] = {Handler::Computes, Handler::Awaits};
@@ -239,6 +255,7 @@ void measureOverload() {
 
 int main(int argc, char** argv) {
   const std::string_view wanted = peers::readArguments(argc, argv);
-  if (!wanted.empty() && wanted != "overload") peers::fail("usage", "name overload, or nothing");
-  (wanted.empty() ? peers::measure : peers::measureOverload)();
+  if (!wanted.empty() && wanted != "overload" && wanted != "tls")
+    peers::fail("usage", "name overload or tls, or nothing");
+  (wanted.empty() ? peers::measure : wanted == "tls" ? peers::measureUnderTls : peers::measureOverload)();
 }

@@ -29,3 +29,14 @@ interface Slow {
   work @0 () -> ();
   # Takes a millisecond.
 }
+
+interface Cache {
+  put @0 (batch :Errand.Bulk, scattered :Bool) -> (sum :UInt64);
+  # Takes the batch into pages or into one piece, and reads every byte.
+
+  putEach @1 (pages :List(Errand.Bulk)) -> (sum :UInt64) $Errand.reentrant;
+  # The same, with a field for each page.
+
+  pass @2 (batch :Errand.Bulk, next :Text) -> (sum :UInt64);
+  # Forwards the batch to `put` at that reference.
+}

@@ -9,7 +9,7 @@ namespace {
 
 std::vector<Line> allLines() {
   std::vector<Line> lines;
-  for (const auto group : {workloadLines, rpcLines, messageLines}) {
+  for (const auto group : {workloadLines, cacheLines, rpcLines, messageLines}) {
     for (const Line& line : group()) lines.push_back(line);
   }
   return lines;

@@ -19,6 +19,7 @@ struct Line {
 
 // A group of lines has a file to itself, and a place in `allLines`.
 std::vector<Line> workloadLines();
+std::vector<Line> cacheLines();
 std::vector<Line> rpcLines();
 std::vector<Line> messageLines();
 

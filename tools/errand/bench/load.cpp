@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 
-#include "bench/trial.h"
+#include "bench/cache.h"
 #include "text.h"
 
 namespace errand::cli {
@@ -55,6 +56,47 @@ void measureBesideTransfer(const BulkPath& path, const Trial& trial) {
   printFigure(name, "rtt_p99_us", median(p99s));
 }
 
+/// Of 512 pages, each a field of its own, in four calls.
+void measureBesideBatch(const Trial& trial, size_t batchBytes) {
+  const ServerProcess server([&](const auto& ready) { serveCache(trial.options, ready); });
+  Node node(trial.options);
+  EchoClient echo(node, server.address(), kSmallBytes);
+  const auto cache = node.connect<workloads::Cache>(server.address() + "/cache");
+  const Batch batch(
+      scatteredPages(node, 512, std::clamp<size_t>(batchBytes / 512 & ~size_t{7}, 8, 256 << 10)));
+  std::vector<PendingCall<workloads::Cache::PutEachResults>> calls;
+  const auto awaitBatch = [&] {
+    uint64_t sum = 0;
+    for (auto& call : calls) sum += call.wait()->getSum();
+    batch.checkSum(sum);
+    calls.clear();
+  };
+  const auto sendBatch = [&] {
+    for (size_t first = 0; first < 512; first += 128) {
+      auto request = cache.putEachRequest();
+      auto pages = request.initPages(128);
+      for (unsigned i = 0; i < 128; ++i) pages.setWithCaveats(i, request.attach(batch.pieces()[first + i]));
+      calls.push_back(request.send());
+    }
+  };
+
+  // The first touches the receiver's pages.
+  sendBatch();
+  awaitBatch();
+  std::vector<double> p99s;
+  for (int round = 0; round < kRounds; ++round) {
+    LatencyMeter meter(trial.time);
+    for (sendBatch(); meter.another(); echo.call().value()) {
+      if (!calls.back().ready()) continue;
+      awaitBatch();
+      sendBatch();
+    }
+    awaitBatch();
+    p99s.push_back(meter.percentileMicros(99));
+  }
+  printFigure("batch-tcp", "rtt_p99_us", median(p99s));
+}
+
 void measureInFlight(const Trial& trial) {
   Pair pair(trial);
   std::vector<double> few, many;
@@ -87,6 +129,7 @@ void measureStatistics(Trial trial) {
 void printLoad(uint64_t transferBytes, const Options& options, Duration time) {
   for (const BulkPath& path : kBulkPaths)
     measureBesideTransfer(path, Trial(options, path, transferBytes, time));
+  measureBesideBatch(Trial(options, "tcp", Waiting::Adaptive, time), transferBytes);
   measureInFlight(Trial(options, "shm", Waiting::Spin, time));
   measureInFlight(Trial(options, "tcp", Waiting::Adaptive, time));
   measureStatistics(Trial(options, "shm", Waiting::Spin, time));

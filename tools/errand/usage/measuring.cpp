@@ -98,6 +98,8 @@ void addBench(CLI::App& parent) {
                               arguments->sizesBytes.push_back(sizeBytes);
                             }
                           });
+  app.add_flag("--bulk", arguments->bulk, "Print only each size's bandwidth, as NAME FIGURE VALUE")
+      ->needs(address);
   auto* lines = app.add_flag("--lines", arguments->lines, "Print the standard figures as NAME FIGURE VALUE");
   lines->excludes(address)->excludes(sizes);
   addOption(app, "--only", "NAME[:FIGURE],...", "Measure only these lines",
