@@ -59,6 +59,8 @@ struct BulkData {
   uint64_t sizeBytes = 0;
   /// Whether some of the memory has no owner here.
   bool lent = false;
+  /// Whether its bytes come from the parameters of a call that is under way.
+  bool relayed = false;
   /// What is wrong with it, which fails its use.
   Status status;
 

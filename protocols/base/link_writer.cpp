@@ -72,6 +72,7 @@ bool LinkWriter::resume() {
     if (!trySend(queued.tag, reader.take(queued.sizeBytes))) break;
     rest = reader.rest();
   }
+  dequeuedBytes_ += queue_.size() - rest.size();
   queue_.erase(queue_.begin(), queue_.end() - static_cast<ptrdiff_t>(rest.size()));
   // Now, and not at the end of the turn, when a stream of chunks may have taken the room again.
   sendAck();

@@ -51,6 +51,9 @@ class LinkWriter : Immovable {
   [[gnu::noinline]] void sendNotice(wire::Kind kind, uint64_t message, uint32_t part = 0,
                                     const Status& status = {});
   void ping();
+  /// Of all the control frames that have had to wait: the bytes that have left since, and those in all.
+  uint64_t dequeuedBytes() const { return dequeuedBytes_; }
+  uint64_t enqueuedBytes() const { return dequeuedBytes_ + queue_.size(); }
 
   /// Sends an Ack at the end of the turn, unless a message has carried the receipts by then.
   void sendReceiptsIfUrgent() {
@@ -76,6 +79,7 @@ class LinkWriter : Immovable {
   Receipts receipts_;
   // Bounded by the peer's credit, which cannot return while anything waits here.
   ByteVector queue_;
+  uint64_t dequeuedBytes_ = 0;
   Calling<Job, LinkWriter, &LinkWriter::sendAck> ackJob_{*this};
 };
 

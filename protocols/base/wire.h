@@ -149,6 +149,8 @@ struct PartsHead {
   uint64_t first;  ///< How many the next message's earlier Parts frames have announced.
 };
 inline constexpr uint64_t kReadablePart = 1ULL << 63;
+/// In that word, or in the size of an RTS that offers its part: the bytes come from a call's parameters.
+inline constexpr uint64_t kRelayedPart = 1ULL << 62;
 
 /// Asks for a range of a part, after all that were asked for in this round, and says how far the receiver is.
 struct Cts {

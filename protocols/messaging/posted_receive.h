@@ -52,6 +52,10 @@ class PostedReceive : public MessagingOperation, PayloadReceive::Listener {
   /// Only once started.
   void cancel(const Error& why, Urgency urgency) override;
 
+ protected:
+  /// For one that will never start.
+  void releaseDestination() { transfer_.reset(); }
+
  private:
   struct Transfer;
   struct DeleteTransfer {

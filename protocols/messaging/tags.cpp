@@ -20,6 +20,7 @@ void TagReceive::match(Peer& from, uint64_t tag, Payload payload) {
 void TagReceive::cancel(const Error& why, Urgency urgency) {
   if (matcher_ != nullptr) {
     std::exchange(matcher_, nullptr)->remove(*this);
+    releaseDestination();
     return finish(named(pattern, from_, why).withDelivery(Delivery::NotDelivered));
   }
   // A mere request to cancel must not lose the message that it has.

@@ -40,7 +40,7 @@ Status checkApart(std::vector<Bytes> pieces) {
 
 }  // namespace
 
-void prepareSource(Loop& loop, BulkData& source) {
+void prepareSource(Loop& loop, BulkData& source, Hold hold) {
   if (source.status && source.loop != nullptr && source.loop != &loop)
     source.status =
         Error(ErrorCode::InvalidArgument, "a field can be passed on only by the node that received it");
@@ -48,12 +48,13 @@ void prepareSource(Loop& loop, BulkData& source) {
   // The copy of a field has its gate already.
   if (source.status && !source.gate && source.sizeBytes > 0 && source.device() != nullptr)
     source.gate = Gate::ofDevice(loop, *source.device());
+  if (source.status && source.gate && hold == Hold::Now) source.status = source.gate->hold();
 }
 
-void prepareDestination(Loop& loop, BulkData& destination) {
+void prepareDestination(Loop& loop, BulkData& destination, Hold hold) {
   if (destination.status && destination.pieces.size() > 1)
     destination.status = checkApart(destination.pieces);
-  prepareSource(loop, destination);
+  prepareSource(loop, destination, hold);
 }
 
 Status checkHostMemory(Loop& loop, const Source& payload) {

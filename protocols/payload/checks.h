@@ -14,9 +14,13 @@ struct Run {
   uint64_t sizeBytes;
 };
 
+/// When a device's later work is held back. A call does that as it is sent, so that none of its fields waits
+/// behind another.
+enum class Hold : bool { Now, Later };
+
 /// These check it, leave any error in its status, and order the transfer with the work of its device.
-void prepareSource(Loop& loop, BulkData& source);
-void prepareDestination(Loop& loop, BulkData& destination);
+void prepareSource(Loop& loop, BulkData& source, Hold hold = Hold::Now);
+void prepareDestination(Loop& loop, BulkData& destination, Hold hold = Hold::Now);
 
 /// For a message's payload: fails if its first piece is a device's memory that is passed as the host's.
 Status checkHostMemory(Loop& loop, const Source& payload);

@@ -103,10 +103,7 @@ void Fetcher::addSlots() {
 }
 
 void Fetcher::abort(const Error& why, Urgency urgency) {
-  if (!active_) {
-    destination_ = {};
-    return;
-  }
+  if (!active_) return releaseDestination();
   const bool within = std::exchange(busy_, true);
   stop(why, urgency);
   busy_ = within;
@@ -133,8 +130,14 @@ void Fetcher::concludeIfDone() {
   staging_.reset();
   watch_.unlink();
   Job::unlink();
-  destination_ = {};
+  releaseDestination();
   if (owner_ != nullptr) owner_->onReceiveEnded(Status(status_));
+}
+
+void Fetcher::releaseDestination() {
+  // Its owner may free it, which waits for the work that the gate holds back.
+  destination_.gate.reset();
+  destination_ = {};
 }
 
 void Fetcher::onReceiveEnded(const Status& status) {

@@ -18,6 +18,8 @@ class Fetcher final : PayloadSource::Listener, Job, Immovable {
   ~Fetcher();
 
   uint64_t roomBytes() const { return destination_.sizeBytes; }
+  /// For a destination that was prepared with Hold::Later.
+  Status hold() { return destination_.gate ? destination_.gate->hold() : Status(); }
   /// `source` is waiting, and must outlast the fetch. It may end before these return. The first takes as much
   /// as there is room for, from the start.
   void start(PayloadSource& source);
@@ -34,6 +36,7 @@ class Fetcher final : PayloadSource::Listener, Job, Immovable {
   void addSlots();
   void stop(const Error& why, Urgency urgency);
   void concludeIfDone();
+  void releaseDestination();
 
   void onReceiveEnded(const Status& status) override;
   void onReceiveProgress(uint64_t offset, uint64_t sizeBytes) override;

@@ -15,7 +15,7 @@ class Gate final : Job, Immovable {
 
   /// A shut one.
   explicit Gate(Loop& loop) : loop_(loop) {}
-  /// One that opens when the device is ready, and lets the device's later work go on once it has gone.
+  /// One that opens when the device is ready.
   static std::shared_ptr<Gate> ofDevice(Loop& loop, DeviceKind& device);
 
   /// From the start. UINT64_MAX is all.
@@ -28,6 +28,11 @@ class Gate final : Job, Immovable {
   /// Opens it wholly, or fails it.
   void settle(const Status& status);
 
+  /// For a device's: holds back its later work until this has gone. Only the first call does anything.
+  Status hold();
+  /// Lets that work go on early. It may change the memory, so this fails the gate.
+  void letGo();
+
  private:
   void run() override { settle(step_.status()); }
 
@@ -36,6 +41,7 @@ class Gate final : Job, Immovable {
   Status status_;
   List<Watch> watches_;
   Background::Step step_;
+  DeviceKind* unheld_ = nullptr;
   std::shared_ptr<const void> held_;
 };
 

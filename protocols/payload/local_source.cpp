@@ -10,7 +10,9 @@ constexpr size_t kBounceBytes = 64 << 10;
 }  // namespace
 
 LocalSource::LocalSource(Loop& loop, Attachment attachment)
-    : PayloadSource(attachment.size()), loop_(loop), attachment_(std::move(attachment)) {}
+    : PayloadSource(attachment.size()), loop_(loop), attachment_(std::move(attachment)) {
+  relayed = attachment_.relayed();
+}
 
 std::optional<SharedBuffer> LocalSource::borrow() {
   if (!attachment_.owned || attachment_.more) return std::nullopt;

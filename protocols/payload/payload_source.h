@@ -56,6 +56,9 @@ class PayloadSource : Immovable {
     if (!ended()) interrupt(error, urgency);
   }
 
+  /// Whether its bytes come from the parameters of a call that is under way.
+  bool relayed = false;
+
  protected:
   enum class State : uint8_t { Waiting, Receiving, Ended };
 

@@ -23,6 +23,12 @@ ReadAhead::ReadAhead(Loop& loop, std::shared_ptr<const BulkData> data, Job& onCh
 
 void ReadAhead::close() {
   onChange_ = nullptr;
+  for (Staging::Slot& slot : staging_.slots()) {
+    if (data_->device() == nullptr || !slot.step.running()) continue;
+    // The memory is about to go back to its owner. The device may have put the copy behind held work.
+    if (data_->gate) data_->gate->letGo();
+    slot.step.wait();
+  }
   Job::unlink();
   watch_.unlink();
   if (upstream_ == nullptr) return delete this;

@@ -13,6 +13,7 @@ struct Attachment {
   bool owned = false;
   std::shared_ptr<const BulkData> more{};
 
+  bool relayed() const { return more && more->relayed; }
   uint64_t size() const { return more ? more->sizeBytes : data.size(); }
   /// Whether it is host memory that can be read now.
   bool isAtHand() const { return !more || !(more->kind || more->file || more->upstream || more->gate); }

@@ -11,6 +11,9 @@ constexpr uint64_t kSharedForBytes = 32 << 20;
 // Longer than a peer takes to wake, so that only a path's own delay counts.
 constexpr Duration kIdleTime = std::chrono::microseconds(250);
 constexpr uint64_t kShrinkDivisor = 16;
+// A busy process at either end looks like an idle path. So the window grows only to what the shortest round
+// trip holds at this rate, which is about 100 Gbit/s.
+constexpr uint64_t kMostBytesPerNanosecond = 12;
 
 }  // namespace
 
@@ -24,6 +27,7 @@ void ChunkWindow::update(uint64_t otherMessages) {
     sharedUntil_ = receivedBytes_ + kSharedForBytes;
   const uint64_t windowBytes = sizeBytes();
   if (limitBytes_ - receivedBytes_ > windowBytes - windowBytes / 4) return;
+  if (!probe_) probe_ = {limitBytes_, writer_.loop().recentTime()};
   limitBytes_ = receivedBytes_ + windowBytes;
   writer_.sendControl(wire::Kind::Window, bytesOf(wire::Window{limitBytes_}));
 }
@@ -32,9 +36,11 @@ bool ChunkWindow::onChunk(const wire::ChunkHead& head, bool startsChunk, size_t 
   if (sizeBytes > limitBytes_ - receivedBytes_) return false;
   const TimePoint now = writer_.loop().recentTime();
   const Duration idleTime = now - std::exchange(receivedAt_, now);
+  if (probe_ && receivedBytes_ + sizeBytes > probe_->limitBytes)
+    roundTrip_ = std::min<Duration>(roundTrip_, now - std::exchange(probe_, {})->liftedAt);
   if (startsChunk && head.has(wire::ChunkHead::kCrowded)) ++crowdedChunks_;
   if (startsChunk && head.has(wire::ChunkHead::kWaited) && idleTime > kIdleTime) {
-    grownBytes_ = 2 * this->sizeBytes();
+    grownBytes_ = std::min(2 * this->sizeBytes(), roundTrip_.count() * kMostBytesPerNanosecond);
     shrinksAt_ = receivedBytes_ + 2 * grownBytes_;
   } else if (receivedBytes_ >= shrinksAt_) {
     grownBytes_ -= grownBytes_ / kShrinkDivisor;

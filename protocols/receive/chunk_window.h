@@ -2,6 +2,8 @@
 
 #include <errand/protocols/base/link_writer.h>
 
+#include <optional>
+
 namespace errand::detail {
 
 /// How many bytes of chunks a connection's peer may have on their way. Every other message waits behind
@@ -20,6 +22,12 @@ class ChunkWindow {
   uint64_t crowdedChunks() const { return crowdedChunks_; }
 
  private:
+  /// The first byte past a limit comes a round trip after that was lifted, or later.
+  struct Probe {
+    uint64_t limitBytes;
+    TimePoint liftedAt;
+  };
+
   uint64_t sizeBytes() const;
 
   LinkWriter& writer_;
@@ -31,6 +39,8 @@ class ChunkWindow {
   uint64_t otherMessages_ = 0;
   uint64_t crowdedChunks_ = 0;
   TimePoint receivedAt_;
+  std::optional<Probe> probe_;
+  Duration roundTrip_ = std::chrono::minutes(1);  // The shortest yet.
 };
 
 }  // namespace errand::detail

@@ -182,8 +182,9 @@ bool Inbox::readExtent(Arrival& arrival, Bytes rest, size_t& rtsCount) {
 std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part) {
   const auto rts = reader.read<wire::Rts>();
   const bool readable = rts.mode == wire::TransferMode::Readable;
-  if (!reader.ok() || rts.sizeBytes > wire::kMaxPartBytes || rts.mode > wire::TransferMode::Readable ||
-      rts.regions > (readable ? wire::kMaxRegionsPerBatch : 0))
+  const bool offered = readable || rts.mode == wire::TransferMode::Offered;
+  if (!reader.ok() || (!offered && rts.sizeBytes > wire::kMaxPartBytes) ||
+      rts.mode > wire::TransferMode::Readable || rts.regions > (readable ? wire::kMaxRegionsPerBatch : 0))
     return nullptr;
   if (rts.mode == wire::TransferMode::Fragmented) return makeReceive(part, rts.sizeBytes);
   if (rts.mode == wire::TransferMode::Inline) {
@@ -195,18 +196,20 @@ std::unique_ptr<PayloadReceive> Inbox::readRts(ByteReader& reader, uint32_t part
   }
   auto incoming = makeOffered(part, rts.sizeBytes, readable);
   const Bytes regions = reader.take(rts.regions * sizeof(wire::Region));
-  if (!incoming || !reader.ok() || !incoming->regions_.addBatch(0, regions, rts.sizeBytes)) return nullptr;
+  if (!incoming || !reader.ok() || !incoming->regions_.addBatch(0, regions, incoming->size())) return nullptr;
   incoming->askedUpTo_ = incoming->regions_.end();
   return incoming;
 }
 
-std::unique_ptr<PayloadReceive> Inbox::makeOffered(uint32_t part, uint64_t sizeBytes, bool readable) {
+std::unique_ptr<PayloadReceive> Inbox::makeOffered(uint32_t part, uint64_t sizeWord, bool readable) {
+  const uint64_t sizeBytes = sizeWord & ~wire::kRelayedPart;
   if (sizeBytes > wire::kMaxPartBytes || (readable && writer_.link().remoteReads() == nullptr))
     return nullptr;
   auto incoming = makeReceive(part, sizeBytes);
   incoming->unaskedBytes_ = 0;
   incoming->remote_ = true;
   incoming->readable_ = readable;
+  incoming->relayed = sizeWord != sizeBytes;
   return incoming;
 }
 

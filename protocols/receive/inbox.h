@@ -62,7 +62,7 @@ class Inbox : Immovable {
   std::unique_ptr<PayloadReceive> readRts(ByteReader& reader, uint32_t part);
   std::unique_ptr<PayloadReceive> makeReceive(uint32_t part, uint64_t sizeBytes);
   /// Null if the link cannot read.
-  std::unique_ptr<PayloadReceive> makeOffered(uint32_t part, uint64_t sizeBytes, bool readable);
+  std::unique_ptr<PayloadReceive> makeOffered(uint32_t part, uint64_t sizeWord, bool readable);
   std::unique_ptr<PayloadReceive> makeEagerPayload(const Arrival& arrival);
   inline bool deliver(Arrival& arrival, uint32_t credit, uint64_t largestBytes);
   [[gnu::noinline]] uint32_t finishReceives(Arrival& arrival, uint32_t credit);

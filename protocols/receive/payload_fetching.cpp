@@ -31,11 +31,20 @@ void PayloadReceive::fetchOffered() {
     if (!readable_ && device() != nullptr) return refuseDevice();
   }
   if (!readable_ && !wanted_.empty() && !std::exchange(pulling_, true)) inbox_.countPulls(1);
-  const bool finishedBatch = regions_.dropBefore(doneBytes());
-  if (finishedBatch || (readable_ && writer_.loop().recentTime() - reportedAt_ >= kReportInterval))
-    sendCts(0, 0);
+  const bool due =
+      readable_ && !writer_.blocked() && writer_.loop().recentTime() - reportedAt_ >= kReportInterval;
+  if (regions_.dropBefore(doneBytes()) || due) report();
   askForRanges();
   if (readable_ && readStatus_) startReads();
+}
+
+// A sender may be only so many batches ahead of the last report that it has read, so one that needs more
+// reports than that to wait for room is at fault, and must not fill this side's memory with them.
+void PayloadReceive::report() {
+  if (writer_.dequeuedBytes() >= firstWaitingReport_) waitingReports_ = 0;
+  if (waitingReports_ > wire::kMaxKeyBatches) return;
+  sendCts(0, 0);
+  if (waitingReports_++ == 0) firstWaitingReport_ = writer_.enqueuedBytes();
 }
 
 void PayloadReceive::startRound(bool withKeys) {

@@ -54,6 +54,7 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
 
   bool mayReadIntoDevice() const;
   void fetchOffered();
+  void report();
   void startRound(bool withKeys);
   void askForRanges();
   void sendCts(uint64_t from, uint64_t upTo);
@@ -90,6 +91,8 @@ class PayloadReceive final : public PayloadSource, Completion, Timer {
   uint64_t askedUpTo_ = 0;
   Fifo<uint64_t> askedEnds_;  // Of the ranges that have not wholly come.
   TimePoint reportedAt_;
+  uint64_t firstWaitingReport_ = 0;  // Where it ends, among the control frames that wait for room.
+  size_t waitingReports_ = 0;
   RegionTable regions_;
   Fifo<uint64_t> reads_;  // The sizes of those under way.
   uint64_t readingBytes_ = 0;

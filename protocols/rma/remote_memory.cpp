@@ -1,6 +1,7 @@
 // The public functions of remote memory, those of Messenger and Endpoint among them.
 #include <errand/protocols/remote_memory.h>
 
+#include <errand/protocols/payload/checks.h>
 #include <errand/protocols/rma/initiator.h>
 #include <errand/protocols/rma/region.h>
 #include <errand/protocols/rma/remote_access.h>
@@ -65,6 +66,8 @@ Future<> Endpoint::flush() const {
 
 Result<ExposedMemory> Messenger::expose(MutableBytes bytes, const ExposeOptions& options) {
   if (Status status = rma::RemoteAccess::of(messenger_).checkExpose(options); !status) return status.error();
+  if (!checkHostMemory(messenger_.loop(), Source(bytes)))
+    return Error(ErrorCode::InvalidArgument, "the memory is of the wrong kind: a GPU's cannot be exposed");
   ExposedMemory memory;
   memory.region_ = Rc<Counted>(new rma::Region(messenger_, bytes, options));
   return memory;

@@ -7,6 +7,7 @@ namespace {
 
 // A link that always has room would otherwise keep the loop from its jobs for a whole window.
 constexpr uint64_t kBytesBetweenPauses = 4 << 20;
+constexpr uint64_t kPartTurnBytes = 512 << 10;
 
 }  // namespace
 
@@ -47,7 +48,10 @@ Contender::Turn ChunkScheduler::takeTurn() {
   }
   sentBytes_ += sent.sizeBytes;
   waited_ = false;
-  if (sent.hasMore) ready_.pushBack(offer);
+  // A turn outlasts a cut by the window or the link, so that pages arrive whole and in order.
+  turnBytes_ += sent.sizeBytes;
+  if (!sent.hasMore || turnBytes_ >= kPartTurnBytes) turnBytes_ = 0;
+  if (sent.hasMore) turnBytes_ > 0 ? ready_.pushFront(offer) : ready_.pushBack(offer);
   return Turn::Again;
 }
 

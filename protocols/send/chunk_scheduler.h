@@ -31,6 +31,7 @@ class ChunkScheduler final : public Contender, Job {
   uint64_t sentBytes_ = 0;
   uint64_t limitBytes_ = 0;
   uint64_t sentAtPause_ = 0;
+  uint64_t turnBytes_ = 0;  // Of the first that is ready.
   bool waited_ = false;
 };
 

@@ -9,6 +9,7 @@ Offer::Offer(Transfer& transfer, Outbox& outbox, uint32_t part, const Source& me
     : transfer_(transfer),
       outbox_(outbox),
       part_(part),
+      relayed_(data && data->relayed),
       supply_(outbox.writer_.loop(), memory, std::move(data), *this),
       readable_(outbox.writer_.link().remoteReads() != nullptr && supply_.suitsRemoteAccess()) {}
 
@@ -76,8 +77,13 @@ bool Offer::onCts(const wire::Cts& cts) {
   return true;
 }
 
+void Offer::onAnnounced() {
+  if (!supply_.status()) outbox_.writer_.loop().atTurnEnd(*this);
+}
+
 void Offer::run() {
-  if (stopped_) return;
+  // A message is not given up before it has left, since it may be a reply that the peer awaits.
+  if (stopped_ || transfer_.message() == 0) return;
   if (const Status status = supply_.status(); !status) return transfer_.failSource(part_, status.error());
   serve();
 }

@@ -27,11 +27,15 @@ class Offer final : public Listed<ChunkScheduler>, Contender, Job, Immovable {
         std::shared_ptr<const BulkData> data);
 
   uint64_t size() const { return supply_.size(); }
+  /// As the wire has it.
+  uint64_t sizeWord() const { return size() | (relayed_ ? wire::kRelayedPart : 0); }
   /// Whether the receiver may ask for keys.
   bool readable() const { return readable_; }
   /// Exposes its first bytes, if they are ready. Given `owner`, which holds them all, they may be borrowed.
   void exposeFirst(const SharedBuffer* owner, size_t maxRegions, std::vector<RemoteRegion>& regions);
 
+  /// Its message has left, so a failure of its bytes has someone to tell.
+  void onAnnounced();
   /// False if the peer broke the protocol. The offer may be gone afterwards.
   [[nodiscard]] bool onCts(const wire::Cts& cts);
   Sent sendChunk(uint64_t mostBytes, uint64_t flags);
@@ -54,6 +58,7 @@ class Offer final : public Listed<ChunkScheduler>, Contender, Job, Immovable {
   Transfer& transfer_;
   Outbox& outbox_;
   const uint32_t part_;
+  const bool relayed_;
   Supply supply_;
   const bool readable_;
   Fifo<ByteRange> asked_;

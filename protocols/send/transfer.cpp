@@ -23,6 +23,11 @@ Transfer::Transfer(Outbox& outbox, Send& send) : outbox_(outbox), writer_(outbox
   } else {
     eager_ = SourceCursor(send.payload);
   }
+  // A batch that is too large for fragments needs a round trip anyway, and they would get round the window.
+  uint64_t smallBytes = 0;
+  for (const Attachment& attachment : send.attachments)
+    smallBytes += attachment.size() < wire::kMaxFragmentedBytes ? attachment.size() : 0;
+  isBatch_ = smallBytes > wire::kMaxFragmentedBytes;
   uint32_t part = 0;
   for (const Attachment& attachment : send.attachments) addAttachment(++part, attachment, spareBytes);
 }
@@ -68,7 +73,7 @@ bool Transfer::touchesBuffer(const Source& source) const {
 bool Transfer::mayFragment(uint64_t sizeBytes) const {
   const CreditWindow& credit = outbox_.credit_;
   const uint64_t totalBytes = fragmentedBytes_ + sizeBytes;
-  return totalBytes <= wire::kMaxFragmentedBytes &&
+  return !isBatch_ && totalBytes <= wire::kMaxFragmentedBytes &&
          credit.availableUnits() >= wire::creditCost(totalBytes) + credit.sizeUnits() / 4 * 3;
 }
 
@@ -101,7 +106,7 @@ void Transfer::addRts(Offer& offer, const SharedBuffer* owner, size_t& spareByte
   std::vector<RemoteRegion> regions;
   offer.exposeFirst(owner, std::min(spareBytes / sizeof(wire::Region), wire::kMaxRegionsPerBatch), regions);
   append(head_,
-         bytesOf(wire::Rts{offer.size(), static_cast<uint32_t>(regions.size()),
+         bytesOf(wire::Rts{offer.sizeWord(), static_cast<uint32_t>(regions.size()),
                            offer.readable() ? wire::TransferMode::Readable : wire::TransferMode::Offered}));
   append(head_, std::as_bytes(std::span(regions)));
   spareBytes -= regions.size() * sizeof(wire::Region);
@@ -151,7 +156,7 @@ Outbox::Emitted Transfer::emitParts() {
   ByteWriter out(room);
   out.write(wire::PartsHead{announcedParts_});
   for (const auto& offer : rest.first(count))
-    out.write(offer->size() | (offer->readable() ? wire::kReadablePart : 0));
+    out.write(offer->sizeWord() | (offer->readable() ? wire::kReadablePart : 0));
   writer_.commit(wire::tagOf(wire::Kind::Parts), {room, frameBytes});
   outbox_.credit_.take(wire::creditCost(frameBytes));
   announcedParts_ += count;
@@ -191,6 +196,9 @@ Outbox::Emitted Transfer::emitFrame() {
     countMessage(head.size() + sizeBytes, lend);
     noteActivity();
     watchForIdleness();
+    for (const auto& offer : offers_) {
+      if (offer) offer->onAnnounced();
+    }
   }
   return eager_.left() == 0 ? Outbox::Emitted::All : Outbox::Emitted::Some;
 }

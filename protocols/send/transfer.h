@@ -83,6 +83,7 @@ class Transfer final : Completion, Timer, Immovable {
   Fifo<SharedBuffer> lent_;  // One for each frame that the link may still read.
   Revocations revoking_{*this};
   TimePoint activeAt_;
+  bool isBatch_ = false;
   bool stopped_ = false;
 };
 

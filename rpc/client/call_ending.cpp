@@ -66,7 +66,7 @@ void OutgoingCall::onReply(ArrivingMessage& results) {
   if (Status status = results_.accept(node().loop(), results, *this, ReceivedMessage::Allocation::Now);
       !status)
     return fail(status.error());
-  if (results.forwards && hasLoans()) {
+  if (hasLoans() && results_.hasRelayedBulk()) {
     // Its parameters are taken back as it ends, and what they feed would end with them.
     uint64_t sentBytes = 0;
     for (const Attachment& attachment : params_->attachments()) sentBytes += attachment.size();

@@ -125,7 +125,7 @@ bool OutgoingCall::setUpExactDeadline(TimePoint limit) {
   if (extras_ && extras_->deadline) timeout_ = *extras_->deadline > now ? *extras_->deadline - now : kExpired;
   if (kind_ == CallKind::OneWay) extras_->unlimitedAtActor = timeout_ == Duration(0);
   setTimes(now, std::max(timeoutWithin(limit, now), Duration(0)));
-  return timeout_ > Duration(0) && (destinations() == nullptr || destinations()->status());
+  return timeout_ > Duration(0) && (destinations() == nullptr || destinations()->lend());
 }
 
 void OutgoingCall::failBeforeStart() {

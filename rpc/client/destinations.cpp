@@ -6,9 +6,16 @@
 namespace errand::detail {
 
 void Destinations::add(Draft::Selector selector, BulkData destination) {
-  prepareDestination(loop_, destination);
+  prepareDestination(loop_, destination, Hold::Later);
   if (status_) status_ = destination.status;
   fields_.emplace_back(*this, std::move(selector), std::move(destination));
+}
+
+const Status& Destinations::lend() {
+  for (Field& field : fields_) {
+    if (status_) status_ = field.fetcher.hold();
+  }
+  return status_;
 }
 
 void Destinations::start() {
@@ -57,7 +64,7 @@ Status Destinations::begin(Field& field) {
 
 Status Destinations::beginPrefetch(uint32_t slot) {
   PayloadSource& source = *results_.bulk(slot);
-  if (!source.waiting() || source.size() == 0 || source.size() > prefetchBytes_) return {};
+  if (!source.relayed || !source.waiting() || source.size() == 0 || source.size() > prefetchBytes_) return {};
   prefetchBytes_ -= source.size();
   Result<Buffer> buffer = loop_.buffers().allocateForReceiving(source.size());
   if (!buffer) return buffer.error();

@@ -19,7 +19,9 @@ class Destinations final : Job, PayloadSource::Listener {
   void add(Draft::Selector selector, BulkData destination);
   /// Why a destination is unusable, if one is.
   const Status& status() const { return status_; }
-  /// Also fetches the other fields, up to this much in all, into Buffers.
+  /// The same, as the call is sent.
+  const Status& lend();
+  /// Also fetches the other fields that its parameters feed, up to this much in all, into Buffers.
   void prefetch(uint64_t mostBytes) { prefetchBytes_ = mostBytes; }
 
   /// Once the results are here. Finding the fields runs the user's selectors, so it happens from the run

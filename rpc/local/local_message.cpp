@@ -60,7 +60,6 @@ LocalMessage::LocalMessage(Loop& loop, BuiltMessage& message, OutgoingCall* lend
   if (payload.isContiguous()) whole = payload.bytes();
   shape = message.shape();
   for (const Attachment& attachment : message.attachments()) attachmentBytes.push_back(attachment.size());
-  forwards = message.forwards();
   if (message.hasReferences()) references = std::make_unique<LocalReferences>(message.references());
 }
 

@@ -35,8 +35,6 @@ class ArrivingMessage : Immovable {
   bool offered = false;
   /// Whether its sender may leave before the handler runs, so that bulk fields must be fetched first.
   bool fetchBulkFirst = false;
-  /// Whether these are results whose bulk fields may be coming from the call's own parameters.
-  bool forwards = false;
   MessageShape shape;
   std::vector<uint64_t> attachmentBytes;
   /// How much of those comes with it, unasked.

@@ -8,6 +8,7 @@
 
 #include <capnp/capability.h>
 
+#include <errand/protocols/payload/gate.h>
 #include <cstring>
 
 namespace errand::detail {
@@ -127,8 +128,7 @@ const BulkName& BuiltMessage::attach(SharedBuffer data, bool owned, uint64_t tok
 }
 
 const BulkName& BuiltMessage::attach(BulkData data, uint64_t token) {
-  large().forwards |= data.upstream || data.gate;
-  prepareSource(loop_, data);
+  prepareSource(loop_, data, Hold::Later);
   const auto more = std::make_shared<const BulkData>(std::move(data));
   return add({{}, !more->lent, more}, more->status, token);
 }
@@ -165,6 +165,10 @@ Status BuiltMessage::ownAttachments() {
 Status BuiltMessage::sealLarge(ByteVector encodedReferences) {
   const auto segments = builder_.getSegmentsForOutput();
   if (!large().status) return large_->status;
+  for (const Attachment& attachment : large_->attachments) {
+    if (!attachment.more || !attachment.more->gate) continue;
+    if (Status status = attachment.more->gate->hold(); !status) return status;
+  }
   if (segments.size() == 1 && !hasReferences()) {
     large_->payload = segmentBytes(segments[0]);
     return {};

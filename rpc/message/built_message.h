@@ -73,8 +73,6 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
   void dropAttachments() {
     if (large_) large_->attachments.clear();
   }
-  /// Whether the bytes of an attachment are still arriving at this node.
-  bool forwards() const { return large_ && large_->forwards; }
   bool borrowsMemory() const { return large_ && large_->borrows; }
   /// Replaces borrowed attachments with copies.
   [[gnu::noinline]] Status ownAttachments();
@@ -138,7 +136,6 @@ class BuiltMessage final : capnp::_::CapTableBuilder, Immovable {
     Source payload;
     Status status;
     bool borrows = false;
-    bool forwards = false;
   };
 
   static uint64_t keyOf(capnp::_::StructSize size) { return size.data | uint64_t{size.pointers} << 16; }

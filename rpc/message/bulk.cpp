@@ -217,6 +217,7 @@ BulkSource IncomingBulk::forward() {
     data.add(std::exchange(fetched_, {}));
   } else {
     data.sizeBytes = sizeBytes_;
+    data.relayed = incoming_->relayed;
     data.upstream.reset(incoming_.release(), [node](const PayloadSource* source) {
       if (!node->inForkedChild()) delete source;
     });
@@ -229,6 +230,7 @@ BulkCopy IncomingBulk::tee(BulkDestination destination) {
   const auto fetch = Fetch<void>::make(*this);
   BulkData into = std::move(destination).take();
   BulkData copy = into.first(sizeBytes_);
+  copy.relayed = incoming_ && incoming_->relayed;
   copy.loop = &scheduler_->loop();
   copy.gate = std::make_shared<Gate>(scheduler_->loop());
   fetch->startWhole(*this, std::move(into), copy.gate);

@@ -180,6 +180,11 @@ uint32_t ReceivedMessage::slotOf(BulkName name) const {
   return static_cast<uint32_t>(name.slot);
 }
 
+bool ReceivedMessage::hasRelayedBulk() const {
+  const auto relayed = [](const BulkField& field) { return field.source && field.source->relayed; };
+  return large_ && std::ranges::any_of(large_->bulks, relayed);
+}
+
 IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name, TimePoint deadline) {
   const uint32_t slot = slotOf(name);
   if (slot == 0) return {scheduler, nullptr, {}, 0, deadline};

@@ -58,6 +58,7 @@ class ReceivedMessage : Immovable {
   uint32_t slotOf(BulkName name) const;
   /// Moves a bulk field out. Throws likewise.
   IncomingBulk takeBulk(Scheduler& scheduler, BulkName name, TimePoint deadline);
+  bool hasRelayedBulk() const;
   /// Null if it has been taken, or if there is no such slot.
   PayloadSource* bulk(uint32_t slot) const;
   /// Where the bytes of a field that exists are, if they were fetched in advance.

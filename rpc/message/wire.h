@@ -62,8 +62,6 @@ inline constexpr uint16_t kCaughtUp = 8;
 // Flags of a reply.
 /// The call was admitted, and then turned away unrun.
 inline constexpr uint16_t kNotRun = 1;
-/// A bulk field of the results is still arriving at the actor's node, perhaps from this call's parameters.
-inline constexpr uint16_t kForwards = 2;
 
 struct CallHeader {
   uint64_t interfaceId;

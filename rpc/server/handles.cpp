@@ -42,7 +42,10 @@ const PeerIdentity& AnyCall::identity() const { return call().identity(); }
   return call().results().rootStruct(size);
 }
 IncomingBulk AnyCall::takeBulk(BulkName name) const {
-  return call().params().takeBulk(call().scheduler(), name, kNever);
+  ReceivedMessage& params = call().params();
+  const uint32_t slot = params.slotOf(name);
+  if (PayloadSource* source = slot != 0 ? params.bulk(slot) : nullptr) source->relayed = true;
+  return params.takeBulk(call().scheduler(), name, kNever);
 }
 const BulkName& AnyCall::attachData(SharedBuffer data) const {
   return call().results().attach(std::move(data), true, call().caller().node().nextToken());

@@ -88,9 +88,7 @@ void Replies::sendWithFields(Binding& binding, IncomingCall& call, Bytes small) 
 
   const Error* error = call.error();
   BuiltMessage* results = call.sealedResults();
-  const uint16_t flags = call.turnedAway()                           ? wire::kNotRun
-                         : results != nullptr && results->forwards() ? wire::kForwards
-                                                                     : 0;
+  const uint16_t flags = call.turnedAway() ? wire::kNotRun : 0;
   HeaderWriter header(wire::ReplyHeader{
       call.id(), static_cast<uint16_t>(error != nullptr ? error->code() : ErrorCode()), flags});
   if (error != nullptr) header.addError(*error);

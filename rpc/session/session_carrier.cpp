@@ -247,7 +247,6 @@ void SessionCarrier::onReplyWithFields(Slot& slot, OutgoingCall* answered, Arriv
   if (fields.hasSimpleShape() && isSmall(arrival)) return call.onReply(arrival.payload());
   NativeMessage results(arrival, fields.shape);
   results.references = std::move(references);
-  results.forwards = (header.flags & wire::kForwards) != 0;
   call.onReply(results);
 }
 

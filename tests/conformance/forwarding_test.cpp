@@ -130,6 +130,9 @@ BOOST_AUTO_TEST_CASE(a_replys_field_passes_into_the_results) {
 BOOST_AUTO_TEST_CASE(a_parameter_passes_into_the_results_of_its_own_call) {
   const auto bytes = pattern(cappedBytes(10 * kMiB), 6);
   actor->onScript = [](NoteCall call) -> Task<> {
+    // Another field comes first, and is not fetched ahead in its place.
+    const auto other = std::make_shared<std::vector<std::byte>>(cappedBytes(10 * kMiB));
+    (void)call.attach(SharedBuffer(*other, other));
     call.results().setBulk(call.attach(bulkOf(call).forward()));
     return {};
   };

@@ -1,6 +1,8 @@
 // What only the model of the CUDA driver can do to a transfer: stall it, and fail it.
 #include "gpu_rig.h"
 
+#include <thread>
+
 namespace errand::test {
 namespace {
 
@@ -57,6 +59,21 @@ BOOST_AUTO_TEST_CASE(a_failure_of_the_driver_fails_that_call_alone) {
   BOOST_TEST(failed(cuda->allocate(kMiB), ErrorCode::Overloaded, "CUDA_ERROR_OUT_OF_MEMORY"));
   cuda_model::fail("cuMemHostAlloc", kOutOfMemory);
   BOOST_TEST(failed(CudaMemory::open(), ErrorCode::Overloaded, "pinning"));
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_is_dropped_no_longer_reads_the_gpu) {
+  const uint64_t before = cuda_model::count("cuMemcpyDtoHAsync");
+  cuda_model::pause(true);
+  std::optional<PendingNote> call = send(true);
+  until([&] { return cuda_model::count("cuMemcpyDtoHAsync") > before; });
+  std::atomic<bool> resumed = false;
+  const std::jthread device([&] {
+    std::this_thread::sleep_for(50ms);
+    resumed = true;
+    cuda_model::pause(false);
+  });
+  call.reset();
+  BOOST_TEST(resumed.load());
 }
 
 BOOST_AUTO_TEST_CASE(memory_that_cannot_be_shared_with_a_peer_is_staged) {

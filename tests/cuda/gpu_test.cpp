@@ -138,6 +138,43 @@ BOOST_FIXTURE_TEST_CASE(work_on_a_stream_waits_for_a_transfer_however_that_ends,
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(the_fields_of_one_call_share_a_stream, GpuCalls) {
+  const auto bytes = std::make_shared<std::vector<std::byte>>(pattern(kMiB, 5));
+  const Buffer unread = upload(canary(kMiB)), from = upload(*bytes), into = upload(canary(kMiB));
+  Buffer spare = upload(canary(kMiB));
+  UserStream stream;
+  CudaMemory& between = cuda->between(stream.handle());
+  actor->onScript = [](NoteCall call) -> Task<> {
+    call.results().setBulk(call.attach((co_await bulkOf(call).read()).value()));
+  };
+  auto request = probe.scriptRequest();
+  request.receiveInto(&Note::Reader::getBulk, BulkDestination(into).in(between));
+  (void)request.attach(Source(unread.bytes(), between));
+  request.setBulk(request.attach(Source(from.bytes(), between)));
+  PendingNote call = request.send();
+  stream.write(from.bytes(), canary(kMiB));
+  // Freeing it now would wait for the stream, which waits for this thread.
+  spare = {};
+  BOOST_TEST(succeeded(finish(call)));
+  until([&] { return stream.idle(); });
+  BOOST_TEST(holds(into.bytes(), *bytes));
+}
+
+BOOST_FIXTURE_TEST_CASE(gpu_memory_cannot_be_exposed, GpuMessages) {
+  const Buffer onDevice = upload(canary(kMiB));
+  BOOST_TEST(
+      failed(receiver->expose(onDevice.bytes(), {.read = true}), ErrorCode::InvalidArgument, "wrong kind"));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_receive_that_is_cancelled_lets_its_stream_go, GpuMessages) {
+  const Buffer into = upload(canary(kMiB));
+  UserStream stream;
+  auto receive = receiver->receiveTag({.tag = 1}, Destination(into.bytes(), cuda->between(stream.handle())));
+  BOOST_TEST(!stream.idle());
+  receive.cancel();
+  until([&] { return stream.idle(); });
+}
+
 BOOST_FIXTURE_TEST_CASE(memory_of_the_wrong_kind_is_an_error_by_name, GpuCalls) {
   const Buffer onDevice = upload(pattern(kMiB, 6));
   std::vector<std::byte> onHost(kMiB);

@@ -32,9 +32,8 @@ class SimulatedDevice final : public DeviceKind {
     for (const Copy& copy : copies) std::ranges::copy(copy.from, copy.to.begin());
     done({});
   }
-  std::shared_ptr<const void> beginTransfer(const Done& ready) override {
+  void whenReady(const Done& ready) override {
     run_.simulation().after(run_.someTime(1ms), [ready] { ready({}); });
-    return nullptr;
   }
 
  private:

@@ -58,16 +58,16 @@ class OrderedMemory final : public CudaMemory {
         stream, [status, done = std::move(done)](const Status& reached) { done(status ? reached : status); });
   }
 
-  std::shared_ptr<const void> beginTransfer(const Done& ready) override {
-    if (order_ == Order::None) return DeviceKind::beginTransfer(ready);
+  void whenReady(const Done& ready) override {
     const Device::Current current(device_);
-    const bool idle = driver_.streamQuery(stream_) == kSuccess;
-    const auto start = std::make_shared<Start>(ready);
-    if (!idle) device_.whenReached(stream_, [start](const Status& status) { start->reached = status; });
-    if (order_ == Order::After) return nullptr;
-    auto held = device_.hold(stream_);
-    start->held = held.status();
-    return held ? *std::move(held) : nullptr;
+    if (order_ == Order::None || driver_.streamQuery(stream_) == kSuccess) return ready({});
+    device_.whenReached(stream_, ready);
+  }
+
+  Result<std::shared_ptr<const void>> holdLaterWork() override {
+    if (order_ != Order::Between) return DeviceKind::holdLaterWork();
+    const Device::Current current(device_);
+    return device_.hold(stream_);
   }
 
   Result<int> exportDmaBuf(const Allocation& allocation) override {
@@ -114,8 +114,7 @@ class OrderedMemory final : public CudaMemory {
     const Code code = driver_.ipcOpenMemHandle(&start, {handle.bytes}, kLazyPeerAccess);
     if (code != kSuccess) return driver_.check(code, "opening a CUDA IPC handle").error();
     const std::shared_ptr<std::byte> opened(memoryAt(start), [device = device_.shared_from_this()](auto* at) {
-      const Device::Current closing(*device);
-      device->driver().ipcCloseMemHandle(pointerTo(at));
+      device->dispose(device->driver().ipcCloseMemHandle, pointerTo(at));
     });
     // Its size is the driver's word, not the peer's.
     const Bytes whole = PointerFacts::of(driver_.pointerGetAttributes, opened.get()).allocation;
@@ -124,16 +123,6 @@ class OrderedMemory final : public CudaMemory {
   }
 
  private:
-  /// Its last owner says that a transfer may begin: the stream has then been reached, and any hold made.
-  struct Start {
-    explicit Start(Done done) : ready(std::move(done)) {}
-    ~Start() { ready(held ? reached : held); }
-
-    Done ready;
-    Status reached;
-    Status held;
-  };
-
   Status enqueue(Direction direction, const Copy& copy, Stream stream) const {
     const auto& [to, from] = copy;
     const Code code =
@@ -187,8 +176,7 @@ Result<Buffer> OrderedMemory::allocate(size_t sizeBytes) {
     return driver_.check(code, concat("allocating ", formatBytes(sizeBytes), " on GPU ", device_.ordinal()))
         .error();
   const auto free = [gpu = gpu_.shared_from_this(), this](std::byte* memory) {
-    const Device::Current freeing(device_);
-    driver_.memFree(pointerTo(memory));
+    device_.dispose(driver_.memFree, pointerTo(memory));
   };
   return Buffer({memoryAt(start), sizeBytes}, std::shared_ptr<std::byte>(memoryAt(start), free), this);
 }

@@ -22,8 +22,9 @@ class CudaMemory : public DeviceKind {
 
   /// A transfer waits for the work that is on `stream` when the memory is named.
   virtual CudaMemory& after(CUstream_st* stream) = 0;
-  /// The same, and later work on `stream` waits until the transfer is over, whether or not it succeeds. Until
-  /// then, the node's thread must not make a CUDA call that waits for that stream or for the device.
+  /// The same, and work that is put on `stream` after `send` or `readInto` waits until the transfer is over,
+  /// whether or not it succeeds. Until then, the node's thread must not make a CUDA call that waits for that
+  /// stream or for the device.
   virtual CudaMemory& between(CUstream_st* stream) = 0;
   /// A transfer waits for nothing.
   virtual CudaMemory& unordered() = 0;

@@ -120,7 +120,7 @@ void Device::whenReached(Stream stream, DeviceKind::Done done) const {
 Result<std::shared_ptr<const void>> Device::hold(Stream stream) {
   if (driver_.streamWaitValue32 == nullptr)
     return Error(ErrorCode::Unimplemented, "holding a stream needs the driver of CUDA 11.7 or later");
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(holdMutex_);
   if (freeWords_.empty())
     return Error(ErrorCode::Overloaded, concat(kMaxHolds, " transfers are holding CUDA streams already"));
   uint32_t* word = freeWords_.back();
@@ -140,8 +140,21 @@ void Device::release(uint32_t* word) {
     driver_.flushGPUDirectRDMAWrites(kFlushCurrentContext, kFlushToOwner);
   }
   ++std::atomic_ref(*word);
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(holdMutex_);
   freeWords_.push_back(word);
+  disposeIfUnheld();
+}
+
+void Device::dispose(Code (*how)(Pointer), Pointer memory) {
+  const std::lock_guard lock(holdMutex_);
+  disposals_.emplace_back(how, memory);
+  disposeIfUnheld();
+}
+
+void Device::disposeIfUnheld() {
+  if (disposals_.empty() || freeWords_.size() < kMaxHolds) return;
+  const Current current(*this);
+  for (const auto& [how, memory] : std::exchange(disposals_, {})) how(memory);
 }
 
 }  // namespace errand::detail::cuda

@@ -38,6 +38,9 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
   void whenReached(Stream stream, DeviceKind::Done done) const;
   /// Later work on the stream waits until the result has gone. The device is current.
   Result<std::shared_ptr<const void>> hold(Stream stream);
+  /// Frees or closes memory. The driver waits for the whole device then, which a held stream would make it do
+  /// for good, so this puts it off until none is held.
+  void dispose(Code (*how)(Pointer), Pointer memory);
 
  private:
   struct Block {
@@ -47,6 +50,7 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
 
   Status addBlock(size_t sizeBytes);
   void release(uint32_t* word);
+  void disposeIfUnheld();
 
   const Driver driver_;
   const int ordinal_;
@@ -56,7 +60,9 @@ class Device : public std::enable_shared_from_this<Device>, Immovable {
 
   std::mutex mutex_;
   std::list<Block> blocks_;
+  std::mutex holdMutex_;
   std::vector<uint32_t*> freeWords_;
+  std::vector<std::pair<Code (*)(Pointer), Pointer>> disposals_;
 };
 
 }  // namespace errand::detail::cuda

@@ -62,12 +62,10 @@ class DeviceKind : public MemoryKind {
   /// The host's side is from `allocateStaging`. `copies` is lent for the call, and its memory until `done`.
   virtual void startCopies(Direction direction, std::span<const Copy> copies, Done done) = 0;
 
-  /// The user has named memory of this kind for a transfer, which leaves it alone until `ready`. The result
-  /// is dropped once the transfer no longer uses the memory.
-  virtual std::shared_ptr<const void> beginTransfer(const Done& ready) {
-    ready({});
-    return nullptr;
-  }
+  /// The user has named memory of this kind for a transfer, which leaves it alone until `ready`.
+  virtual void whenReady(const Done& ready) { ready({}); }
+  /// The user has started that transfer. The result is dropped once it no longer uses the memory.
+  virtual Result<std::shared_ptr<const void>> holdLaterWork() { return std::shared_ptr<const void>(); }
 
   // For RDMA. A card tries the first of these two, and then the second. If both fail, transfers are staged.
 

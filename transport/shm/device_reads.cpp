@@ -30,6 +30,7 @@ void ShmDeviceReads::close() {
   step_.wait();
   waiting_.clear();
   batch_.clear();
+  sources_.clear();
   opened_.clear();
   Job::unlink();
   idleTimer_.stop();
@@ -42,6 +43,7 @@ void ShmDeviceReads::run() {
 }
 
 void ShmDeviceReads::finishBatch() {
+  sources_.clear();
   while (!batch_.empty()) {
     Read read = std::move(batch_.front());
     batch_.pop_front();
@@ -56,7 +58,7 @@ void ShmDeviceReads::startBatch() {
   DeviceKind& device = *waiting_.front().device;
   busAddress_ = device.busAddress();
   std::vector<DeviceKind::Copy> copies;
-  SharedBuffer any;
+
   for (size_t sizeBytes = 0;
        !waiting_.empty() && waiting_.front().device == &device && sizeBytes < kMaxBatchBytes;) {
     Read& read = batch_.emplace_back(std::move(waiting_.front()));
@@ -64,8 +66,9 @@ void ShmDeviceReads::startBatch() {
     sizeBytes += read.into.size();
     const Result<SharedBuffer> source = sourceOf(read);
     read.status = source.status();
-    if (source) copies.push_back({read.into, (any = *source).bytes()});
+    if (source) copies.push_back({read.into, sources_.emplace_back(*source).bytes()});
   }
+  const SharedBuffer any = sources_.empty() ? SharedBuffer() : sources_.back();
   step_ = loop_.service<Background>().await(*this, any, [&](const DeviceKind::Done& done) {
     copies.empty() ? done({}) : device.startCopies(DeviceKind::Direction::OnDevice, copies, done);
   });
@@ -103,7 +106,7 @@ Result<SharedBuffer> ShmDeviceReads::open(DeviceKind& device, const DeviceKind::
 }
 
 void ShmDeviceReads::closeIdle() {
-  for (auto at = opened_.begin(); at != opened_.end() && !step_.running();)
+  for (auto at = opened_.begin(); at != opened_.end();)
     at = std::exchange(at->second.used, false) ? std::next(at) : opened_.erase(at);
   if (!opened_.empty()) loop_.startTimer(idleTimer_, kKeptOpenFor);
 }

@@ -46,6 +46,7 @@ class ShmDeviceReads final : Job, Immovable {
   ShmPeerMemory& peer_;
   std::deque<Read> waiting_;
   std::deque<Read> batch_;
+  std::vector<SharedBuffer> sources_;  // Keeps open what the batch reads.
   Background::Step step_;
   std::string busAddress_;                                        // Of the batch's device.
   std::map<std::pair<std::string, std::string>, Opened> opened_;  // By this side's device, and handle.
