@@ -11,6 +11,9 @@ struct Bulk @0xe44a9d5c0b7f31b1 {
 
   message @1 :UInt64;
   # Names the message that has the attachment, so that a copy of the field in another message is refused.
+
+  bytes @2 :Data;
+  # The data itself, to and from a peer that speaks Cap'n Proto RPC, which leaves the other two fields 0.
 }
 
 annotation reentrant @0xe44a9d5c0b7f31c2 (interface, method) :Void;

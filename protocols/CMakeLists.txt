@@ -8,6 +8,7 @@ add_library(errand_protocols
   base/trace.cpp
   connection/connection.cpp
   connection/engine.cpp
+  connection/foreign_protocol.cpp
   connection/frame_dispatch.cpp
   connection/handshake.cpp
   connection/handshake_queue.cpp

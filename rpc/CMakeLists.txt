@@ -94,7 +94,22 @@ add_library(errand_rpc
   etcd/member_watch.cpp
   admin/admin_port.cpp
   admin/collector.cpp
-  admin/pages.cpp)
+  admin/pages.cpp
+  stock/address.cpp
+  stock/answers.cpp
+  stock/bootstrap.cpp
+  stock/bulk_filler.cpp
+  stock/callee.cpp
+  stock/cap_tables.cpp
+  stock/capability.cpp
+  stock/connection_life.cpp
+  stock/connection_traffic.cpp
+  stock/envelope.cpp
+  stock/message_stream.cpp
+  stock/payload.cpp
+  stock/proxy.cpp
+  stock/questions.cpp
+  stock/stock_peers.cpp)
 add_library(Errand::rpc ALIAS errand_rpc)
 target_link_libraries(errand_rpc PUBLIC errand_protocols PkgConfig::ERRAND_CAPNP_RPC -pthread)
 

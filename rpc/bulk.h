@@ -13,12 +13,19 @@ struct Bulk;
 namespace detail {
 class ReceivedMessage;
 
-/// The data section of an `Errand.Bulk`.
+/// An `Errand.Bulk`. It starts with the data section.
 struct BulkName {
   uint64_t slot = 0;  ///< Attachments count from 1, and 0 is a field that was not set.
   uint64_t message = 0;
 
-  static BulkName of(const auto& field) { return {field.getSlot(), field.getMessage()}; }
+  /// Of a field that has no slot, since its data is in the message.
+  Bytes bytes{};
+
+  static BulkName of(const auto& field) {
+    if (field.getSlot() != 0) return {field.getSlot(), field.getMessage()};
+    const capnp::Data::Reader data = field.getBytes();
+    return {.bytes = std::as_bytes(std::span(data.begin(), data.size()))};
+  }
   /// Throws unless it is unset, or is one of the `attachments` of the message `owner`.
   void requireIn(uint64_t owner, size_t attachments) const;
 };

@@ -18,6 +18,8 @@ struct MethodInfo {
   Duration timeout{};
   /// Running it twice does no harm, so it may be retried when its fate is unknown.
   bool idempotent = false;
+  /// It is declared `-> stream`.
+  bool streaming = false;
 };
 
 }  // namespace errand::detail

@@ -76,6 +76,7 @@ class Node : detail::Immovable {
 
   /// `host:port`, `[v6]:port`, `*:port` or `unix:PATH`. Returns the address, with the real port if that was
   /// 0. Beyond loopback and Unix sockets it needs TLS, or `Options::allowPlaintext`.
+  /// `capnp://ADDRESS/name` speaks Cap'n Proto RPC, with that actor as its bootstrap capability.
   std::string listen(std::string_view address);
 
   /// Sets what `ADDRESS/errand.health` and `/readyz` say. Balanced references avoid a node that is not
@@ -106,7 +107,7 @@ class Node : detail::Immovable {
 
   /// A reference to `ADDRESS/name`, or to what `AnyRef::toString` gave, usable at once: calls queue while it
   /// connects. After a connection is lost, the next call makes another. `etcd://HOST:PORT/PREFIX/name` gives
-  /// a balanced reference.
+  /// a balanced reference, and `capnp://ADDRESS` the bootstrap capability of a Cap'n Proto RPC server.
   template <class Interface>
   Ref<Interface> connect(std::string_view reference) {
     return connectAny(reference).as<Interface>();

@@ -7,7 +7,7 @@ cmake_minimum_required(VERSION 3.22)
 set(order_of_transport base memory . system cuda tcp tls shm local rdma verbs mlx5 sim assembly)
 # The public headers of protocols/ inline the runtime and only name the rest, which implements them.
 set(order_of_protocols async . base payload send receive connection messaging rma worker)
-set(order_of_rpc . references message observe runtime client server local session cluster http etcd builtin core threads admin dynamic)
+set(order_of_rpc . references message observe runtime client server local session stock cluster http etcd builtin core threads admin dynamic)
 
 set(serialisation "^(capnp|kj)/|\\.(capnp|errand)\\.h$")
 set(concrete_transport "^errand/transport/(tcp|shm|rdma|verbs|mlx5|sim)/")

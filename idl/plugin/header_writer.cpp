@@ -137,7 +137,10 @@ class HeaderWriter {
       out_ << "    {0x" << hexId(node) << "u, " << i << ", \"" << dottedName(node) << "\", \""
            << node.getInterface().getMethods()[i].getName().cStr() << "\", "
            << (policies[i].reentrant ? "true" : "false") << ", Duration(" << policies[i].timeout.count()
-           << "), " << (policies[i].idempotent ? "true" : "false") << "},\n";
+           << "), " << (policies[i].idempotent ? "true" : "false") << ", "
+           << (node.getInterface().getMethods()[i].getResultStructType() == kStreamResultId ? "true"
+                                                                                            : "false")
+           << "},\n";
     }
     out_ << "};\n\n";
   }

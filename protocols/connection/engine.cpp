@@ -42,6 +42,7 @@ void Engine::useCredentials(const Credentials& credentials, std::shared_ptr<Tls>
   loop_.showCredentials(credentials);
   if (loaded->sameAs(*tls_)) return;
   tls_ = std::move(loaded);
+  if (onCredentialsChanged_) onCredentialsChanged_();
   for (const Rc<Connection>& connection : connections()) {
     if (connection->handshake_) connection->handshake_->onCredentialsChanged();
     if (connection->renewal_ && connection->status()) connection->renewal_->onCredentialsChanged();

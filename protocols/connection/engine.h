@@ -27,6 +27,8 @@ class Engine final : public Counted {
   /// The two halves of that, for engines that share their credentials. The first is safe from any thread.
   static Result<std::shared_ptr<Tls>> loadReplacement(bool hasTls, const Credentials& credentials);
   void useCredentials(const Credentials& credentials, std::shared_ptr<Tls> loaded);
+  /// For connections that are not the engine's own.
+  void onCredentialsChanged(std::function<void()> callback) { onCredentialsChanged_ = std::move(callback); }
 
   /// Null removes the handler.
   void setHandler(uint16_t id, MessageHandler* handler);
@@ -94,6 +96,7 @@ class Engine final : public Counted {
   std::function<void(Connection&)> onAccepted_;
   std::function<uint64_t(uint64_t)> router_;
   std::function<void()> updateCredentials_;
+  std::function<void()> onCredentialsChanged_;
   Status running_;
   std::map<ByteVector, StreamSwitch*> acceptedStreams_;  // By name, of the open connections with TLS.
 

@@ -1,6 +1,7 @@
 #include <errand/protocols/connection/handshake.h>
 
 #include <errand/protocols/connection/engine.h>
+#include <errand/protocols/connection/foreign_protocol.h>
 #include <errand/protocols/connection/handshake_fields.h>
 #include <errand/transport/accept_limits.h>
 #include <errand/transport/base/text.h>
@@ -108,6 +109,7 @@ bool Handshake::adopt(std::unique_ptr<ByteStream> stream) {
     fail(status.error());
     return false;
   }
+  bytes_ = stream.get();
   auto link = engine_.transports().linkOver(std::move(stream));
   if (!link) {
     fail(link.error());
@@ -164,6 +166,8 @@ Status Handshake::authorize() {
 }
 
 void Handshake::onStreamFrame(Kind kind, Bytes frame) {
+  // A Cap'n Proto message of one segment starts with four zeros, which read as the size of a frame.
+  if (awaiting_ == Awaiting::Hello && frame.empty()) return refuseCapnpClient();
   if (kind == Kind::Reject) return onReject(frame);
   if (awaiting_ == Awaiting::Hello && kind == Kind::Hello) return onHello(frame);
   if (awaiting_ == Awaiting::Welcome && kind == Kind::Welcome) {
@@ -177,6 +181,16 @@ void Handshake::onStreamFrame(Kind kind, Bytes frame) {
   if (awaiting_ == Awaiting::Offer && kind == Kind::Select) return onStreamSelected(Fields::decode(frame));
   if (awaiting_ == Awaiting::Offer && kind == Kind::Parting && agreement_.upgrade) return onParting();
   reject(outOfTurn());
+}
+
+void Handshake::refuseCapnpClient() {
+  const Error why(ErrorCode::Protocol,
+                  "this port speaks Errand's protocol, not Cap'n Proto RPC; the server must also listen on "
+                  "capnp://HOST:PORT/NAME");
+  ByteVector message = capnpAbort(why.message());
+  const iovec whole{message.data(), message.size()};
+  (void)bytes_->write({&whole, 1});
+  fail(why);
 }
 
 // One redirection at most, to the same address, and within the same connectTimeout.
@@ -293,6 +307,7 @@ void Handshake::reject(const Error& error) {
 }
 
 Error Handshake::rejection(Bytes frame) { return Fields::decode(frame).error(); }
+ByteVector Handshake::rejectionOf(const Error& error) { return Fields::of(error).encode(); }
 
 void Handshake::fail(const Error& error) {
   if (leaveToRival(error)) return;

@@ -68,6 +68,7 @@ class Handshake final : public Listed<Handshake>, Immovable {
   std::string describe() const;
   /// What a Reject frame says.
   static Error rejection(Bytes frame);
+  static ByteVector rejectionOf(const Error& error);
   /// Whether this side has accepted the peer, and only the transport remains to be chosen.
   bool welcomed() const { return awaiting_ == Awaiting::Offer; }
   /// Whether an accepted peer has yet to say anything that this side could answer.
@@ -111,6 +112,7 @@ class Handshake final : public Listed<Handshake>, Immovable {
   void greet(wire::Kind kind, uint16_t oldest, uint16_t newest, uint64_t wantedIncarnation);
   Status readGreeting(Bytes frame);
   void onHello(Bytes frame);
+  void refuseCapnpClient();
   void offerNext();
   Status offer(const std::string& transport);
   Status offerLink(const std::string& transport);
@@ -156,6 +158,7 @@ class Handshake final : public Listed<Handshake>, Immovable {
   uint64_t route_ = 0;  // Once a member of a group has redirected this to another.
   Agreement agreement_;
   SecureStream* secure_ = nullptr;  // Within `agreement_.stream`, if there is TLS.
+  ByteStream* bytes_ = nullptr;     // Likewise: what its frames are written to.
   ByteVector ownProof_;
   ByteVector peerProof_;
   TimePoint startedAt_;

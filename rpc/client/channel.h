@@ -37,6 +37,10 @@ class Channel : public CallRoute {
   virtual Path path() const = 0;
   /// While one is open.
   virtual std::optional<ConnectionInfo> connection() const = 0;
+  /// The channel that other nodes are told of in its place: that of a proxy, if they cannot reach its actor.
+  virtual Channel& standIn() { return *this; }
+  /// Text that `Node::connect` takes, if that is not its printed target.
+  virtual std::string printed() const { return ""; }
   /// Its target, as another node must be told.
   virtual Target targetForOthers() const { return target_; }
   virtual bool leadsToOwnedActorHere() const { return false; }

@@ -40,16 +40,20 @@ void Destinations::run() {
 
 Status Destinations::begin(Field& field) {
   uint32_t slot = 0;
+  BulkName name;
   try {
-    slot = results_.slotOf(field.selector(results_.root()));
+    name = field.selector(results_.root());
+    slot = results_.slotOf(name);
   } catch (...) {
     return describeException();
   }
-  if (slot == 0 || aborted_) {
+  if ((slot == 0 && name.bytes.empty()) || aborted_) {
     field.fetcher.abort(Error(ErrorCode::Declined, "the results have no such field"), Urgency::Now);
     return {};
   }
-  PayloadSource* source = results_.bulk(slot);
+  PayloadSource* source =
+      slot != 0 ? results_.bulk(slot)
+                : &field.inMessage.emplace(loop_, Attachment{SharedBuffer(name.bytes, nullptr)});
   if (source != nullptr && !source->status()) return source->status();
   if (source == nullptr || !source->waiting()) {
     return Error(ErrorCode::InvalidArgument, "a bulk field of the results has two destinations");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/protocols/payload/fetcher.h>
+#include <errand/protocols/payload/local_source.h>
 #include <errand/rpc/message/received_message.h>
 #include <errand/rpc/request.h>
 
@@ -40,6 +41,7 @@ class Destinations final : Job, PayloadSource::Listener {
           fetcher(all.loop_, std::move(destination), static_cast<Listener&>(all)) {}
 
     const Draft::Selector selector;
+    std::optional<LocalSource> inMessage;
     Fetcher fetcher;
   };
 

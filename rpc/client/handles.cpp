@@ -15,7 +15,11 @@ std::optional<ConnectionInfo> AnyRef::connection() const {
   return channel ? (*channel)->connection() : std::nullopt;
 }
 
-std::string AnyRef::toString() const { return RefAccess::reference(*this).target()->print(); }
+std::string AnyRef::toString() const {
+  const Reference& reference = RefAccess::reference(*this);
+  const std::string text = (*reference.route().channel())->printed();
+  return text.empty() ? reference.target()->print() : text;
+}
 
 Pending<void> AnyRef::flush() const { return RefAccess::reference(*this).startStream().flush(); }
 

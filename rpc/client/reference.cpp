@@ -40,7 +40,7 @@ Stream& Reference::startStream() {
 Result<Target> Reference::target() const {
   const auto channel = route_->channel();
   if (!channel) return channel.error();
-  Target target = (*channel)->targetForOthers();
+  Target target = (*channel)->standIn().targetForOthers();
   if (target.isMembersName()) {
     return Error(ErrorCode::InvalidArgument,
                  "a reference by member index works only where it was made; have the actor give its self()");

@@ -11,8 +11,8 @@ namespace {
 wire::ReferenceEntry entryFor(const Reference& reference, const Target& target) {
   // Passing through a node on this host must not make another host's addresses look local.
   if (target.isForeign()) return wire::kForeignReference;
-  return (*reference.route().channel())->leadsToOwnedActorHere() ? wire::kOwnedReference
-                                                                 : wire::kOrdinaryReference;
+  return (*reference.route().channel())->standIn().leadsToOwnedActorHere() ? wire::kOwnedReference
+                                                                           : wire::kOrdinaryReference;
 }
 
 Result<ByteVector> encodeReferences(const ReferenceTable& table) {

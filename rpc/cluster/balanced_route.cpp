@@ -41,7 +41,7 @@ Result<Channel*> BalancedRoute::channel() {
   if (isUnlikely(call.kind() > CallKind::OneWay || !members.steady() || !usesAll_))
     return submitWithChecks(call);
   call.setRetryOwner(this);
-  members.next().submit(call);
+  members.next().Channel::submit(call);
 }
 
 void BalancedRoute::submitWithChecks(OutgoingCall& call) {
@@ -69,7 +69,7 @@ void BalancedRoute::dispatch(OutgoingCall& call, const Channel* avoid, bool mayA
         Error(ErrorCode::Disconnected, concat("the peer is shutting down: ", whyUnreachable())));
   // An ejected member that is not connected may never be, so the call stays ready to go to another.
   const bool waits = member == nullptr || member->state() == Member::State::Connecting;
-  if ((waits || member->channel().session() == nullptr) && (!startWaiting(call) || waits)) return;
+  if ((waits || !member->channel().connected()) && (!startWaiting(call) || waits)) return;
 
   const BalanceOptions& options = members_->options();
   if (options.hedgeAfter != kForever && call.mayBeHedged() && !hashes() && among_.size() != 1)
@@ -104,14 +104,14 @@ void BalancedRoute::onMembersChanged() {
     stopWaiting(*tracked);
     if (call->state() != OutgoingCall::State::Queued) continue;
     if (call->Listed<Channel>::linked()) {
-      auto& last = static_cast<NativeChannel&>(*call->lastChannel());
-      if (last.session() != nullptr) continue;
+      auto* last = dynamic_cast<PeerChannel*>(call->lastChannel());
+      if (last == nullptr || last->connected()) continue;
       const Member* better = pick(*call, nullptr);
       if (better == nullptr || better->state() != Member::State::Serving) {
         startWaiting(*call);
         continue;
       }
-      last.dequeue(*call);
+      last->dequeue(*call);
     }
     // If there are no members, the source has just said so.
     dispatch(*call, tracked->avoid.get(), false);

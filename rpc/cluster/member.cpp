@@ -4,7 +4,7 @@
 
 namespace errand::detail {
 
-Member::Member(Membership& owner, std::string memberAddress, Rc<NativeChannel> channel)
+Member::Member(Membership& owner, std::string memberAddress, Rc<PeerChannel> channel)
     : address(std::move(memberAddress)), owner_(owner), channel_(std::move(channel)) {
   channel_->addWatcher(*this);
 }
@@ -18,7 +18,7 @@ void Member::moveTo(State state) {
 void Member::wake() {
   if (state_ == State::Down) {
     Loop& loop = channel_->node().loop();
-    if (channel_->dialling() || channel_->session() != nullptr ||
+    if (channel_->dialling() || channel_->connected() ||
         loop.now() - failedAt_ <= loop.options().maxReconnectDelay)
       return;
   } else if (state_ != State::Idle) {
@@ -26,20 +26,18 @@ void Member::wake() {
   }
   moveTo(State::Connecting);
   // The channel tells of a failure. One that other references have connected has no news to tell.
-  if (channel_->connect() && channel_->session() != nullptr) onChannelChanged({});
+  if (channel_->connect() && channel_->connected()) onChannelChanged({});
 }
 
 void Member::onChannelChanged(const Status& status) {
-  Session* session = channel_->session();
   if (!status) {
     failure_ = status;
     failedAt_ = channel_->node().loop().now();
     return moveTo(State::Down);
   }
   // It has left a session that could not be renewed.
-  if (session == nullptr) return moveTo(State::Idle);
-  session->watchHealth();
-  if (const std::optional<Health> health = session->peerHealth()) {
+  if (!channel_->connected()) return moveTo(State::Idle);
+  if (const std::optional<Health> health = channel_->askHealth()) {
     moveTo(*health == Health::Serving    ? State::Serving
            : *health == Health::Draining ? State::Draining
                                          : State::NotServing);
@@ -48,9 +46,9 @@ void Member::onChannelChanged(const Status& status) {
 
 bool Member::onBeat(Duration beat, bool redial) {
   if (state_ == State::Down && redial) (void)channel_->connect();
-  Session* session = channel_->session();
+  const bool connected = channel_->connected();
   const bool awaited = state_ == State::Connecting || channel_->callsInFlight() > 0;
-  const uint64_t frames = session != nullptr ? session->connection().framesHeard() : framesAtBeat_;
+  const uint64_t frames = connected ? channel_->framesHeard() : framesAtBeat_;
   if (std::exchange(framesAtBeat_, frames) != frames) {
     silence_ = {};
     if (state_ == State::Silent) onChannelChanged({});
@@ -58,9 +56,9 @@ bool Member::onBeat(Duration beat, bool redial) {
     silence_ = {};
   } else if (state_ <= State::Connecting || state_ == State::NotServing) {
     // A handler that takes long does not keep its node from answering this.
-    if (session != nullptr && silence_ == Duration(0)) session->connection().ping();
+    if (connected && silence_ == Duration(0)) channel_->ping();
     silence_ += beat;
-    if (silence_ >= owner_.options().ejectAfter) moveTo(session != nullptr ? State::Silent : State::Down);
+    if (silence_ >= owner_.options().ejectAfter) moveTo(connected ? State::Silent : State::Down);
   }
   return awaited;
 }

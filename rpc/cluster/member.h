@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/session/native_channel.h>
+#include <errand/rpc/client/peer_channel.h>
 
 #include <string>
 
@@ -22,11 +22,11 @@ class Member final : ChannelWatcher, public Listed<Member> {
     Draining,
   };
 
-  Member(Membership& owner, std::string memberAddress, Rc<NativeChannel> channel);
+  Member(Membership& owner, std::string memberAddress, Rc<PeerChannel> channel);
 
   State state() const { return state_; }
   bool ejected() const { return state_ >= State::NotServing; }
-  NativeChannel& channel() const { return *channel_; }
+  PeerChannel& channel() const { return *channel_; }
   uint64_t load() const { return channel_->callsInFlight() + channel_->queuedCalls(); }
   /// Why it gets no calls.
   std::string trouble() const;
@@ -47,7 +47,7 @@ class Member final : ChannelWatcher, public Listed<Member> {
   void moveTo(State state);
 
   Membership& owner_;
-  const Rc<NativeChannel> channel_;
+  const Rc<PeerChannel> channel_;
   State state_ = State::Idle;
   Status failure_;
   TimePoint failedAt_;

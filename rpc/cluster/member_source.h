@@ -20,7 +20,7 @@ class MemberSource : Immovable {
 };
 
 std::unique_ptr<MemberSource> makeResolverSource(Membership& members, Resolver resolver);
-std::unique_ptr<MemberSource> makeDnsSource(Membership& members, Address address);
+std::unique_ptr<MemberSource> makeDnsSource(Membership& members, std::string_view scheme, Address address);
 std::unique_ptr<MemberSource> makeSrvSource(Membership& members, std::string name);
 
 std::vector<ClusterMember> withEqualWeights(std::vector<std::string> addresses);

@@ -1,5 +1,6 @@
 #include <errand/rpc/cluster/membership.h>
 
+#include <errand/rpc/stock/address.h>
 #include <errand/transport/base/text.h>
 #include <errand/transport/environment.h>
 
@@ -13,9 +14,11 @@ constexpr int kBeatsPerEjection = 4;
 
 }  // namespace
 
-Membership::Membership(Peers& peers, std::string actor, const BalanceOptions& options)
+Membership::Membership(Peers& peers, stock::StockPeers& stock, std::string actor,
+                       const BalanceOptions& options)
     : node_(&peers.node()),
       peers_(peers),
+      stock_(stock),
       actor_(std::move(actor)),
       options_(options),
       beat_(std::min(options.ejectAfter / kBeatsPerEjection, kLongestBeat)),
@@ -27,14 +30,20 @@ Membership::~Membership() {
     watcher->finish(Error(ErrorCode::Cancelled, "the cluster was dropped"));
 }
 
+Rc<PeerChannel> Membership::channelTo(std::string_view text, const Address& address) {
+  if (stock::hasScheme(text)) return stock_.channelTo(address);
+  return peers_.remoteChannelTo({.addresses = {address}, .name = actor_});
+}
+
 Status Membership::assign(const std::vector<ClusterMember>& members) {
   std::map<std::string, std::pair<Address, uint32_t>> wanted;
   for (const ClusterMember& member : members) {
-    const auto address = Address::parsePeer(member.address);
+    const bool isStock = stock::hasScheme(member.address);
+    const auto address = isStock ? stock::parsePeer(member.address) : Address::parsePeer(member.address);
     if (!address) return address.error();
     if (member.weight == 0 || member.weight > ClusterMember::kMaxWeight)
       return expected(concat("a weight from 1 to ", ClusterMember::kMaxWeight), concat(member.weight));
-    wanted.try_emplace(address->toString(), *address, member.weight);
+    wanted.try_emplace(isStock ? stock::print(*address) : address->toString(), *address, member.weight);
   }
   const auto same = [](const auto& entry, const std::unique_ptr<Member>& member) {
     return entry.first == member->address && entry.second.second == member->weight;
@@ -57,9 +66,7 @@ Status Membership::assign(const std::vector<ClusterMember>& members) {
   for (const auto& [text, entry] : wanted) {
     const bool isNew = stays == staying.end() || (*stays)->address != text;
     Member& member = *members_.emplace_back(
-        isNew ? std::make_unique<Member>(*this, text,
-                                         peers_.remoteChannelTo({.addresses = {entry.first}, .name = actor_}))
-              : std::move(*stays++));
+        isNew ? std::make_unique<Member>(*this, text, channelTo(text, entry.first)) : std::move(*stays++));
     if (member.state() == Member::State::Serving)
       servingWeight_ = servingWeight_ - member.weight + entry.second;
     member.weight = entry.second;

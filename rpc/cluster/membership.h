@@ -5,6 +5,7 @@
 #include <errand/rpc/cluster/member.h>
 #include <errand/rpc/cluster/member_source.h>
 #include <errand/rpc/session/peers.h>
+#include <errand/rpc/stock/stock_peers.h>
 
 #include <memory>
 #include <optional>
@@ -25,7 +26,7 @@ class Membership final : public Counted {
     ~Client() = default;
   };
 
-  Membership(Peers& peers, std::string actor, const BalanceOptions& options);
+  Membership(Peers& peers, stock::StockPeers& stock, std::string actor, const BalanceOptions& options);
 
   CallRuntime& node() const { return *node_; }
   const BalanceOptions& options() const { return options_; }
@@ -64,7 +65,7 @@ class Membership final : public Counted {
 
   /// Whether `next` is all that a call needs.
   bool steady() const { return steady_; }
-  NativeChannel& next() {
+  PeerChannel& next() {
     turn_ = turn_ + 1 < serving_.size() ? turn_ + 1 : 0;
     return serving_[turn_]->channel();
   }
@@ -79,6 +80,7 @@ class Membership final : public Counted {
  private:
   ~Membership() override;
 
+  Rc<PeerChannel> channelTo(std::string_view text, const Address& address);
   Error inContext(const Error& error) const;
   void enter(Member& member);
   void leave(Member& member, Member::State state);
@@ -93,6 +95,7 @@ class Membership final : public Counted {
 
   const Rc<CallRuntime> node_;
   Peers& peers_;
+  stock::StockPeers& stock_;
   const std::string actor_;
   const BalanceOptions options_;
   const Duration beat_;

@@ -86,13 +86,15 @@ class DnsLookup : public ValueOperation<MemberList> {
  public:
   using ValueOperation::ValueOperation;
 
-  void start(const Address& address) {
-    lookup_ = environment().resolve(address, [this](const Result<std::vector<Address>>& found) {
-      if (!found) return finish(found.error());
-      MemberList members;
-      for (const Address& one : *found) members.push_back({one.toString()});
-      succeed(std::move(members));
-    });
+  void start(const std::pair<std::string, Address>& name) {
+    lookup_ = environment().resolve(name.second,
+                                    [this, scheme = name.first](const Result<std::vector<Address>>& found) {
+                                      if (!found) return finish(found.error());
+                                      MemberList members;
+                                      for (const Address& one : *found)
+                                        members.push_back({scheme + one.toString()});
+                                      succeed(std::move(members));
+                                    });
   }
 
   void start(const std::string& service) {
@@ -136,8 +138,8 @@ std::unique_ptr<MemberSource> makeResolverSource(Membership& members, Resolver r
   return std::make_unique<PolledSource<std::vector<std::string>>>(members, std::move(resolver));
 }
 
-std::unique_ptr<MemberSource> makeDnsSource(Membership& members, Address address) {
-  return makeLookupSource(members, std::move(address));
+std::unique_ptr<MemberSource> makeDnsSource(Membership& members, std::string_view scheme, Address address) {
+  return makeLookupSource(members, std::pair(std::string(scheme), std::move(address)));
 }
 
 std::unique_ptr<MemberSource> makeSrvSource(Membership& members, std::string name) {

@@ -13,6 +13,7 @@ Pending<void> Drain::start(Duration timeout) {
   peers_.directory().reviewHealth();
   for (const auto& service : services_) service->onDrain();
   engine_.stopListening();
+  stock_.stopListening();
   // A caller that is about to fetch the fields of a reply still can.
   const Duration patience = std::min<Duration>(node_.loop().options().graceTime, timeout / 4);
   for (const auto& connection : engine_.connections()) connection->outbox().limitUnfetchedTime(patience);
@@ -31,8 +32,9 @@ void Drain::advance() {
   if (!closing_ && node_.callsUnderWay() == 0 && (!mayClose_ || mayClose_())) {
     stopConnecting();
     for (const auto& connection : engine_.connections()) connection->close();
+    stock_.close(Error(ErrorCode::Disconnected, "this node has been drained"));
   }
-  if (!closing_ || engine_.connectionCount() > 0) return;
+  if (!closing_ || engine_.connectionCount() + stock_.connectionCount() > 0) return;
   timer_.stop();
   for (const auto& watcher : std::exchange(watchers_, {})) watcher->finish(outcome_);
 }
@@ -46,6 +48,7 @@ void Drain::cutOff() {
   for (const auto& connection : engine_.connections()) {
     connection->abort(Error(ErrorCode::Disconnected, "this node has been drained"));
   }
+  stock_.cutOff(Error(ErrorCode::Disconnected, "this node has been drained"));
   advance();
 }
 

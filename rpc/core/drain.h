@@ -3,6 +3,7 @@
 #include <errand/rpc/pending.h>
 #include <errand/rpc/runtime/node_service.h>
 #include <errand/rpc/session/peers.h>
+#include <errand/rpc/stock/stock_peers.h>
 
 #include <memory>
 #include <vector>
@@ -12,8 +13,9 @@ namespace errand::detail {
 /// A node's graceful end: first its calls finish, then its connections close.
 class Drain {
  public:
-  Drain(Engine& engine, Peers& peers, const std::vector<std::unique_ptr<NodeService>>& services)
-      : node_(peers.node()), engine_(engine), peers_(peers), services_(services) {}
+  Drain(Engine& engine, Peers& peers, stock::StockPeers& stock,
+        const std::vector<std::unique_ptr<NodeService>>& services)
+      : node_(peers.node()), engine_(engine), peers_(peers), stock_(stock), services_(services) {}
 
   Pending<void> start(Duration timeout);
   /// Whether it is too late to open a connection.
@@ -32,6 +34,7 @@ class Drain {
   CallRuntime& node_;
   Engine& engine_;
   Peers& peers_;
+  stock::StockPeers& stock_;
   const std::vector<std::unique_ptr<NodeService>>& services_;
   bool closing_ = false;
   Status outcome_;

@@ -2,6 +2,7 @@
 
 #include <errand/rpc/core/node_core.h>
 #include <errand/rpc/etcd/announcement.h>
+#include <errand/rpc/stock/address.h>
 #include <errand/transport/memory/buffer_pool.h>
 
 namespace errand {
@@ -39,6 +40,7 @@ void Node::unpublish(std::string_view name) { core_.directory().unpublish(name);
 
 std::string Node::listen(std::string_view address) {
   if (core_.draining()) raiseMisuse("a node that has been drained cannot listen");
+  if (stock::hasScheme(address)) return core_.stock().listen(address).value();
   return core_.listen(address)->toString();
 }
 
@@ -107,7 +109,7 @@ HealthReport Node::health() const { return core_.directory().health(); }
 TimePoint Node::now() const { return core_.loop().now(); }
 
 std::vector<ConnectionInfo> Node::connections() const {
-  std::vector<ConnectionInfo> all;
+  std::vector<ConnectionInfo> all = core_.stock().connections();
   for (const Session& session : core_.peers().sessions()) {
     if (session.connection().state() != Connection::State::Opening) all.push_back(session.info());
   }

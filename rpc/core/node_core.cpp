@@ -102,6 +102,7 @@ void NodeCore::shutDown() {
   const Error gone(ErrorCode::Cancelled, "the node was destroyed");
   root().cancel(gone);
   services_.clear();
+  stock_.cutOff(Error(ErrorCode::Disconnected, "the node was destroyed"));
   directory_.stopAll();
   builtins_.stopAll();
   peers_.close(gone);

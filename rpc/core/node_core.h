@@ -5,6 +5,7 @@
 #include <errand/rpc/core/drain.h>
 #include <errand/rpc/node.h>
 #include <errand/rpc/session/peers.h>
+#include <errand/rpc/stock/stock_peers.h>
 
 #include <atomic>
 #include <memory>
@@ -43,6 +44,7 @@ class NodeCore final : EngineHolder, public CallRuntime {
   Engine& engine() const { return *heldEngine; }
   Directory& directory() { return directory_; }
   Peers& peers() { return peers_; }
+  stock::StockPeers& stock() { return stock_; }
   Builtins& builtins() { return builtins_; }
   Drain& drain() { return drain_; }
   /// These are null until they are first needed.
@@ -77,9 +79,10 @@ class NodeCore final : EngineHolder, public CallRuntime {
   Node facade_{*this};
   Directory directory_{*this, engine().facts().incarnation};
   Peers peers_{engine(), directory_};
+  stock::StockPeers stock_{engine(), peers_};
   Builtins builtins_{directory_};
   std::vector<std::unique_ptr<NodeService>> services_;
-  Drain drain_{engine(), peers_, services_};
+  Drain drain_{engine(), peers_, stock_, services_};
   std::unique_ptr<ThreadWork> threadWork_;
   std::unique_ptr<NodeMessaging> messaging_;
   std::atomic<bool> stopWanted_{false};

@@ -69,6 +69,7 @@ Gauges Node::gauges() const {
       gauges.queuedCalls += channel.isPromised() ? channel.queuedCalls() : 0;
   }
   for (const auto& [key, channel] : peers.channels()) gauges.queuedCalls += channel->queuedCalls();
+  core_.stock().addTo(gauges);
   return gauges;
 }
 
@@ -86,6 +87,7 @@ Statistics Node::statistics() const {
     if (session.connection().state() != Connection::State::Opening)
       statistics.peers.push_back(statisticsOf(session));
   }
+  for (PeerStatistics& peer : core_.stock().statistics()) statistics.peers.push_back(std::move(peer));
   for (const auto& [name, cell] : core_.directory().published())
     statistics.actors.push_back(statisticsOf(name, *cell));
   return statistics;

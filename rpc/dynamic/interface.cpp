@@ -47,6 +47,7 @@ void describeMethod(const DynamicSchema& schema, capnp::InterfaceSchema::Method 
   method.interfaceName = dottedName(schema, owner.getProto());
   method.description.interfaceId = owner.getProto().getId();
   method.description.index = type.getOrdinal();
+  method.description.streaming = type.isStreaming();
   method.description.interfaceName = method.interfaceName;
   method.description.name = type.getProto().getName().cStr();
   // The method's own come last, and so override.

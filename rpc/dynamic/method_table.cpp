@@ -27,7 +27,7 @@ constinit std::atomic<size_t> internedMethods = 0;
 
 auto identityOf(const MethodInfo& method) {
   return std::tuple(method.interfaceId, method.index, method.interfaceName.substr(0, kMaxInternedNameBytes),
-                    method.name, method.reentrant, method.timeout, method.idempotent);
+                    method.name, method.reentrant, method.timeout, method.idempotent, method.streaming);
 }
 
 }  // namespace

@@ -187,7 +187,13 @@ bool ReceivedMessage::hasRelayedBulk() const {
 
 IncomingBulk ReceivedMessage::takeBulk(Scheduler& scheduler, BulkName name, TimePoint deadline) {
   const uint32_t slot = slotOf(name);
-  if (slot == 0) return {scheduler, nullptr, {}, 0, deadline};
+  if (slot == 0) {
+    // A copy, since the field may outlive its message.
+    Buffer copy =
+        name.bytes.empty() ? Buffer() : scheduler.loop().buffers().allocate(name.bytes.size()).value();
+    copyBytes(copy.data(), name.bytes);
+    return {scheduler, nullptr, std::move(copy), name.bytes.size(), deadline};
+  }
   BulkField& field = large_->bulks[slot - 1];
   return {scheduler, std::move(field.source), std::move(field.fetched), field.sizeBytes, deadline};
 }

@@ -54,6 +54,7 @@ class ReceivedMessage : Immovable {
 
   /// What its bulk fields call it.
   uint64_t id() const { return large_ ? large_->id : 0; }
+  size_t bulkCount() const { return large_ ? large_->bulks.size() : 0; }
   /// 0 for a field that is not set. Throws if the field is not of this message.
   uint32_t slotOf(BulkName name) const;
   /// Moves a bulk field out. Throws likewise.

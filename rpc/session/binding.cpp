@@ -37,13 +37,14 @@ void Binding::keep(BuiltMessage* results) {
   Listed<Binding>::unlink();
   const AnyRef ref = results != nullptr ? referenceAt(results->root().asReader(), path_) : AnyRef();
   const auto channel = ref ? RefAccess::reference(ref).route().channel() : Result<Channel*>(nullptr);
-  if (!channel || *channel == nullptr || !session_.directory().isOwn((*channel)->target())) {
+  const Target* target = channel && *channel != nullptr ? &(*channel)->standIn().target() : nullptr;
+  if (target == nullptr || !session_.directory().isOwn(*target)) {
     state_ = State::Elsewhere;
     // Not from here, since each call that is sent back can break further promises, to any depth.
     return session_.node().loop().post(*this);
   }
   state_ = State::Bound;
-  setAddress({.actor = (*channel)->target().actor, .token = (*channel)->target().token});
+  setAddress({.actor = target->actor, .token = target->token});
   for (IncomingCall* call = calls.front(); call != nullptr;) std::exchange(call, calls.next(*call))->assign();
 }
 

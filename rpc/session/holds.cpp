@@ -37,7 +37,7 @@ Rc<Counted> Holds::holdRemotely(uint32_t actor, uint64_t token) {
 ActorCell* Holds::actorOf(const AnyRef& reference) const {
   if (!reference) return nullptr;
   const auto channel = RefAccess::reference(reference).route().channel();
-  return channel ? session_.directory().findOwn((*channel)->target()) : nullptr;
+  return channel ? session_.directory().findOwn((*channel)->standIn().target()) : nullptr;
 }
 
 size_t Holds::countNewHolds(const ReferenceTable& references) const {

@@ -6,10 +6,10 @@
 namespace errand::detail {
 
 NativeChannel::NativeChannel(Peers& peers, Target target, ChannelTable& table)
-    : Channel(peers.node(), std::move(target), &table), peers_(peers) {}
+    : PeerChannel(peers.node(), std::move(target), &table), peers_(peers) {}
 
 NativeChannel::NativeChannel(Session& session, uint32_t id)
-    : Channel(session.node(), {}, nullptr), peers_(session.peers()) {
+    : PeerChannel(session.node(), {}, nullptr), peers_(session.peers()) {
   useSession(session);
   openAs(id);
 }
@@ -150,8 +150,12 @@ void NativeChannel::onSessionClosed(const Error& error) {
   failQueue(error);
 }
 
-void NativeChannel::tellWatchers(const Status& status) {
-  for (ChannelWatcher& watcher : watchers_) watcher.onChannelChanged(status);
+std::optional<Health> NativeChannel::askHealth() {
+  session_->watchHealth();
+  return session_->peerHealth();
 }
+
+uint64_t NativeChannel::framesHeard() const { return session_->connection().framesHeard(); }
+void NativeChannel::ping() { session_->connection().ping(); }
 
 }  // namespace errand::detail

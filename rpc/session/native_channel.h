@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/rpc/client/channel.h>
+#include <errand/rpc/client/peer_channel.h>
 #include <errand/rpc/session/peer_dial.h>
 #include <errand/transport/base/timers.h>
 
@@ -14,20 +14,9 @@ class ChannelIds;
 class Peers;
 class Session;
 
-/// Hears when a channel connects, fails to, loses its session, or learns of its peer's health. It must leave
-/// every channel and call alone meanwhile.
-class ChannelWatcher : public Listed<ChannelWatcher> {
- public:
-  /// `status` is what failed, if that is the news.
-  virtual void onChannelChanged(const Status& status) = 0;
-
- protected:
-  ~ChannelWatcher() = default;
-};
-
 /// A channel to an actor of another Errand node. It dials, and is bound to a number on its session so that a
 /// call carries no name.
-class NativeChannel final : public Channel, public Listed<Session>, public Listed<ChannelIds> {
+class NativeChannel final : public PeerChannel, public Listed<Session>, public Listed<ChannelIds> {
  public:
   NativeChannel(Peers& peers, Target target, ChannelTable& table);
   /// One that has been bound to a promise.
@@ -35,8 +24,11 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
 
   /// Null until one is open, and between connections.
   Session* session() const { return session_; }
-  bool dialling() const { return dial_ != nullptr; }
-  void addWatcher(ChannelWatcher& watcher) { watchers_.pushBack(watcher); }
+  bool connected() const override { return session_ != nullptr; }
+  bool dialling() const override { return dial_ != nullptr; }
+  std::optional<Health> askHealth() override;
+  uint64_t framesHeard() const override;
+  void ping() override;
 
   std::string where() const override;
   std::string whyUnreachable() const override { return dial_ ? dial_->describe() : ""; }
@@ -50,11 +42,10 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
   /// New calls wait until those in flight are answered, or for half of `graceTime`, and then dial again.
   void leaveSession();
   /// See `Session::closeWhenUnused`. This covers the sessions that it is dialling too.
-  void closeWhenUnused();
+  void closeWhenUnused() override;
 
   // From the session.
   void onSessionClosed(const Error& error);
-  void tellWatchers(const Status& status);
   /// Whether it can give up its number, and get another when it is next called.
   bool isIdle() const { return allAnswered() && queuedCalls() == 0 && !isPromised(); }
   void onBound(uint32_t id);
@@ -74,7 +65,6 @@ class NativeChannel final : public Channel, public Listed<Session>, public Liste
   Session* session_ = nullptr;
   bool bound_ = false;
   std::unique_ptr<PeerDial> dial_;
-  List<ChannelWatcher> watchers_;
   Calling<Timer, NativeChannel, &NativeChannel::finishLeaving> leaving_{*this};
 };
 

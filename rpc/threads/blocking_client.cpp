@@ -33,7 +33,10 @@ class ResultsCopy final : public DetachedResults {
   capnp::AnyPointer::Reader root() override { return message_.getRoot<capnp::AnyPointer>().asReader(); }
   Field bulk(BulkName name) const override {
     name.requireIn(id_, fields.size());
-    return name.slot == 0 ? Field() : fields[name.slot - 1];
+    if (name.slot != 0) return fields[name.slot - 1];
+    if (name.bytes.empty()) return {};
+    const auto copy = std::make_shared<const ByteVector>(name.bytes.begin(), name.bytes.end());
+    return {copy->size(), SharedBuffer(*copy, copy)};
   }
 
   std::vector<Field> fields;

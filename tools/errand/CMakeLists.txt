@@ -25,6 +25,7 @@ add_library(errand_command_peer OBJECT
   peer/downloads.cpp
   peer/health.cpp
   peer/list.cpp
+  peer/local_schema.cpp
   peer/progress.cpp
   peer/statistics.cpp
   schema/source.cpp

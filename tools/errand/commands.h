@@ -58,6 +58,9 @@ struct CallArguments : PeerArguments {
   std::string params = "{}";
   /// By the path of a field: files, and the types of AnyPointers.
   Assignments inputs, outputs, types, resultTypes;
+  /// Empty to ask the actor for its schema.
+  std::string schema;
+  std::vector<std::string> importPaths;
 };
 void call(const CallArguments& arguments);
 

@@ -63,4 +63,8 @@ inline Error currentError() {
   }
 }
 
+inline bool speaksCapnp(std::string_view address) {
+  return lowerCase(std::string(address.substr(0, 8))) == "capnp://";
+}
+
 }  // namespace errand::cli

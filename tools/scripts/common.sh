@@ -59,6 +59,17 @@ require_opentelemetry() {
   export ERRAND_OPENTELEMETRY_ROOT=$prefix
 }
 
+# require_pycapnp: has the release preset run its test, where conda-forge can supply it.
+require_pycapnp() {
+  local prefix=$cache/pycapnp
+  if [[ ! -x $prefix/bin/python ]]; then
+    command -v micromamba >/dev/null || { say "leaving out the test of pycapnp, which needs micromamba" && return; }
+    say "installing pycapnp from conda-forge into $prefix"
+    conda_forge create "$prefix" pycapnp=2
+  fi
+  export ERRAND_PYCAPNP_PYTHON=$prefix/bin/python
+}
+
 # The newest preset reads this. It is made afresh each time, from links into micromamba's own cache.
 export ERRAND_NEWEST_ROOT=$root/build/newest-tools
 

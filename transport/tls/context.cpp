@@ -218,6 +218,8 @@ Tls::Stream TlsContext::accept(Loop& loop, std::unique_ptr<ByteStream> stream, F
   auto session = newSession();
   if (!session) return session.error();
   SSL_set_accept_state((*session)->ssl.get());
+  if (tag == 0)
+    return makeTlsStream(loop, std::move(stream), *std::move(session), {refusal.begin(), refusal.end()});
   ByteVector frame(sizeof(StreamFrameHeader) + roundUp(refusal.size(), 8));
   ByteWriter writer(frame.data());
   writer.write(StreamFrameHeader{static_cast<uint32_t>(refusal.size()), tag});

@@ -56,7 +56,8 @@ class Tls : Immovable {
   virtual bool sameAs(const Tls& other) const = 0;
 
   virtual Stream dial(Loop& loop, std::unique_ptr<ByteStream> stream, const Address& dialled) = 0;
-  /// A peer that does not speak TLS is sent one frame in the clear: `refusal`, with that tag.
+  /// A peer that does not speak TLS is sent one frame in the clear: `refusal`, with that tag. With a tag of 0
+  /// it is sent with no frame around it.
   virtual Stream accept(Loop& loop, std::unique_ptr<ByteStream> stream, FrameTag tag, Bytes refusal) = 0;
 };
 

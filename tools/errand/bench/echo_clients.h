@@ -4,6 +4,7 @@
 #include "bench/measure.h"
 #include "echo_service.h"
 #include "pattern.h"
+#include "text.h"
 
 namespace errand::cli {
 
@@ -13,7 +14,9 @@ enum class Coverage { Sampled, Whole };
 class EchoClient {
  public:
   EchoClient(Node& node, const std::string& address, size_t sizeBytes)
-      : node_(node), echo_(node.connect<Echo>(address + "/echo")), sizeBytes_(sizeBytes) {}
+      : node_(node),
+        echo_(node.connect<Echo>(speaksCapnp(address) ? address : address + "/echo")),
+        sizeBytes_(sizeBytes) {}
 
   const Ref<Echo>& ref() const { return echo_; }
 

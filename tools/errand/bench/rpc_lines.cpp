@@ -33,6 +33,13 @@ double bulk(const Trial& trial) {
   return SinkClient(pair.sink()).checkedGigabytesPerSecond(source.bytes(), trial.time);
 }
 
+template <double (*kMeasure)(const Trial&)>
+double overCapnp(const Trial& trial) {
+  Trial stock = trial;
+  stock.overCapnp = true;
+  return kMeasure(stock);
+}
+
 double pipelinedBulk(const Trial& trial) {
   Trial pipelined = trial;
   pipelined.options.shmProcessRead = false;
@@ -52,6 +59,9 @@ std::vector<Line> rpcLines() {
       {"errand-tcp-sleep", "rtt_p50_us", "tcp", Waiting::Sleep, latencyUnderLibevent},
       {"errand-tcp", "calls_per_s", "tcp", Waiting::Adaptive, callRate},
       {"errand-tcp", "bulk_GBps", "tcp", Waiting::Adaptive, bulk<false>},
+      {"errand-capnp", "rtt_p50_us", "tcp", Waiting::Adaptive, overCapnp<latency<1>>},
+      {"errand-capnp", "calls_per_s", "tcp", Waiting::Adaptive, overCapnp<callRate>},
+      {"errand-capnp-sleep", "rtt_p50_us", "tcp", Waiting::Sleep, overCapnp<latency<1>>},
   };
 }
 

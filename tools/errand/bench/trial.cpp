@@ -20,7 +20,7 @@ Trial::Trial(const Options& base, const BulkPath& path, uint64_t largestBytes, D
 }
 
 void Trial::requireTransport(std::string_view transport) const {
-  if (transport == options.transports) return;
+  if (transport == (overCapnp ? "capnp" : options.transports)) return;
   throw Exception(ErrorCode::Failed, concat("it ran over ", transport, ", not ", options.transports));
 }
 
@@ -28,7 +28,8 @@ Pair::Pair(const Trial& trial, void (*runServer)(Node&))
     : server([&](const ServerProcess::Ready& ready) {
         Node serverNode(trial.options);
         publishEchoService(serverNode, trial.maxSinkBytes);
-        ready(serverNode.listen(kAnyLoopbackPort));
+        ready(serverNode.listen(trial.overCapnp ? concat("capnp://", kAnyLoopbackPort, "/echo")
+                                                : kAnyLoopbackPort));
         runServer(serverNode);
       }),
       node(trial.options),

@@ -21,6 +21,8 @@ struct Trial {
   Options options;
   Duration time;
   uint64_t maxSinkBytes = kMaxPayloadBytes;
+  /// Whether the calls use Cap'n Proto RPC.
+  bool overCapnp = false;
 };
 
 /// A server process, and a node that is connected to it over the trial's transport.

@@ -4,6 +4,7 @@
 #include "json/results.h"
 #include "peer/client.h"
 #include "peer/downloads.h"
+#include "peer/local_schema.h"
 #include "peer/progress.h"
 #include "text.h"
 
@@ -31,6 +32,16 @@ Json readJson(const CallArguments& arguments) {
   return parseJson(asText(readFile(path).bytes()), path == "-" ? "stdin" : path);
 }
 
+DynamicRef findActor(Node& node, const CallArguments& arguments) {
+  if (!arguments.schema.empty()) {
+    DynamicInterface interface = localInterface(arguments);
+    return {node.connect<AnyInterface>(arguments.target), std::move(interface)};
+  }
+  if (speaksCapnp(arguments.target))
+    throw Exception(ErrorCode::InvalidArgument, "Cap'n Proto RPC has no reflection, so give --schema FILE");
+  return reflect(node, arguments.target).wait().value();
+}
+
 void showResults(Node& node, const CallArguments& arguments, const DynamicReply& reply,
                  const FieldTypes& types, Downloads& downloads) {
   const auto takeBytes = [&](const std::string& path, const capnp::DynamicValue::Reader& value) {
@@ -54,8 +65,9 @@ void showResults(Node& node, const CallArguments& arguments, const DynamicReply&
 void call(const CallArguments& arguments) {
   const Json json = readJson(arguments);
   Client client(arguments);
-  const DynamicRef actor = reflect(client.node, arguments.target).wait().value();
-  const DynamicMethod method = actor.interface().method(arguments.method);
+  const DynamicRef actor = findActor(client.node, arguments);
+  const DynamicMethod method = actor.interface().method(
+      arguments.schema.empty() ? arguments.method : arguments.method.substr(arguments.method.rfind('.') + 1));
   const DynamicSchema& schema = method.schema();
 
   FieldTypes params(schema, method.type().getParamType());

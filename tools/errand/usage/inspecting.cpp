@@ -39,8 +39,8 @@ void addDescribe(CLI::App& parent) {
 
 void addCall(CLI::App& parent) {
   const auto arguments = std::make_shared<CallArguments>();
-  CLI::App& app = addPeerCommand(parent, "call", "Call any method, with no local schema", *arguments,
-                                 "ADDR/NAME", kActorHelp);
+  CLI::App& app = addPeerCommand(parent, "call", "Call any method, by the actor's schema or a local one",
+                                 *arguments, "ADDR/NAME", kActorHelp);
   app.add_option("method", arguments->method, "As `errand list` shows it")->required()->type_name("NAME");
   app.add_option("params", arguments->params, "An object, @FILE, or - for stdin (default {})")
       ->type_name("JSON");
@@ -48,11 +48,19 @@ void addCall(CLI::App& parent) {
   addAssignments(app, "--out", "FIELD=FILE", arguments->outputs, "Write a bulk or Data result to a file");
   addAssignments(app, "--type", "FIELD=TYPE", arguments->types, "What an AnyPointer parameter holds");
   addAssignments(app, "--result-type", "FIELD=TYPE", arguments->resultTypes, "The same for a result");
+  app.add_option(
+         "--schema", arguments->schema,
+         "A .capnp file, or a compiled one, to use in place of the actor's. NAME is then Interface.method")
+      ->type_name("FILE");
+  app.add_option("-I,--import-path", arguments->importPaths, "Where that file's imports are")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
   app.footer(
       "Examples:\n"
       "  errand call node1:7000/greeter greet '{\"name\": \"Ada\"}'\n"
       "  errand call node1:7000/store load @params.json --in weights=model.bin\n"
-      "  errand call node1:7000/store dump '{\"name\": \"model\"}' --out weights=copy.bin");
+      "  errand call node1:7000/store dump '{\"name\": \"model\"}' --out weights=copy.bin\n"
+      "  errand call capnp://node1:7001 Greeter.greet '{\"name\": \"Ada\"}' --schema hello.capnp");
   app.callback([arguments] { call(*arguments); });
 }
 

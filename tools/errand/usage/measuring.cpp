@@ -35,6 +35,7 @@ void addServe(CLI::App& parent) {
       "Examples:\n"
       "  errand serve --listen '*:7000' --tls-cluster-key cluster.key\n"
       "  errand serve --listen 127.0.0.1:0 --listen unix:/run/errand.sock\n"
+      "  errand serve --listen capnp://127.0.0.1:7001/echo\n"
       "  errand serve --announce etcd://127.0.0.1:2379/echo --admin 127.0.0.1:9090");
   app.callback([arguments] { serve(*arguments); });
 }
