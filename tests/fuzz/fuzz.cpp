@@ -107,10 +107,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t sizeBytes) {
                                         {"frames", fuzzFrames},
                                         {"handshake", fuzzHandshake},
                                         {"parsers", fuzzParsers},
-                                        {"ring", fuzzRing}}) {
+                                        {"ring", fuzzRing},
+                                        {"stock", fuzzStock}}) {
       if (name != nullptr && strcmp(name, known) == 0) return target;
     }
-    fputs("set ERRAND_FUZZ_TARGET to connection, dispatch, frames, handshake, parsers or ring\n", stderr);
+    fputs("set ERRAND_FUZZ_TARGET to connection, dispatch, frames, handshake, parsers, ring or stock\n",
+          stderr);
     _Exit(2);
   }();
   Input input({reinterpret_cast<const char*>(data), sizeBytes});

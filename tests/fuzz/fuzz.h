@@ -56,5 +56,6 @@ void fuzzFrames(Input& input);
 void fuzzHandshake(Input& input);
 void fuzzParsers(Input& input);
 void fuzzRing(Input& input);
+void fuzzStock(Input& input);
 
 }  // namespace errand::test
