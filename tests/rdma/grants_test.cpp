@@ -40,8 +40,7 @@ struct Pages : Settings, Mover {
 struct OnDevice : Settings, Mover {
   Status moveBetweenDevices(uint64_t seed) {
     fillPattern(from.view, seed);
-    const Status status =
-        move(scatteredPages(from.onDevice, 64 * kKiB), to.onDevice, &device, &device).status();
+    Status status = move(scatteredPages(from.onDevice, 64 * kKiB), to.onDevice, &device, &device).status();
     BOOST_TEST((!status || isGathered(to.view, scatteredPages(from.view, 64 * kKiB))));
     return status;
   }
