@@ -72,8 +72,11 @@ Status ReceivedMessage::Large::readSegmentTable(Bytes table) {
   uint64_t totalWords = 0;
   ByteReader words(table);
   while (!words.rest().empty()) totalWords += segmentWords.emplace_back(words.read<uint32_t>());
-  const bool sound = words.ok() && totalWords * kWordBytes == bodyBytes &&
-                     segmentWords.size() <= wire::kMaxSegments && segmentWords[0] != 0;
+  if (segmentWords.size() > wire::kMaxSegments) {
+    return Error(ErrorCode::Protocol,
+                 concat("a message can have ", wire::kMaxSegments, " segments, not ", segmentWords.size()));
+  }
+  const bool sound = words.ok() && totalWords * kWordBytes == bodyBytes && segmentWords[0] != 0;
   return sound ? Status() : malformed();
 }
 

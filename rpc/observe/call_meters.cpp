@@ -1,5 +1,6 @@
 #include <errand/rpc/observe/call_meters.h>
 
+#include <errand/rpc/observe/forward_method.h>
 #include <errand/transport/base/text.h>
 
 namespace errand::detail {
@@ -22,6 +23,10 @@ MethodTally& CallMeters::find(const MethodInfo& method) {
   const std::pair key(method.interfaceId, method.index);
   auto found = tallies_.find(key);
   if (found == tallies_.end()) {
+    // Peers choose the ids of forwarded calls, and could fill the table with them.
+    if (method.interfaceName == kForwardMethod.interfaceName &&
+        key != std::pair(kForwardMethod.interfaceId, kForwardMethod.index))
+      return tallyOf(kForwardMethod);
     if (tallies_.size() == kMaxTalliedMethods) return others_;
     MethodTally tally{.interfaceId = method.interfaceId,
                       .index = method.index,

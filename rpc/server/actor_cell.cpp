@@ -26,9 +26,11 @@ Error deadlinePassedAtActor() { return {ErrorCode::DeadlineExceeded, "its deadli
 const MethodTable::Method* ActorCell::askForMethod(uint64_t interfaceId, uint16_t index) {
   const BoundMethod bound =
       instance_.actor ? instance_.actor->errand_findMethod(interfaceId, index) : BoundMethod();
-  return bound.info != nullptr
-             ? &methods_.add(interfaceId, index, bound, node_->servedCalls().tallyOf(*bound.info))
-             : nullptr;
+  if (bound.info == nullptr) return nullptr;
+  // A proxy answers with one method for whatever it is asked, and so takes one entry.
+  const MethodInfo& info = *bound.info;
+  if (const MethodTable::Method* known = methods_.find(info.interfaceId, info.index)) return known;
+  return &methods_.add(info.interfaceId, info.index, bound, node_->servedCalls().tallyOf(info));
 }
 
 Status ActorCell::checkAdmission(const MailboxEntry& call, const EntryQueue& queue) {

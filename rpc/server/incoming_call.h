@@ -40,6 +40,8 @@ class IncomingCall final : public MailboxEntry, public Counted, public Listed<In
 
   State state() const { return state_; }
   uint32_t id() const { return id_; }
+  uint64_t interfaceId() const { return interfaceId_; }
+  uint16_t methodIndex() const { return methodIndex_; }
   CallKind kind() const { return kind_; }
   bool isMonitor() const { return kind_ == CallKind::Monitor; }
   uint64_t messageBytes() const { return messageBytes_; }

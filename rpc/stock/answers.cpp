@@ -19,10 +19,12 @@ class Answers::Answer final : public Counted, public Waiting {
     awaited = Rc(&what);
     if (paused) return;
     MemoryBudget::Share& memory = connection->memory();
-    const uint64_t cost = payload.sizeBytes() + MemoryBudget::kOverheadBytes;
+    const uint64_t cost = payload.costBytes() + MemoryBudget::kOverheadBytes;
     if (!memory.hasEagerRoom(cost)) {
-      Waiting::unlink();
-      return deliver(memory.noEagerRoom());
+      // It keeps its place, since only its callee can tell whether this breaks a stream.
+      refusal = memory.noEagerRoom();
+      payload = {};
+      return beginPause(0);
     }
     payload.keep();
     beginPause(cost);
@@ -56,6 +58,7 @@ class Answers::Answer final : public Counted, public Waiting {
   /// Its parameters until it is delivered, and then its results if they are still of use.
   Payload payload;
   Rc<Counted> awaited;
+  Status refusal;
   IncomingCall* call = nullptr;
   std::unique_ptr<BulkFiller> filler;
   Status outcome;
@@ -149,7 +152,8 @@ void Answers::deliver(Answer& answer, const Result<Callee*>& callee) {
   Payload params = std::exchange(answer.payload, {});
   answer.endPause();
   const Result<IncomingCall*> call =
-      callee ? (*callee)->admit(answer.id, answer.interfaceId, answer.method, params) : callee.error();
+      callee ? (*callee)->admit(answer.id, answer.interfaceId, answer.method, params, answer.refusal)
+             : callee.error();
   if (!call) {
     if (connection_.status())
       connection_.node().events().onRefused(connection_.name(), callee ? (*callee)->address().name : "",
@@ -206,7 +210,7 @@ void Answers::resolve(Answer& answer, Result<Payload> results) {
   if (results && (answer.isTailCall || !answer.callees.empty())) {
     answer.payload = *std::move(results);
     answer.payload.keep();
-    answer.setKeptBytes(answer.payload.sizeBytes());
+    answer.setKeptBytes(answer.payload.costBytes());
     connection_.weighReplies();
   }
   serveWaiting(answer);

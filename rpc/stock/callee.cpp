@@ -5,6 +5,11 @@
 #include <errand/rpc/stock/proxy.h>
 
 namespace errand::detail::stock {
+namespace {
+
+constexpr size_t kMaxUnknownMethods = 64;
+
+}  // namespace
 
 Barrier& Barrier::make(Connection& connection, Callback callback) {
   return *new Barrier(connection, std::move(callback));
@@ -108,20 +113,39 @@ void Callee::findActor() {
   setAddress({std::move(target.name), target.actor, target.token});
 }
 
-Result<IncomingCall*> Callee::admit(uint32_t id, uint64_t interfaceId, uint16_t method, Payload& params) {
+Error Callee::refuseUnknown(uint64_t interfaceId, uint16_t method, const Error& why) {
+  unknown_.try_emplace({interfaceId, method}, why);
+  if (unknown_.size() > kMaxUnknownMethods) streamStatus_ = why;
+  return why;
+}
+
+void Callee::reviewUnknown(ActorCell& cell) {
+  for (const auto& [key, why] : std::exchange(unknown_, {})) {
+    const MethodTable::Method* found = cell.findMethod(key.first, key.second);
+    if (found != nullptr && found->bound.info->streaming) streamStatus_ = why;
+  }
+}
+
+Result<IncomingCall*> Callee::admit(uint32_t id, uint64_t interfaceId, uint16_t method, Payload& params,
+                                    const Status& refusal) {
   if (!streamStatus_) return streamStatus_.error();
   if (!hasAddress_) findActor();
   const Result<CallQueue*> queue = resolved() != nullptr ? resolved() : resolve();
-  if (!queue) return queue.error();
-  const MethodTable::Method* found = (*queue)->cell().findMethod(interfaceId, method);
+  if (!queue) return refuseUnknown(interfaceId, method, queue.error());
+  ActorCell& cell = (*queue)->cell();
+  if (cell.object() == nullptr)
+    return refuseUnknown(interfaceId, method, Error(ErrorCode::Overloaded, "the actor awaits its restart"));
+  if (!unknown_.empty()) reviewUnknown(cell);
+  if (!streamStatus_) return streamStatus_.error();
+  const MethodTable::Method* found = cell.findMethod(interfaceId, method);
   const bool streams = found != nullptr && found->bound.info->streaming;
 
   const Rc<IncomingCall> call =
       IncomingCall::make(*this, {interfaceId, id, method, streams ? CallKind::Streaming : CallKind::TwoWay,
-                                 params.sizeBytes(), kForever});
+                                 params.costBytes(), kForever});
   if (streams && stream_ == 0) stream_ = caller().node().nextToken();
   if (streams || streaming_ > 0) call->setStreamPlace({stream_, streamed_}, false);
-  if (const Status status = params.admitTo(*call); !status) {
+  if (const Status status = refusal ? params.admitTo(*call) : refusal; !status) {
     if (streams) streamStatus_ = status;
     return status.error();
   }

@@ -5,6 +5,7 @@
 #include <errand/rpc/stock/payload.h>
 
 #include <functional>
+#include <map>
 
 namespace errand::detail::stock {
 
@@ -73,8 +74,9 @@ class Callee final : public Responder, Job {
   /// Parks it or delivers it.
   void accept(Waiting& waiting);
   void failWaiting(const Error& why);
-  /// Gives a call that has been admitted.
-  Result<IncomingCall*> admit(uint32_t id, uint64_t interfaceId, uint16_t method, Payload& params);
+  /// Gives a call that has been admitted. `refusal` is for one that was refused while it was parked.
+  Result<IncomingCall*> admit(uint32_t id, uint64_t interfaceId, uint16_t method, Payload& params,
+                              const Status& refusal);
   void reply(IncomingCall& call, Bytes small) override;
 
   /// While it is in the export table.
@@ -85,6 +87,8 @@ class Callee final : public Responder, Job {
 
   Connection& connection() const;
   void findActor();
+  Error refuseUnknown(uint64_t interfaceId, uint16_t method, const Error& why);
+  void reviewUnknown(ActorCell& cell);
   /// Its promise has settled.
   void run() override;
 
@@ -104,6 +108,8 @@ class Callee final : public Responder, Job {
   uint64_t streamed_ = 0;
   uint64_t streaming_ = 0;
   Status streamStatus_;
+  // The methods that were refused while there was no object to say whether they stream.
+  std::map<std::pair<uint64_t, uint16_t>, Error> unknown_;
 };
 
 }  // namespace errand::detail::stock

@@ -107,11 +107,12 @@ AnyRef CapTables::import(uint32_t id, bool isPromise) {
   return Capability::imported(connection_, *held)->reference();
 }
 
-// Calls on it must come after those that the peer made before it passed the capability.
+// Calls on it must come after those that the peer made before it passed the capability. Those come through
+// this node even if it leads back to the peer (the Tribble race of rpc.capnp).
 AnyRef CapTables::promiseOf(Route route) {
   const Rc<Capability> promise = Capability::promised(connection_);
   route.send(Barrier::make(connection_, [promise](const Result<Callee*>& callee) {
-    promise->resolve(callee ? Result<AnyRef>((*callee)->reference()) : callee.error());
+    promise->resolve(callee ? Result<AnyRef>((*callee)->reference()) : callee.error(), true);
   }));
   return promise->reference();
 }

@@ -69,6 +69,7 @@ Rc<Capability> Capability::imported(Connection& connection, Import& import) {
 Rc<Capability> Capability::pinned(Connection& connection, Import& import) {
   Rc made = make(connection, false);
   made->import_ = Rc(&import);
+  made->pinned_ = true;
   return made;
 }
 
@@ -131,6 +132,8 @@ Status Capability::joinChain(const AnyRef& resolution) {
 
 void Capability::resolve(const Result<AnyRef>& resolution, bool viaHere) {
   const Rc<Capability> self(this);
+  const Capability* const named = resolution && *resolution ? of(*resolution) : nullptr;
+  viaHere_ = viaHere || (named != nullptr && named->viaHere_);
   const AnyRef to = resolution && *resolution ? shorten(*resolution, directory_) : AnyRef();
   Capability* const next = to ? of(to) : nullptr;
   if (!to) {
@@ -139,7 +142,7 @@ void Capability::resolve(const Result<AnyRef>& resolution, bool viaHere) {
     broken_ = next != nullptr && !next->broken_ ? next->broken_ : joinChain(to);
   }
   Import* const there = broken_ && next != nullptr ? next->importOn(*connection_) : nullptr;
-  if (broken_ && called_ && (there == nullptr || viaHere)) {
+  if (broken_ && called_ && (there == nullptr || viaHere_)) {
     embargoed_ = true;
     if (!std::exchange(gated_, true)) shutGate();
     connection_->tables().embargo(*this);

@@ -55,10 +55,12 @@ class Capability : public PeerChannel {
   Import* importOn(const Connection& connection) const;
   const FieldPath& fieldPath() const { return path_; }
   bool settled() const { return !promise_ && !embargoed_; }
+  bool isPinned() const { return pinned_; }
   const Status& broken() const { return broken_; }
   void watch(Watcher& watcher) { watchers_.pushBack(watcher); }
 
-  /// `viaHere` says that its calls have come back through this node, whatever it turns out to be.
+  /// `viaHere` says that its calls have come back through this node, whatever it turns out to be. The same
+  /// then holds for any promise that resolves to this one.
   void resolve(const Result<AnyRef>& resolution, bool viaHere = false);
   /// An error breaks it, since the calls that came before may be lost.
   void liftEmbargo(const Status& status);
@@ -108,6 +110,8 @@ class Capability : public PeerChannel {
   List<Watcher> watchers_;
   uint32_t promisesBefore_ = 0;  // The longest chain of them that leads here.
   bool promise_ = false;
+  bool pinned_ = false;
+  bool viaHere_ = false;
   bool called_ = false;
   bool embargoed_ = false;
   bool gated_ = false;

@@ -43,8 +43,9 @@ class Connection final : public Caller, public Listed<Connection>, ByteStream::H
   Answers& answers() { return answers_; }
 
   void send(Envelope& envelope, const Payload* content = nullptr);
-  /// Gives the place in the stream where the call ends.
-  uint64_t sendCall(Envelope& envelope, const Payload& params);
+  /// Gives the place in the stream where the call ends. One that is `reflected` is the peer's own, on its way
+  /// back. No window bounds those, so they count as replies.
+  uint64_t sendCall(Envelope& envelope, const Payload& params, bool reflected);
   /// For a message that is not worth a system call of its own.
   void sendWithNext(Envelope& envelope);
   /// Holds handlers back, or fails, if the peer leaves too much unread or unfinished.

@@ -122,8 +122,12 @@ void Connection::send(Envelope& envelope, const Payload* content) {
   flushSoon();
 }
 
-uint64_t Connection::sendCall(Envelope& envelope, const Payload& params) {
+uint64_t Connection::sendCall(Envelope& envelope, const Payload& params, bool reflected) {
   if (!status_) return UINT64_MAX;
+  if (reflected) {
+    send(envelope, &params);
+    return stream_.queuedBytes();
+  }
   stream_.write(envelope, &params);
   ++messagesSent_;
   const uint64_t end = stream_.queuedBytes();

@@ -53,14 +53,28 @@ void MessageStream::close() {
 }
 
 void MessageStream::discardInput() {
-  charge(0);
+  discharge();
   input_.reset();
   taken_ = filled_ = 0;
 }
 
-void MessageStream::charge(uint64_t sizeBytes) {
-  memory_.giveEager(std::exchange(chargedBytes_, sizeBytes));
-  memory_.takeEager(sizeBytes);
+Status MessageStream::charge(uint64_t sizeBytes) {
+  discharge();
+  Arrival wanted;
+  wanted.sizeBytes = sizeBytes;
+  if (sizeBytes > MemoryBudget::kAlwaysFitsBytes) {
+    if (Status status = memory_.check(wanted); !status) return status;
+    if (!memory_.canGrantNow(wanted))
+      return Error(ErrorCode::Overloaded, "transfers have used up their share of the peer's maxMemoryBytes");
+  }
+  arrival_.sizeBytes = sizeBytes;
+  memory_.grant(arrival_);
+  return {};
+}
+
+void MessageStream::discharge() {
+  if (arrival_.sizeBytes != 0) memory_.giveBack(arrival_);
+  arrival_.sizeBytes = 0;
 }
 
 Result<size_t> MessageStream::read() {
@@ -94,7 +108,7 @@ Result<std::span<const Bytes>> MessageStream::next() {
   if (segments_[0].empty()) return Error(ErrorCode::Protocol, "a Cap'n Proto RPC message has no root");
   taken_ += total;
   // Its call counts it from here on.
-  charge(0);
+  discharge();
   return std::span<const Bytes>(segments_);
 }
 
@@ -107,9 +121,7 @@ Status MessageStream::awaitMore(uint64_t messageBytes) {
   }
   if (rest.size() == input_.size()) {
     const size_t larger = std::min<uint64_t>(messageBytes, 4 * rest.size());
-    charge(0);
-    if (!memory_.hasEagerRoom(larger)) return memory_.noEagerRoom();
-    charge(larger);
+    if (Status status = charge(larger); !status) return status;
     Block next(loop_.blocks(), larger);
     copyBytes(next.data(), rest);
     input_ = std::move(next);

@@ -10,7 +10,8 @@ namespace errand::detail::stock {
 /// Cap'n Proto's stream framing over a ByteStream. It holds no buffer while it is idle.
 class MessageStream : Immovable {
  public:
-  /// A message that is still arriving counts against `memory`.
+  /// A large message that is still arriving counts against `memory` as a transfer does. So calls that wait do
+  /// not keep it out, and admission can refuse it without ending the connection.
   MessageStream(Loop& loop, MemoryBudget::Share& memory) : loop_(loop), memory_(memory) {}
   ~MessageStream() { close(); }
 
@@ -38,8 +39,14 @@ class MessageStream : Immovable {
   uint64_t unsentBytes() const { return end_ - sent_; }
 
  private:
+  struct Arrival final : MemoryBudget::Claim {
+    bool fitsItsActor() const override { return true; }
+    void onGranted() override {}
+  };
+
   Status awaitMore(uint64_t messageBytes);
-  void charge(uint64_t sizeBytes);
+  Status charge(uint64_t sizeBytes);
+  void discharge();
   std::byte* extend(size_t sizeBytes);
 
   Loop& loop_;
@@ -48,7 +55,7 @@ class MessageStream : Immovable {
   Block input_;
   size_t taken_ = 0;
   size_t filled_ = 0;
-  uint64_t chargedBytes_ = 0;
+  Arrival arrival_;
   std::vector<Bytes> segments_;
   Block output_;
   size_t sent_ = 0;

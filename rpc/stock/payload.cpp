@@ -10,6 +10,8 @@ namespace errand::detail::stock {
 namespace {
 
 constexpr uint64_t kNullPointer = 0, kFirstCapability = 3;
+// About what the node keeps for a capability, whose descriptor can be as small as two words.
+constexpr uint64_t kBytesPerReference = 512;
 
 class DecodedReferences final : public ReferenceSource {
  public:
@@ -63,6 +65,8 @@ uint64_t Payload::sizeBytes() const {
   for (const Bytes& segment : segments()) total += segment.size();
   return total;
 }
+
+uint64_t Payload::costBytes() const { return sizeBytes() + references.size() * kBytesPerReference; }
 
 void Payload::keep() {
   if (!kept_.empty()) return;

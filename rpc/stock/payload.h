@@ -29,6 +29,8 @@ class Payload {
 
   std::span<const Bytes> segments() const { return all_.empty() ? std::span(&first_, 1) : std::span(all_); }
   uint64_t sizeBytes() const;
+  /// With what the node keeps for its capabilities.
+  uint64_t costBytes() const;
   void keep();
 
   /// The index of the capability at the end of `path`, if that is what is there.

@@ -1,18 +1,12 @@
 #include <errand/rpc/stock/proxy.h>
 
 #include <errand/rpc/client/outgoing_call.h>
+#include <errand/rpc/observe/forward_method.h>
 #include <errand/rpc/server/incoming_call.h>
-#include <errand/transport/base/text.h>
-
-#include <list>
 
 namespace errand::detail::stock {
 namespace {
 
-// A peer chooses the methods, and an actor's table of them grows with their number and their indices.
-constexpr size_t kMaxProxiedMethods = 256, kMaxProxiedIndex = 1024;
-
-constexpr MethodInfo kForwardMethod{0, 1, "(proxy)", "forward", true};
 constexpr char kProxyMark[] = "";
 
 /// Copies a message, and passes its bulk fields on under the names that they have.
@@ -29,22 +23,11 @@ class Proxy final : public Actor {
   const AnyRef target;
 
  private:
-  struct Method {
-    Method(Proxy& owner, uint64_t interfaceId, uint16_t index)
-        : proxy(owner),
-          interfaceName("0x" + formatHex(interfaceId)),
-          name(concat("@", index)),
-          info{interfaceId, index, interfaceName, name, true, kForever} {}
-
-    Proxy& proxy;
-    const std::string interfaceName;
-    const std::string name;
-    const MethodInfo info;
-  };
-
-  static Task<> forward(const Method* method, Rc<IncomingCall> served) {
-    const Rc<Operation> operation =
-        OutgoingCall::make(RefAccess::reference(method->proxy.target), method->info);
+  Task<> forward(Rc<IncomingCall> served) const {
+    MethodInfo method = kForwardMethod;
+    method.interfaceId = served->interfaceId();
+    method.index = served->methodIndex();
+    const Rc<Operation> operation = OutgoingCall::make(RefAccess::reference(target), method);
     auto& made = static_cast<OutgoingCall&>(*operation);
     CallRuntime& node = served->caller().node();
     copyOnward(node, served->params(), made.params(), kNever);
@@ -55,15 +38,11 @@ class Proxy final : public Actor {
     copyOnward(node, made.results(), served->results(), made.deadline());
   }
 
-  BoundMethod errand_findMethod(uint64_t interfaceId, uint16_t index) override {
-    if (methods_.size() == kMaxProxiedMethods || index >= kMaxProxiedIndex) return {};
-    return {
-        &kForwardMethod, &methods_.emplace_back(*this, interfaceId, index),
-        [](void* method, IncomingCall& call) { return forward(static_cast<Method*>(method), Rc(&call)); }};
+  BoundMethod errand_findMethod(uint64_t, uint16_t) override {
+    return {&kForwardMethod, this,
+            [](void* self, IncomingCall& call) { return static_cast<Proxy*>(self)->forward(Rc(&call)); }};
   }
   ActorSchema errand_schema() const override { return {.packedNodes = {kProxyMark, 0}}; }
-
-  std::list<Method> methods_;
 };
 
 }  // namespace

@@ -82,7 +82,7 @@ void Questions::send(uint32_t id, const Result<Payload>& params) {
   envelope.placeContentIn(payload.asReader());
   CapTables& tables = connection_.tables();
   question.exports = tables.describe(tables.calleesFor(params->references), payload);
-  question.streamEnd = connection_.sendCall(envelope, *params);
+  question.streamEnd = connection_.sendCall(envelope, *params, question.channel->isPinned());
 }
 
 uint32_t Questions::sendBootstrap() {
@@ -135,7 +135,13 @@ Delivery Questions::cancel(OutgoingCall& call) {
   // A one-way call is meant to run whatever becomes of its caller.
   if (call.kind() == CallKind::OneWay) return Delivery::Unknown;
   question->finished = true;
-  ++finished_;
+  const Options& options = connection_.options();
+  // Other calls keep their place in a window until their Return comes.
+  if (++finished_ > options.maxMailboxCalls + options.maxOpenReplies && question->channel->isPinned()) {
+    connection_.abort(Error(ErrorCode::Overloaded,
+                            "the peer has left more cancelled calls unanswered than "
+                            "maxMailboxCalls and maxOpenReplies allow"));
+  }
   for (const auto& promise : std::exchange(question->promises, {})) promise->resolve(why);
   sendFinish(id, true, true);
   return Delivery::Unknown;
