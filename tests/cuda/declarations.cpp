@@ -62,7 +62,8 @@ ERRAND_CHECK(ipcCloseMemHandle, cuIpcCloseMemHandle, "cuIpcCloseMemHandle");
 ERRAND_CHECK(memGetHandleForAddressRange, cuMemGetHandleForAddressRange, "cuMemGetHandleForAddressRange");
 ERRAND_CHECK(flushGPUDirectRDMAWrites, cuFlushGPUDirectRDMAWrites, "cuFlushGPUDirectRDMAWrites");
 
-static_assert(sizeof(IpcHandle) == sizeof(CUipcMemHandle) && alignof(IpcHandle) == alignof(CUipcMemHandle));
+static_assert(sizeof(IpcHandle) == sizeof(CUipcMemHandle));
+static_assert(alignof(IpcHandle) == alignof(CUipcMemHandle));
 static_assert(kSuccess == CUDA_SUCCESS && kInvalidValue == CUDA_ERROR_INVALID_VALUE &&
               kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY && kNotReady == CUDA_ERROR_NOT_READY);
 static_assert(kMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE &&

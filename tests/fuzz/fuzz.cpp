@@ -52,7 +52,8 @@ Options lowLimits() {
 }
 
 std::string controlFrame(Input& input) {
-  const uint32_t kind = 0x11 + input.below(10);
+  // 0x1a stands for a chunk.
+  const uint32_t kind = 0x11 + input.below(14);
   std::string body;
   const auto add = [&](std::initializer_list<size_t> widths) {
     for (const size_t widthBytes : widths) body += input.field(widthBytes);
@@ -66,10 +67,19 @@ std::string controlFrame(Input& input) {
       add({4, 4});
       return frame(kind | input.below(2) << 8, body);
     case 0x17:
-      add({8, 8, 8, 8});
+      add({8, 4, 2, 2, 8, 8, 8});
+      return frame(kind, body);
+    case 0x1c:
+      add({8});
+      return frame(kind, body + input.words(4));
+    case 0x1d:
+      add({8, 4, 4, 8});
+      return frame(kind, body + input.words(8));
+    case 0x1e:
+      add({8});
       return frame(kind, body);
     case 0x1a:
-      add({8, 1, 7});
+      add({8, 2, 6});
       return frame(0x80, body + input.bytes());
     default:
       add({8, 4, 4});
@@ -89,7 +99,7 @@ std::string messageFrame(Input& input, uint16_t handler, const std::string& head
     body += input.field(8);
     // To be pulled; inline; fragmented; with regions.
     body += input.among<const char*>(
-        {"0000000000000000", "0000000001000000", "0000000002000000", "0100000000000000"});
+        {"0000000000000000", "0000000001000000", "0000000002000000", "0100000003000000"});
     body += input.words(4);
   }
   return message(handler, flags, header, body + (payloadRtsCount == 0 ? payload : ""));

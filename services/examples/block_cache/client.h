@@ -75,6 +75,7 @@ class Client {
   errand::Task<> forEachChain(std::span<Page> pages, errand::Task<> (Client::*work)(Strings, Group)) {
     std::vector<errand::Pending<>> tasks;
     const auto groups = co_await split(pages);
+    tasks.reserve(groups.size());
     for (const auto& [chain, group] : groups) tasks.push_back(node_.start((this->*work)(chain, group)));
     const auto outcomes = co_await errand::whenAll(std::move(tasks));
     for (const errand::Status& outcome : *outcomes) outcome.value();
