@@ -76,7 +76,7 @@ void check(const CheckArguments& arguments) {
   const auto failures =
       std::ranges::count_if(findings, [&](const Finding& finding) { return isFailure(finding, findings); });
   printReport(findings, details, peerDetails, failures == 0, arguments.json);
-  if (failures > 0) throw Exception(ErrorCode::Failed, detail::concat(failures, " of the checks failed"));
+  if (failures > 0) throw Exception(ErrorCode::Failed, concat(failures, " of the checks failed"));
 }
 
 }  // namespace errand::cli
