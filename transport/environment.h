@@ -59,6 +59,8 @@ class Dial : Immovable {
   virtual std::string describe() const { return "no answer"; }
   /// Once it has connected: the name's other addresses, less those that have failed.
   virtual std::vector<Address> otherAddresses() const { return {}; }
+  /// When it had an address to dial, or kNever while it waits for DNS.
+  virtual TimePoint resolvedAt() const { return {}; }
 };
 
 /// A DNS SRV record.
@@ -108,14 +110,14 @@ class Environment : Immovable {
 
   /// Calls back once, from the loop. The callback may destroy the Dial.
   virtual std::unique_ptr<Dial> dial(const Address& address, StreamCallback callback) = 0;
-  /// Every address of a host name. It calls back once, perhaps within this call, unless the result is
-  /// destroyed first.
-  using AddressesCallback = std::function<void(Result<std::vector<Address>>)>;
+  /// Every address of a host name. It calls back, perhaps within this call, unless the result is destroyed
+  /// first. A call that is not the `last` has one family's addresses, while the other's are awaited.
+  using AddressesCallback = std::function<void(Result<std::vector<Address>>, bool last)>;
   virtual std::unique_ptr<Dial> resolve(const Address& address, AddressesCallback callback) {
-    callback(std::vector{address});
+    callback(std::vector{address}, true);
     return nullptr;
   }
-  /// The same for the SRV records of a name.
+  /// The same for the SRV records of a name, with one call.
   using ServicesCallback = std::function<void(Result<std::vector<ServiceRecord>>)>;
   virtual std::unique_ptr<Dial> resolveService(const std::string& /*name*/, ServicesCallback callback) {
     callback(Error(ErrorCode::Unimplemented, "this environment has no DNS"));

@@ -62,6 +62,8 @@ class Connection final : LinkSink, public Counted, public Listed<Connection>, Co
   const Status& status() const { return status_; }
   /// What it waits for, while it opens.
   std::string describeOpening() const { return handshake_ ? handshake_->describe() : ""; }
+  /// While it opens: whether the node that was wanted has answered.
+  bool identified() const { return handshake_ && handshake_->identified(); }
 
   /// Only from when it opens until it closes.
   Link& link() { return writer_.link(); }

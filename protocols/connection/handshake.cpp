@@ -287,8 +287,9 @@ void Handshake::sendOnStream(Kind kind, const Fields& fields) {
 }
 
 void Handshake::onTimeout() {
-  reject(Error(
-      ErrorCode::Disconnected,
+  const Error* refused = refusal();
+  fail(Error(
+      refused != nullptr ? refused->code() : ErrorCode::Disconnected,
       concat(awaiting_ == Awaiting::Stream ? "could not connect" : "the peer did not finish the handshake",
              " within connectTimeout (", formatDuration(loop_.options().connectTimeout), ")",
              dial_ || rival_ ? ": " + describe() : "")));
@@ -319,6 +320,7 @@ void Handshake::fail(const Error& error) {
 void Handshake::abandon() {
   timer_.stop();
   rivalTimer_.stop();
+  refusalTimer_.stop();
   if (rival_) rival_->abandon();
   closeLinks();
 }

@@ -71,6 +71,8 @@ class Handshake final : public Listed<Handshake>, Immovable {
   static ByteVector rejectionOf(const Error& error);
   /// Whether this side has accepted the peer, and only the transport remains to be chosen.
   bool welcomed() const { return awaiting_ == Awaiting::Offer; }
+  /// Whether a dialler has been welcomed by the node that it wanted.
+  bool identified() const;
   /// Whether an accepted peer has yet to say anything that this side could answer.
   bool silent() const { return secure_ == nullptr || !secure_->hasAnswered(); }
   /// When the present stream was accepted, or its dial began.
@@ -144,6 +146,12 @@ class Handshake final : public Listed<Handshake>, Immovable {
   /// Whether another address may yet succeed, and will report in this one's place.
   bool leaveToRival(const Error& error);
   Error withRivalFailure(const Error& own, const Error& rivals) const;
+  /// The first failure, at this address or a later one, that says more than Disconnected. Null if none does.
+  const Error* refusal() const;
+  /// Whether an address has accepted the connection and is still in its handshake, or has yet to have its
+  /// time.
+  bool worthWaiting() const;
+  void onRefusalDue();
 
   Engine& engine_;
   Loop& loop_;
@@ -178,6 +186,7 @@ class Handshake final : public Listed<Handshake>, Immovable {
   Status failure_;  // Its own, while the rival goes on.
   Status rivalFailure_;
   Calling<Timer, Handshake, &Handshake::startRival> rivalTimer_{*this};
+  Calling<Timer, Handshake, &Handshake::onRefusalDue> refusalTimer_{*this};
   Calling<Timer, Handshake, &Handshake::connectCandidate> connectTimer_{*this};
 };
 

@@ -24,6 +24,7 @@ void Handshake::startRival() {
   rival_ = std::make_unique<Handshake>(engine_, trace_, [this](Result<Agreement> outcome) {
     if (!outcome && failure_) {
       rivalFailure_ = outcome.error();
+      if (refusal() != nullptr) loop_.startTimer(refusalTimer_, kDialStagger);
       return;
     }
     abandon();
@@ -44,11 +45,37 @@ bool Handshake::leaveToRival(const Error& error) {
   failure_ = error;
   closeLinks();
   if (!rival_) startRival();
+  if (refusal() != nullptr) loop_.startTimer(refusalTimer_, kDialStagger);
   return true;
 }
 
+const Error* Handshake::refusal() const {
+  for (const Status* status : {&failure_, &rivalFailure_}) {
+    if (!*status && status->error().code() != ErrorCode::Disconnected) return &status->error();
+  }
+  return rival_ ? rival_->refusal() : nullptr;
+}
+
+bool Handshake::worthWaiting() const {
+  return !otherAddresses_.empty() || (failure_ && (!dial_ || loop_.now() - startedAt_ < kHandshakeStagger)) ||
+         (rival_ && rivalFailure_ && rival_->worthWaiting());
+}
+
+// One address has given an answer, which those that stay silent must not hold up for connectTimeout.
+void Handshake::onRefusalDue() {
+  if (worthWaiting()) return loop_.startTimer(refusalTimer_, kDialStagger);
+  timer_.stop();
+  fail(refusal()->withMessage(describe()));
+}
+
+bool Handshake::identified() const {
+  return (awaiting_ > Awaiting::Welcome && awaiting_ != Awaiting::Nothing) ||
+         (rival_ && rival_->identified());
+}
+
 Error Handshake::withRivalFailure(const Error& own, const Error& rivals) const {
-  return own.withMessage(concat(own.message(), "; ", rival_->target_.toString(), ": ", rivals.message()));
+  const Error& telling = own.code() == ErrorCode::Disconnected ? rivals : own;
+  return telling.withMessage(concat(own.message(), "; ", rival_->target_.toString(), ": ", rivals.message()));
 }
 
 std::string Handshake::describe() const {

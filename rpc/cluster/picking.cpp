@@ -62,8 +62,10 @@ Member& Membership::nextByWeight() {
     next();
     serving_[turn_]->credit += serving_[turn_]->weight * serving_.size();
   }
-  serving_[turn_]->credit -= servingWeight_;
-  return *serving_[turn_];
+  Member& member = *serving_[turn_];
+  // Credit that was saved while heavier members served would otherwise buy a long run of calls.
+  member.credit = std::min<uint64_t>(member.credit - servingWeight_, member.weight * serving_.size());
+  return member;
 }
 
 Member& Membership::leastLoaded(const Channel* avoid) {

@@ -8,6 +8,8 @@ namespace {
 
 // While a member is down the list may be out of date, so the source is asked this often at least.
 constexpr Duration kUrgentRefresh = std::chrono::seconds(1);
+// How long one family's addresses wait for the other's (RFC 8305, section 3).
+constexpr Duration kResolutionDelay = std::chrono::milliseconds(50);
 
 using MemberList = std::vector<ClusterMember>;
 
@@ -84,17 +86,19 @@ class PolledSource final : public MemberSource, Waiter, Timer {
 
 class DnsLookup : public ValueOperation<MemberList> {
  public:
-  using ValueOperation::ValueOperation;
+  /// `members` drops the lookup, and so cancels it, before it goes.
+  DnsLookup(Scheduler* node, Membership& members) : ValueOperation(node), members_(members) {}
 
   void start(const std::pair<std::string, Address>& name) {
-    lookup_ = environment().resolve(name.second,
-                                    [this, scheme = name.first](const Result<std::vector<Address>>& found) {
-                                      if (!found) return finish(found.error());
-                                      MemberList members;
-                                      for (const Address& one : *found)
-                                        members.push_back({scheme + one.toString()});
-                                      succeed(std::move(members));
-                                    });
+    const auto onFound = [this, scheme = name.first](const Result<std::vector<Address>>& found, bool last) {
+      if (!found) return finish(found.error());
+      found_.clear();
+      for (const Address& one : *found) found_.push_back({scheme + one.toString()});
+      if (!last) return scheduler()->loop().startTimer(lateTimer_, kResolutionDelay);
+      lateTimer_.stop();
+      succeed(std::move(found_));
+    };
+    lookup_ = environment().resolve(name.second, onFound);
   }
 
   void start(const std::string& service) {
@@ -112,24 +116,38 @@ class DnsLookup : public ValueOperation<MemberList> {
 
   void cancel(const Error& why, Urgency) override {
     lookup_.reset();
+    lateTimer_.stop();
     finish(why);
   }
 
  private:
   Environment& environment() const { return scheduler()->loop().environment(); }
 
+  /// One family's addresses take effect now. The other's members stay as they are until the lookup ends.
+  void onFamilyLate() {
+    const auto isIpv6 = [](const std::string& address) { return address.find('[') != address.npos; };
+    MemberList known = found_;
+    for (const auto& member : members_.all()) {
+      if (isIpv6(member->address) != isIpv6(found_.front().address)) known.push_back({member->address});
+    }
+    members_.update(known);
+  }
+
+  Membership& members_;
+  MemberList found_;
   std::unique_ptr<Dial> lookup_;
+  Calling<Timer, DnsLookup, &DnsLookup::onFamilyLate> lateTimer_{*this};
 };
 
 template <class Name>
 std::unique_ptr<MemberSource> makeLookupSource(Membership& members, Name name) {
-  return std::make_unique<PolledSource<MemberList>>(members,
-                                                    [&node = members.node(), name = std::move(name)] {
-                                                      const auto lookup = makeOperation<DnsLookup>(&node);
-                                                      node.root().adopt(*lookup);
-                                                      if (!lookup->done()) lookup->start(name);
-                                                      return Pending<MemberList>(*lookup);
-                                                    });
+  return std::make_unique<PolledSource<MemberList>>(members, [&members, name = std::move(name)] {
+    CallRuntime& node = members.node();
+    const auto lookup = makeOperation<DnsLookup>(&node, members);
+    node.root().adopt(*lookup);
+    if (!lookup->done()) lookup->start(name);
+    return Pending<MemberList>(*lookup);
+  });
 }
 
 }  // namespace

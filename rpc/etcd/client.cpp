@@ -67,18 +67,21 @@ Task<EtcdClient::Answer> EtcdClient::request(std::string path, std::string body)
   std::optional<Error> failure;
   // A token may have expired, which is no fault of the member's.
   bool mayRenewToken = !token_.empty();
-  for (size_t tried = 0; tried < address_.servers.size(); ++tried) {
+  // Detours may be out of date, so their name gets a turn of its own.
+  const size_t turns = address_.servers.size() + (detours_.empty() ? 0 : 1);
+  for (size_t tried = 0; tried < turns; ++tried) {
     const size_t server = server_;
+    std::vector<Address> others;
     try {
       if (!options.etcdUser.empty() && token_.empty()) {
         auto login = requestOf(server, "/v3/auth/authenticate",
                                concat(R"({"name":)", exactJsonString(options.etcdUser), R"(,"password":)",
                                       exactJsonString(options.etcdPassword), "}"),
-                               "");
+                               "", others);
         const Answer granted = co_await std::move(login);
         token_ = printable(granted.json["token"].text(), 8192);
       }
-      auto asking = requestOf(server, path, body, token_);
+      auto asking = requestOf(server, path, body, token_, others);
       co_return co_await std::move(asking);
     } catch (const Exception& exception) {
       const Error& error = exception.error();
@@ -92,7 +95,12 @@ Task<EtcdClient::Answer> EtcdClient::request(std::string path, std::string body)
       troubles += concat(troubles.empty() ? "" : "; ", "etcd at ", address_.servers[server].toString(), ": ",
                          error.message());
       if (!failure || error.code() == ErrorCode::PermissionDenied) failure = error;
-      server_ = (server + 1) % address_.servers.size();
+      detours_ = std::move(others);
+      if (detours_.empty()) {
+        server_ = (server + 1) % address_.servers.size();
+      } else {
+        --tried;
+      }
     }
   }
   // The files may have been replaced.
@@ -102,20 +110,23 @@ Task<EtcdClient::Answer> EtcdClient::request(std::string path, std::string body)
 }
 
 Task<EtcdClient::Answer> EtcdClient::requestOf(size_t server, std::string path, std::string body,
-                                               std::string token) {
+                                               std::string token, std::vector<Address>& others) {
   node_->current().cancellation().value();
   const Address& address = address_.servers[server];
+  const bool byName = detours_.empty();
+  if (!byName) others.assign(detours_.begin() + 1, detours_.end());
   // With Hasleader, a member that is cut off from the others fails a watch instead of leaving it silent.
   Answer answer;
   answer.server = server;
   answer.exchange = std::make_unique<HttpExchange>(
-      *node_, address, tls_,
+      *node_, address, byName ? address : detours_.front(), tls_,
       concat("POST ", path, " HTTP/1.1\r\nHost: ", address.toString(),
              "\r\nGrpc-Metadata-Hasleader: true\r\n",
              token.empty() ? "" : concat("Authorization: ", token, "\r\n"),
              "Content-Type: application/json\r\nContent-Length: ", body.size(), "\r\n\r\n", body));
   auto reading = answer.exchange->nextLine(node_->loop().options().etcdTimeout);
   const Result<std::string> line = co_await reading;
+  if (byName) others = answer.exchange->otherAddresses();
   answer.json = resultIn(*line);
   if (answer.exchange->status() != 200)
     raise(Error(ErrorCode::Protocol, concat("HTTP status ", answer.exchange->status())));

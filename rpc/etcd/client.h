@@ -25,7 +25,7 @@ class EtcdClient : Immovable {
   Scheduler& node() const { return *node_; }
   const std::string& prefix() const { return address_.prefix; }
 
-  /// Tries each member, starting with the last that answered.
+  /// Tries each member, and each address of its name, starting with the last that answered.
   Task<Answer> request(std::string path, std::string body);
   /// Waits before the next try, for longer after more failures.
   Pending<void> pauseAfter(uint32_t failures) const;
@@ -37,12 +37,17 @@ class EtcdClient : Immovable {
   static std::string decode(const JsonView& text);
 
  private:
-  Task<Answer> requestOf(size_t server, std::string path, std::string body, std::string token);
+  /// `others` gets the addresses to try if this one fails.
+  Task<Answer> requestOf(size_t server, std::string path, std::string body, std::string token,
+                         std::vector<Address>& others);
   std::shared_ptr<Tls> loadTls() const;
 
   const Rc<Scheduler> node_;
   const EtcdAddress address_;
   size_t server_;
+  /// Addresses of that server's name, after one accepted and then failed. The first is dialled in place of
+  /// the name.
+  std::vector<Address> detours_;
   std::shared_ptr<Tls> tls_;
   std::string token_;
 };

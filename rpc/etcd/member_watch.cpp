@@ -74,7 +74,13 @@ class PrefixWatch : Immovable {
       auto probing = etcd_.request(
           "/v3/kv/range", concat(R"({"count_only":true,"key":)", EtcdClient::encode(etcd_.prefix()), "}"));
       const EtcdClient::Answer probe = co_await std::move(probing);
-      if (probe.server != stream.server || probe.json["header"]["revision"].integer() < revision_) co_return;
+      failures_ = 0;
+      // One address may lead to several members. An id is text here, since it may not fit an int64_t.
+      const JsonView header = probe.json["header"];
+      if (probe.server != stream.server ||
+          header["member_id"].text() != stream.json["header"]["member_id"].text() ||
+          header["revision"].integer() < revision_)
+        co_return;
     }
   }
 

@@ -9,10 +9,14 @@ constexpr uint64_t kMaxResponseBytes = 64 << 20;
 
 }  // namespace
 
-HttpExchange::HttpExchange(Scheduler& node, const Address& server, std::shared_ptr<Tls> tls,
-                           std::string request)
-    : node_(&node), server_(server), tls_(std::move(tls)), request_(std::move(request)) {
-  dial_ = node.loop().environment().dial(server, [this](Result<std::unique_ptr<ByteStream>> stream) {
+HttpExchange::HttpExchange(Scheduler& node, const Address& server, const Address& via,
+                           std::shared_ptr<Tls> tls, std::string request)
+    : node_(&node),
+      server_(server),
+      tls_(std::move(tls)),
+      request_(std::move(request)),
+      startedAt_(node.loop().now()) {
+  dial_ = node.loop().environment().dial(via, [this](Result<std::unique_ptr<ByteStream>> stream) {
     onProgress(stream ? adopt(*std::move(stream)) : stream.status());
   });
 }
@@ -34,6 +38,7 @@ Status HttpExchange::adopt(std::unique_ptr<ByteStream> stream) {
 Pending<std::string> HttpExchange::nextLine(Duration timeout) {
   const auto wanted = wanted_ = makeOperation<ValueOperation<std::string>>(node_.get());
   node_->current().adopt(*wanted);
+  timeout_ = timeout;
   node_->loop().startTimer(*this, timeout);
   onProgress({});
   return Pending<std::string>(*wanted);
@@ -59,6 +64,13 @@ void HttpExchange::onProgress(const Status& status) {
 }
 
 void HttpExchange::run() {
+  Loop& loop = node_->loop();
+  const TimePoint resolvedAt = dial_->resolvedAt();
+  const Duration left =
+      resolvedAt == kNever
+          ? std::min<Duration>(timeout_, loop.options().connectTimeout - (loop.now() - startedAt_))
+          : timeout_ - (loop.now() - resolvedAt);
+  if (left > Duration(0) && !wanted_->done()) return loop.startTimer(*this, left);
   wanted_->finish(Error(ErrorCode::DeadlineExceeded, stream_ ? "no answer" : dial_->describe()));
 }
 

@@ -5,6 +5,11 @@
 #include <errand/transport/environment.h>
 
 namespace errand::detail {
+namespace {
+
+constexpr int kCertainRank = 3;
+
+}  // namespace
 
 PeerDial::PeerDial(Peers& peers, const Target& target, Callback callback)
     : peers_(peers), target_(target), callback_(std::move(callback)) {}
@@ -42,15 +47,37 @@ void PeerDial::Attempt::run() {
 
 Result<Session*> PeerDial::advance() {
   stop();
+  // After a Stale, the remaining addresses share one last stagger.
+  const bool stale = staleAttempt() != nullptr;
   while (attempts_.size() < target_.addresses.size()) {
     Attempt& attempt = attempts_.emplace_back(*this, attempts_.size());
     if (Session* open = attempt.start()) return win(*open);
-    if (attempt.session == nullptr) continue;
+    if (attempt.session == nullptr || stale) continue;
     if (attempts_.size() < target_.addresses.size()) peers_.node().loop().startTimer(*this, kDialStagger);
     return nullptr;
   }
-  if (std::ranges::any_of(attempts_, &Attempt::underWay)) return nullptr;
-  return failure();
+  if (std::ranges::none_of(attempts_, &Attempt::underWay)) return failure();
+  if (stale && !staleTimer_.running()) peers_.node().loop().startTimer(staleTimer_, kDialStagger);
+  return nullptr;
+}
+
+const PeerDial::Attempt* PeerDial::staleAttempt() const {
+  for (const Attempt& attempt : attempts_) {
+    if (!attempt.underWay() && !attempt.failure && rankOf(attempt) == kCertainRank) return &attempt;
+  }
+  return nullptr;
+}
+
+void PeerDial::onStaleDue() {
+  // The node is alive after all if it has answered at another address. Choosing a transport may take longer.
+  const auto found = [](const Attempt& attempt) {
+    return attempt.session != nullptr && attempt.session->connection().identified();
+  };
+  const Attempt* stale = staleAttempt();
+  if (stale == nullptr || std::ranges::any_of(attempts_, found)) return;
+  const Error error = stale->failure.error().withMessage(describe());
+  closeOthersThan(nullptr);
+  report(error);
 }
 
 void PeerDial::closeOthersThan(const Session* kept) {
@@ -69,15 +96,18 @@ void PeerDial::report(const Result<Session*>& outcome) {
 }
 
 // Stale is the one certain answer, unless it comes from an address that many hosts have, such as a bridge's.
+int PeerDial::rankOf(const Attempt& failed) const {
+  const ErrorCode code = failed.failure.error().code();
+  if (code != ErrorCode::Stale) return code == ErrorCode::Disconnected ? 2 : 1;
+  const Address& address = target_.addresses[failed.index];
+  if (!address.foreign) return kCertainRank;
+  const std::vector<std::string> own = peers_.node().loop().environment().interfaceAddresses();
+  return std::ranges::count(own, address.host) != 0 ? 0 : kCertainRank;
+}
+
 Error PeerDial::failure() const {
   if (attempts_.size() == 1) return attempts_.front().failure.error();
-  const std::vector<std::string> own = peers_.node().loop().environment().interfaceAddresses();
-  const auto rank = [&](const Attempt& attempt) {
-    const Address& address = target_.addresses[attempt.index];
-    const ErrorCode code = attempt.failure.error().code();
-    if (code != ErrorCode::Stale) return code == ErrorCode::Disconnected ? 2 : 1;
-    return address.foreign && std::ranges::count(own, address.host) != 0 ? 0 : 3;
-  };
+  const auto rank = [this](const Attempt& attempt) { return rankOf(attempt); };
   return std::ranges::max_element(attempts_, {}, rank)->failure.error().withMessage(describe());
 }
 

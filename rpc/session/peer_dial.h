@@ -57,6 +57,10 @@ class PeerDial final : Timer {
 
   Result<Session*> advance();
   Session* win(Session& session);
+  /// An attempt that has ended with the news that the node is gone, or null.
+  const Attempt* staleAttempt() const;
+  void onStaleDue();
+  int rankOf(const Attempt& failed) const;
   Error failure() const;
   void report(const Result<Session*>& outcome);
   void run() override { report(advance()); }
@@ -65,6 +69,7 @@ class PeerDial final : Timer {
   const Target& target_;
   Callback callback_;
   std::list<Attempt> attempts_;
+  Calling<Timer, PeerDial, &PeerDial::onStaleDue> staleTimer_{*this};
 };
 
 }  // namespace errand::detail

@@ -156,6 +156,17 @@ BOOST_AUTO_TEST_CASE(removing_a_member_changes_no_other_place_in_any_order_of_ow
              boost::test_tools::per_element());
 }
 
+BOOST_AUTO_TEST_CASE(light_members_take_turns_once_a_heavy_one_is_ejected) {
+  const auto cluster = client.cluster<Peer>(
+      "peer", Members::weighted({{addresses[0], 65535}, {addresses[1], 1}, {addresses[2], 1}}));
+  // The heavy one serves first, so that the others start with credit on its scale.
+  for (const std::string& address : addresses) cluster.member(address).writeRequest().send().wait().value();
+  servers[0]->setHealth(Health::NotServing);
+  sim.runFor(1ms);
+  Tally counts = tally(cluster.ref(), 20);
+  BOOST_TEST((counts[1] >= 8 && counts[2] >= 8));
+}
+
 BOOST_AUTO_TEST_CASE(picking_costs_about_the_same_among_many_members) {
   for (const auto& [strategy, weighted] :
        {std::pair(Strategy::RoundRobin, true), std::pair(Strategy::LeastLoaded, false),

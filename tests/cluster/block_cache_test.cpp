@@ -127,6 +127,18 @@ BOOST_FIXTURE_TEST_CASE(a_page_outlives_either_of_its_nodes_and_a_frozen_one_del
   }
 }
 
+BOOST_FIXTURE_TEST_CASE(a_hedge_that_an_empty_replica_wins_is_no_miss, SimulatedCache) {
+  block_cache::Client cache(client, members());
+  auto pages = pagesNamed("k", 24);
+  client.start(cache.put(pages)).wait().value();
+  sim.restart("b");
+  sim.runFor(1min);
+  BOOST_TEST(countFound(cache, pages) == pages.size());
+  sim.stall("a", 50ms);
+  BOOST_TEST(countFound(cache, pages) == pages.size());
+  BOOST_TEST(client.counters().hedges > 0U);
+}
+
 BOOST_AUTO_TEST_CASE(leased_pages_stay_until_their_holder_falls_silent) {
   SimulatedCache rig(1, 8);
   Node holder(plainOptions(), rig.sim.environment("holder"));

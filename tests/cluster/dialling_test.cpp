@@ -1,59 +1,12 @@
 // Names, addresses that lead nowhere, and wildcards. Each test has hosts, a resolv.conf and a host name of
 // its own.
-#include <sched.h>
-#include <sys/mount.h>
-
-#include "dns_server.h"
-#include "rig.h"
+#include "own_dns.h"
 
 namespace errand::test {
 namespace {
 
-using DnsAnswer = std::optional<DnsServer::Answer>;
-
 /// It swallows packets, like a host that is off.
 constexpr const char* kBlackHole = "192.0.2.99";
-
-struct OwnDns : Hosted {
-  OwnDns() : Hosted(3) {
-    requireCall(unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0, "unshare");
-    requireCall(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0, "making the mounts private");
-    for (const std::string name : kFiles) {
-      requireCall(
-          mount(writeFile(name, "").c_str(), ("/etc/" + name).c_str(), nullptr, MS_BIND, nullptr) == 0,
-          "mount");
-    }
-    writeFile("hosts", "::1 localhost\n127.0.0.1 localhost\n");
-    configure("");
-  }
-  ~OwnDns() {
-    for (const std::string name : kFiles) umount(("/etc/" + name).c_str());
-  }
-
-  void configure(const std::string& lines) const {
-    writeFile("resolv.conf", lines + "\nnameserver 127.0.0.53\n");
-  }
-  /// A zone in which `name` has these addresses, and no other name exists.
-  static DnsServer::Zone zoneOf(const std::string& name, const Addresses& hosts, bool dropsIpv6 = false) {
-    return [=](const std::string& asked, uint16_t type) -> DnsAnswer {
-      if (type == DnsServer::kAaaa && dropsIpv6) return std::nullopt;
-      DnsServer::Answer answer{asked == name ? DnsServer::kNoError : DnsServer::kNoSuchName};
-      for (const std::string& host : hosts) {
-        if (asked == name && (host.find(':') != host.npos) == (type == DnsServer::kAaaa))
-          answer.records.push_back(DnsServer::ip(host));
-      }
-      return answer;
-    };
-  }
-  /// With a new client, so that nothing is remembered.
-  Result<Reply<Memo>> call(const std::string& address, Duration timeout) {
-    return ask(addNode().connect<Peer>(address + "/peer"), timeout);
-  }
-
-  static constexpr const char* kFiles[] = {"hosts", "resolv.conf"};
-};
-
-DnsAnswer silence(const std::string&, uint16_t) { return std::nullopt; }
 
 }  // namespace
 
@@ -66,6 +19,23 @@ BOOST_AUTO_TEST_CASE(unanswered_queries_for_ipv6_hold_nothing_up) {
   BOOST_TEST(succeeded(call("svc.c.test:7000", 5s)));
   BOOST_TEST(succeeded(call("svc:7000", 5s)));
   BOOST_TEST(succeeded(ask(addNode().balance<Peer>("peer", Members::parse("dns://svc.c.test:7000")))));
+}
+
+BOOST_AUTO_TEST_CASE(members_from_dns_neither_wait_for_a_late_family_nor_lose_it) {
+  std::atomic<bool> dropsIpv6 = false, moved = false;
+  const DnsServer dns("127.0.0.53", [&](const std::string& name, uint16_t type) {
+    return zoneOf("svc.test", {moved ? "127.0.0.2" : "127.0.0.1", "::1"}, dropsIpv6)(name, type);
+  });
+  const auto cluster = addNode().cluster<Peer>("peer", Members::dns("svc.test:7000"), {.refresh = 10ms});
+  while (cluster.members().size() < 2) finish(cluster.changedSince(cluster.version())).value();
+  dropsIpv6 = true;
+  moved = true;
+  // A change that waited for the end of the lookup would lack the IPv6 member.
+  finish(cluster.changedSince(cluster.version())).value();
+  BOOST_TEST((cluster.members() == std::vector<ClusterMember>{{"127.0.0.2:7000"}, {"[::1]:7000"}}));
+
+  addServer(2, "127.0.0.2:7000");
+  BOOST_TEST(succeeded(ask(addNode().balance<Peer>("peer", Members::dns("svc.test:7000")), 1900ms)));
 }
 
 BOOST_AUTO_TEST_CASE(a_dead_server_costs_only_the_configured_timeout) {
@@ -130,6 +100,43 @@ BOOST_AUTO_TEST_CASE(nor_do_addresses_of_a_name_that_accept_and_then_fail_or_fre
     BOOST_TEST(failed(ask(early, 1ms), ErrorCode::DeadlineExceeded, words));
   addServer(4, "127.0.0.4:7000");
   BOOST_TEST(numberIn(ask(addNode(patient).connect<Peer>("svc:7000/peer"))) == 4U);
+}
+
+BOOST_AUTO_TEST_CASE(a_silent_address_of_a_name_neither_hides_nor_holds_up_a_refusal) {
+  // IPv6 is dialled first, so the other address is left for a second handshake.
+  writeFile("hosts", std::string("::1 svc\n::1 both\n127.0.0.1 both\n") + kBlackHole + " svc\n");
+  Options patient = plainOptions(), hasty = plainOptions(), hostile = plainOptions();
+  patient.connectTimeout = 1h;
+  hasty.connectTimeout = 1s;
+  hostile.authorize = [](const NewPeer&) { return Status(Error(ErrorCode::PermissionDenied, "go away")); };
+  addServer(1, "[::1]:7000", hostile);
+  const auto refused = ask(addNode(patient).connect<Peer>("svc:7000/peer"), 10s);
+  for (const char* words : {"go away", "192.0.2.99:7000: no answer"})
+    BOOST_TEST(failed(refused, ErrorCode::PermissionDenied, words));
+
+  // One that has accepted may only be busy, so it gets all of connectTimeout.
+  Node frozen(plainOptions());
+  frozen.listen("127.0.0.1:7000");
+  BOOST_TEST(failed(ask(addNode(hasty).connect<Peer>("both:7000/peer")), ErrorCode::PermissionDenied,
+                    "connectTimeout"));
+}
+
+BOOST_AUTO_TEST_CASE(silent_addresses_of_a_reference_do_not_hold_up_stale) {
+  Simulated rig;
+  rig.servers[2]->advertise({"s1:7000", "s0:7001", "s0:7002", "s0:7003", "s2:7000"});
+  const std::string printed = rig.actors[2].ref().toString();
+  rig.sim.partition("client", "s0");
+  // Another node has the first address, and the right one is still found.
+  Node other(plainOptions(), rig.sim.environment("other"));
+  rig.sim.partition("other", "s0");
+  BOOST_TEST(numberIn(other.connect<Peer>(printed).writeRequest().send().wait()) == 2U);
+
+  rig.sim.partition("client", "s2");
+  const Ref<Peer> gone = rig.client.connect<Peer>(printed);
+  BOOST_TEST(
+      failed(gone.writeRequest().timeout(300ms).send().wait(), ErrorCode::Stale, "s2:7000: no answer"));
+  rig.sim.runFor(1ms);
+  BOOST_TEST(rig.client.gauges().connections == 0U);
 }
 
 BOOST_AUTO_TEST_CASE(bad_addresses_of_a_reference_do_not_hold_up_a_good_one) {

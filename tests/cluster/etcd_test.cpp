@@ -8,6 +8,7 @@
 #endif
 
 #include "etcd_cluster.h"
+#include "own_dns.h"
 
 namespace errand::test {
 namespace {
@@ -147,6 +148,49 @@ BOOST_AUTO_TEST_CASE(tls_and_a_password) {
   BOOST_TEST(failed(tryCall(), ErrorCode::PermissionDenied, "unknown authority"));
 }
 #endif
+
+BOOST_FIXTURE_TEST_CASE(neither_a_frozen_address_nor_a_dead_name_server_hides_etcd, OwnDns) {
+  const EtcdCluster etcd(*this, 1);
+  Options options = plainOptions();
+  options.etcdTimeout = 1s;
+  // IPv6 is dialled first.
+  writeFile("hosts", "::1 both\n127.0.0.1 both\n");
+  Node frozen(plainOptions());
+  frozen.listen("[::1]:12370");
+  BOOST_TEST(succeeded(finish(addServer(1, "127.0.0.1:7001", options).announce("etcd://both:12370/p"))));
+
+  const DnsServer dead("127.0.0.52", silence), dns("127.0.0.53", zoneOf("etcd.test", {"127.0.0.1"}));
+  configure("nameserver 127.0.0.52");
+  BOOST_TEST(numberIn(ask(addNode(options).connect<Peer>("etcd://etcd.test:12370/p/peer"))) == 1U);
+}
+
+BOOST_AUTO_TEST_CASE(a_silent_watch_is_left_when_another_member_answers_at_its_address) {
+  // It stands for a proxy, with the watch at one member and all else at another.
+  const detail::Fd proxy(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const sockaddr_in at{AF_INET, htons(12379), {inet_addr("127.0.0.1")}, {}};
+  requireCall(bind(proxy.get(), reinterpret_cast<const sockaddr*>(&at), sizeof at) == 0 &&
+                  listen(proxy.get(), 8) == 0,
+              "listening");
+  options.etcdLeaseTime = 1s;
+  const auto cluster = addNode(options).cluster<Peer>("peer", Members::etcd("etcd://127.0.0.1:12379/p"));
+  std::vector<detail::Fd> accepted;
+  int watches = 0;
+  until([&] {
+    if (detail::Fd next{accept(proxy.get(), nullptr, nullptr)}) accepted.push_back(std::move(next));
+    char request[4096] = "";
+    if (accepted.empty() || recv(accepted.back().get(), request, sizeof request - 1, MSG_DONTWAIT) <= 0)
+      return false;
+    const bool watch = contains(request, "/v3/watch");
+    const std::string reply = std::string("HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n") +
+                              R"({"header":{"revision":"1","member_id":"1844674407370955161)" +
+                              (watch ? "1" : "2") + "\"}}\n";
+    send(accepted.back().get(), reply.data(), reply.size(), MSG_NOSIGNAL);
+    watches += watch ? 1 : 0;
+    return watches == 2;
+  });
+  // A list, a watch, the probe, and then a list and a watch again.
+  BOOST_TEST(accepted.size() >= 5U);
+}
 
 BOOST_AUTO_TEST_CASE(bad_addresses_and_options_are_explained) {
   Node& node = addNode();

@@ -47,9 +47,9 @@ class SystemEnvironment final : public Environment {
     return detail::resolve(*loop_, poller_, address,
                            [callback = std::move(callback), all = std::make_shared<std::vector<Address>>()](
                                auto found, bool last) {
-                             if (!found) return callback(found.error());
+                             if (!found) return callback(found.error(), true);
                              for (const SocketAddress& one : *found) all->push_back(one.toAddress());
-                             if (last) callback(std::move(*all));
+                             callback(*all, last);
                            });
   }
   std::unique_ptr<Dial> resolveService(const std::string& name, ServicesCallback callback) override {

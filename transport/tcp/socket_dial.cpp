@@ -26,6 +26,7 @@ class SocketDial final : public Dial, Timer {
         std::erase_if(*found, [](const SocketAddress& one) { return one.toAddress().isInternal(); });
       untried_ = interleave(*found, untried_);
       resolved_ = last;
+      resolvedAt_ = std::min(resolvedAt_, loop_.now());
       if (!running()) run();
     });
   }
@@ -42,6 +43,7 @@ class SocketDial final : public Dial, Timer {
   }
 
   std::vector<Address> otherAddresses() const override { return others_; }
+  TimePoint resolvedAt() const override { return resolvedAt_; }
 
  private:
   struct Attempt final : Watcher, Timer {
@@ -132,6 +134,7 @@ class SocketDial final : public Dial, Timer {
   Environment::StreamCallback callback_;
   std::unique_ptr<Dial> resolution_;
   bool resolved_ = false;
+  TimePoint resolvedAt_ = kNever;
   std::vector<SocketAddress> untried_;
   std::list<Attempt> attempts_;
   std::vector<Address> others_;

@@ -87,12 +87,12 @@ class Client {
     co_await putAlong(cluster_, chain, keysOf(group), pieces, listener_);
   }
 
-  /// Asks the first replica, hedged by the others. One that has restarted is empty, so the others are then
-  /// asked for what is missing.
+  /// Asks the first replica, hedged by the others. One that has restarted is empty, and any may have
+  /// answered, so each is then asked for what is missing.
   errand::Task<> getGroup(Strings chain, Group missing) {
     for (Page* page : missing) page->found = false;
     errand::Status outcome = co_await fetch(cluster_.among(chain), missing);
-    for (size_t i = 1; i < chain.size() && !missing.empty(); ++i) {
+    for (size_t i = 0; i < chain.size() && !missing.empty(); ++i) {
       if (outcome && !cluster_.usable(chain[i])) continue;
       const errand::Status further = co_await fetch(cluster_.member(chain[i]), missing);
       if (further) outcome = further;
