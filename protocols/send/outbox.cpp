@@ -10,6 +10,11 @@ namespace {
 // A turn of the message queue is about as much as one chunk.
 constexpr size_t kTurnBytes = 256 << 10;
 
+// A message that never left has no number, so it goes under one that no message will reach.
+uint64_t indexKey(const Send& send, uint64_t number) {
+  return number != 0 ? number : ~uint64_t{reinterpret_cast<uintptr_t>(&send)};
+}
+
 }  // namespace
 
 void Outbox::open(uint64_t creditBytes, uint64_t maxPayloadBytes) {
@@ -198,12 +203,12 @@ void Outbox::dequeue(Send& send) {
 }
 
 void Outbox::index(Send& send) {
-  if (!std::exchange(send.indexed_, true)) index_.emplace(send.number_, &send);
+  if (!std::exchange(send.indexed_, true)) index_.emplace(indexKey(send, send.number_), &send);
 }
 
 Send* Outbox::find(uint64_t message) const {
   const auto found = index_.find(message);
-  return found == index_.end() ? nullptr : found->second;
+  return found == index_.end() || found->second->number_ == 0 ? nullptr : found->second;
 }
 
 void Outbox::withdraw(Send& send, Urgency urgency) {
@@ -275,7 +280,7 @@ void Outbox::settle(Send& send) {
   }
   if (send.awaitsAck_) return;
   send.Listed<UnackedTag>::unlink();
-  if (std::exchange(send.indexed_, false)) index_.erase(send.number_);
+  if (std::exchange(send.indexed_, false)) index_.erase(indexKey(send, send.number_));
   if (send.status_) [[likely]]
     return finish(send, {});
   finish(send, std::exchange(send.status_, {}).error().withDelivery(send.delivery_));

@@ -271,8 +271,17 @@ void Transfer::stop(Urgency urgency) {
   for (const auto& offer : offers_) {
     if (offer) offer->stop();
   }
-  if (!writer_.isOpen() || writer_.link().limits().revokesFreely || urgency == Urgency::Now ||
-      send_.number_ == 0) {
+  bool atOnce = !writer_.isOpen() || writer_.link().limits().revokesFreely || urgency == Urgency::Now;
+  // No peer has its keys, but the link may need time to end them. The outbox must find it if it closes first.
+  if (!atOnce && send_.number_ == 0) {
+    try {
+      closeOffers();
+      if (usesMemory()) outbox_.index(send_);
+    } catch (const std::bad_alloc&) {
+      atOnce = true;
+    }
+  }
+  if (atOnce) {
     if (writer_.isOpen() && !lent_.empty()) writer_.link().abandon(*this);
     if (writer_.isOpen() && !revoking_.grants.empty()) writer_.link().abandon(revoking_);
     lent_.clear();

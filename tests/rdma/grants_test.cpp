@@ -50,6 +50,28 @@ struct OnDevice : Settings, Mover {
   FakeDevice::Memory& to = device.make(kMiB / 2);
 };
 
+struct Stalled : Settings, Sink {
+  /// Offers until the link is full. The last call has its key, but has not left.
+  PendingNote offerUntilOneStays() {
+    open();
+    registration = client->registerMemory(from).value();
+    destination = into;
+    set("hold", "on", "off");
+    for (;;) {
+      const Counters before = client->counters();
+      PendingNote call = offer(from);
+      until([&] { return client->counters().rdmaBinds > before.rdmaBinds; });
+      if (client->counters().rendezvousMessages == before.rendezvousMessages) return call;
+      earlier.push_back(std::move(call));
+    }
+  }
+
+  std::vector<std::byte> from = pattern(64 * kKiB, 1);
+  std::vector<std::byte> into = canary(64 * kKiB);
+  std::optional<Registration> registration;
+  std::vector<PendingNote> earlier;
+};
+
 struct Regions : WorkerRig {
   Regions() { senderOptions = receiverOptions = roomy(); }
 
@@ -100,6 +122,8 @@ BOOST_FIXTURE_TEST_CASE(without_windows_each_grant_is_registered_and_small_pages
 
 BOOST_FIXTURE_TEST_CASE(a_key_is_not_sent_before_it_works, Pages) {
   connect();
+  // On mlx5 the first key is waited for anyway.
+  (void)offer({pages[0]});
   const uint64_t farContext = nic_model::lastContext();
   nic_model::set("delay_us", 20'000, farContext);
   const auto grant = exposeToRead(*far.link, pages[0]);
@@ -109,14 +133,14 @@ BOOST_FIXTURE_TEST_CASE(a_key_is_not_sent_before_it_works, Pages) {
   BOOST_TEST(succeeded(read(grant->key, 0, into.bytes().first(kPageBytes))));
 }
 
-BOOST_FIXTURE_TEST_CASE(an_mlx5_card_that_refuses_to_change_a_key_is_not_asked_again, Pages) {
+BOOST_FIXTURE_TEST_CASE(an_mlx5_card_that_refuses_its_first_key_loses_nothing_and_is_not_asked_again, Pages) {
   if (!isMlx5()) return;
   connect();
   nic_model::set("fail_bind", 1, nic_model::lastContext());
-  (void)offer({pages[0]});
-  const Gain binds("binds");
   pages = {pool.bytes().first(into.bytes().size())};
   movePages(1);
+  const Gain binds("binds");
+  movePages(2);
   BOOST_TEST(binds() == 0U);
 }
 
@@ -153,6 +177,24 @@ BOOST_FIXTURE_TEST_CASE(calls_from_buffers_and_registered_memory_cost_no_command
   for (int i = 0; i < 5; ++i) moveBoth();
   BOOST_TEST(commands() == 0U);
   BOOST_TEST(server->counters().bytesRdmaRead == 12 * own.size());
+}
+
+BOOST_FIXTURE_TEST_CASE(cancelling_a_call_that_never_left_spares_the_connection, Stalled) {
+  PendingNote call = offerUntilOneStays();
+  call.cancel();
+  nic_model::set("hold", "off");
+  BOOST_TEST(failed(finish(call), ErrorCode::Cancelled));
+  for (PendingNote& other : earlier) BOOST_TEST(succeeded(finish(other)));
+  BOOST_TEST(readsStarted == earlier.size());
+}
+
+BOOST_FIXTURE_TEST_CASE(a_call_that_never_left_ends_though_its_link_fails_while_its_key_is_revoked, Stalled) {
+  PendingNote call = offerUntilOneStays();
+  call.cancel();
+  nic_model::set("removed", "on", nic_model::lastContext() - 1);
+  nic_model::set("hold", "off");
+  BOOST_TEST(failed(finish(call), ErrorCode::Cancelled));
+  for (PendingNote& other : earlier) BOOST_TEST(failed(finish(other), ErrorCode::Disconnected));
 }
 
 BOOST_FIXTURE_TEST_CASE(a_region_is_pinned_once_for_all_peers_and_operations_span_its_steps, Regions) {

@@ -1,5 +1,10 @@
 // The choice of ports on a host with several cards. The model's mlx5_0 and mlx5_4 are RoCE, and the three
 // between them InfiniBand.
+#include <errand/transport/environment.h>
+#include <errand/transport/memory/buffer_pool.h>
+#include <errand/transport/rdma/memory_domain.h>
+#include <errand/transport/rdma/paths.h>
+
 #include <filesystem>
 #include <fstream>
 
@@ -35,6 +40,26 @@ struct Cards : Settings, Rig {
   std::string path() { return probe.connection()->path; }
 
   std::list<std::pair<fs::path, std::string>> afterwards;
+};
+
+/// The three InfiniBand cards, below the links, with 5 MiB to pin between them.
+struct BareCards {
+  detail::MemoryDomain domainOn(size_t card) {
+    return {loop, budget, detail::Owned<ibv_pd>(ibv_alloc_pd(routes.at(card).device->context.get())), true};
+  }
+  static bool pins(detail::MemoryDomain& domain, Bytes bytes) {
+    return domain.cachedRegistration(bytes, false) != nullptr;
+  }
+
+  Options options = [] {
+    Options changed = testOptions();
+    changed.devices = "mlx5_1,mlx5_2,mlx5_3";
+    changed.maxPinnedBytes = 5 * kMiB;
+    return changed;
+  }();
+  detail::Loop loop{options, detail::makeSystemEnvironment()};
+  detail::PinBudget budget{options};
+  std::vector<detail::Route> routes = detail::Router(options).routes({}).value();
 };
 
 BOOST_AUTO_TEST_SUITE(only_cards)
@@ -82,6 +107,55 @@ BOOST_AUTO_TEST_CASE(a_pair_that_fails_is_left_for_the_next_and_is_not_tried_aga
   BOOST_TEST(contains(another().path, "mlx5_2:1:0 to mlx5_3:1:0"));
   BOOST_TEST(timeouts() == 0U);
   BOOST_TEST(client->counters().rdmaPathFailures == 1U);
+}
+
+BOOST_FIXTURE_TEST_CASE(the_pair_that_carries_the_stream_is_tried_though_its_port_failed_with_two_others,
+                        BareCards) {
+  routes.back().carriesStream = true;
+  const std::vector peers{detail::PortInfo::of(routes.back())};
+  detail::PathFailures failures;
+  const auto rank = [&] { return detail::rankPaths(routes, peers, {options, failures, loop.now(), 0}); };
+  for (const char* card : {"mlx5_1", "mlx5_2", "mlx5_3"}) {
+    const auto paths = rank();
+    BOOST_REQUIRE(paths.ok());
+    BOOST_TEST(paths->front().own.deviceName() == card);
+    failures.note(paths->front(), {kNever, 0, "it is silent"}, loop.now());
+  }
+  BOOST_TEST(failed(rank(), ErrorCode::Failed, "it is silent"));
+}
+
+BOOST_FIXTURE_TEST_CASE(idle_registrations_on_one_card_make_way_for_another_card, BareCards) {
+  detail::MemoryDomain one = domainOn(0), other = domainOn(1);
+  const Buffer buffer = loop.buffers().allocate(3 * kMiB).value();
+  auto inUse = one.cachedRegistration(buffer.bytes(), false);
+  BOOST_TEST((inUse && !pins(other, buffer.bytes())));
+  inUse.reset();
+  BOOST_TEST(pins(other, buffer.bytes()));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_registered_region_is_kept_only_on_its_first_card, BareCards) {
+  detail::MemoryDomain one = domainOn(0), other = domainOn(1);
+  std::vector<std::byte> memory(2 * kMiB);
+  const Registration registration = loop.buffers().registerRegion(memory).value();
+  const Buffer buffer = loop.buffers().allocate(2 * kMiB).value();
+  BOOST_TEST((pins(one, memory) && pins(other, memory)));
+  BOOST_TEST(pins(other, buffer.bytes()));
+  const Gain registrations("registrations");
+  BOOST_TEST(pins(one, memory));
+  BOOST_TEST(registrations() == 0U);
+}
+
+BOOST_AUTO_TEST_CASE(a_pair_that_was_given_less_than_a_second_is_blamed_only_briefly) {
+  set("timeout_us", "0", "0");
+  set("mlx5_1:hold", "on", "off");
+  clientOptions.devices = "mlx5_1,mlx5_2";
+  serverOptions.devices = "mlx5_3";
+  clientOptions.connectTimeout = 3s;
+  start();
+  BOOST_TEST(contains(path(), "mlx5_2:1:0 to mlx5_3:1:0"));
+  nic_model::set("mlx5_1:hold", "off");
+  runFor(3s);
+  BOOST_TEST(contains(another().path, "mlx5_1:1:0 to mlx5_3:1:0"));
 }
 
 BOOST_AUTO_TEST_CASE(one_wait_serves_all_transports_until_the_retry_time_has_passed) {

@@ -20,7 +20,9 @@ Options onCards(const char* devices) {
 constexpr const char* kThreeCards = "mlx5_1,mlx5_2,mlx5_3";
 
 struct LinkRails : Settings, Mover {
-  LinkRails() : Mover(onCards(kThreeCards), onCards(kThreeCards)) { set("timeout_us", "1000", "0"); }
+  explicit LinkRails(const Options& options = onCards(kThreeCards)) : Mover(options, options) {
+    set("timeout_us", "1000", "0");
+  }
 
   void moveAll() {
     fillPattern(from.bytes(), ++seed);
@@ -154,6 +156,18 @@ BOOST_FIXTURE_TEST_CASE(reads_end_in_order_and_those_of_a_rail_that_fails_as_sta
   BOOST_TEST(failed(this->read(made.regions[held].key, 0, into.bytes().first(kMiB)), ErrorCode::Stale));
   BOOST_TEST(isCanary(into.bytes()));
   revoke(made);
+}
+
+BOOST_AUTO_TEST_CASE(a_rail_that_cannot_open_holds_up_no_other) {
+  Options options = onCards(kThreeCards);
+  options.rdmaRetryTime = 10 * patience();
+  LinkRails rig(options);
+  rig.set("mlx5_2:max_qps", "0", "8192");
+  rig.set("mlx5_3:port", "down", "up");
+  rig.connectByPorts();
+  rig.moveAll();
+  nic_model::set("mlx5_3:port", "up");
+  rig.untilRails(2);
 }
 
 BOOST_FIXTURE_TEST_CASE(device_memory_goes_through_the_card_that_is_nearest_on_the_bus, LinkRails) {

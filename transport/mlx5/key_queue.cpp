@@ -31,10 +31,13 @@ class KeyQueue::BoundKey final : public Window {
   // Invalidating takes microseconds, and destroying the key far longer.
   ~BoundKey() override {
     if (!gone()) startInvalidating();
-    DeviceContext& context = queue_.context_;
-    if (gone() || context.waitUntil(context.localPatience(), [&] { return gone(); })) return;
-    context.onUnresponsive();
-    queue_.close();
+    if (!gone()) await(invalidating_);
+  }
+
+  /// Blocks until the device has bound it, or has not.
+  bool awaitBinding() {
+    await(binding_);
+    return !gone();
   }
 
   void startInvalidating() override {
@@ -67,6 +70,12 @@ class KeyQueue::BoundKey final : public Window {
   void start(Step& step) {
     queue_.waiting_.pushBack(step);
     queue_.postWaiting();
+  }
+  void await(const Step& step) {
+    DeviceContext& context = queue_.context_;
+    if (context.waitUntil(context.localPatience(), [&] { return !step.linked(); })) return;
+    context.onUnresponsive();
+    queue_.close();
   }
   void freeTable() {
     if (table_ != nullptr) queue_.tables_.giveBack(std::exchange(table_, nullptr));
@@ -146,7 +155,12 @@ std::unique_ptr<Window> KeyQueue::bind(std::vector<Pinned> pieces, Rights rights
     pieces.resize(std::min<size_t>(pieces.size(), kInlineEntries));
   }
   if (!key) return nullptr;
-  return std::make_unique<BoundKey>(*this, ledger, std::move(pieces), rights, *std::move(key), table);
+  auto bound = std::make_unique<BoundKey>(*this, ledger, std::move(pieces), rights, *std::move(key), table);
+  // A key that fails later is already in a frame, so the first of each size is a trial.
+  bool& proven = table != nullptr ? largeProven_ : smallProven_;
+  if (!proven && !bound->awaitBinding()) return nullptr;
+  proven = true;
+  return bound;
 }
 
 void KeyQueue::postWaiting() {

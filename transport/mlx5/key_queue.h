@@ -57,6 +57,9 @@ class KeyQueue final : Binder, Immovable {
   DeviceContext& context_;
   bool available_;
   bool hasLarge_ = true;
+  /// The device has been seen to bind a key of that size.
+  bool smallProven_ = false;
+  bool largeProven_ = false;
   TimePoint openAgainAt_;
   std::vector<IndirectKey> idleSmall_;
   std::vector<IndirectKey> idleLarge_;

@@ -232,7 +232,8 @@ void Grants::endOn(uint8_t rail) {
   }
 }
 
-void Grants::endAll() {
+void Grants::endAll(TimePoint deadline) {
+  ledger_.deadline = deadline;
   revocations_.clear();
   while (Grant* grant = grants_.popFront()) grant->parts.clear();
 }

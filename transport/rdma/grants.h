@@ -37,7 +37,7 @@ class Grants : Immovable {
   void forget(const Completion& completion);
   /// End the rights at once, though the grants live on.
   void endOn(uint8_t rail);
-  void endAll();
+  void endAll(TimePoint deadline = kNever);
 
  private:
   class Grant;

@@ -21,6 +21,7 @@ MemoryDomain::MemoryDomain(Loop& loop, PinBudget& budget, Owned<ibv_pd> domain, 
       bindable_(hasWindows ? IBV_ACCESS_MW_BIND : 0),
       devices_(loop, budget, domain_.get(), accessFor({.writable = true}) | bindable_) {
   stable_.observe(*this);
+  budget_.domains().pushBack(*this);
 }
 
 MemoryDomain::~MemoryDomain() {
@@ -78,11 +79,12 @@ Pinned MemoryDomain::lasting(Bytes bytes, Use use, KernelAllowance& allowance) {
     if (readOnly) region = pin(part, accessFor({false, use.strict}));
     if (!region) return {};
     allowance.spend(part.size());
-    const bool evictable = !range->requested || whole.size() > budget_.limitBytes();
+    // A region that fits the budget once need not fit it once for each card.
+    const bool evictable = !range->requested || whole.size() > budget_.limitBytes() || isKeptOnAnyCard(step);
     cached = cache_.emplace(step, CachedRegistration{*std::move(region), !readOnly, evictable, 0}).first;
   }
   CachedRegistration& found = cached->second;
-  found.lastUse = ++uses_;
+  found.lastUse = budget_.nextUse();
   return found.writable || !use.writable ? Pinned{found.region->cover(bytes), found.region} : Pinned();
 }
 
@@ -107,15 +109,29 @@ Result<std::shared_ptr<Region>> MemoryDomain::shared(Bytes bytes, Use use) {
   return region;
 }
 
+bool MemoryDomain::isKeptOnAnyCard(const Step& step) {
+  for (const MemoryDomain& domain : budget_.domains()) {
+    const auto found = domain.cache_.find(step);
+    if (found != domain.cache_.end() && !found->second.evictable) return true;
+  }
+  return false;
+}
+
+// The domains of one budget are those of one node, so one mutex guards all their caches.
 bool MemoryDomain::evictOne() {
   const std::lock_guard lock(stable_.mutex());
+  MemoryDomain* owner = nullptr;
   auto oldest = cache_.end();
-  for (auto it = cache_.begin(); it != cache_.end(); ++it) {
-    if (!it->second.evictable || it->second.region.use_count() > 1) continue;
-    if (oldest == cache_.end() || it->second.lastUse < oldest->second.lastUse) oldest = it;
+  for (MemoryDomain& domain : budget_.domains()) {
+    for (auto it = domain.cache_.begin(); it != domain.cache_.end(); ++it) {
+      if (!it->second.evictable || it->second.region.use_count() > 1) continue;
+      if (owner != nullptr && it->second.lastUse >= oldest->second.lastUse) continue;
+      owner = &domain;
+      oldest = it;
+    }
   }
-  if (oldest == cache_.end()) return false;
-  cache_.erase(oldest);
+  if (owner == nullptr) return false;
+  owner->cache_.erase(oldest);
   return true;
 }
 

@@ -11,7 +11,7 @@ namespace errand::detail {
 inline constexpr size_t kPinningPaysBytes = 32 << 10;
 
 /// A protection domain and what is registered in it. Lasting registrations have no remote rights.
-class MemoryDomain final : StableMemory::Observer, Immovable {
+class MemoryDomain final : public Listed<MemoryDomain>, StableMemory::Observer, Immovable {
  public:
   struct Use {
     bool writable = false;
@@ -29,8 +29,8 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
     return (use.writable ? IBV_ACCESS_LOCAL_WRITE : 0) | (use.strict ? 0 : relaxed_);
   }
 
-  /// Registers exactly `bytes`, with ibv_access_flags. Idle Buffers make way if need be. The device knows
-  /// them by `address`, unless that is 0.
+  /// Registers exactly `bytes`, with ibv_access_flags. Idle Buffers make way if need be, on any card. The
+  /// device knows them by `address`, unless that is 0.
   Result<std::shared_ptr<Region>> pin(Bytes bytes, int access, uint64_t address = 0);
 
   bool isStable(Bytes bytes);
@@ -52,6 +52,7 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
   /// The start of a range, the number of a step, and whether it is strict.
   using Step = std::tuple<const std::byte*, size_t, bool>;
 
+  bool isKeptOnAnyCard(const Step& step);
   bool evictOne();
   void onGone(const std::byte* start) override;
 
@@ -62,7 +63,6 @@ class MemoryDomain final : StableMemory::Observer, Immovable {
   const int relaxed_;
   const int bindable_;
   std::map<Step, CachedRegistration> cache_;  // Under the mutex of `stable_`.
-  uint64_t uses_ = 0;
   std::map<std::tuple<const std::byte*, size_t, bool>, std::weak_ptr<Region>> shared_;
   size_t sharedAfterSweep_ = 0;
   DeviceRegistrations devices_;

@@ -5,11 +5,16 @@
 #include <errand/transport/rdma/neighbours.h>
 
 namespace errand::detail {
+namespace {
 
-// A second leaves room for one lost packet.
+// This leaves room for one lost packet.
+constexpr Duration kFairPatience = std::chrono::seconds(1);
+
+}  // namespace
+
 Duration PathTrial::patience() const {
   const Duration whole = sendQueue_->context().loop().options().connectTimeout;
-  return std::clamp<Duration>(std::chrono::seconds(1), whole / 10, whole / 5);
+  return std::clamp<Duration>(kFairPatience, whole / 10, whole / 5);
 }
 
 bool PathTrial::readyToConnect(Bytes peerAddress) {
@@ -39,6 +44,7 @@ void PathTrial::run() {
   while (sendQueue_->succeeded() < kSteps && sendQueue_->context().path().pollSends()) {
   }
   if (sendQueue_->succeeded() >= kSteps) return;
+  hasty_ = sendQueue_->status() && patience() < kFairPatience;
   sendQueue_->fail(Error(ErrorCode::Disconnected,
                          concat(path_.name(), " carried no frame of ", path_.route.address.mtuBytes(),
                                 " bytes within ", formatDuration(patience()))));
@@ -54,7 +60,11 @@ bool PathTrial::blame(const Error& error) {
   const uint8_t mtu = sendQueue_->succeeded() == 0 ? 0 : std::min<uint8_t>(tried - 1, IBV_MTU_1024);
   Loop& loop = sendQueue_->context().loop();
   const TimePoint now = loop.now();
-  failures_->note(path_, {after(now, loop.options().rdmaRetryTime), mtu, error.message()}, now);
+  const Options& options = loop.options();
+  // A hasty verdict lasts only long enough for this handshake to go on to another pair.
+  const Duration memory = hasty_ ? std::min<Duration>(options.rdmaRetryTime, options.connectTimeout)
+                                 : Duration(options.rdmaRetryTime);
+  failures_->note(path_, {after(now, memory), mtu, error.message()}, now);
   ++loop.counters().rdmaPathFailures;
   return true;
 }

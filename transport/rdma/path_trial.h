@@ -39,6 +39,8 @@ class PathTrial final : Timer {
   PathFailures* const failures_;
   TimePoint lookUpEnds_ = kNever;
   Status neighbour_;
+  /// It gave up sooner than a lost packet would have been sent again.
+  bool hasty_ = false;
 };
 
 }  // namespace errand::detail

@@ -12,7 +12,8 @@ namespace errand::detail {
 namespace {
 
 constexpr size_t kMaxFailures = 16384;
-// A port that has failed with this many of a peer's is not tried with the rest.
+// A port that has failed with this many of a peer's is not tried with the rest, unless the stream shows that
+// the two reach each other.
 constexpr int kMaxFailuresOfPort = 2;
 // From here on, one queue pair does not fill a port.
 constexpr uint32_t kTwoQueuePairsGigabits = 400;
@@ -33,6 +34,10 @@ bool onOneSubnet(const Path& path) {
   return sharePrefix(path.own.address.gid, path.peer.address.gid, path.own.prefixBits);
 }
 
+bool carriesStream(const Path& path) {
+  return path.own.has(PortInfo::kCarriesStream) && path.peer.has(PortInfo::kCarriesStream);
+}
+
 /// 0 unless there is a sign that the two do not reach each other.
 int doubtOf(const Path& path) {
   const PortAddress& address = path.own.address;
@@ -44,7 +49,7 @@ int doubtOf(const Path& path) {
 auto orderOf(const Path& path, const PathPreferences& preferences, size_t ordinals) {
   const PortInfo& own = path.own;
   const PortInfo& peer = path.peer;
-  const bool carries = own.has(PortInfo::kCarriesStream) && peer.has(PortInfo::kCarriesStream);
+  const bool carries = carriesStream(path);
   // Fabrics with a switch for each rail join the hosts' first cards, their second cards, and so on.
   return std::tuple(preferences.cautious && !carries, doubtOf(path), own.place + peer.place,
                     -static_cast<int>(path.gigabits()), own.address.fabric != Fabric::InfiniBand,
@@ -217,7 +222,8 @@ Result<std::vector<Path>> rankPaths(const std::vector<Route>& routes, const std:
                                    [&](const Path& other) { return (other.*end).isOnPortOf(path.*end); });
     };
     return path.route.address.mtu == 0 ||
-           std::max(failuresOf(&Path::own), failuresOf(&Path::peer)) >= kMaxFailuresOfPort;
+           (!carriesStream(path) &&
+            std::max(failuresOf(&Path::own), failuresOf(&Path::peer)) >= kMaxFailuresOfPort);
   });
   if (!paths.empty()) return paths;
   return Error(ErrorCode::Failed, concat("the ports failed within the last rdmaRetryTime (",

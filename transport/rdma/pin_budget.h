@@ -1,10 +1,13 @@
 #pragma once
 
+#include <errand/transport/base/list.h>
 #include <errand/transport/base/options.h>
 
 #include <atomic>
 
 namespace errand::detail {
+
+class MemoryDomain;
 
 /// How much one node may pin, over all its devices. Bytes may be given back on any thread.
 class PinBudget : Immovable {
@@ -22,10 +25,17 @@ class PinBudget : Immovable {
   /// Why `tryTake` said no.
   Error shortage(uint64_t sizeBytes) const;
 
+  /// Those that pin within it, and make way for each other. Only for the node's thread.
+  List<MemoryDomain>& domains() { return domains_; }
+  /// Orders the uses of their registrations.
+  uint64_t nextUse() { return ++uses_; }
+
  private:
   uint64_t limitBytes_ = UINT64_MAX;
   std::string description_ = "no limit";
   std::atomic<uint64_t> usedBytes_ = 0;
+  List<MemoryDomain> domains_;
+  uint64_t uses_ = 0;
 };
 
 /// As `systemError`, for a call that pins memory: ENOMEM also names RLIMIT_MEMLOCK, its likeliest cause.

@@ -74,7 +74,7 @@ class Rails::Rail final : SendQueue::Owner, Immovable {
     if (state == State::Ready) {
       ++loop.counters().rdmaRailsLost;
     } else if (!trial_->blame(error)) {
-      rails_.openAgainAt_ = after(loop.now(), loop.options().rdmaRetryTime);
+      rails_.postpone(path());
     }
     close();
     operations.failAll(Error(ErrorCode::Stale, concat("its rail failed: ", error.message())));
@@ -233,11 +233,11 @@ bool Rails::finishOne(RemoteOperations& first) {
          oldest->operations.finishOne(oldest->sendQueue());
 }
 
-void Rails::abandon(const Completion& completion, Duration patience) {
+void Rails::abandon(const Completion& completion, TimePoint deadline) {
   for (const auto& rail : rails_) {
     rail->operations.forget(&completion);
     if (rail->sendQueue() == nullptr) continue;
-    rail->sendQueue()->disown(&completion, patience);
+    rail->sendQueue()->disown(&completion, deadline - loop_.now());
     rail->sendQueue()->wake();
   }
 }
@@ -261,11 +261,17 @@ void Rails::sendFrames(Link& link) {
       kTag, frameOf({dialling_ ? Kind::AskPorts : Kind::Ports, static_cast<uint8_t>(mostRails_), 0}, ports));
 }
 
+void Rails::postpone(const Path& path) {
+  const TimePoint now = loop_.now();
+  postponed_.note(path, {after(now, loop_.options().rdmaRetryTime), 0, {}}, now);
+}
+
 void Rails::openMore(Bytes peerPorts, size_t peerMostRails) {
   const size_t most = std::min(mostRails_, peerMostRails);
-  if (loop_.now() < openAgainAt_ || most <= ready()) return;
-  const auto ranked = cards_.paths(local_, peerPorts);
+  if (most <= ready()) return;
+  auto ranked = cards_.paths(local_, peerPorts);
   if (!ranked) return;
+  std::erase_if(*ranked, [&](const Path& path) { return postponed_.find(path, loop_.now()) != nullptr; });
   std::vector<Path> inUse{first_};
   for (const auto& rail : rails_) {
     if (rail->state != Rail::State::Closed) inUse.push_back(rail->path());
@@ -276,7 +282,7 @@ void Rails::openMore(Bytes peerPorts, size_t peerMostRails) {
     Rail& rail = railAt(number);
     if (const Status status = rail.open(path); !status) {
       loop_.log(LogLevel::Info, concat("not opening the rail ", path.name(), ": ", status.error().message()));
-      openAgainAt_ = after(loop_.now(), loop_.options().rdmaRetryTime);
+      postpone(path);
       continue;
     }
     ++rail.generation;

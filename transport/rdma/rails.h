@@ -26,7 +26,7 @@ class Rails final : Timer, Immovable {
   bool tryRead(const RemoteOperations::Operation& operation);
   /// Tells the oldest operation of its end, if that has come. `first` has those of rail 0.
   bool finishOne(RemoteOperations& first);
-  void abandon(const Completion& completion, Duration patience);
+  void abandon(const Completion& completion, TimePoint deadline);
 
   /// False if the frame is malformed.
   bool onFrame(Bytes frame);
@@ -51,6 +51,7 @@ class Rails final : Timer, Immovable {
   static ByteVector frameOf(Head head, Bytes first = {}, Bytes second = {});
   Rail& railAt(uint8_t number);
   void reviewIfDue();
+  void postpone(const Path& path);
   void openMore(Bytes peerPorts, size_t peerMostRails);
   void accept(Rail& rail, Bytes body);
   /// Connects the rails that wait for a neighbour.
@@ -68,7 +69,8 @@ class Rails final : Timer, Immovable {
   std::vector<std::unique_ptr<Rail>> rails_;
   std::vector<RailView> views_;
   TimePoint reviewAt_;
-  TimePoint openAgainAt_;
+  /// Pairs that did not open for this link, through no fault of the path between them.
+  PathFailures postponed_;
   bool portsDue_ = false;
 };
 

@@ -329,8 +329,9 @@ void RdmaLink::abandon(Completion& completion) {
   operations_.forget(&completion);
   grants_.forget(completion);
   const Duration patience = std::min<Duration>(kAbandonPatience, loop_.options().graceTime);
+  const TimePoint deadline = loop_.now() + patience;
   sendQueue_->disown(&completion, patience);
-  if (rails_) rails_->abandon(completion, patience);
+  if (rails_) rails_->abandon(completion, deadline);
   // Operations behind it may now go, or end.
   sendQueue_->wake();
 }
@@ -349,7 +350,7 @@ void RdmaLink::close() {
   if (!sendQueue_) return;
   trial_.end();
   if (rails_) rails_->close();
-  grants_.endAll();
+  grants_.endAll(loop_.now() + (lingers_ && usable() ? kClosePatience : Duration::zero()));
   sendQueue_->setStalled(false);
   const bool linger = lingers_ && usable();
   if (linger && packetBytes_ > 0) sendQueue_->push(seal(RecordHeader::kParting));

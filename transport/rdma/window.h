@@ -25,6 +25,8 @@ struct KeyLedger : Immovable {
   std::unordered_set<uint32_t> seizedKeys;
   /// There have been more of those than can be kept.
   bool seizedTooMany = false;
+  /// Once the link is closing, no window waits for the peer beyond this.
+  TimePoint deadline = kNever;
 };
 
 /// A peer's right to some pinned memory. It has ended once this is destroyed, which may block briefly.

@@ -80,8 +80,9 @@ class WindowBinder::BoundWindow final : public Window {
     }
     // Work that the device has in hand would act on whichever window gets this one's place.
     SendQueue& sendQueue = binder_->sendQueue_;
-    sendQueue.disown(this,
-                     std::min<Duration>(kAbandonPatience, sendQueue.context().loop().options().graceTime));
+    Loop& loop = sendQueue.context().loop();
+    sendQueue.disown(this, std::min<Duration>(
+                               {kAbandonPatience, loop.options().graceTime, ledger_.deadline - loop.now()}));
     if (gone()) return;
     binder_->pool_.destroy(std::move(window_));
     markGone();
