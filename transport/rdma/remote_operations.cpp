@@ -48,13 +48,12 @@ void RemoteOperations::issueWaiting(SendQueue& sendQueue) {
   while (!waiting_.empty()) {
     Waiting& operation = waiting_.front();
     fenceNextWork_ |= std::exchange(operation.fenced, false);
-    const bool hasWork = operation.status && !operation.bytes.empty();
     while (operation.status && !operation.bytes.empty()) {
       if (!allowance.left()) return sendQueue.wake();
       if (!issuePiece(sendQueue, operation, allowance)) return;
     }
-    finishing_.push_back({operation.completion, hasWork ? sendQueue.pushed() : 0, std::move(operation.status),
-                          operation.ticket});
+    finishing_.push_back(
+        {operation.completion, operation.end, std::move(operation.status), operation.ticket});
     waiting_.pop_front();
     if (hasFinished(&sendQueue)) sendQueue.wake();
   }
@@ -95,6 +94,7 @@ bool RemoteOperations::issuePiece(SendQueue& sendQueue, Waiting& operation, Kern
   entry.work.fenced = std::exchange(fenceNextWork_, false);
   count(operation, piece.size());
   sendQueue.push(std::move(entry));
+  operation.end = sendQueue.pushed();
   operation.offset += piece.size();
   operation.bytes = operation.bytes.subspan(piece.size());
   if (!operation.copies && !operation.bytes.empty()) sendQueue.post();

@@ -65,6 +65,8 @@ class RemoteOperations : Immovable {
     Status status;
     bool fenced;
     bool copies = false;
+    // Of its own last piece. One that fails must not wait for others' work, which may be unsignalled.
+    uint64_t end = 0;
   };
   struct Finishing {
     Completion* completion;
