@@ -11,6 +11,15 @@ function(errand_build_as_test target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${ERRAND_UNITY} UNITY_BUILD_BATCH_SIZE 12)
 endfunction()
 
+# Where RDMA runs slowest, the conformance suites that ask little of a link are left to the full run.
+set(above_links actor_scope actors budgets clusters depth durations lifetimes logs metadata multitudes pipelining
+  references slow_handlers statistics streams supervision tasks tracing unfetched)
+list(JOIN above_links "," above_links)
+set(only_link_suites --run_test=!${above_links})
+if(ERRAND_SANITIZE AND NOT DEFINED ENV{ERRAND_TEST_FULL})
+  set(fewer_if_sanitized ${only_link_suites})
+endif()
+
 add_subdirectory(support)
 add_subdirectory(conformance)
 add_subdirectory(cuda)

@@ -8,7 +8,7 @@ set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic)
 set(rc ERRAND_TRANSPORTS=mlx5-rc,tcp NIC_MODEL_DOORBELL=register)
 set(dc ERRAND_TRANSPORTS=mlx5-dc,tcp NIC_MODEL_DOORBELL=register)
 # The model has a thread of its own.
-set(not_on_model --run_test=!guest/no_thread_*)
+set(not_on_model --run_test=!guest/no_thread_* ${fewer_if_sanitized})
 
 errand_add_conformance(mlx5_rc ALIKE ${on_model} ENV ${rc}
   SUITES only_rdma only_rc only_nic only_mlx5 only_mlx5_queues only_mlx5_choice ARGS ${not_on_model})

@@ -6,7 +6,7 @@ target_sources(errand_conformance PRIVATE
 add_dependencies(errand_conformance nic_model)
 
 # The model has a thread of its own, so only the guest shows that the transport starts none.
-set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ARGS --run_test=!guest/no_thread_*)
+set(on_model WRAPPER ${PROJECT_SOURCE_DIR}/tests/nic/run LABELS nic ARGS --run_test=!guest/no_thread_* ${fewer_if_sanitized})
 errand_add_conformance(verbs_ib ALIKE ${on_model} SUITES only_rdma only_rc only_nic ENV ERRAND_TRANSPORTS=verbs,tcp)
 errand_add_conformance(verbs_roce ${on_model} SUITES only_rdma only_rc only_nic only_nic_roce
   ENV ERRAND_TRANSPORTS=verbs,tcp NIC_MODEL_LINK=roce NIC_MODEL_SRQ_REORDER=8)
@@ -50,10 +50,6 @@ endif()
 set(in_guest SUITES only_rdma only_rc WRAPPER ${PROJECT_SOURCE_DIR}/tools/guest/run ${CMAKE_CURRENT_SOURCE_DIR}/in_guest
   ENV ERRAND_TRANSPORTS=verbs,tcp ERRAND_TEST_TIME_SCALE=3 ERRAND_TEST_MAX_BYTES=2097152 ERRAND_TEST_MAX_COUNT=100
       ERRAND_TEST_KV=$<$<BOOL:${ERRAND_BUILD_TOOLS}>:yes>)
-# An emulated CPU is slow, so the suites that ask nothing particular of a link are left to the full run.
-set(above_links actor_scope actors budgets clusters depth durations files gpu_faults lifetimes logs metadata multitudes
-  pipelining references slow_handlers statistics streams supervision tasks tracing unfetched)
-list(JOIN above_links "," above_links)
-errand_add_conformance(verbs_guest ${in_guest} LABELS guest ARGS --run_test=!${above_links})
+errand_add_conformance(verbs_guest ${in_guest} LABELS guest ARGS ${only_link_suites},files,gpu_faults)
 errand_add_conformance(full_verbs_guest ${in_guest} LABELS guest full ENV GUEST_TIMEOUT_S=1800)
 set_tests_properties(conformance_verbs_guest conformance_full_verbs_guest PROPERTIES PROCESSORS 2)
