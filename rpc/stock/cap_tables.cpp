@@ -27,6 +27,7 @@ Rc<Callee> CapTables::calleeFor(const AnyRef& ref) {
 
 CapTables::Callees CapTables::calleesFor(const ReferenceTable& references) {
   Callees callees;
+  callees.reserve(references.size());
   for (const AnyRef& ref : references) callees.push_back(calleeFor(ref));
   return callees;
 }
@@ -237,6 +238,7 @@ void CapTables::close(const Error& why) {
     if (embargoes_.find(id) != nullptr) embargoes_.take(id)->liftEmbargo(why);
   }
   Callees callees;
+  callees.reserve(callees_.size());
   for (const auto& [key, callee] : callees_) callees.emplace_back(callee);
   for (const auto& callee : callees) callee->failWaiting(why);
   for (uint32_t id = 0; id < exports_.end(); ++id) {

@@ -306,8 +306,9 @@ BOOST_AUTO_TEST_CASE(the_lines_are_the_workloads_then_those_with_a_floor_then_ba
   for (const char* line :
        {"shm rtt_p50_us", "shm calls_per_s", "shm bulk_GBps", "shm-anymem bulk_GBps",
         "shm-pipelined bulk_GBps", "tcp-spin rtt_p50_us", "tcp-sleep rtt_p50_us", "tcp calls_per_s",
-        "tcp bulk_GBps", "am-shm rtt_p50_us", "am-shm oneway_msgs_per_s", "tag-shm rtt_p50_us",
-        "tag-shm oneway_msgs_per_s", "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
+        "tcp bulk_GBps", "capnp rtt_p50_us", "capnp calls_per_s", "capnp-sleep rtt_p50_us",
+        "am-shm rtt_p50_us", "am-shm oneway_msgs_per_s", "tag-shm rtt_p50_us", "tag-shm oneway_msgs_per_s",
+        "am-tcp rtt_p50_us", "am-tcp oneway_msgs_per_s"})
     lines.append("errand-").append(line).append(" ").append(kAboveZero).append("\n");
   // Each line chooses its own transport.
   const Outcome outcome = run({"errand", "bench", "--lines", "--time", "10ms"}, {"ERRAND_TRANSPORTS=tcp"});
