@@ -51,7 +51,7 @@ void Bootstrap::onClosed(const Error& error) {
 
 std::string Bootstrap::whyUnreachable() const {
   if (!dialling()) return "";
-  const std::string before = lastFailure_ ? "" : lastFailure_.error().message();
+  std::string before = lastFailure_ ? "" : lastFailure_.error().message();
   if (!connection_) return before;
   return concat(connection_->describeOpening(), before.empty() ? "" : ", and before that: ", before);
 }

@@ -42,6 +42,7 @@ class Proxy final : public Actor {
     return {&kForwardMethod, this,
             [](void* self, IncomingCall& call) { return static_cast<Proxy*>(self)->forward(Rc(&call)); }};
   }
+  // NOLINTNEXTLINE(bugprone-string-constructor): only its address is used.
   ActorSchema errand_schema() const override { return {.packedNodes = {kProxyMark, 0}}; }
 };
 

@@ -130,6 +130,7 @@ BOOST_AUTO_TEST_CASE(the_memory_budget_and_the_message_limit_apply) {
   options.maxMessageBytes = 1 << 20;
   Rig rig(Dialler::Stock, options);
   std::vector<kj::Promise<void>> hanging;
+  hanging.reserve(2500);
   for (int i = 0; i < 2500; ++i) hanging.push_back(rig.toErrand.hangRequest().send().ignoreResult());
   const auto [type, reason] = rig.failureOf(kj::mv(hanging.back()));
   BOOST_TEST((type == kj::Exception::Type::OVERLOADED));
