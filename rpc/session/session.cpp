@@ -128,8 +128,10 @@ void Session::onClosed(const Error& error) {
 
 void Session::onNotification(const Arrival& arrival) {
   // Refusing would not do: after a bad Bind, the calls that follow would reach the wrong actor.
+  const Rc<Session> self(this);
   if (!applyNotification(arrival))
-    connection_->abort(Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
+    return connection_->abort(
+        Error(ErrorCode::Protocol, "a message about channels or references broke the rules"));
   onLessUsed();
 }
 
