@@ -76,8 +76,8 @@ class AddressSearch final : public DnsSearch, Timer {
     if (auto literal = SocketAddress::fromLiteral(address)) {
       ipv4_.found = {*literal};
     } else if (hosts.openHostsFile() == ARES_SUCCESS) {
-      query(hosts, name_, AF_INET, ipv4_);
-      query(hosts, name_, AF_INET6, ipv6_);
+      // Both at once, since c-ares 1.18 leaks when asked for a family that localhost lacks.
+      query(hosts, name_, AF_UNSPEC, ipv4_);
     }
     loop.post(*this);
   }
@@ -105,11 +105,12 @@ class AddressSearch final : public DnsSearch, Timer {
     const auto answered = [](void* argument, int status, int, ares_addrinfo* found) {
       if (isAnswer(status)) {
         Family& self = *static_cast<Family*>(argument);
-        for (const auto* node = found != nullptr ? found->nodes : nullptr; node != nullptr;
-             node = node->ai_next)
-          self.found.emplace_back(node->ai_addr, node->ai_addrlen);
-        self.search.onAnswer(status == ARES_SUCCESS && self.found.empty() ? ARES_ENODATA : status,
-                             self.status);
+        const auto* first = found != nullptr ? found->nodes : nullptr;
+        for (const auto* node = first; node != nullptr; node = node->ai_next) {
+          Family& its = node->ai_family == AF_INET6 ? self.search.ipv6_ : self.search.ipv4_;
+          its.found.emplace_back(node->ai_addr, node->ai_addrlen);
+        }
+        self.search.onAnswer(status == ARES_SUCCESS && first == nullptr ? ARES_ENODATA : status, self.status);
       }
       if (found != nullptr) ares_freeaddrinfo(found);
     };
