@@ -8,6 +8,7 @@
 #include <capnp/dynamic.h>
 
 #include <coroutine>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -194,7 +195,8 @@ Pending<std::vector<PublishedActor>> listActors(Node& node, std::string_view add
 /// As `Call`.
 class DynamicCall : public AnyCall {
  public:
-  DynamicCall(detail::IncomingCall& call, DynamicMethod method) : AnyCall(call), method_(std::move(method)) {}
+  DynamicCall(detail::IncomingCall& call, DynamicMethod method)
+      : AnyCall(call), incoming_(&call), method_(std::move(method)) {}
 
   const DynamicMethod& method() const { return method_; }
   DynamicReader params() const;
@@ -207,7 +209,20 @@ class DynamicCall : public AnyCall {
   capnp::DynamicStruct::Reader attach(SharedBuffer data) const;
   capnp::DynamicStruct::Reader attach(BulkSource data) const;
 
+  /// For a handler that has another runtime do its work. Calls `code()` at once, and what that starts belongs
+  /// to the handler: it shares the deadline, cancellation and trace, and counts in finding deadlocks. Once
+  /// the handler has ended, it belongs to the node. `code` must not run the loop.
+  template <class Code>
+  decltype(auto) asHandler(Code code) const {
+    const detail::Running handler = running();
+    const detail::RunningScope scope(handler.scheduler, handler.context);
+    return code();
+  }
+
  private:
+  detail::Running running() const;
+
+  detail::IncomingCall* incoming_;
   DynamicMethod method_;
 };
 
@@ -219,6 +234,8 @@ class DynamicActor : public virtual Actor {
 
   explicit DynamicActor(DynamicInterface interface);
   const DynamicInterface& interface() const { return interface_; }
+  /// A handle such as `spawn` gave, and so a hold if the actor is owned. Empty once it has been stopped.
+  std::optional<AnyLocal> local() const;
 
  protected:
   virtual Task<> handle(DynamicCall call) = 0;

@@ -1,5 +1,9 @@
+#include <errand/rpc/client/channel.h>
+#include <errand/rpc/client/reference.h>
+#include <errand/rpc/core/node_core.h>
 #include <errand/rpc/dynamic.h>
 #include <errand/rpc/dynamic/loaded.h>
+#include <errand/rpc/server/incoming_call.h>
 
 #include <bit>
 
@@ -14,6 +18,14 @@ DynamicActor::DynamicActor(DynamicInterface interface) : interface_(std::move(in
     method.info();  // The first use can throw, which errand_findMethod must not.
     handlers_.push_back({this, &method});
   }
+}
+
+std::optional<AnyLocal> DynamicActor::local() const {
+  const AnyRef ref = self<AnyInterface>();
+  const Channel& channel = *RefAccess::reference(ref).route().channel().value();
+  ActorCell* cell = coreOf(node()).directory().findOwn(channel.target());
+  if (cell == nullptr) return std::nullopt;
+  return AnyLocal(*cell);
 }
 
 BoundMethod DynamicActor::errand_findMethod(uint64_t interfaceId, uint16_t index) {
@@ -34,6 +46,11 @@ ActorSchema DynamicActor::errand_schema() const {
   const auto* brand = std::bit_cast<const capnp::_::RawBrandedSchema*>(type);
   return {type.getProto().getId(), type.isBranded() ? brand : nullptr,
           DynamicAccess::loaded(interface_).packedNodes};
+}
+
+Running DynamicCall::running() const {
+  const bool underWay = incoming_->state() == IncomingCall::State::Running;
+  return {&incoming_->scheduler(), underWay ? incoming_ : nullptr};
 }
 
 }  // namespace errand

@@ -105,6 +105,20 @@ class DynamicDepot final : public DynamicActor {
   uint32_t number_ = 0;
 };
 
+/// Shows the call that it is handling, and waits until that is cancelled.
+class ParkingDepot final : public DynamicActor {
+ public:
+  ParkingDepot() : DynamicActor(depotInterface()) {}
+  std::optional<DynamicCall> kept;
+
+ private:
+  Task<> handle(DynamicCall call) override {
+    kept = call;
+    (void)co_await errand::sleep(kForever);
+    kept.reset();
+  }
+};
+
 struct Depots : TwoNodes {
   template <class AnyPending>
   auto finish(AnyPending pending) {
@@ -303,6 +317,34 @@ BOOST_AUTO_TEST_CASE(only_a_reentrant_method_lets_other_calls_run) {
   BOOST_TEST(succeeded(call(depot.nextRequest())));
   const auto blocking = depot.blockRequest().send();
   BOOST_TEST(failsAs(ErrorCode::DeadlineExceeded, depot.nextRequest().timeout(50ms)));
+}
+
+BOOST_AUTO_TEST_CASE(work_from_outside_a_handler_can_belong_to_it) {
+  const auto parked = server.spawn<ParkingDepot>();
+  const auto backend = server.spawn<GeneratedDepot>().ref();
+  auto outer = parked.ref<Depot>().blockRequest().send();
+  runUntil([&] { return parked->kept.has_value(); });
+  const DynamicCall kept = *parked->kept;
+  const auto block = [&] { return backend.blockRequest().send(); };
+  auto inherited = kept.asHandler(block);
+  const auto apart = block();
+  outer.cancel();
+  BOOST_TEST(failed(finish(std::move(inherited)), ErrorCode::Cancelled, ""));
+  runUntil([&] { return !parked->kept; });
+  BOOST_TEST(!apart.ready());
+  // The handler has ended, so its cancellation is not passed on.
+  BOOST_TEST(succeeded(finish(kept.asHandler([&] { return server.sleep(1ms); }))));
+}
+
+BOOST_AUTO_TEST_CASE(it_gives_its_own_handle_until_it_is_stopped) {
+  std::optional<Local<DynamicDepot>> spawned = server.spawnOwned<DynamicDepot>();
+  const DynamicDepot& actor = *spawned->operator->();
+  const AnyLocal again = actor.local().value();
+  spawned.reset();
+  server.publish("again", again);
+  BOOST_TEST(succeeded(call(client.connect<Depot>(address + "/again").nextRequest())));
+  again.stop();
+  BOOST_TEST(!actor.local().has_value());
 }
 
 BOOST_AUTO_TEST_CASE(a_bad_field_name_in_the_handler_fails_the_call) {
