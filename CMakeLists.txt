@@ -6,6 +6,7 @@ option(ERRAND_BUILD_TOOLS "Build the errand command and the examples" ${PROJECT_
 option(ERRAND_INSTALL "Add the rules that install Errand" ${PROJECT_IS_TOP_LEVEL})
 option(ERRAND_RDMA "Build the RDMA transports, which need libibverbs" ON)
 option(ERRAND_TLS "Build TLS, which needs OpenSSL 3" ON)
+option(ERRAND_PYTHON "Build the Python package, which needs Python 3.11 and pybind11" OFF)
 option(ERRAND_WERROR "Treat warnings in Errand's own code as errors" OFF)
 option(ERRAND_UNITY "Compile the libraries in batches of files" ON)
 set(ERRAND_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
@@ -76,6 +77,10 @@ errand_list_libraries(ERRAND_LIBRARIES transport protocols rpc rpc/dynamic idl)
 foreach(library IN LISTS ERRAND_LIBRARIES)
   errand_finish_library(${library})
 endforeach()
+
+if(ERRAND_PYTHON)
+  add_subdirectory(rpc/python)
+endif()
 
 if(ERRAND_BUILD_TOOLS)
   add_subdirectory(tools/workloads)

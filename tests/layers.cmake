@@ -7,7 +7,7 @@ cmake_minimum_required(VERSION 3.22)
 set(order_of_transport base memory . system cuda tcp tls shm local rdma verbs mlx5 sim assembly)
 # The public headers of protocols/ inline the runtime and only name the rest, which implements them.
 set(order_of_protocols async . base payload send receive connection messaging rma worker)
-set(order_of_rpc . references message observe runtime client server local session stock cluster http etcd builtin core threads admin dynamic)
+set(order_of_rpc . references message observe runtime client server local session stock cluster http etcd builtin core threads admin dynamic python)
 
 set(serialisation "^(capnp|kj)/|\\.(capnp|errand)\\.h$")
 set(concrete_transport "^errand/transport/(tcp|shm|rdma|verbs|mlx5|sim)/")
@@ -131,6 +131,11 @@ foreach(folder base memory system tcp tls shm local)
 endforeach()
 check(protocols HEADERS "^errand/rpc/" ${not_library} ${serialisation} ${concrete_transport} ${sockets} ${verbs})
 check(rpc HEADERS ${not_library} ${concrete_transport} ${verbs})
+# The Python package uses only the public API.
+set(rpc_internals ${order_of_rpc})
+list(REMOVE_ITEM rpc_internals . python)
+list(JOIN rpc_internals "|" rpc_internals)
+check(rpc/python HEADERS "^errand/(protocols/.*|rpc/(${rpc_internals}))/" CODE "errand::detail|[^:]detail::")
 check(services/examples HEADERS "(^|/)detail[/.]" "^errand/(tools|tests)/" CODE "::detail|detail::")
 # The command uses only the public API, but for one benchmark, which replaces name resolution to get many connections.
 check(tools/errand HEADERS "^errand/(rpc|protocols)/.*/" CODE "::detail|detail::|namespace detail")

@@ -70,6 +70,28 @@ require_pycapnp() {
   export ERRAND_PYCAPNP_PYTHON=$prefix/bin/python
 }
 
+# conda_python NAME FIRST PACKAGE...: prints the path of the newest Python that conda-forge has the package FIRST for.
+# It also has the other packages, and can build Errand's.
+conda_python() {
+  local prefix=$cache/$1
+  if [[ ! -x $prefix/bin/pytest ]]; then
+    say "installing Python with ${*:2} from conda-forge into $prefix"
+    rm -rf "$prefix"
+    conda_forge create "$prefix" python "$2" || return
+    conda_forge install "$prefix" pip scikit-build-core pybind11 numpy pytest "${@:3}" || return
+  fi
+  echo "$prefix/bin/python"
+}
+
+# require_conda_pythons: has the release preset install the Python package, where conda-forge can supply these.
+require_conda_pythons() {
+  command -v micromamba >/dev/null || { say "leaving out the tests of pip and PyTorch, which need micromamba" && return; }
+  # PyTorch may hold its Python back, so the newest is another.
+  ERRAND_NEWEST_PYTHON=$(conda_python python-newest python) || die "could not install the newest Python"
+  ERRAND_TORCH_PYTHON=$(conda_python python-torch pytorch-cpu) || die "could not install PyTorch"
+  export ERRAND_NEWEST_PYTHON ERRAND_TORCH_PYTHON
+}
+
 # The newest preset reads this. It is made afresh each time, from links into micromamba's own cache.
 export ERRAND_NEWEST_ROOT=$root/build/newest-tools
 
