@@ -47,29 +47,74 @@ errand_add_nic_test(nic_srq_pingpong_events SETTINGS LINK=roce DOORBELL=register
 set_tests_properties(nic_rc_pingpong nic_rc_pingpong_events nic_srq_pingpong nic_srq_pingpong_events
   PROPERTIES FAIL_REGULAR_EXPRESSION "invalid data")
 
-foreach(transport rc_mlx5 dc_mlx5)
+# Each case runs with queues that UCX makes through verbs, and through DEVX.
+function(errand_add_ucx_tests transport suffix)
+  set(name nic_ucx_${transport}${suffix})
   set(program ${pair} ucx_perftest -x ${transport} -d mlx5_0:1 -f -w 10)
-  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=n ${program})
-  # Enough messages to wrap the 16-bit counters.
-  errand_add_nic_test(nic_ucx_${transport}_am SETTINGS DOORBELL=register SRQ_REORDER=4
-    COMMAND ${perftest} -t am_bw -s 100 -n 70000)
-  errand_add_nic_test(nic_ucx_${transport}_am_roce SETTINGS LINK=roce DOORBELL=register REGISTERS=none
-    COMMAND ${perftest} -t am_lat -D bcopy -s 2000 -n 200)
-  errand_add_nic_test(nic_ucx_${transport}_put COMMAND ${perftest} -t put_lat -s 8 -n 200)
-  errand_add_nic_test(nic_ucx_${transport}_get COMMAND ${perftest} -t get -D zcopy -s 300000 -n 200)
-  errand_add_nic_test(nic_ucx_${transport}_fadd SETTINGS DOORBELL=register REGISTERS=shared
-    COMMAND ${perftest} -t fadd -s 8 -n 200)
+  # On some AMD CPUs UCX asks for relaxed ordering, and then aims its atomics at an indirect key that it never made.
+  set(with_devx env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_PCI_RELAXED_ORDERING=off)
+  if(suffix)
+    list(APPEND with_devx SERVER_MUST_COUNT=devx_queues)
+    set(perftest ${with_devx})
+    if(transport STREQUAL rc_mlx5)
+      set(cyclic SERVER_MUST_COUNT=cyclic_receives)
+    endif()
+    set(plain_doorbells UCX_IB_MMIO_MODE=db)
+  else()
+    set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=n)
+    list(APPEND with_devx UCX_IB_MLX5_DEVX_OBJECTS=)
+  endif()
+  # Enough messages to wrap the 16-bit counters. Through DEVX, RC has a true cyclic queue and DC a list.
+  errand_add_nic_test(${name}_am SETTINGS DOORBELL=register SRQ_REORDER=4
+    COMMAND ${perftest} ${cyclic} ${program} -t am_bw -s 100 -n 70000)
+  # Through DEVX, UCX does not ask whether the register takes copies.
+  errand_add_nic_test(${name}_am_roce SETTINGS LINK=roce DOORBELL=register REGISTERS=none
+    COMMAND ${perftest} ${plain_doorbells} ${program} -t am_lat -D bcopy -s 2000 -n 200)
+  errand_add_nic_test(${name}_put COMMAND ${perftest} ${program} -t put_lat -s 8 -n 200)
+  errand_add_nic_test(${name}_get COMMAND ${perftest} ${program} -t get -D zcopy -s 300000 -n 200)
+  errand_add_nic_test(${name}_fadd SETTINGS DOORBELL=register REGISTERS=shared
+    COMMAND ${perftest} ${program} -t fadd -s 8 -n 200)
 
   # UCX learns of masked atomics through DEVX. add_lat waits for each sum to appear in memory.
-  # On some AMD CPUs it asks for relaxed ordering, and then aims its atomics at an indirect key that it never made.
-  set(perftest env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_MLX5_DEVX_OBJECTS= UCX_IB_PCI_RELAXED_ORDERING=off
-    ${program} -n 100)
   foreach(bytes 4 8)
     foreach(operation add_lat fadd swap cswap)
-      errand_add_nic_test(nic_ucx_${transport}_atomic_${operation}_${bytes} SETTINGS DOORBELL=register
-        COMMAND ${perftest} -t ${operation} -s ${bytes})
+      errand_add_nic_test(${name}_atomic_${operation}_${bytes} SETTINGS DOORBELL=register
+        COMMAND ${with_devx} ${program} -n 100 -t ${operation} -s ${bytes})
     endforeach()
   endforeach()
-  errand_add_nic_test(nic_ucx_${transport}_atomic_roce SETTINGS LINK=roce ATOMIC_REPLY=big
-    COMMAND ${perftest} -t swap -s 8)
+  errand_add_nic_test(${name}_atomic_roce SETTINGS LINK=roce ATOMIC_REPLY=big
+    COMMAND ${with_devx} ${program} -n 100 -t swap -s 8)
+endfunction()
+
+foreach(transport rc_mlx5 dc_mlx5)
+  errand_add_ucx_tests(${transport} "")
+  errand_add_ucx_tests(${transport} _devx)
 endforeach()
+
+set(matching env UCX_MODULES=ib UCX_IB_MLX5_DEVX=y UCX_IB_PCI_RELAXED_ORDERING=off
+  UCX_RC_MLX5_TM_ENABLE=y UCX_DC_MLX5_TM_ENABLE=y)
+foreach(case "tag_lat;2000;200;tag_matches" "tag_bw;2000;2000;strides"
+    "tag_lat;300000;50;rendezvous_reads" "tag_bw;300000;100;strides")
+  list(POP_FRONT case test bytes count counter)
+  # The backslash leaves out UD, which UCX would add for connecting.
+  errand_add_nic_test(nic_ucx_dc_mlx5_${test}_${bytes} SETTINGS DOORBELL=register
+    COMMAND ${matching} UCX_TLS=\\dc_mlx5 SERVER_MUST_COUNT=${counter}
+      ${pair} ucx_perftest -f -w 10 -t ${test} -s ${bytes} -n ${count})
+endforeach()
+
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(ERRAND_UCT IMPORTED_TARGET ucx-uct)
+if(ERRAND_UCT_FOUND)
+  add_executable(nic_uct_tags uct_tags.cpp)
+  errand_build_as_test(nic_uct_tags)
+  target_link_libraries(nic_uct_tags PRIVATE PkgConfig::ERRAND_UCT)
+  list(APPEND matching UCX_RC_MLX5_TM_MP_SRQ_ENABLE=y UCX_DC_MLX5_TM_MP_SRQ_ENABLE=y UCX_IB_RX_QUEUE_LEN=512)
+  foreach(transport rc_mlx5 dc_mlx5)
+    errand_add_nic_test(nic_uct_tags_${transport} SETTINGS DOORBELL=register
+      COMMAND ${matching} $<TARGET_FILE:nic_uct_tags> ${transport})
+  endforeach()
+  # Senders are then told apart by GID.
+  errand_add_nic_test(nic_uct_tags_dc_mlx5_global COMMAND ${matching} UCX_IB_IS_GLOBAL=y $<TARGET_FILE:nic_uct_tags> dc_mlx5)
+else()
+  message(STATUS "Without libucx-dev, nothing outside checks the NIC model's multi-packet receives")
+endif()

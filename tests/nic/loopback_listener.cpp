@@ -8,6 +8,9 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
+
+#include "control.h"
 
 extern "C" {
 
@@ -31,4 +34,13 @@ int listen(int fd, int backlog) noexcept {
   }
   return 0;
 }
+}
+
+// An outside program does not say what the card did for it. So it fails, as it exits, unless the model's
+// counter that SERVER_MUST_COUNT names has moved.
+[[gnu::destructor]] static void checkCounter() {
+  const char* name = std::getenv("SERVER_MUST_COUNT");
+  if (name == nullptr || nic_model::lastContext() == 0 || nic_model::counter(name) > 0) return;
+  std::fprintf(stderr, "the NIC model counted no %s\n", name);
+  _exit(1);
 }

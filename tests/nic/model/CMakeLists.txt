@@ -2,8 +2,8 @@
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
 
 add_library(nic_model MODULE
-  atomic.cpp capabilities.cpp completion_queue.cpp context.cpp context_keys.cpp context_methods.cpp device.cpp
-  device_memory.cpp key_change.cpp
+  atomic.cpp capabilities.cpp completion_queue.cpp context.cpp context_keys.cpp context_methods.cpp
+  context_queues.cpp device.cpp device_memory.cpp key_change.cpp responder_strides.cpp
   domain.cpp doorbell.cpp engine.cpp entry_points.cpp event_queue.cpp fabric.cpp firmware.cpp port.cpp process.cpp
   queue_pair.cpp receive_queue.cpp rendezvous.cpp report.cpp requester.cpp responder.cpp responder_tags.cpp
   send_wqe.cpp settings.cpp tag_list.cpp)

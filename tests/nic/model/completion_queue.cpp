@@ -8,6 +8,9 @@ namespace {
 constexpr int kConsumerRecord = 0;
 constexpr int kArmRecord = 1;
 constexpr uint8_t kTagMatching = 1;
+// Where UCX looks for the sender's GID, in the first half of an entry.
+constexpr size_t kGidOffset = 64 - 40;
+constexpr uint32_t kHeaderInCqe = 1 << 29;
 
 // The first arming command can be all zeros, so the record starts out as something that no command is.
 constexpr uint32_t kNeverArmed = 0xffffffff;
@@ -50,7 +53,14 @@ void CompletionQueue::add(uint32_t qpNumber, uint32_t userIndex, const Completio
   cqe.slid = htobe16(completion.sourceLid);
   cqe.flags_rqpn = htobe32((completion.global ? 1 << 28 : 0) | completion.sourceQp);
   cqe.imm_inval_pkey = completion.immediate;
-  cqe.byte_cnt = htobe32(completion.length);
+  cqe.byte_cnt = htobe32(completion.length | completion.strideFlags);
+  uint16_t stride = htobe16(completion.stride);
+  std::memcpy(&cqe.rsvd20[2], &stride, sizeof(stride));
+  if (!completion.sourceGid.empty() && layout_.entryBytes == 128) {
+    std::memcpy(&entry.firstHalf[kGidOffset], completion.sourceGid.data(), completion.sourceGid.size());
+    cqe.flags_rqpn = htobe32(kHeaderInCqe | completion.sourceQp);
+    entry.hasFirstHalf = true;
+  }
   cqe.app = completion.tagEvent != 0 ? kTagMatching : 0;
   cqe.app_op = completion.tagEvent;
   cqe.app_info = htobe16(completion.tagIndex);
@@ -60,6 +70,7 @@ void CompletionQueue::add(uint32_t qpNumber, uint32_t userIndex, const Completio
   if (payload.size() > (completion.tagHeader.empty() ? 32 : 0)) {
     std::memcpy(entry.firstHalf, payload.data(), payload.size());
     cqe.op_own |= MLX5_INLINE_SCATTER_64;
+    entry.hasFirstHalf = true;
     ++counters.scattered64;
   } else if (!payload.empty()) {
     std::memset(&cqe, 0, 32);  // The source address is lost even to a shorter payload.
@@ -80,7 +91,7 @@ bool CompletionQueue::publish() {
       break;
     }
     uint8_t* slot = layout_.ring + (produced_ & (layout_.entries - 1)) * layout_.entryBytes;
-    if ((entry.cqe.op_own & MLX5_INLINE_SCATTER_64) != 0) std::memcpy(slot, entry.firstHalf, 64);
+    if (entry.hasFirstHalf) std::memcpy(slot, entry.firstHalf, 64);
     uint8_t* cqe = slot + layout_.entryBytes - sizeof(mlx5_cqe64);
     constexpr size_t kOwnerByte = offsetof(mlx5_cqe64, op_own);
     std::memcpy(cqe, &entry.cqe, kOwnerByte);

@@ -13,6 +13,10 @@ namespace nic {
 
 /// The content of a CQE, in host order.
 struct Completion {
+  static constexpr uint32_t kFirst = 1U << 29;
+  static constexpr uint32_t kLast = 1U << 30;
+  static constexpr uint32_t kFiller = 1U << 31;
+
   uint8_t kind = MLX5_CQE_REQ;
   uint8_t wqeOpcode = 0;
   uint8_t syndrome = 0;  // For the two error kinds.
@@ -22,6 +26,9 @@ struct Completion {
   uint16_t sourceLid = 0;
   uint32_t sourceQp = 0;
   uint32_t length = 0;
+  uint32_t strideFlags = 0;  // These three are for a multi-packet queue.
+  uint16_t stride = 0;
+  Bytes sourceGid = {};
   uint32_t immediate = 0;  // Stays big-endian.
   Bytes scattered = {};    // A payload that goes in the CQE instead of its buffer.
   uint8_t tagEvent = 0;    // See tag_list.h.
@@ -71,6 +78,7 @@ class CompletionQueue {
   struct Entry {
     uint8_t firstHalf[64];  // Present only in 128-byte entries.
     mlx5_cqe64 cqe;
+    bool hasFirstHalf;
     bool wakes;  // Solicited, or an error.
   };
   enum class Armed { kNo, kSolicited, kAny };

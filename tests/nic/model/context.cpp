@@ -43,6 +43,31 @@ QueuePair::Type typeOf(const ib_uverbs_create_qp& request, uint32_t flags, const
   return QueuePair::Type::kDcTarget;
 }
 
+// What the kernel makes of a request.
+QueuePair::Shape shapeOf(QueuePair::Type type, const ib_uverbs_create_qp& request,
+                         const mlx5_ib_create_qp& driver, const QueuePair::Resources& resources) {
+  QueuePair::Shape shape{.type = type,
+                         .signalsAll = request.sq_sig_all != 0,
+                         .userIndex = driver.uidx,
+                         .handle = request.user_handle,
+                         .dcKey = driver.access_key};
+  auto* rings = reinterpret_cast<uint8_t*>(driver.buf_addr);
+  auto* records = reinterpret_cast<uint32_t*>(driver.db_addr);
+  if (!resources.sharedQueue && driver.rq_wqe_count != 0)
+    shape.receives = {rings, &records[MLX5_RCV_DBR], driver.rq_wqe_count, 1U << driver.rq_wqe_shift};
+  if (driver.sq_wqe_count != 0)
+    shape.sends = {rings + (driver.rq_wqe_count << driver.rq_wqe_shift), driver.sq_wqe_count,
+                   &records[MLX5_SND_DBR]};
+  shape.fetches = !shape.sends && resources.sharedQueue && resources.sharedQueue->tags() != nullptr;
+  if ((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) == 0) return shape;
+  // The kernel turns scattering on for a DC target only with 128-byte entries.
+  uint32_t room = resources.completesReceivesOn().scatterBytes();
+  if (type == QueuePair::Type::kRc || room == 64) shape.receiveScatterBytes = room;
+  if (shape.signalsAll || (driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0)
+    shape.replyScatterBytes = resources.sendCq->scatterBytes();
+  return shape;
+}
+
 }  // namespace
 
 Context::Context(Device& device, uint8_t card, int fd)
@@ -171,7 +196,7 @@ void Context::createCq(Command& command, const ib_uverbs_ex_create_cq& request) 
   std::shared_ptr<EventQueue> channel;
   if (request.comp_channel >= 0) {
     channel = device_.events().findEvents(request.comp_channel);
-    require(channel != nullptr, EBADF, "no such completion channel");
+    require(channel && channel->kind() == EventQueue::Kind::kCompletion, EBADF, "no such completion channel");
   }
   CompletionQueue::Layout layout{reinterpret_cast<uint8_t*>(driver.buf_addr),
                                  reinterpret_cast<uint32_t*>(driver.db_addr), std::bit_ceil(request.cqe + 1),
@@ -207,7 +232,8 @@ void Context::createSrq(Command& command, const ib_uverbs_create_srq& request,
                               reinterpret_cast<uint32_t*>(driver.db_addr), std::bit_ceil(request.max_wr + 1),
                               std::max(32U, std::bit_ceil(16 * (request.max_sge + 1)))};
   auto srq = std::make_shared<SharedReceiveQueue>(request.user_handle, find(domains_, request.pd_handle),
-                                                  layout, settings_, *asyncEvents_, std::move(tags));
+                                                  layout, settings_, *asyncEvents_, std::move(tags),
+                                                  SharedReceiveQueue::Shape());
   srqs_[++lastHandle_] = srq;
   ib_uverbs_create_srq_resp reply{};
   reply.srq_handle = reply.srqn = lastHandle_;
@@ -238,17 +264,17 @@ void Context::createQp(Command& command) {
                                  request.is_srq != 0 ? find(srqs_, request.srq_handle) : nullptr};
 
   require(type == QueuePair::Type::kRc || !resources.sharedQueue || resources.sharedQueue->tags() == nullptr,
-          EOPNOTSUPP, "tag matching on DC is not modelled");
+          EINVAL, "tag matching on DC needs DEVX");
 
   mlx5_ib_create_qp_resp driverReply{};
-  SendRegister* doorbell = nullptr;
+  QueuePair::Shape shape = shapeOf(type, request, driver, resources);
   if ((driver.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0) {
-    doorbell = &doorbells_.dynamicRegister(driver.bfreg_index);
+    shape.doorbell = &doorbells_.dynamicRegister(driver.bfreg_index);
   } else if (type != QueuePair::Type::kDcTarget) {
     driverReply.bfreg_index = doorbells_.chooseStatic();
-    doorbell = &doorbells_.staticRegister(driverReply.bfreg_index);
+    shape.doorbell = &doorbells_.staticRegister(driverReply.bfreg_index);
   }
-  auto qp = std::make_shared<QueuePair>(*this, type, std::move(resources), doorbell, request, driver);
+  auto qp = std::make_shared<QueuePair>(*this, std::move(resources), shape);
   qps_[++lastHandle_] = qp;
 
   ib_uverbs_create_qp_resp reply{};
@@ -266,6 +292,7 @@ void Context::createQp(Command& command) {
 void Context::modifyQp(Command& command) {
   auto request = command.request<ib_uverbs_modify_qp>();
   QueuePair& qp = *find(qps_, request.qp_handle);
+  require(!qp.changedByFirmware(), EINVAL, "the kernel has lost track of the state, which DEVX has changed");
   qp.modify(request);
   if (!command.extended()) return;
   command.reply(ib_uverbs_ex_modify_qp_resp{0, sizeof(ib_uverbs_ex_modify_qp_resp)});

@@ -8,6 +8,7 @@
 #include "queue_pair.h"
 #include "settings.h"
 #include "table.h"
+#include "umem.h"
 
 namespace nic {
 
@@ -66,6 +67,16 @@ class Context {
   void registerDeviceMemory(Method& method);
   void executeDevx(Method& method);
   void pinForDevx(Method& method);
+  void createDevxObject(Method& method);
+  void modifyDevxObject(Method& method);
+  void destroyDevxObject(uint32_t handle);
+  void subscribe(Method& method);
+  std::shared_ptr<SharedReceiveQueue> makeSharedQueue(Bytes queue, std::unique_ptr<TagList> tags, bool forDc);
+  std::shared_ptr<SharedReceiveQueue> makeRmp(Bytes context);
+  std::shared_ptr<SharedReceiveQueue> makeXrq(Bytes context);
+  std::shared_ptr<QueuePair> makeQp(Bytes in);
+  std::shared_ptr<QueuePair> makeDct(Bytes context);
+  const std::shared_ptr<SharedReceiveQueue>& sharedQueueNumbered(uint32_t number) const;
   void registerDmaBuf(Method& method);
   uint32_t addRegion(uint32_t domain, const Domain::Region& region);
   void createWindow(Command& command);
@@ -85,7 +96,7 @@ class Context {
   std::shared_ptr<EventQueue> asyncEvents_;
   MemoryWindow window_;
   Table<DeviceMemory> deviceMemory_;
-  Table<Domain> pinnedForDevx_;  // Each holds one region, which no key reaches.
+  Table<Umem> umems_;
   Table<Domain> domains_;
   Table<Domain> regions_;    // The domain of each. A region's handle is its key.
   Table<Domain> indirect_;   // The same for windows and indirect keys, by the key that they had first.

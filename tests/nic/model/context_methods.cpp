@@ -2,7 +2,7 @@
 
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
-#include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #include "context.h"
 #include "device.h"
@@ -61,27 +61,34 @@ void Context::executeDevx(Method& method) {
       return answerQuery(method.input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),
                          method.output(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT), settings_);
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY):
-      method.output(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT);
-      return changeState(method.input(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN),
-                         *find(qps_, method.handle(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE)), port_.roce());
-
+      return modifyDevxObject(method);
+    case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY):
+      return describeQp(method.input(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN),
+                        method.output(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT),
+                        *find(qps_, method.handle(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE)));
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE):
-      return createIndirectKey(method);
+      return createDevxObject(method);
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY):
-      return removeIndirect(method.handle(MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE));
+      return destroyDevxObject(method.handle(MLX5_IB_ATTR_DEVX_OBJ_DESTROY_HANDLE));
+    case Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_UAR):
+      return method.reply(MLX5_IB_ATTR_DEVX_QUERY_UAR_DEV_IDX,
+                          doorbells_.pageOf(method.value<uint32_t>(MLX5_IB_ATTR_DEVX_QUERY_UAR_USER_IDX)));
 
-    // UCX asks for no capabilities unless it can make these two, although only DEVX objects would use them.
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC): {
+      require(method.value<uint32_t>(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_FLAGS) ==
+                  MLX5DV_DEVX_CREATE_EVENT_CHANNEL_FLAGS_OMIT_EV_DATA,
+              EOPNOTSUPP, "events with data are not modelled");
       __u64& handle = method.handle(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE);
-      int channel = eventfd(0, EFD_CLOEXEC);
-      require(channel >= 0, errno, "cannot make an event channel");
-      handle = channel;
+      handle = device_.events().openEvents(EventQueue::Kind::kDevx)->fd();
       return;
     }
+    case Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT):
+      return subscribe(method);
+
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG):
       return pinForDevx(method);
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG):
-      removeUnused(pinnedForDevx_, method.handle(MLX5_IB_ATTR_DEVX_UMEM_DEREG_HANDLE));
+      removeUnused(umems_, method.handle(MLX5_IB_ATTR_DEVX_UMEM_DEREG_HANDLE));
       return;
 
     default:
@@ -89,16 +96,17 @@ void Context::executeDevx(Method& method) {
   }
 }
 
+// Like the rings that verbs makes, it does not count against pin_limit_bytes.
 void Context::pinForDevx(Method& method) {
   auto start = method.value<uint64_t>(MLX5_IB_ATTR_DEVX_UMEM_REG_ADDR);
-  auto holder = std::make_shared<Domain>();
-  holder->add(0,
-              {start, method.value<uint64_t>(MLX5_IB_ATTR_DEVX_UMEM_REG_LEN), start,
-               method.value<uint32_t>(MLX5_IB_ATTR_DEVX_UMEM_REG_ACCESS)},
-              settings_.pinLimitBytes);
+  auto length = method.value<uint64_t>(MLX5_IB_ATTR_DEVX_UMEM_REG_LEN);
+  uint64_t lead = start % getpagesize();
+  require(length != 0 && start + length > start, EINVAL, "bad length");
+  require(msync(reinterpret_cast<void*>(start - lead), lead + length, MS_ASYNC) == 0, EFAULT,
+          "the memory is not mapped");
   method.handle(MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE) = ++lastHandle_;
   method.reply(MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID, lastHandle_);
-  pinnedForDevx_[lastHandle_] = std::move(holder);
+  umems_[lastHandle_] = std::make_shared<Umem>(Umem{{reinterpret_cast<uint8_t*>(start), length}});
 }
 
 }  // namespace nic

@@ -194,6 +194,18 @@ SendRegister& Doorbells::dynamicRegister(uint32_t index) {
   return registerAt(pageFor(MLX5_IB_MMAP_ALLOC_WC) + index / 2, index % 2);
 }
 
+uint32_t Doorbells::pageOf(uint32_t dynamicIndex) {
+  uint32_t page = kStaticRegisters + dynamicIndex;
+  SendRegister& named = dynamicRegister(dynamicIndex);
+  devxPages_[page] = &named;
+  return page;
+}
+
+SendRegister& Doorbells::registerOnPage(uint32_t page) {
+  require(devxPages_.contains(page), EINVAL, "uar_page is not one of this context's");
+  return *devxPages_[page];
+}
+
 SendRegister& Doorbells::registerAt(uint32_t page, uint32_t slot) {
   constexpr size_t kFirstRegister = 0x800;
   size_t offset = page * kPageBytes + kFirstRegister + slot * registerBytes();

@@ -91,6 +91,10 @@ class Doorbells {
   SendRegister& staticRegister(uint32_t index);
   SendRegister& dynamicRegister(uint32_t index);
 
+  /// DEVX names a register by its page. Each has a number of its own here, where on a card two share one.
+  uint32_t pageOf(uint32_t dynamicIndex);
+  SendRegister& registerOnPage(uint32_t page);
+
   /// Notices what the client has rung and armed.
   void poll(Time now, const std::map<uint32_t, std::shared_ptr<CompletionQueue>>& queues);
 
@@ -103,6 +107,7 @@ class Doorbells {
   uint8_t* pages_ = nullptr;  // Mapped only with doorbell=register.
   uint32_t chosen_ = 0;
   std::map<size_t, SendRegister> registers_;  // By offset.
+  std::map<uint32_t, SendRegister*> devxPages_;
   Patience armPatience_;
 };
 

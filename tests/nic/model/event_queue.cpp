@@ -29,7 +29,8 @@ bool EventQueue::pop(void* to) {
   Event event = events_.front();
   events_.pop_front();
   if (event.reported != nullptr) ++*event.reported;
-  // A completion event is the first field of this.
+  if (kind_ == Kind::kDevx) ++counters.devxEvents;
+  // A completion event, or the cookie of a DEVX one, is the first field of this.
   ib_uverbs_async_event_desc description{event.handle, event.type, 0};
   std::memcpy(to, &description, eventBytes());
   if (events_.empty()) clearReadiness();

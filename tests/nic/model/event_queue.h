@@ -6,14 +6,15 @@
 
 namespace nic {
 
-/// Completion events or asynchronous events, behind a descriptor that is readable while any are queued.
+/// Completion, asynchronous or DEVX events, behind a descriptor that is readable while any are queued.
 /// The client owns the descriptor, and its reads are diverted to pop().
 class EventQueue {
  public:
-  enum class Kind { kCompletion, kAsync };
+  enum class Kind { kCompletion, kAsync, kDevx };
 
   explicit EventQueue(Kind kind);
 
+  Kind kind() const { return kind_; }
   int fd() const { return fd_; }
   size_t eventBytes() const;
 

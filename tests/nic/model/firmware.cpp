@@ -3,6 +3,9 @@
 #include <bit>
 
 #include "capabilities.h"
+#include "context.h"
+#include "fields.h"
+#include "port.h"
 #include "queue_pair.h"
 #include "report.h"
 #include "settings.h"
@@ -10,40 +13,8 @@
 namespace nic {
 namespace {
 
-// Commands are big-endian bit strings, whose fields are counted from the first byte's top bit.
-struct Field {
-  uint32_t offset;
-  uint32_t bits = 1;
-};
-
-uint32_t get(Bytes from, Field field) {
-  require((field.offset + field.bits + 7) / 8 <= from.size(), EINVAL, "the firmware command is too short");
-  uint32_t value = 0;
-  for (uint32_t bit = field.offset; bit < field.offset + field.bits; ++bit) {
-    value = value << 1 | ((from[bit / 8] >> (7 - bit % 8)) & 1);
-  }
-  return value;
-}
-
-// A short reply gets the fields that fit.
-void put(std::span<uint8_t> to, Field field, uint64_t value) {
-  for (uint32_t bit = field.offset + field.bits; bit-- > field.offset; value >>= 1) {
-    if (bit / 8 < to.size()) to[bit / 8] |= (value & 1) << (7 - bit % 8);
-  }
-}
-
-constexpr Field kOpcode{0, 16};
 constexpr size_t kHeaderBytes = 16;
-
-enum Opcode : uint32_t {
-  kQueryCapabilities = 0x100,
-  kCreateKey = 0x200,
-  kToInit = 0x502,
-  kToRtr = 0x503,
-  kToRts = 0x504,
-  kToError = 0x507,
-  kToReset = 0x50a,
-};
+constexpr uint32_t kQpContext = 0xc0;
 
 void describeGeneral(std::span<uint8_t> to, const Settings& settings) {
   uint64_t logFetches = std::countr_zero(kMaxFetches);
@@ -57,7 +28,16 @@ void describeGeneral(std::span<uint8_t> to, const Settings& settings) {
   put(to, {0x21a}, settings.dc);                                          // dct
   put(to, {0x21e}, settings.atomics);                                     // atomic
   put(to, {0x23f}, 1);                                                    // rc
+  bool blueFlame = settings.registers != Settings::kNone;
+  put(to, {0x260}, blueFlame ? 1 : 0);                                                  // bf
+  put(to, {0x26b, 5}, blueFlame ? std::countr_zero(2 * SendRegister::kHalfBytes) : 0);  // log_bf_reg_size
+  put(to, {0x383, 5}, settings.sharedQueues != 0 ? 23 : 0);                             // log_max_rmp
+  put(to, {0x3db, 5}, std::countr_zero(kMaxQueueEntries));                              // log_max_wq_sz
   if (settings.tagMatching == 0) return;
+  put(to, {0x225}, settings.multiPacket);                 // ib_striding_wq_cq_first_indication
+  put(to, {0x3a0}, settings.multiPacket);                 // ext_stride_num_range
+  put(to, {0x5f2}, settings.matchesOnDc() ? 1 : 0);       // rndv_offload_dc
+  put(to, {0x5fb, 5}, 23);                                // log_max_xrq
   put(to, {0x5f0}, 1);                                    // tag_matching
   put(to, {0x5f1}, settings.rendezvousOffload);           // rndv_offload_rc
   put(to, {0x5f3, 5}, std::bit_width(settings.maxTags));  // log_tag_matching_list_sz
@@ -84,6 +64,7 @@ void readReceiving(Bytes context, bool roce, ib_uverbs_modify_qp& to) {
   to.dest.dlid = get(context, {0xf0, 16});
   to.dest.sgid_index = get(context, {0x108, 8});
   to.dest.port_num = get(context, {0x1e8, 8});
+  to.dest.traffic_class = roce ? get(context, {0x1ca, 6}) << 2 : get(context, {0x124, 8});
   std::memcpy(to.dest.dgid, &context[kGidByte], sizeof(to.dest.dgid));
   to.max_dest_rd_atomic = 1 << get(context, {0x488, 3});
   to.min_rnr_timer = get(context, {0x4a3, 5});
@@ -100,9 +81,31 @@ void readSending(Bytes context, ib_uverbs_modify_qp& to) {
   to.sq_psn = get(context, {0x3c8, 24});
 }
 
-uint32_t rightsIn(Bytes context) {
-  return get(context, {0x490}) * IBV_ACCESS_REMOTE_READ | get(context, {0x491}) * IBV_ACCESS_REMOTE_WRITE |
-         get(context, {0x492}) * IBV_ACCESS_REMOTE_ATOMIC;
+// `bits` are those for reads, writes and atomics.
+uint32_t rightsIn(uint64_t bits) {
+  return (bits >> 2 & 1) * IBV_ACCESS_REMOTE_READ | (bits >> 1 & 1) * IBV_ACCESS_REMOTE_WRITE |
+         (bits & 1) * IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+// After the first state change, a right changes only if the mask of optional parameters names it.
+uint32_t rightsAtRtr(Bytes in, uint32_t before) {
+  uint64_t mask = get(in, {0x80, 32});
+  uint32_t named = rightsIn((mask >> 1 & 1) << 2 | (mask >> 3 & 1) << 1 | (mask >> 2 & 1));
+  return (before & ~named) | (rightsIn(get(in, {kQpContext + 0x490, 3})) & named);
+}
+
+void checkAtomicMode(uint32_t rights, uint64_t mode) {
+  require((rights & IBV_ACCESS_REMOTE_ATOMIC) == 0 || mode != 0, EINVAL, "atomics need an atomic_mode");
+}
+
+// The kernel fills these in for verbs, and not for DEVX.
+void checkRoceAddress(Bytes context, const Port& port, const ib_uverbs_qp_dest& address) {
+  constexpr uint64_t kFirstSourcePort = 0xc000;
+  port.checkSource(address.port_num, true, address.sgid_index);
+  require(std::ranges::equal(part(context, 0x1f0).first(6), port.resolve(address.sgid_index, address.dgid)),
+          EINVAL, "rmac is not the MAC address of that GID");
+  require(!port.isRoceV2(address.sgid_index) || get(context, {0x1d0, 16}) >= kFirstSourcePort, EINVAL,
+          "udp_sport is below 0xc000");
 }
 
 }  // namespace
@@ -124,16 +127,17 @@ IndirectKeyRequest readCreateKey(Bytes in) {
   require(get(in, kOpcode) == kCreateKey && get(in, {kContext + 0x1}) != 0 &&
               get(in, {kContext + 0x16, 2}) == kListOfRanges,
           EPROTONOSUPPORT, "the object is not modelled");
-  return {get(in, {kContext + 0x68, 24}), get(in, {kContext + 0x1a0, 32})};
+  return {static_cast<uint32_t>(get(in, {kContext + 0x68, 24})),
+          static_cast<uint32_t>(get(in, {kContext + 0x1a0, 32}))};
 }
 
-void answerCreate(std::span<uint8_t> out, uint32_t number) { put(out, {0x48, 24}, number); }
+void answerCreate(std::span<uint8_t> out, uint32_t number) { put(out, kObjectNumber, number); }
 
-void changeState(Bytes in, QueuePair& qp, bool roce) {
-  constexpr size_t kContextByte = 0xc0 / 8;
-  require(get(in, {0x48, 24}) == qp.number(), EINVAL, "the firmware command names another queue pair");
+void changeState(Bytes in, QueuePair& qp) {
+  require(get(in, kObjectNumber) == qp.number(), EINVAL, "the firmware command names another queue pair");
+  const Port& port = qp.context().port();
   uint32_t opcode = get(in, kOpcode);
-  Bytes context = in.subspan(std::min(kContextByte, in.size()));
+  Bytes context = part(in, kQpContext);
   ib_uverbs_modify_qp command{};
   command.attr_mask = IBV_QP_STATE;
   if (opcode == kToInit) {
@@ -141,21 +145,70 @@ void changeState(Bytes in, QueuePair& qp, bool roce) {
     command.attr_mask |= IBV_QP_PKEY_INDEX | IBV_QP_PORT | (qp.dc() ? 0 : IBV_QP_ACCESS_FLAGS);
     command.pkey_index = get(context, {0xd0, 16});
     command.port_num = get(context, {0x1e8, 8});
-    command.qp_access_flags = rightsIn(context);
+    command.qp_access_flags = rightsIn(get(context, {0x490, 3}));
+    require(qp.state() == IBV_QPS_RESET, EINVAL, "no such state change");
   } else if (opcode == kToRtr) {
     command.qp_state = IBV_QPS_RTR;
     command.attr_mask |= IBV_QP_PATH_MTU;
     command.path_mtu = get(context, {0x40, 3});
-    command.qp_access_flags = rightsIn(context);
-    if (!qp.dc()) readReceiving(context, roce, command);
+    command.qp_access_flags = rightsAtRtr(in, qp.attributes().qp_access_flags);
+    checkAtomicMode(command.qp_access_flags, get(context, {0x48c, 4}));
+    uint64_t logMessageBytes = get(context, {0x43, 5});
+    require(logMessageBytes != 0 && logMessageBytes < std::bit_width(qp.context().settings().maxMessageBytes),
+            EINVAL, "bad log_msg_max");
+    if (!qp.dc()) readReceiving(context, port.roce(), command);
+    if (!qp.dc() && port.roce()) checkRoceAddress(context, port, command.dest);
   } else if (opcode == kToRts) {
     command.qp_state = IBV_QPS_RTS;
     readSending(context, command);
+    require(get(context, {0x380, 4}) <= 8, EINVAL, "log_ack_req_freq exceeds 8");
   } else {
     require(opcode == kToError || opcode == kToReset, EINVAL, "the firmware command is not modelled");
     command.qp_state = opcode == kToError ? IBV_QPS_ERR : IBV_QPS_RESET;
   }
   qp.modify(command);
+  qp.noteChangeByFirmware();
+  if (opcode == kToRts) qp.setRetryTuning(get(context, {0x380, 4}), get(context, {0x110, 4}));
+}
+
+void startTarget(Bytes context, QueuePair& target) {
+  ib_uverbs_modify_qp command{};
+  command.port_num = command.dest.port_num = get(context, {0x148, 8});
+  command.pkey_index = get(context, {0x150, 16});
+  command.qp_access_flags = rightsIn(get(context, {0x6c, 3}));
+  checkAtomicMode(command.qp_access_flags, get(context, {0x68, 4}));
+  command.qp_state = IBV_QPS_INIT;
+  command.attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+  target.modify(command);
+
+  command.dest.is_global = target.context().port().roce() ? 1 : 0;
+  command.dest.sgid_index = get(context, {0x168, 8});
+  command.dest.traffic_class = get(context, {0xe0, 8});
+  command.path_mtu = get(context, {0x145, 3});
+  command.min_rnr_timer = get(context, {0x93, 5});
+  command.qp_state = IBV_QPS_RTR;
+  command.attr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER;
+  target.modify(command);
+  counters.targetDscp = get(context, {0x1ba, 6});
+}
+
+void describeQp(Bytes in, std::span<uint8_t> out, const QueuePair& qp) {
+  require(get(in, kOpcode) == kQueryQp && get(in, kObjectNumber) == qp.number(), EINVAL,
+          "the firmware command is not a query of that queue pair");
+  const QpAttributes& attributes = qp.attributes();
+  // Firmware numbers the states as verbs does.
+  put(out, {kQpContext, 4}, qp.state());
+  put(out, {kQpContext + 0x40, 3}, attributes.path_mtu);
+  put(out, {kQpContext + 0xa8, 24}, attributes.dest_qp_num);
+  put(out, {kQpContext + 0xe8}, attributes.dest.is_global);
+  put(out, {kQpContext + 0xf0, 16}, attributes.dest.dlid);
+  put(out, {kQpContext + 0x100, 5}, attributes.timeout);
+  put(out, {kQpContext + 0x108, 8}, attributes.dest.sgid_index);
+  put(out, {kQpContext + 0x110, 4}, attributes.logBackoff);
+  for (uint32_t byte = 0; byte < sizeof(attributes.dest.dgid); ++byte)
+    put(out, {kQpContext + 0x140 + 8 * byte, 8}, attributes.dest.dgid[byte]);
+  put(out, {kQpContext + 0x1e8, 8}, attributes.port_num);
+  put(out, {kQpContext + 0x380, 4}, attributes.logPacketsPerAck);
 }
 
 }  // namespace nic

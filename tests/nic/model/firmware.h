@@ -14,8 +14,12 @@ struct Settings;
 /// Answers QUERY_HCA_CAP, and refuses the other general commands. `out` is zeroed.
 void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings);
 
-/// Changes the state of a queue pair that was made through verbs, as UCX does once it has DEVX.
-void changeState(Bytes in, QueuePair& qp, bool roce);
+/// These two work on any queue pair, whether it was made through verbs or DEVX.
+void changeState(Bytes in, QueuePair& qp);
+void describeQp(Bytes in, std::span<uint8_t> out, const QueuePair& qp);
+
+/// Makes a new DC target ready, as the context of CREATE_DCT says.
+void startTarget(Bytes context, QueuePair& target);
 
 struct IndirectKeyRequest {
   uint32_t domain;

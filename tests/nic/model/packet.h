@@ -44,6 +44,8 @@ struct Packet {
   bool solicited = false;
   bool hasImmediate = false;
   uint8_t card = 0;
+  uint8_t sourceCard = 0;
+  uint8_t sourceGidIndex = 0;
   uint8_t fabric = 0;
   uint16_t partitionKey = 0;
   uint8_t mtu = 0;
@@ -60,6 +62,7 @@ struct Packet {
   Answer answer = Answer::kAck;
   uint8_t rnrTimer = 0;
 
+  uint32_t mtuBytes() const { return 128U << mtu; }
   bool last() const { return offset + partBytes == messageBytes; }
 };
 

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base.h"
+
 namespace nic {
 
 /// The addresses of one card's only port. Every process of an instance sits behind each.
@@ -22,6 +24,8 @@ class Port {
   std::array<uint8_t, 6> mac() const { return {2, 0, 0, 0, 0, static_cast<uint8_t>(1 + card_)}; }
   bool roce() const { return roce_; }
   size_t gidCount() const { return gids_.size(); }
+  Bytes gid(size_t index) const { return gids_.at(index); }
+  bool isRoceV2(size_t gidIndex) const { return roce_ && gidIndex % 2 == 1; }
 
   /// The partition table as sysfs has it now.
   std::vector<uint16_t> readPartitions() const;

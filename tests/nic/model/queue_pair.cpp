@@ -1,7 +1,6 @@
 #include "queue_pair.h"
 
-#include <rdma/mlx5-abi.h>
-
+#include <algorithm>
 #include <bit>
 
 #include "context.h"
@@ -61,41 +60,19 @@ void checkTransition(Type type, ibv_qp_state from, ibv_qp_state to, int mask) {
 
 }  // namespace
 
-QueuePair::QueuePair(Context& context, Type type, Resources resources, SendRegister* doorbell,
-                     const ib_uverbs_create_qp& command, const mlx5_ib_create_qp& driver)
+QueuePair::QueuePair(Context& context, Resources resources, const Shape& shape)
     : context_(context),
-      type_(type),
       resources_(std::move(resources)),
-      number_(context.device().addQp(*this)),
-      handle_(command.user_handle),
-      userIndex_(driver.uidx),
-      dcKey_(driver.access_key),
-      signalsAll_(command.sq_sig_all != 0) {
-  auto* rings = reinterpret_cast<uint8_t*>(driver.buf_addr);
-  auto* records = reinterpret_cast<uint32_t*>(driver.db_addr);
+      shape_(shape),
+      number_(context.device().addQp(*this)) {
   uint16_t firstIndex = context.settings().counterStart;
   ReceiveQueue* queue = resources_.sharedQueue.get();
-  if (queue == nullptr && driver.rq_wqe_count != 0) {
-    ReceiveQueue::Layout layout{rings, &records[MLX5_RCV_DBR], driver.rq_wqe_count,
-                                1U << driver.rq_wqe_shift};
-    queue = &ownQueue_.emplace(resources_.domain, layout, firstIndex);
-  }
-  if (type != Type::kDcInitiator) responder_.emplace(*this, queue);
-  if (driver.sq_wqe_count != 0) {
-    SendRing ring{rings + (driver.rq_wqe_count << driver.rq_wqe_shift), driver.sq_wqe_count,
-                  &records[MLX5_SND_DBR]};
-    requester_.emplace(*this, ring, *doorbell, firstIndex);
-  } else if (tags() != nullptr) {
+  if (shape.receives) queue = &ownQueue_.emplace(resources_.domain, *shape.receives, firstIndex);
+  if (shape.type != Type::kDcInitiator) responder_.emplace(*this, queue);
+  if (shape.sends) {
+    requester_.emplace(*this, *shape.sends, *shape.doorbell, firstIndex);
+  } else if (shape.fetches && shape.type != Type::kDcTarget) {
     requester_.emplace(*this);
-  }
-
-  if ((driver.flags & MLX5_QP_FLAG_SCATTER_CQE) != 0) {
-    // The kernel turns scattering on for a DC target only with 128-byte entries.
-    uint32_t room = receiveCq().scatterBytes();
-    if (type == Type::kRc || room == 64) receiveScatterBytes_ = room;
-    if (signalsAll_ || (driver.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE) != 0) {
-      replyScatterBytes_ = resources_.sendCq->scatterBytes();
-    }
   }
 }
 
@@ -108,7 +85,7 @@ QueuePair::~QueuePair() {
 
 void QueuePair::modify(const ib_uverbs_modify_qp& command) {
   auto next = (command.attr_mask & IBV_QP_STATE) != 0 ? static_cast<ibv_qp_state>(command.qp_state) : state();
-  checkTransition(type_, state(), next, command.attr_mask);
+  checkTransition(shape_.type, state(), next, command.attr_mask);
   checkValues(command);
   store(command);
   if (next != state()) enter(next);
@@ -176,7 +153,9 @@ void QueuePair::enter(ibv_qp_state next) {
     attributes_ = {};
   } else if (next == IBV_QPS_RTR) {
     const ib_uverbs_qp_dest& address = attributes_.dest;
-    peer_ = {attributes_.dest_qp_num, 0, context_.port().route(address), address.is_global != 0};
+    peer_ = {attributes_.dest_qp_num, 0, context_.port().route(address), address.is_global != 0,
+             address.sgid_index};
+    if (shape_.type == Type::kDcTarget) counters.targetDscp = 0;
     if (responder_) responder_->start();
   } else if (next == IBV_QPS_RTS) {
     if (requester_) requester_->start();
@@ -204,7 +183,7 @@ ib_uverbs_query_qp_resp QueuePair::query() const {
   reply.timeout = attributes_.timeout;
   reply.retry_cnt = attributes_.retry_cnt;
   reply.rnr_retry = attributes_.rnr_retry;
-  reply.sq_sig_all = signalsAll_;
+  reply.sq_sig_all = shape_.signalsAll;
   if (ownQueue_) {
     reply.max_recv_wr = ownQueue_->layout().entries;
     reply.max_recv_sge = ownQueue_->layout().entryBytes / sizeof(mlx5_wqe_data_seg);
@@ -213,7 +192,7 @@ ib_uverbs_query_qp_resp QueuePair::query() const {
 }
 
 bool QueuePair::fail(std::optional<ibv_event_type> event) {
-  if (type_ == Type::kDcTarget || state() == IBV_QPS_RESET || state() == IBV_QPS_ERR) return false;
+  if (shape_.type == Type::kDcTarget || state() == IBV_QPS_RESET || state() == IBV_QPS_ERR) return false;
   if (event) raise(*event);
   enter(IBV_QPS_ERR);
   return true;
@@ -227,16 +206,60 @@ bool QueuePair::isReachedBy(const Packet& request) const {
          ((own | request.partitionKey) & kFullMember) != 0;
 }
 
-void QueuePair::raise(ibv_event_type event) { context_.asyncEvents().push(handle_, event, &eventsReported_); }
+void QueuePair::raise(ibv_event_type event) {
+  if (!shape_.throughDevx) return context_.asyncEvents().push(shape_.handle, event, &eventsReported_);
+  // As in the kernel, such an event can still be read after its queue pair has been destroyed.
+  for (const Subscription& each : subscriptions_) {
+    if (each.event == event) each.channel->push(each.cookie, 0, nullptr);
+  }
+}
+
+void QueuePair::subscribe(uint16_t type, std::shared_ptr<EventQueue> channel, uint64_t cookie) {
+  using Known = std::pair<uint16_t, ibv_event_type>;
+  static constexpr Known kEvents[] = {{0x02, IBV_EVENT_COMM_EST},
+                                      {0x05, IBV_EVENT_QP_FATAL},
+                                      {0x10, IBV_EVENT_QP_REQ_ERR},
+                                      {0x11, IBV_EVENT_QP_ACCESS_ERR},
+                                      {0x13, IBV_EVENT_QP_LAST_WQE_REACHED}};
+  const Known* found = std::ranges::find(kEvents, type, &Known::first);
+  require(found != std::end(kEvents), EINVAL, "a queue pair has no such event");
+  subscriptions_.push_back({found->second, std::move(channel), cookie});
+}
+
+void QueuePair::setRetryTuning(uint8_t logPacketsPerAck, uint8_t logBackoff) {
+  counters.packetsPerAck = 1 << (attributes_.logPacketsPerAck = logPacketsPerAck);
+  attributes_.logBackoff = logBackoff;
+}
+
+QueuePair* QueuePair::addInitiator() {
+  try {
+    initiators_.push_back(std::make_unique<QueuePair>(
+        context_, resources_, Shape{.type = Type::kDcInitiator, .throughDevx = true, .fetches = true}));
+  } catch (const Refusal&) {
+    return nullptr;
+  }
+  QueuePair& added = *initiators_.back();
+  const SharedReceiveQueue::DcParameters& parameters = *sharedQueue()->dcParameters;
+  added.attributes_.partitionKey = context_.partitions()[parameters.partitionIndex];
+  added.attributes_.path_mtu = parameters.mtu;
+  added.attributes_.timeout = parameters.timeout;
+  added.attributes_.retry_cnt = added.attributes_.rnr_retry = 7;
+  added.attributes_.max_rd_atomic = 1;
+  added.enter(IBV_QPS_RTS);
+  return &added;
+}
 
 void QueuePair::completeReceive(const Completion& completion) {
   if (tags() != nullptr) return tags()->complete(number_, completion);
-  resources_.receiveCq->add(number_, userIndex_, completion);
+  resources_.receiveCq->add(number_, shape_.userIndex, completion);
 }
 
 bool QueuePair::step(Time now, Time& wakeAt) {
   if (state() == IBV_QPS_ERR && responder_) responder_->flush();
-  return requester_ && requester_->step(now, wakeAt);
+  bool any = requester_ && requester_->step(now, wakeAt);
+  for (const auto& initiator : initiators_) any = initiator->step(now, wakeAt) || any;
+  std::erase_if(initiators_, [](const auto& initiator) { return initiator->requester()->idle(); });
+  return any;
 }
 
 }  // namespace nic

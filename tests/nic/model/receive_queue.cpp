@@ -48,7 +48,7 @@ void OwnReceiveQueue::reset() {
 
 SharedReceiveQueue::SharedReceiveQueue(uint64_t handle, std::shared_ptr<Domain> domain, const Layout& layout,
                                        const Settings& settings, EventQueue& asyncEvents,
-                                       std::unique_ptr<TagList> tags)
+                                       std::unique_ptr<TagList> tags, Shape shape)
     : ReceiveQueue(std::move(domain), layout, settings.counterStart),
       handle_(handle),
       settings_(settings),
@@ -56,19 +56,22 @@ SharedReceiveQueue::SharedReceiveQueue(uint64_t handle, std::shared_ptr<Domain> 
       claimed_(layout.entries),
       random_(settings.seed),
       tags_(std::move(tags)),
-      primed_(tags_ == nullptr) {}
+      primed_(tags_ == nullptr),
+      shape_(std::move(shape)) {}
 
 SharedReceiveQueue::~SharedReceiveQueue() { asyncEvents_.forget(&eventsReported_); }
 
 void SharedReceiveQueue::fetch() {
+  if (shape_.cyclic) head_ = fetched_ & (layout_.entries - 1);
   if (head_ >= layout_.entries || claimed_[head_]) {
-    violation("the list of a shared receive queue leads to slot %u, which is %s", head_,
+    violation("a shared receive queue leads to slot %u, which is %s", head_,
               head_ >= layout_.entries ? "outside it" : "in use");
     broken_ = true;
     return;
   }
   claimed_[head_] = true;
-  fetchedAhead_.push_back(decode(head_, sizeof(mlx5_wqe_srq_next_seg)));
+  counters.cyclicReceives += shape_.cyclic ? 1 : 0;
+  fetchedAhead_.push_back(decode(shape_.cyclic ? fetched_ : head_, sizeof(mlx5_wqe_srq_next_seg)));
   head_ = be16toh(load<mlx5_wqe_srq_next_seg>(entry(head_)).next_wqe_index);
   ++fetched_;
 }
@@ -81,7 +84,36 @@ bool SharedReceiveQueue::primed() {
   return primed_;
 }
 
-std::optional<ReceiveWqe> SharedReceiveQueue::take() {
+std::optional<ReceiveWqe> SharedReceiveQueue::take() { return strided() ? takeStride() : takeEntry(); }
+
+void SharedReceiveQueue::release(const ReceiveWqe& wqe) {
+  if (!strided() || wqe.stride + 1U == shape_.strides) claimed_[wqe.index & (layout_.entries - 1)] = false;
+}
+
+uint64_t SharedReceiveQueue::freeStrides() {
+  return (posted() + fetchedAhead_.size()) * shape_.strides +
+         (striding_ ? shape_.strides - striding_->stride : 0);
+}
+
+std::optional<ReceiveWqe> SharedReceiveQueue::takeStride() {
+  if (!striding_) striding_ = takeEntry();
+  if (!striding_ || broken_) return std::nullopt;
+  uint16_t stride = striding_->stride++;
+  // Read again, so that an entry that software takes back too early shows.
+  Segment segment = decodeSegment(entry(striding_->index) + (1 + stride) * sizeof(mlx5_wqe_data_seg));
+  if (stride >= striding_->segments.size() || segment.length != shape_.strideBytes ||
+      segment.address != striding_->segments[stride].address) {
+    violation("stride %u of receive WQE %u has changed, or is not of %u bytes", stride, striding_->index,
+              shape_.strideBytes);
+    broken_ = true;
+    return std::nullopt;
+  }
+  ReceiveWqe claimed{striding_->index, {segment}, stride};
+  if (striding_->stride == shape_.strides) striding_.reset();
+  return claimed;
+}
+
+std::optional<ReceiveWqe> SharedReceiveQueue::takeEntry() {
   if (!primed()) return std::nullopt;
   while (fetchedAhead_.size() < std::max<uint64_t>(settings_.srqReorder, 1) && posted() != 0) fetch();
   if (fetchedAhead_.empty()) return std::nullopt;

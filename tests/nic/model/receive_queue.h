@@ -10,6 +10,7 @@
 #include "event_queue.h"
 #include "settings.h"
 #include "tag_list.h"
+#include "umem.h"
 
 namespace nic {
 
@@ -17,6 +18,7 @@ namespace nic {
 struct ReceiveWqe {
   uint16_t index;  // What its CQE reports.
   std::vector<Segment> segments;
+  uint16_t stride = 0;  // Of a multi-packet entry, this alone is claimed.
 };
 
 /// Where the messages to a queue pair find their buffers.
@@ -63,15 +65,35 @@ class OwnReceiveQueue final : public ReceiveQueue {
   void reset();
 };
 
-/// A shared receive queue, which is a linked list.
+/// A shared receive queue. Through verbs it is a linked list, with one message in each entry.
 class SharedReceiveQueue final : public ReceiveQueue {
  public:
+  /// What only DEVX can ask for.
+  struct Shape {
+    bool cyclic = false;  // The links are ignored, and CQEs count the entries freely.
+    bool forDc = false;
+    uint32_t strides = 0;
+    uint32_t strideBytes = 0;
+    std::vector<std::shared_ptr<Umem>> umems = {};
+  };
+  /// For the initiators with which the device fetches a rendezvous.
+  struct DcParameters {
+    uint8_t timeout;
+    uint8_t mtu;
+    uint16_t partitionIndex;
+  };
+
   SharedReceiveQueue(uint64_t handle, std::shared_ptr<Domain> domain, const Layout& layout,
-                     const Settings& settings, EventQueue& asyncEvents, std::unique_ptr<TagList> tags);
+                     const Settings& settings, EventQueue& asyncEvents, std::unique_ptr<TagList> tags,
+                     Shape shape);
   ~SharedReceiveQueue() override;
 
   std::optional<ReceiveWqe> take() override;
-  void release(const ReceiveWqe& wqe) override { claimed_[wqe.index] = false; }
+  void release(const ReceiveWqe& wqe) override;
+
+  bool forDc() const { return shape_.forDc; }
+  bool strided() const { return shape_.strides != 0; }
+  uint64_t freeStrides();
 
   /// Null unless the queue matches tags.
   TagList* tags() const { return tags_.get(); }
@@ -84,8 +106,13 @@ class SharedReceiveQueue final : public ReceiveQueue {
   ib_uverbs_query_srq_resp query() const;
   uint32_t eventsReported() const { return eventsReported_; }
 
+  bool offloadsRendezvous = false;
+  std::optional<DcParameters> dcParameters;
+
  private:
   void fetch();
+  std::optional<ReceiveWqe> takeEntry();
+  std::optional<ReceiveWqe> takeStride();
 
   uint64_t handle_;
   const Settings& settings_;
@@ -98,6 +125,8 @@ class SharedReceiveQueue final : public ReceiveQueue {
   uint64_t random_;
   std::unique_ptr<TagList> tags_;
   bool primed_;
+  const Shape shape_;
+  std::optional<ReceiveWqe> striding_;  // The entry whose strides are being taken, and the next of those.
 };
 
 }  // namespace nic

@@ -57,6 +57,14 @@ constexpr std::pair<std::string_view, uint64_t Counters::*> kCounterNames[] = {
     {"rnr_naks", &Counters::rnrNaks},
     {"timeouts", &Counters::timeouts},
     {"blueflame_copies", &Counters::blueflameCopies},
+    {"devx_queues", &Counters::devxQueues},
+    {"devx_events", &Counters::devxEvents},
+    {"cyclic_receives", &Counters::cyclicReceives},
+    {"strides", &Counters::strides},
+    {"fillers", &Counters::fillers},
+    {"target_dscp", &Counters::targetDscp},
+    {"packets_per_ack", &Counters::packetsPerAck},
+    {"last_timeout_us", &Counters::lastTimeoutUs},
     {"violations", &Counters::violations},
 };
 

@@ -53,6 +53,14 @@ struct Counters {
   uint64_t rnrNaks = 0;
   uint64_t timeouts = 0;
   uint64_t blueflameCopies = 0;
+  uint64_t devxQueues = 0;
+  uint64_t devxEvents = 0;
+  uint64_t cyclicReceives = 0;
+  uint64_t strides = 0;
+  uint64_t fillers = 0;
+  uint64_t targetDscp = 0;
+  uint64_t packetsPerAck = 0;
+  uint64_t lastTimeoutUs = 0;
   uint64_t violations = 0;
 
   /// Null for an unknown name.

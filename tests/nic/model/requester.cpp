@@ -1,6 +1,7 @@
 #include "requester.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "context.h"
 #include "device.h"
@@ -13,8 +14,7 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 
-constexpr uint32_t kPartBytes = 64 << 10;
-constexpr uint32_t kWindowBytes = 4 * kPartBytes;
+constexpr uint32_t kWindowBytes = 256 << 10;
 constexpr size_t kWindowParts = 256;
 constexpr uint8_t kEndlessRnrRetries = 7;
 
@@ -93,7 +93,6 @@ bool Requester::step(Time now, Time& wakeAt) {
 }
 
 void Requester::originate(SendWqe wqe, std::function<void(bool)> done) {
-  wqe.destination = qp_.peer();
   queue_.push_back({.wqe = std::move(wqe), .index = 0, .notBefore = {}, .done = std::move(done)});
 }
 
@@ -207,7 +206,9 @@ void Requester::sendPart(Work& work, Time now) {
   Fabric::Link* link = routed ? device.fabric().linkTo(nodeOf(destination_.qpNumber)) : nullptr;
   if (link == nullptr) return onDropped(now);
 
-  uint32_t size = std::min<uint64_t>(kPartBytes, wqe.length - nextOffset_);
+  uint64_t partBytes =
+      std::max<uint64_t>(std::bit_floor(settings.partBytes), 128U << qp_.attributes().path_mtu);
+  uint32_t size = std::min<uint64_t>(partBytes, wqe.length - nextOffset_);
   std::span<uint8_t> payload = device.scratch(fetches(wqe.operation) ? 0 : size);
   if (!qp_.domain().gather(wqe.segments, nextOffset_, payload)) {
     work.syndrome = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
@@ -224,6 +225,8 @@ void Requester::sendPart(Work& work, Time now) {
                 .solicited = wqe.solicited,
                 .hasImmediate = wqe.hasImmediate,
                 .card = *destination_.card,
+                .sourceCard = qp_.context().port().card(),
+                .sourceGidIndex = destination_.sourceGidIndex,
                 .fabric = static_cast<uint8_t>(settings.fabric),
                 .partitionKey = qp_.attributes().partitionKey,
                 .mtu = qp_.attributes().path_mtu,
@@ -316,11 +319,12 @@ void Requester::onDropped(Time now) {
   ++retries_;
   rewind();
   uint8_t exponent = qp_.attributes().timeout;
-  if (uint64_t override = qp_.context().settings().timeoutUs; override != 0) {
-    resumeAt_ = now + microseconds(override);
-  } else {
-    resumeAt_ = exponent == 0 ? Time::max() : now + nanoseconds(int64_t{4096} << exponent);
-  }
+  uint64_t override = qp_.context().settings().timeoutUs;
+  nanoseconds wait = override != 0 ? microseconds(override) : nanoseconds(int64_t{4096} << exponent);
+  unsigned doublings = qp_.attributes().logBackoff * (retries_ - 1);
+  for (; doublings > 0 && wait < std::chrono::hours(24); --doublings) wait *= 2;
+  counters.lastTimeoutUs = wait / microseconds(1);
+  resumeAt_ = override == 0 && exponent == 0 ? Time::max() : now + wait;
 }
 
 void Requester::onNodeLost(uint32_t node, Time now) {

@@ -39,6 +39,7 @@ class Requester {
   void originate(SendWqe wqe, std::function<void(bool succeeded)> done);
 
   bool awaitsAnswer() const { return !inFlight_.empty(); }
+  bool idle() const { return queue_.empty(); }
 
  private:
   struct Work {

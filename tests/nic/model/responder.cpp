@@ -72,6 +72,8 @@ Answer Responder::onRequest(const Packet& request, Bytes payload, Bytes& reply) 
     qp_.raise(IBV_EVENT_COMM_EST);
   }
   Answer answer = execute(*stream, request, payload, reply);
+  // No error state flushes the tag that a refused message to a DC target has taken.
+  if (answer > Answer::kDropped && stream->match) failBuffer(*stream, MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR);
   if (answer == Answer::kAck) stream->psn = (stream->psn + 1) & kMask24;
   return answer;
 }
@@ -89,10 +91,11 @@ Answer Responder::execute(Stream& stream, const Packet& request, Bytes payload, 
 
 Answer Responder::receive(Stream& stream, const Packet& request, Bytes payload) {
   if (request.offset == 0) {
-    Answer answer = qp_.tags() != nullptr ? claimTagOrBuffer(stream, payload) : claimBuffer(stream);
+    Answer answer = qp_.tags() != nullptr ? claimTagOrBuffer(stream, request, payload) : claimBuffer(stream);
     if (answer != Answer::kAck) return answer;
   }
   if (stream.match) return receiveMatched(stream, request, payload);
+  if (strided()) return receiveInStrides(stream, request, payload);
   if (!stream.buffer) return refuse(Answer::kInvalidRequest, "the start of the message is missing");
   const std::vector<Segment>& segments = stream.buffer->segments;
   if (request.messageBytes > totalLength(segments)) {
@@ -150,6 +153,7 @@ Answer Responder::accessMemory(Stream& stream, const Packet& request, Bytes payl
 
 Answer Responder::claimBuffer(Stream& stream) {
   if (queue_ == nullptr) return refuse(Answer::kInvalidRequest, "the queue pair has no receive queue");
+  if (strided()) fillIfDue();
   stream.buffer = queue_->take();
   if (!stream.buffer) return Answer::kNotReady;
   if (strikes(qp_.context().settings().failReceive)) {
@@ -166,7 +170,7 @@ Completion Responder::completionOf(const Packet& request) const {
           .solicited = request.solicited,
           .global = request.global &&
                     (roce || qp_.dc()),  // rdma-core's tests expect no flag from RC on InfiniBand.
-          .sourceLid = roce ? uint16_t{0} : qp_.context().port().lid(),
+          .sourceLid = roce ? uint16_t{0} : qp_.context().device().ports()[request.sourceCard].lid(),
           .sourceQp = request.source,
           .length = request.messageBytes,
           .immediate = request.immediate};
@@ -176,16 +180,31 @@ void Responder::deliver(Stream& stream, const Packet& request, Bytes scattered) 
   Completion completion = completionOf(request);
   completion.wqeIndex = stream.buffer->index;
   completion.scattered = scattered;
+  completion.stride = stream.buffer->stride;
+  if (strided()) completion.strideFlags = Completion::kFirst | Completion::kLast;
   if (qp_.tags() != nullptr) {
     bool unexpected = std::exchange(stream.unexpected, false);
     completion.tagEvent = unexpected ? kUnexpected : kNoTag;
     ++(unexpected ? counters.tagUnexpected : counters.untaggedMessages);
   }
-  qp_.completeReceive(completion);
+  report(completion);
   releaseBuffer(stream);
 }
 
+void Responder::report(Completion completion) {
+  Settings& settings = qp_.context().settings();
+  if (strikes(settings.damageReceive)) {
+    if (settings.damage == Settings::kLength) completion.length = 0xffff;
+    if (settings.damage == Settings::kEntry) completion.wqeIndex += queue_->layout().entries / 2;
+    if (settings.damage == Settings::kStride) completion.stride = 0xffff;
+    if (settings.damage == Settings::kFirstFlag) completion.strideFlags ^= Completion::kFirst;
+    if (settings.damage == Settings::kLastFlag) completion.strideFlags ^= Completion::kLast;
+  }
+  qp_.completeReceive(completion);
+}
+
 void Responder::failBuffer(Stream& stream, uint8_t syndrome) {
+  stream.fragments.reset();
   if (stream.match) std::exchange(stream.match, nullptr)->cancel();
   if (!stream.buffer) return;
   qp_.completeReceive({.kind = MLX5_CQE_RESP_ERR, .syndrome = syndrome, .wqeIndex = stream.buffer->index});

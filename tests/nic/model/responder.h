@@ -35,9 +35,10 @@ class Responder {
   struct Stream {
     uint32_t psn = 0;
     uint64_t epoch = 0;
-    std::optional<ReceiveWqe> buffer = {};  // Claimed for the message under way.
-    std::shared_ptr<TagMatch> match = {};   // Or this is.
-    bool unexpected = false;                // The buffer is for a tag that nothing matched.
+    std::optional<ReceiveWqe> buffer = {};   // Claimed for the message under way.
+    std::shared_ptr<TagMatch> match = {};    // Or this is.
+    bool unexpected = false;                 // The buffer is for a tag that nothing matched.
+    std::optional<TagEvent> fragments = {};  // A message is under way in strides, whose CQEs say this.
   };
 
   Stream* streamFor(const Packet& request);
@@ -45,8 +46,14 @@ class Responder {
   Answer receive(Stream& stream, const Packet& request, Bytes payload);
   Answer accessMemory(Stream& stream, const Packet& request, Bytes payload, Bytes& reply);
   Answer claimBuffer(Stream& stream);
-  Answer claimTagOrBuffer(Stream& stream, Bytes start);
+  Answer claimTagOrBuffer(Stream& stream, const Packet& request, Bytes start);
   Answer receiveMatched(Stream& stream, const Packet& request, Bytes payload);
+  bool strided() const;
+  bool hasStridesFor(const Packet& request) const;
+  void fillIfDue();
+  Answer receiveInStrides(Stream& stream, const Packet& request, Bytes payload);
+  void deliverStride(Stream& stream, const Packet& request, uint32_t offset, Bytes packet, bool inCqe);
+  void report(Completion completion);
   Completion completionOf(const Packet& request) const;
   void releaseBuffer(Stream& stream);
   void deliver(Stream& stream, const Packet& request, Bytes scattered);
@@ -58,6 +65,7 @@ class Responder {
   ReceiveQueue* queue_;
   std::map<uint32_t, Stream> streams_;  // By the requester's number.
   bool established_ = false;
+  uint64_t packets_ = 0;  // Those that took a stride.
   uint8_t atomicReply_[sizeof(uint64_t)] = {};
 };
 

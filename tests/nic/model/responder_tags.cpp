@@ -10,27 +10,28 @@ namespace nic {
 namespace {
 
 // `start` is the first part of a message, which holds any headers whole.
-const char* problemWithHeaders(Bytes start) {
+const char* problemWithHeaders(Bytes start, bool dc) {
   if (start.empty() || start[0] > IBV_TMH_EAGER) return "does not start with a tag-matching opcode";
   if (start[0] == IBV_TMH_EAGER && start.size() < sizeof(ibv_tmh)) return "is shorter than its header";
-  if (start[0] == IBV_TMH_RNDV &&
-      (start.size() < kRendezvousHeaderBytes || start.size() > kMaxRendezvousBytes)) {
-    return "is a rendezvous request of less than 32 or more than 64 bytes";
+  if (start[0] == IBV_TMH_RNDV && (start.size() < (dc ? kDcRendezvousHeaderBytes : kRendezvousHeaderBytes) ||
+                                   start.size() > kMaxRendezvousBytes)) {
+    return "is a rendezvous request that lacks a header, or has more than 64 bytes";
   }
   return nullptr;
 }
 
 }  // namespace
 
-Answer Responder::claimTagOrBuffer(Stream& stream, Bytes start) {
+Answer Responder::claimTagOrBuffer(Stream& stream, const Packet& request, Bytes start) {
   if (!qp_.sharedQueue()->primed()) return Answer::kNotReady;
-  const char* problem = problemWithHeaders(start);
+  const char* problem = problemWithHeaders(start, qp_.dc());
   bool tagged = problem == nullptr && (start[0] == IBV_TMH_EAGER || start[0] == IBV_TMH_RNDV);
   if (tagged) stream.match = qp_.tags()->match(qp_.number(), start);
   if (stream.match) {
     if (!strikes(qp_.context().settings().failReceive)) return Answer::kAck;
     return refuse(Answer::kOperationError, "fail_receive struck a tagged buffer");
   }
+  if (strided() && !hasStridesFor(request)) return Answer::kNotReady;
   if (Answer answer = claimBuffer(stream); answer != Answer::kAck) return answer;
   if (problem != nullptr) violation("QP %#x: a message to a tag-matching queue %s", qp_.number(), problem);
   // Counted before it has all come: a tag appended meanwhile must not take its sender's next message.
@@ -42,7 +43,7 @@ Answer Responder::claimTagOrBuffer(Stream& stream, Bytes start) {
 Answer Responder::receiveMatched(Stream& stream, const Packet& request, Bytes payload) {
   std::span<const Segment> buffer(&stream.match->buffer(), 1);
   bool rendezvous = request.offset == 0 && payload[0] == IBV_TMH_RNDV;
-  if (rendezvous && offloadRendezvous(qp_, stream.match, payload, completionOf(request))) {
+  if (rendezvous && offloadRendezvous(qp_, stream.match, request, payload, completionOf(request))) {
     stream.match.reset();
     return Answer::kAck;
   }

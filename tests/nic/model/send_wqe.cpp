@@ -106,7 +106,8 @@ const char* SendWqe::decodeBody(const Port* dcPort) {
     if (extended && !consume(rest, extension, sizeof(address) - kUnitBytes)) return kTooShort;
     destination = {be32toh(address.dqp_dct) & kMask24, be64toh(address.key.dc_key),
                    dcPort->route(address, extended),
-                   dcPort->roce() || (be32toh(address.grh_gid_fl) & (1 << 30)) != 0};
+                   dcPort->roce() || (be32toh(address.grh_gid_fl) & (1 << 30)) != 0,
+                   static_cast<uint8_t>(be32toh(address.grh_gid_fl) >> 20)};
   }
   if (operation != Operation::kSend) {
     mlx5_wqe_raddr_seg remote{};

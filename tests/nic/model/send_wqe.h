@@ -46,6 +46,7 @@ struct Destination {
   uint64_t dcKey = 0;
   std::optional<uint8_t> card = std::nullopt;  // Empty if the address leads nowhere.
   bool global = false;
+  uint8_t sourceGidIndex = 0;
 
   bool operator==(const Destination&) const = default;
 };

@@ -16,7 +16,7 @@ struct Definition {
   std::string_view name;
   uint64_t Settings::*field;
   uint64_t max;
-  std::array<std::string_view, 3> words = {};  // Names for the values from 0 up.
+  std::array<std::string_view, 5> words = {};  // Names for the values from 0 up.
   uint64_t min = 0;
 };
 
@@ -31,6 +31,9 @@ constexpr Definition kDefinitions[] = {
     {"masked_atomics", &Settings::maskedAtomics, 1, {"off", "on"}},
     {"atomic_reply", &Settings::bigEndianAtomics, 1, {"host", "big"}},
     {"devx", &Settings::devx, 1, {"off", "on"}},
+    {"devx_queues", &Settings::devxQueues, 1, {"off", "on"}},
+    {"multi_packet", &Settings::multiPacket, 1, {"off", "on"}},
+    {"dc_tag_matching", &Settings::dcTagMatching, 1, {"off", "on"}},
     {"device_memory_bytes", &Settings::deviceMemoryBytes, 1 << 20},
     {"tag_matching", &Settings::tagMatching, 1, {"off", "on"}},
     {"rendezvous_offload", &Settings::rendezvousOffload, 1, {"off", "on"}},
@@ -59,6 +62,10 @@ constexpr Definition kDefinitions[] = {
     {"lose_ack", &Settings::loseAck, kLarge},
     {"fail_receive", &Settings::failReceive, kLarge},
     {"fail_bind", &Settings::failBind, kLarge},
+    {"damage_receive", &Settings::damageReceive, kLarge},
+    {"damage", &Settings::damage, 4, {"length", "entry", "stride", "first", "last"}},
+    {"filler_every", &Settings::fillerEvery, kLarge},
+    {"part_bytes", &Settings::partBytes, 64 << 10, {}, 256},
     {"dead", &Settings::dead, 1, {"off", "on"}},
     {"port", &Settings::portDown, 1, {"up", "down"}},
     {"timeout_us", &Settings::timeoutUs, kLarge},

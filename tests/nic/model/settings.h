@@ -8,6 +8,7 @@ namespace nic {
 /// Modes and faults, described in docs/nic-model.md. Each context has its own copy.
 struct Settings {
   enum Registers : uint64_t { kSpread, kShared, kNone };
+  enum Damage : uint64_t { kLength, kEntry, kStride, kFirstFlag, kLastFlag };
 
   uint64_t checkRegisters = 0;
   uint64_t registers = kSpread;
@@ -17,6 +18,9 @@ struct Settings {
   uint64_t maskedAtomics = 1;
   uint64_t bigEndianAtomics = 0;
   uint64_t devx = 1;
+  uint64_t devxQueues = 1;
+  uint64_t multiPacket = 1;
+  uint64_t dcTagMatching = 1;
   uint64_t deviceMemoryBytes = 128 << 10;
   uint64_t tagMatching = 1;
   uint64_t rendezvousOffload = 1;
@@ -45,6 +49,10 @@ struct Settings {
   uint64_t loseAck = 0;
   uint64_t failReceive = 0;
   uint64_t failBind = 0;
+  uint64_t damageReceive = 0;
+  uint64_t damage = kLength;
+  uint64_t fillerEvery = 0;
+  uint64_t partBytes = 64 << 10;
   uint64_t dead = 0;
   uint64_t portDown = 0;
   uint64_t removed = 0;
@@ -56,6 +64,8 @@ struct Settings {
 
   /// Returns false, and changes nothing, for an unknown name or a value out of range.
   bool set(std::string_view name, std::string_view value);
+
+  bool matchesOnDc() const { return dc != 0 && dcTagMatching != 0 && rendezvousOffload != 0; }
 
   /// Whether the context neither sends nor answers.
   bool cutOff() const { return dead != 0 || portDown != 0 || removed != 0; }
