@@ -71,19 +71,27 @@ if(ERRAND_RDMA)
     mlx5/atomics.cpp
     mlx5/completion_queue.cpp
     mlx5/dc_initiator.cpp
+    mlx5/dc_matching.cpp
     mlx5/dc_path.cpp
     mlx5/dc_sender.cpp
     mlx5/device_memory.cpp
+    mlx5/devx_events.cpp
+    mlx5/devx_queues.cpp
     mlx5/direct_path.cpp
+    mlx5/firmware.cpp
     mlx5/key_queue.cpp
     mlx5/matching_link.cpp
     mlx5/matching_path.cpp
+    mlx5/matching_receiver.cpp
     mlx5/matching_sends.cpp
+    mlx5/queue_plan.cpp
     mlx5/rc_path.cpp
     mlx5/receive_queue.cpp
+    mlx5/state_commands.cpp
     mlx5/tag_commands.cpp
     mlx5/tag_list.cpp
     mlx5/umr.cpp
+    mlx5/verbs_queues.cpp
     mlx5/wqe_ring.cpp
     rdma/cards.cpp
     rdma/device.cpp

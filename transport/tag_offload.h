@@ -21,7 +21,7 @@ struct TaggedFrame {
 
   Form form;
   uint64_t tag;
-  /// For Eager, 56 bits from which the peer restores the head. For Rendezvous, what `onFetched` is given.
+  /// For Eager, 49 bits from which the peer restores the head. For Rendezvous, what `onFetched` is given.
   uint64_t word = 0;
   RemoteKey key{};
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <errand/transport/mlx5/completion_queue.h>
+#include <errand/transport/mlx5/verbs_queues.h>
 #include <errand/transport/mlx5/wqe_ring.h>
 
 #include <cerrno>

@@ -29,14 +29,14 @@ class Loopback : public BareDevice {
     parentAttributes.td = thread_.get();
     parent_.reset(created(ibv_alloc_parent_domain(context, &parentAttributes), "ibv_alloc_parent_domain"));
     receives_.open(context, nullptr, kSignalInterval, 64).value();
-    shared_.open(domain.get(), kSignalInterval, Mlx5ReceiveQueue::List).value();
+    shared_.open(mlx5::layoutOf(sharedQueue_.get()).value(), Mlx5ReceiveQueue::List);
     for (uint32_t i = 0; i < kSignalInterval; ++i) shared_.post({&slotPointer_, 1});
   }
 
   ibv_comp_channel* channel() const { return channel_.get(); }
 
   Owned<ibv_qp> connect(ibv_cq* sends, ibv_qp_cap capacity) {
-    ibv_qp_init_attr wanted{nullptr, sends, receives_.get(), shared_.get(), capacity, IBV_QPT_RC, 0};
+    ibv_qp_init_attr wanted{nullptr, sends, receives_.get(), sharedQueue_.get(), capacity, IBV_QPT_RC, 0};
     Owned<ibv_qp> pair(created(ibv_create_qp(parent_.get(), &wanted), "ibv_create_qp"));
     connectToItself(pair.get());
     return pair;
@@ -76,6 +76,7 @@ class Loopback : public BareDevice {
   std::unique_ptr<ibv_td, decltype(&ibv_dealloc_td)> thread_{nullptr, ibv_dealloc_td};
   Owned<ibv_pd> parent_;
   mlx5::CompletionQueue receives_;
+  Owned<ibv_srq> sharedQueue_ = mlx5::createSharedQueue(domain.get(), kSignalInterval).value();
   mlx5::ReceiveQueue shared_;
 };
 
@@ -85,8 +86,8 @@ class Direct {
  public:
   explicit Direct(Loopback& device) {
     completions_.open(device.context, device.channel(), kSignalInterval, 64).value();
-    pair_ = device.connect(completions_.get(), mlx5::WqeRing::capacityFor(kSendBlocks));
-    queue_.open(pair_.get(), kSendBlocks, device.doorbells).value();
+    pair_ = device.connect(completions_.get(), mlx5::capacityFor(kSendBlocks));
+    queue_.open(mlx5::layoutOf(pair_.get()).value(), kSendBlocks, device.doorbells);
     table_.add(pair_->qp_num, queue_);
     works_.fill({.inlined = true, .first = {device.message.data(), kMessageBytes}});
     works_.back().signalled = true;

@@ -48,8 +48,8 @@ struct Twins : BareDevice {
       failed.qp_state = IBV_QPS_ERR;
       require(ibv_modify_qp(pair, &failed, IBV_QP_STATE), "ibv_modify_qp");
     }
-    theirs.open(theirPair.get(), 16, doorbells).value();
-    ours.open(ourPair.get(), 16, doorbells).value();
+    theirs.open(layoutOf(theirPair.get()).value(), 16, doorbells);
+    ours.open(layoutOf(ourPair.get()).value(), 16, doorbells);
     if (!dc) return;
     ibv_ah_attr path = route.pathTo(route.address, options).value();
     path.is_global = 1;  // libmlx5 writes only the long form.
@@ -158,15 +158,13 @@ struct Twins : BareDevice {
 
 /// Recycles 200 buffers through a receive queue whose first entry stays in use, and says how many it posted.
 uint32_t postedBehindAStall(BareDevice& device, Mlx5ReceiveQueue shape, bool thenRelease) {
+  const Owned<ibv_srq> shared = createSharedQueue(device.domain.get(), 32).value();
+  const ReceiveLayout layout = layoutOf(shared.get()).value();
   ReceiveQueue queue;
-  queue.open(device.domain.get(), 32, shape).value();
-  mlx5dv_srq layout{};
-  mlx5dv_obj object{};
-  object.srq = {queue.get(), &layout};
-  require(mlx5dv_init_obj(&object, MLX5DV_OBJ_SRQ), "mlx5dv_init_obj");
-  const auto posted = [&] { return be32toh(*layout.dbrec); };
+  queue.open(layout, shape);
+  const auto posted = [&] { return be32toh(*layout.record); };
   const auto after = [&](uint16_t index) {
-    return be16toh(static_cast<mlx5_wqe_srq_next_seg*>(layout.buf)[index * 2].next_wqe_index);
+    return be16toh(reinterpret_cast<mlx5_wqe_srq_next_seg*>(layout.entries)[index * 2].next_wqe_index);
   };
 
   Slot stalled{};

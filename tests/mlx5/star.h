@@ -1,6 +1,8 @@
 // Links of the transport under test from one loop to many peers, with no protocol above them.
 #pragma once
 
+#include <errand/transport/tag_offload.h>
+
 #include <nic/control.h>
 
 #include <rdma/link_rig.h>
@@ -70,6 +72,16 @@ class Star {
  private:
   std::deque<Host> hosts_;
   std::deque<Spoke> spokes_;
+};
+
+/// Only so that a host's device is set up to match.
+struct NoReceives final : detail::TagUser {
+  std::unique_ptr<detail::TagFraming> makeFraming() override { return nullptr; }
+  void onLinkOpened(std::shared_ptr<detail::TagList>) override {}
+  void onLinkClosed(const detail::TagList&) override {}
+  void onListRoom() override {}
+  void onTaken(detail::OffloadedTag&) override {}
+  void onLost(detail::OffloadedTag&, bool) override {}
 };
 
 /// A setting of the model for the contexts that are opened while this lives.

@@ -15,7 +15,7 @@ find_package(Boost REQUIRED COMPONENTS unit_test_framework)
 add_executable(nic_model_test
   suite/rig.cpp # First, since it defines main.
   suite/faults_test.cpp suite/processes_test.cpp suite/rings_test.cpp suite/strictness_test.cpp
-  suite/traffic_test.cpp)
+  suite/traffic_test.cpp suite/devx_test.cpp)
 target_compile_definitions(nic_model_test PRIVATE BOOST_TEST_DYN_LINK)
 errand_build_as_test(nic_model_test)
 target_link_libraries(nic_model_test PRIVATE Boost::unit_test_framework ibverbs mlx5)

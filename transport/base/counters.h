@@ -61,6 +61,14 @@ struct Counters {
   uint64_t mlx5Duplicates = 0;         ///< Packets that were received again, and dropped.
   uint64_t mlx5MaskedAtomics = 0;      ///< Those of `rdmaAtomics` that only mlx5 devices have.
   uint64_t mlx5DeviceMemorySends = 0;  ///< Packets that were sent from the device's own memory.
+  uint64_t mlx5DevxQueues = 0;         ///< Queue pairs, DC targets and receive queues made through DEVX.
+  uint64_t mlx5LastWqeEvents = 0;      ///< DEVX events that let a queue pair be retired.
+  uint64_t mlx5TrueCyclicPosts = 0;    ///< Buffers that were posted to a true cyclic receive queue.
+  uint64_t mlx5TunedQueuePairs = 0;    ///< Those that were given `mlx5PacketsPerAck` and `mlx5RetryBackoff`.
+  uint64_t mlx5Strides = 0;            ///< Strides of a multi-packet receive queue that the device used.
+  uint64_t mlx5Fillers = 0;            ///< Those that it skipped.
+  uint64_t mlx5Reassemblies = 0;       ///< Packets that were put together from several strides.
+  uint64_t mlx5PartialsDropped = 0;    ///< Those that were begun and never finished.
 
   /// Tag matching by a device.
   uint64_t tagOffloadPosts = 0;      ///< Receives that were put in its list.

@@ -108,6 +108,30 @@ struct Choice {
   static Status check(const Options&) { return {}; }
 };
 
+struct ReceiveQueueList {
+  static constexpr std::string_view kNames = "list, cyclic, true-cyclic";
+
+  static Status set(Options& options, std::string_view value) {
+    const auto names = splitList(kNames);
+    options.mlx5ReceiveQueue.kinds.clear();
+    for (const std::string& name : splitList(lowerCase(value))) {
+      const auto found = std::find(names.begin(), names.end(), name);
+      if (found == names.end()) return expected(concat("a list from ", kNames), value);
+      options.mlx5ReceiveQueue.kinds.push_back(static_cast<Mlx5ReceiveQueue>(found - names.begin()));
+    }
+    return {};
+  }
+  static std::string show(const Options& options) {
+    std::string text;
+    for (const Mlx5ReceiveQueue kind : options.mlx5ReceiveQueue.kinds)
+      text += concat(text.empty() ? "" : ", ", splitList(kNames).at(static_cast<size_t>(kind)));
+    return text;
+  }
+  static Status check(const Options& options) {
+    return options.mlx5ReceiveQueue.kinds.empty() ? expected(concat("a list from ", kNames), "") : Status();
+  }
+};
+
 struct TransportList {
   static Status set(Options& options, std::string_view value) {
     options.transports = lowerCase(trim(value));
@@ -172,8 +196,7 @@ using Credential = Text<Credentials>;
 struct Option {
   std::string_view name;
   std::variant<Number, Time, Switch, Choice<Waiting>, Choice<Mlx5Doorbell>, Choice<Mlx5Scatter>,
-               Choice<Mlx5ReceiveQueue>, Choice<Mlx5DcPolicy>, TransportList, DeviceList, Credential,
-               Text<Options>>
+               Choice<Mlx5DcPolicy>, ReceiveQueueList, TransportList, DeviceList, Credential, Text<Options>>
       kind;
 
   Status check(const Options& options) const {
@@ -261,7 +284,7 @@ constexpr Option kOptions[] = {
     {"rdmaWindows", Switch{&Options::rdmaWindows}},
     {"mlx5Doorbell", Choice<Mlx5Doorbell>{&Options::mlx5Doorbell, "blueflame, plain"}},
     {"mlx5Scatter", Choice<Mlx5Scatter>{&Options::mlx5Scatter, "off, 32, 64"}},
-    {"mlx5ReceiveQueue", Choice<Mlx5ReceiveQueue>{&Options::mlx5ReceiveQueue, "list, cyclic"}},
+    {"mlx5ReceiveQueue", ReceiveQueueList{}},
     {"mlx5SendBlocks", Number{&Options::mlx5SendBlocks, 4, 8192}},
     {"mlx5SolicitedWakeUps", Switch{&Options::mlx5SolicitedWakeUps}},
     {"mlx5DcPeers", Number{&Options::mlx5DcPeers, 0, kMany}},
@@ -269,6 +292,10 @@ constexpr Option kOptions[] = {
     {"mlx5DcPolicy", Choice<Mlx5DcPolicy>{&Options::mlx5DcPolicy, "dcs, dcs-quota, random"}},
     {"mlx5DcQuota", Number{&Options::mlx5DcQuota, 1, kMany}},
     {"mlx5DeviceMemoryBytes", Number{&Options::mlx5DeviceMemoryBytes, 0, kMiB, true}},
+    {"mlx5Devx", Switch{&Options::mlx5Devx}},
+    {"mlx5MultiPacket", Switch{&Options::mlx5MultiPacket}},
+    {"mlx5PacketsPerAck", Number{&Options::mlx5PacketsPerAck, 1, 256, false, true}},
+    {"mlx5RetryBackoff", Number{&Options::mlx5RetryBackoff, 1, 4, false, true}},
     {"tagOffload", Switch{&Options::tagOffload}},
     {"etcdTimeout", Time{&Options::etcdTimeout, 1ms, false}},
     {"etcdLeaseTime", Time{&Options::etcdLeaseTime, 1s, false}},

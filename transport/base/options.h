@@ -5,6 +5,7 @@
 #include <errand/transport/base/types.h>
 
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,8 +33,18 @@ enum class Mlx5Scatter : uint8_t { Off, UpTo32, UpTo64 };
 
 /// The order in which the entries of an mlx5 device's shared receive queue are reused.
 enum class Mlx5ReceiveQueue : uint8_t {
-  List,    ///< As they come free.
-  Cyclic,  ///< As a ring, which is less work, but waits for an entry that a stalled sender holds.
+  List,        ///< As they come free.
+  Cyclic,      ///< As a ring, which is less work, but waits for an entry that a stalled sender holds.
+  TrueCyclic,  ///< The same, and the device follows no links. It needs `mlx5Devx`.
+};
+
+/// Kinds of receive queue in order of preference, or one alone.
+struct Mlx5ReceiveQueues {
+  Mlx5ReceiveQueues(Mlx5ReceiveQueue only) : kinds{only} {}
+  Mlx5ReceiveQueues(std::initializer_list<Mlx5ReceiveQueue> preferred) : kinds(preferred) {}
+  bool operator==(const Mlx5ReceiveQueues&) const = default;
+
+  std::vector<Mlx5ReceiveQueue> kinds;
 };
 
 /// How peers get DC initiators.
@@ -169,7 +180,8 @@ struct Options {
 
   Mlx5Doorbell mlx5Doorbell = Mlx5Doorbell::BlueFlame;
   Mlx5Scatter mlx5Scatter = Mlx5Scatter::UpTo64;
-  Mlx5ReceiveQueue mlx5ReceiveQueue = Mlx5ReceiveQueue::List;
+  /// The first that the device can have is used, or else a list.
+  Mlx5ReceiveQueues mlx5ReceiveQueue = Mlx5ReceiveQueue::List;
   /// The 64-byte blocks of work requests that one mlx5 send queue may have outstanding. A request is 1 to 4.
   uint64_t mlx5SendBlocks = 256;
   /// A sleeping node is woken by the last packet that a peer posts at a time, instead of the first.
@@ -183,6 +195,14 @@ struct Options {
   uint64_t mlx5DcQuota = 32;
   /// The most of an mlx5 device's own memory that each transport takes, for packets of up to 2 KiB.
   uint64_t mlx5DeviceMemoryBytes = 8ULL << 10;
+  /// Makes the mlx5 transports' queues through DEVX, where that is possible, instead of through verbs.
+  bool mlx5Devx = false;
+  /// With `mlx5Devx` and `tagOffload`, each packet on the wire takes one MTU of the receive buffers.
+  bool mlx5MultiPacket = false;
+  /// An mlx5 device asks for an acknowledgement at least this often within a message.
+  uint64_t mlx5PacketsPerAck = 256;
+  /// Each time that an mlx5 device sends a packet again, it waits this many times as long for the answer.
+  uint64_t mlx5RetryBackoff = 1;
   /// Lets a device that can do so match a worker's tag messages, and fetch the large ones.
   bool tagOffload = false;
 

@@ -12,6 +12,8 @@ namespace errand::detail::mlx5 {
 /// A CQE in its ring.
 class Cqe {
  public:
+  static constexpr size_t kMostScatteredBytes = 64;
+
   explicit Cqe(const mlx5_cqe64& entry) : entry_(entry) {}
 
   uint8_t kind() const { return entry_.op_own >> 4; }
@@ -44,6 +46,7 @@ class CompletionQueue : Immovable {
   Status open(ibv_context* context, ibv_comp_channel* channel, uint32_t entries, uint32_t entryBytes,
               int vector = 0);
   ibv_cq* get() const { return queue_.get(); }
+  uint32_t number() const { return number_; }
 
   bool empty() const { return readyAt(next_) == nullptr; }
 

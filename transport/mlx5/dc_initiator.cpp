@@ -4,7 +4,6 @@
 #include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <algorithm>
-#include <cerrno>
 
 namespace errand::detail::mlx5 {
 namespace {
@@ -13,33 +12,19 @@ namespace {
 // fault here. `peerTimeout` bounds the wait.
 constexpr uint8_t kEndlessNotReadyRetries = 7;
 
-Status modify(ibv_qp* pair, ibv_qp_state state, ibv_qp_attr attributes, int mask) {
+Status modify(Qp& pair, ibv_qp_state state, ibv_qp_attr attributes, int mask) {
   attributes.qp_state = state;
-  const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask);
-  return error == 0 ? Status() : systemError("setting up a DC initiator", error);
+  return pair.modify(attributes, mask, "setting up a DC initiator");
 }
 
 }  // namespace
 
-Owned<ibv_qp> Initiator::createPair(ibv_pd* domain, ibv_cq* completions, uint32_t blocks) {
-  ibv_qp_init_attr_ex attributes{};
-  attributes.send_cq = attributes.recv_cq = completions;
-  attributes.cap = WqeRing::capacityFor(blocks);
-  attributes.qp_type = IBV_QPT_DRIVER;
-  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
-  attributes.pd = domain;
-  mlx5dv_qp_init_attr direct{};
-  direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC | MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
-  direct.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
-  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
-  return Owned<ibv_qp>(mlx5dv_create_qp(domain->context, &attributes, &direct));
-}
-
 Status Initiator::open() {
   const uint32_t blocks = path_.options().mlx5SendBlocks;
-  pair_ = createPair(path_.context().memory().get(), path_.sendCompletions().get(), blocks);
-  if (!pair_) return pinningError("creating a queue pair as a DC initiator", errno);
-  if (Status status = queue_.open(pair_.get(), blocks, path_.doorbells()); !status) return status;
+  auto pair = path_.queues().createQp(Qp::Role::Initiator, pool_.route(), blocks, nullptr);
+  if (!pair) return pair.error();
+  pair_ = *std::move(pair);
+  queue_.open(pair_->layout(), blocks, path_.doorbells());
   senders_.resize(queue_.slots());
   return connect();
 }
@@ -57,13 +42,13 @@ Status Initiator::connect() {
   attributes.retry_cnt = kRetries;
   attributes.rnr_retry = kEndlessNotReadyRetries;
   attributes.max_rd_atomic = std::clamp(route.device->attributes.max_qp_init_rd_atom, 1, kMaxReadDepth);
-  Status status = modify(pair_.get(), IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT);
-  if (status) status = modify(pair_.get(), IBV_QPS_RTR, attributes, IBV_QP_PATH_MTU | IBV_QP_AV);
+  Status status = modify(*pair_, IBV_QPS_INIT, attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+  if (status) status = modify(*pair_, IBV_QPS_RTR, attributes, IBV_QP_PATH_MTU | IBV_QP_AV);
   if (!status) return status;
   // DC has a read depth of its own, which verbs does not report.
   do {
     status = modify(
-        pair_.get(), IBV_QPS_RTS, attributes,
+        *pair_, IBV_QPS_RTS, attributes,
         IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
   } while (!status && (attributes.max_rd_atomic /= 2) > 0);
   return status;
@@ -87,7 +72,7 @@ void Initiator::deliverOldest() {
 
 void Initiator::reset() {
   ++path_.context().loop().counters().mlx5InitiatorResets;
-  if (const Status status = modify(pair_.get(), IBV_QPS_RESET, {}, 0); !status)
+  if (const Status status = modify(*pair_, IBV_QPS_RESET, {}, 0); !status)
     path_.context().fail(status.error());
 }
 

@@ -29,11 +29,9 @@ class Initiator : public Listed<Initiator> {
  public:
   Initiator(DirectPath& path, InitiatorPool& pool) : path_(path), pool_(pool) {}
 
-  /// A queue pair in the reset state, or null with `errno` set.
-  static Owned<ibv_qp> createPair(ibv_pd* domain, ibv_cq* completions, uint32_t blocks);
   Status open();
 
-  uint32_t number() const { return pair_->qp_num; }
+  uint32_t number() const { return pair_->number(); }
   InitiatorPool& pool() const { return pool_; }
   /// Those who wait for room in the queue.
   Arbiter& waiting() { return waiting_; }
@@ -64,7 +62,7 @@ class Initiator : public Listed<Initiator> {
 
   DirectPath& path_;
   InitiatorPool& pool_;
-  Owned<ibv_qp> pair_;
+  std::unique_ptr<Qp> pair_;
   WqeRing queue_;
   std::vector<Sender*> senders_;  // By slot of the queue.
   Arbiter waiting_;

@@ -1,8 +1,10 @@
+#include <errand/transport/mlx5/dc_path.h>
+
 #include <errand/transport/base/text.h>
 #include <errand/transport/base/transport_names.h>
 #include <errand/transport/environment.h>
-#include <errand/transport/mlx5/dc_sender.h>
 #include <errand/transport/mlx5/mlx5_paths.h>
+#include <errand/transport/mlx5/verbs_queues.h>
 #include <errand/transport/transport.h>
 
 #include <algorithm>
@@ -12,113 +14,35 @@ namespace errand::detail {
 namespace mlx5 {
 namespace {
 
-constexpr uint8_t kNotReadyWait = 14;  // 1.3 ms.
 // Ports, GIDs and MTUs that one device serves at a time.
 constexpr uint32_t kMaxStations = 8;
 
-struct DcAddress {
-  PortAddress port;
-  uint32_t target;
-  uint64_t key;
-  DcHeader firstHeader;
-};
-static_assert(sizeof(DcAddress) == 40);
+}  // namespace
 
-/// All that DC needs on one port and GID, for any number of peers.
-struct Station {
-  Station(Initiators& all, DirectPath& path, const Route& route)
-      : pool(all, path, route), key(path.context().loop().environment().random()) {}
+Station::Station(Initiators& all, DirectPath& path, const Route& route)
+    : pool(all, path, route), key(path.context().loop().environment().random()) {}
 
-  InitiatorPool pool;
-  const uint64_t key;
-  Owned<ibv_qp> target;
-  /// Its GID may have gone.
-  bool doubtful = false;
-};
+DcQueuePair::DcQueuePair(DcPath& path, std::shared_ptr<Station> station, SendQueue& sendQueue)
+    : path_(path),
+      station_{path, std::move(station)},
+      sendQueue_(sendQueue),
+      sender_(path, path.initiators(), station_->pool, sendQueue),
+      expected_{static_cast<uint32_t>(path.context().loop().environment().random()), path.enrol(*this),
+                static_cast<uint16_t>(path.context().loop().environment().random())} {
+  maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
+  atomics_ = path.atomics();
+}
 
-class DcQueuePair;
-
-class DcPath final : public DirectPath {
- public:
-  explicit DcPath(DeviceContext& context) : DirectPath(context, queryAtomics(context.device(), true)) {}
-
-  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
-  bool pollSends() override { return initiators_.poll(); }
-  bool pollReceives() override;
-  void onAddressesChanged() override;
-
-  Initiators& initiators() { return initiators_; }
-  /// Returns the queue pair's place in the table.
-  uint16_t enrol(DcQueuePair& queuePair);
-  void forget(uint16_t index);
-  /// Frees those that nobody uses, or of those only the doubtful.
-  void freeStations(bool onlyDoubtful);
-
- private:
-  uint32_t sendCapacity() const override;
-  Result<std::shared_ptr<Station>> stationFor(const Route& route);
-  Status openTarget(Station& station, const Route& route);
-
-  Initiators initiators_{*this};
-  std::vector<std::shared_ptr<Station>> stations_;
-  std::vector<DcQueuePair*> queuePairs_;
-  std::vector<uint16_t> freePlaces_;
-};
-
-class DcQueuePair final : public QueuePair {
- public:
-  DcQueuePair(DcPath& path, std::shared_ptr<Station> station, SendQueue& sendQueue)
-      : path_(path),
-        station_{path, std::move(station)},
-        sendQueue_(sendQueue),
-        sender_(path, path.initiators(), station_->pool, sendQueue),
-        expected_{static_cast<uint32_t>(path.context().loop().environment().random()), path.enrol(*this),
-                  static_cast<uint16_t>(path.context().loop().environment().random())} {
-    maxInlineBytes_ = maxInlineBytesWith(sizeof(mlx5_wqe_av));
-    atomics_ = path.atomics();
-  }
-  ~DcQueuePair() override { path_.forget(expected_.index); }
-
-  ByteVector address() const override {
-    const DcAddress own{station_->pool.route().address, station_->target->qp_num, station_->key, expected_};
-    ByteVector address;
-    append(address, bytesOf(own));
-    return address;
-  }
-  Status connect(Bytes peerAddress) override;
-  uint64_t post(uint64_t begin, uint64_t end) override { return sender_.post(begin, end); }
-  Binder* binder() override { return path_.keys().binderOn(station_->pool.route()); }
-  void halt() override {
-    sender_.halt();
-    sendQueue_.onQuiesced();
-  }
-
-  /// The send queue, if the packet with that header is its next.
-  SendQueue* admit(const DcHeader& header);
-
- private:
-  /// Goes after the sender, which uses it.
-  struct HeldStation {
-    ~HeldStation() {
-      station.reset();
-      path.freeStations(true);
-    }
-    Station* operator->() const { return station.get(); }
-
-    DcPath& path;
-    std::shared_ptr<Station> station;
-  };
-
-  DcPath& path_;
-  HeldStation station_;
-  SendQueue& sendQueue_;
-  DcSender sender_;
-  DcHeader expected_;
-};
+ByteVector DcQueuePair::address() const {
+  const Address own{station_->pool.route().address, station_->target->number, station_->key, expected_};
+  ByteVector address;
+  append(address, bytesOf(own));
+  return address;
+}
 
 Status DcQueuePair::connect(Bytes peerAddress) {
   ByteReader reader(peerAddress);
-  const auto peer = reader.read<DcAddress>();
+  const auto peer = reader.read<Address>();
   if (!reader.ok() || peer.target > k24Bits) {
     return Error(ErrorCode::Protocol, "the peer's RDMA address is malformed");
   }
@@ -156,10 +80,9 @@ bool DcPath::pollReceives() {
   return receive([&](Cqe, Bytes& packet) -> SendQueue* {
     ByteReader reader(packet);
     const auto header = reader.read<DcHeader>();
-    if (!reader.ok() || header.index >= queuePairs_.size() || queuePairs_[header.index] == nullptr)
-      return nullptr;
+    DcQueuePair* queuePair = reader.ok() ? find(header.index) : nullptr;
     packet = reader.rest();
-    return queuePairs_[header.index]->admit(header);
+    return queuePair != nullptr ? queuePair->admit(header) : nullptr;
   });
 }
 
@@ -196,9 +119,13 @@ void DcPath::onAddressesChanged() {
 }
 
 void DcPath::freeStations(bool onlyDoubtful) {
-  std::erase_if(stations_, [&](const auto& station) {
-    return station.use_count() == 1 && (station->doubtful || !onlyDoubtful);
-  });
+  for (std::shared_ptr<Station>& station : stations_) {
+    if (station.use_count() > 1 || (onlyDoubtful && !station->doubtful)) continue;
+    const uint32_t target = station->target->number;
+    station.reset();
+    onTargetGone(target);
+  }
+  std::erase(stations_, nullptr);
 }
 
 Result<std::unique_ptr<QueuePair>> DcPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
@@ -221,46 +148,14 @@ Result<std::shared_ptr<Station>> DcPath::stationFor(const Route& route) {
     return Error(ErrorCode::Overloaded,
                  concat("DC is in use on ", kMaxStations, " of its ports, GIDs and MTUs already"));
   auto station = std::make_shared<Station>(initiators_, *this, route);
-  Status status = openTarget(*station, route);
-  if (status) status = station->pool.open();
-  if (!status) return status.error();
+  auto target = queues().createTarget(route, station->key);
+  if (!target) return target.error();
+  station->target = *std::move(target);
+  if (Status status = station->pool.open(); !status) return status.error();
   return stations_.emplace_back(std::move(station));
 }
 
-Status DcPath::openTarget(Station& station, const Route& route) {
-  const auto path = route.pathTo(route.address, options());
-  if (!path) return path.error();
-  ibv_qp_init_attr_ex wanted{};
-  wanted.send_cq = wanted.recv_cq = receiveCompletions().get();
-  wanted.srq = receiveQueue();
-  wanted.qp_type = IBV_QPT_DRIVER;
-  wanted.comp_mask = IBV_QP_INIT_ATTR_PD;
-  wanted.pd = context().memory().get();
-  mlx5dv_qp_init_attr direct = receiverAttributes();
-  direct.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_DC;
-  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCT;
-  direct.dc_init_attr.dct_access_key = station.key;
-  station.target.reset(mlx5dv_create_qp(context().device().context.get(), &wanted, &direct));
-  if (!station.target) return systemError("creating a queue pair as a DC target", errno);
-
-  ibv_qp_attr attributes{};
-  attributes.qp_state = IBV_QPS_INIT;
-  attributes.port_num = route.port;
-  attributes.pkey_index = route.partitionIndex;
-  attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-                               (atomics().updates != 0 ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-  int error = ibv_modify_qp(station.target.get(), &attributes,
-                            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  attributes.qp_state = IBV_QPS_RTR;
-  attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
-  attributes.ah_attr = *path;
-  attributes.min_rnr_timer = kNotReadyWait;
-  if (error == 0) {
-    error = ibv_modify_qp(station.target.get(), &attributes,
-                          IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_MIN_RNR_TIMER);
-  }
-  return error == 0 ? Status() : systemError("setting up a DC target", error);
-}
+namespace {
 
 // No query tells whether a device has DC.
 Status checkDevice(const Device& device) {
@@ -269,7 +164,7 @@ Status checkDevice(const Device& device) {
   if (!domain) return systemError("ibv_alloc_pd", errno);
   const Owned<ibv_cq> completions(ibv_create_cq(device.context.get(), 1, nullptr, nullptr, 0));
   if (!completions) return pinningError("creating a completion queue", errno);
-  if (Initiator::createPair(domain.get(), completions.get(), kMaxWqeBlocks)) return {};
+  if (createInitiator(domain.get(), completions.get(), kMaxWqeBlocks)) return {};
   return pinningError("creating a queue pair as a DC initiator", errno);
 }
 
@@ -287,13 +182,19 @@ Status checkRequest(const Options& options, const LinkRequest& request) {
 }
 
 Result<std::unique_ptr<DataPath>> createDcPath(DeviceContext& context) {
+  Status matches;
+  if (context.tagUser() != nullptr) {
+    auto matching = createMatchingDcPath(context);
+    if (matching) return matching;
+    matches = matching.error();
+  }
   auto path = std::make_unique<DcPath>(context);
-  if (Status status = path->open(); !status) return status.error();
+  if (Status status = path->openWithoutTags(matches); !status) return status.error();
   return std::unique_ptr<DataPath>(std::move(path));
 }
 
-std::string describeDcOffloads(const Device& device, const Options&) {
-  return DirectPath::describe(device, true);
+std::string describeDcOffloads(const Device& device, const Options& options) {
+  return concat(DirectPath::describe(device, true), ", ", describeDcMatching(device, options));
 }
 
 }  // namespace

@@ -1,23 +1,6 @@
 #include <errand/transport/mlx5/dc_sender.h>
 
-#include <cerrno>
-
 namespace errand::detail::mlx5 {
-
-Result<mlx5_wqe_av> addressVectorFor(ibv_pd* domain, ibv_ah_attr path, uint32_t target, uint64_t key) {
-  // Only for an address handle does the kernel look up a RoCE peer's MAC address.
-  const std::unique_ptr<ibv_ah, decltype(&ibv_destroy_ah)> handle(ibv_create_ah(domain, &path),
-                                                                  ibv_destroy_ah);
-  if (!handle) return systemError("ibv_create_ah", errno);
-  mlx5dv_ah layout{};
-  mlx5dv_obj object{};
-  object.ah = {handle.get(), &layout};
-  if (const int error = mlx5dv_init_obj(&object, MLX5DV_OBJ_AH)) return systemError("mlx5dv_init_obj", error);
-  mlx5_wqe_av vector = *layout.av;
-  vector.key.dc_key = htobe64(key);
-  vector.dqp_dct = htobe32(target | (path.is_global != 0 ? uint32_t{MLX5_EXTENDED_UD_AV} : 0));
-  return vector;
-}
 
 DcSender::DcSender(DirectPath& path, Initiators& all, InitiatorPool& pool, SendQueue& sendQueue)
     : counters_(path.context().loop().counters()),
@@ -66,7 +49,7 @@ uint64_t DcSender::write(uint64_t begin, uint64_t end, uint32_t most) {
     const Work& work = sendQueue_.work(next_);
     initiator_->queueFor(*this).add(work, next_, WqeRing::endsRunOfSends(sendQueue_, next_, end),
                                     {address(), bytesOf(header_)});
-    if (work.kind == Work::Kind::Send) ++header_.sequence;
+    if (work.isSend()) ++header_.sequence;
     ++outstanding_;
     ++sinceBorrowing_;
     ++count;
@@ -119,6 +102,10 @@ void DcSender::onDrained() {
 
 void DcSender::onReturned(uint64_t number, const WqeCopy& wqe) {
   --outstanding_;
+  // The peer's device would match it a second time.
+  if (const Work& work = sendQueue_.work(number);
+      !stopped() && work.isSend() && work.kind != Work::Kind::Send)
+    sendQueue_.fail(Error(ErrorCode::Disconnected, "a DC initiator failed with a tag message under way"));
   if (stopped()) {
     sendQueue_.onCompleted(number);
     if (outstanding_ == 0) onDrained();

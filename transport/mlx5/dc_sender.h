@@ -4,7 +4,7 @@
 
 namespace errand::detail::mlx5 {
 
-/// Starts every DC packet, since a target's CQEs do not say who sent.
+/// Starts every DC packet that has no tag header, since a target's CQEs do not say who sent.
 struct DcHeader {
   /// The token that the receiver gave this connection: a place in its table, and a random number.
   uint32_t secret;
@@ -13,9 +13,6 @@ struct DcHeader {
   uint16_t sequence;
 };
 static_assert(sizeof(DcHeader) == 8);
-
-/// How a WQE names a DC target. Only its first unit counts unless `path` is global.
-Result<mlx5_wqe_av> addressVectorFor(ibv_pd* domain, ibv_ah_attr path, uint32_t target, uint64_t key);
 
 /// Gets one send queue's work onto initiators, in order. It waits in two stages: in the pool for an
 /// initiator, and at that initiator for room. It keeps an initiator until all that it put there has ended,

@@ -4,7 +4,7 @@
 #include <errand/transport/mlx5/device_memory.h>
 #include <errand/transport/mlx5/doorbell.h>
 #include <errand/transport/mlx5/key_queue.h>
-#include <errand/transport/mlx5/receive_queue.h>
+#include <errand/transport/mlx5/strided_queue.h>
 #include <errand/transport/rdma/device_context.h>
 
 namespace errand::detail::mlx5 {
@@ -22,7 +22,10 @@ class DirectPath : public DataPath {
 
   /// With `tags`, the receive queue matches them.
   Status open(const ibv_tm_cap* tags = nullptr);
+  /// `why` is that tags were asked for in vain.
+  Status openWithoutTags(const Status& why);
   Status postReceives(std::span<Slot* const> slots) final;
+  std::string remark() const final { return remark_; }
   bool hasWindows() const final { return keys_.available(); }
   void onAddressesChanged() override { keys_.closeIfIdle(); }
   bool arm() final;
@@ -33,48 +36,66 @@ class DirectPath : public DataPath {
   const Options& options() const { return context_.loop().options(); }
   CompletionQueue& sendCompletions() { return sendCompletions_; }
   CompletionQueue& receiveCompletions() { return receiveCompletions_; }
-  ibv_srq* receiveQueue() const { return receiveQueue_.get(); }
+  CompletionQueue& sendCompletionsOf(Qp::Role role) {
+    return role == Qp::Role::TagCommands ? receiveCompletions_ : sendCompletions_;
+  }
+  bool isDc() const { return isDc_; }
+  const QueuePlan& plan() const { return plan_; }
+  QueueFactory& queues() { return *queues_; }
+  ReceiveQueue& receiveQueue() { return receiveQueue_; }
+  /// Null without multi-packet receives.
+  StridedQueue* stridedQueue() { return stridedQueue_.get(); }
+  /// A CQE has named an entry of the receive queue that is not posted.
+  void onUnknownEntry();
   const AtomicAbilities& atomics() const { return atomics_; }
   Doorbells& doorbells() { return doorbells_; }
   KeyQueue& keys() { return keys_; }
-  /// For creating a queue pair that receives, with scatter to CQE as the options say.
-  mlx5dv_qp_init_attr receiverAttributes() const;
 
  protected:
-  DirectPath(DeviceContext& context, AtomicAbilities atomics);
+  DirectPath(DeviceContext& context, bool isDc);
 
   /// The most send CQEs that its links can have.
   virtual uint32_t sendCapacity() const { return context_.sendCapacity(); }
 
-  Slot* takeBuffer(Cqe cqe) { return receiveQueue_.take(cqe.wqeIndex()); }
-
   /// Implements `pollReceives`. `sendQueueFor(cqe, packet)` says whose packet it is, if anybody's, and may
-  /// take bytes off its front. The packet is empty if the CQE is not that of a good send.
+  /// take bytes off its front. The packet is empty if the receive has failed.
   template <class SendQueueFor>
   bool receive(SendQueueFor&& sendQueueFor) {
     return receiveCompletions_.poll(kPollBatch, [&](Cqe cqe) {
-      Slot* slot = takeBuffer(cqe);
+      Slot* slot = receiveQueue_.take(cqe.wqeIndex());
+      const std::byte* scattered = cqe.scattered();
+      const size_t room = scattered != nullptr ? Cqe::kMostScatteredBytes : Slot::kBytes;
+      const bool sound = cqe.kind() == MLX5_CQE_RESP_SEND && cqe.sizeBytes() <= room;
       Bytes packet;
-      if (cqe.kind() == MLX5_CQE_RESP_SEND) [[likely]] {
-        const std::byte* scattered = cqe.scattered();
-        packet = {scattered != nullptr ? scattered : slot->data, cqe.sizeBytes()};
+      if (slot == nullptr) [[unlikely]] {
+        onUnknownEntry();
+      } else if (!cqe.failed()) [[likely]] {
+        packet = {scattered != nullptr ? scattered : slot->data, sound ? cqe.sizeBytes() : room};
         __builtin_prefetch(packet.data());
         context_.loop().counters().mlx5ScatteredPackets += scattered != nullptr ? 1 : 0;
       }
       SendQueue* sendQueue = sendQueueFor(cqe, packet);
-      context_.onReceived(sendQueue, packet, slot);
+      // A link takes an empty packet as malformed, and looks at no more.
+      context_.onReceived(sendQueue, sound ? packet : Bytes(), slot);
     });
   }
 
  private:
+  Status openQueues(const ibv_tm_cap* tags);
+
   DeviceContext& context_;
   CompletionQueue sendCompletions_;
   CompletionQueue receiveCompletions_;
+  QueuePlan plan_;
+  std::unique_ptr<QueueFactory> queues_;
   ReceiveQueue receiveQueue_;
+  std::unique_ptr<StridedQueue> stridedQueue_;
   Doorbells doorbells_;
   DeviceMemory deviceMemory_;
   KeyQueue keys_{*this};
   const AtomicAbilities atomics_;
+  const bool isDc_;
+  std::string remark_;
   bool wakesOnlyIfSolicited_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include <errand/transport/base/counters.h>
 #include <errand/transport/base/options.h>
 #include <errand/transport/mlx5/barriers.h>
+#include <errand/transport/mlx5/queue_factory.h>
 #include <errand/transport/mlx5/wqe.h>
 
 #include <map>
@@ -12,10 +13,10 @@ namespace errand::detail::mlx5 {
 /// A device register that tells of new WQEs. Its two halves are written in turn.
 class Doorbell : Immovable {
  public:
-  Doorbell(const mlx5dv_qp& pair, Mlx5Doorbell mode, Counters& counters)
-      : base_(static_cast<std::byte*>(pair.bf.reg)),
-        halfBytes_(pair.bf.size),
-        takesCopies_(mode == Mlx5Doorbell::BlueFlame && pair.bf.size >= kMaxWqeBytes),
+  Doorbell(const SendLayout& pair, Mlx5Doorbell mode, Counters& counters)
+      : base_(static_cast<std::byte*>(pair.doorbell)),
+        halfBytes_(pair.doorbellHalfBytes),
+        takesCopies_(mode == Mlx5Doorbell::BlueFlame && pair.doorbellHalfBytes >= kMaxWqeBytes),
         counters_(counters) {}
 
   bool takesCopies() const { return takesCopies_; }
@@ -65,8 +66,8 @@ class Doorbells {
  public:
   Doorbells(Mlx5Doorbell mode, Counters& counters) : mode_(mode), counters_(counters) {}
 
-  Doorbell& of(const mlx5dv_qp& pair) {
-    return registers_.try_emplace(pair.bf.reg, pair, mode_, counters_).first->second;
+  Doorbell& of(const SendLayout& pair) {
+    return registers_.try_emplace(pair.doorbell, pair, mode_, counters_).first->second;
   }
 
  private:

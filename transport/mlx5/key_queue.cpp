@@ -3,6 +3,7 @@
 #include <errand/transport/base/text.h>
 #include <errand/transport/mlx5/direct_path.h>
 #include <errand/transport/mlx5/umr.h>
+#include <errand/transport/mlx5/verbs_queues.h>
 #include <errand/transport/rdma/rc_queue_pair.h>
 
 #include <cerrno>
@@ -95,16 +96,20 @@ KeyQueue::KeyQueue(DirectPath& path)
 
       tables_(context_.memory()) {}
 
+// Always through verbs, since only the kernel can let a queue pair change keys.
 Status KeyQueue::open(const Route& route) {
   constexpr uint32_t kBlocks = DeviceContext::kPathEntries * kMaxWqeBlocks;
   ibv_qp_init_attr wanted{};
   wanted.send_cq = wanted.recv_cq = path_.sendCompletions().get();
-  wanted.cap = WqeRing::capacityFor(kBlocks);
+  wanted.cap = capacityFor(kBlocks);
   wanted.qp_type = IBV_QPT_RC;
   Owned<ibv_qp> pair(ibv_create_qp(context_.memory().get(), &wanted));
   if (!pair) return pinningError("creating a queue pair", errno);
-  Status status = queue_.open(pair.get(), kBlocks, path_.doorbells());
-  if (status) status = connectToItself(pair.get(), route, path_.options());
+  const auto layout = layoutOf(pair.get());
+  if (!layout) return layout.error();
+  queue_.open(*layout, kBlocks, path_.doorbells());
+  Status status =
+      connectToItself(pair->qp_num, route, path_.options(), std::bind_front(modifyQp, pair.get()));
   if (status) pair_ = std::move(pair);
   return status;
 }

@@ -12,24 +12,22 @@ constexpr std::string_view kBadTagPacket = "the peer sent a tag packet that is m
 
 }  // namespace
 
-MatchingLink::MatchingLink(LinkParts parts, DeviceTagList& list)
-    : RdmaLink(std::move(parts)),
-      list_(list),
-      user_(*context_->tagUser()),
-      queuePair_(static_cast<MatchingQueuePair*>(&sendQueue_->queuePair())) {
-  queuePair_->link = this;
+MatchingLink::MatchingLink(LinkParts parts, DeviceTagList& list, TagChannel& channel)
+    : RdmaLink(std::move(parts)), list_(list), user_(*context_->tagUser()), channel_(&channel) {
+  channel_->link = this;
 }
 
 void MatchingLink::activate() {
   RdmaLink::activate();
-  if (!sendQueue_ || queuePair_ == nullptr || !queuePair_->peerMatches()) return;
+  if (!sendQueue_ || channel_ == nullptr || !channel_->peerMatches) return;
+  format_ = channel_->format;
   framing_ = user_.makeFraming();
   user_.onLinkOpened({context_, &list_});
 }
 
 void MatchingLink::close() {
   if (!sendQueue_) return;
-  if (queuePair_ != nullptr) std::exchange(queuePair_, nullptr)->link = nullptr;
+  if (channel_ != nullptr) std::exchange(channel_, nullptr)->onLinkClosed();
   silence_.stop();
   for (const Fetch& fetch : std::exchange(fetches_, {})) list_.lose(*fetch.entry);
   const bool awaited = std::exchange(awaitsFrame_, false);
@@ -75,7 +73,7 @@ void MatchingLink::onUnexpected(MutableBytes packet, std::optional<uint32_t> imm
   const bool rendezvous = header.opcode == IBV_TMH_RNDV;
   const bool eager = immediate && !rendezvous;
   if (eager ? packet.size() < sizeof header || packet.size() > sizeof header + kMaxEagerTagBytes
-            : packet.size() != sizeof header + (rendezvous ? sizeof(ibv_rvh) : 0)) {
+            : packet.size() != (rendezvous ? format_.requestBytes() : sizeof header)) {
     onMisbehaviour(kBadTagPacket);
   } else if (eager) {
     deliverEager(header, *immediate, packet, nullptr);
@@ -109,7 +107,7 @@ void MatchingLink::onMatch(TagEntry& entry, TagCqe cqe) {
 void MatchingLink::deliverEager(const ibv_tmh& header, uint32_t immediate, MutableBytes frame,
                                 TagEntry* entry) {
   onConsumed((immediate & kStarvedBit) != 0);
-  const uint64_t word = uint64_t{immediate & k24Bits} << 32 | be32toh(header.app_ctx);
+  const uint64_t word = uint64_t{immediate & ~kStarvedBit} << format_.contextBits | format_.contextOf(header);
   const FrameTag tag = framing_->restore(be64toh(header.tag), word, frame.data());
   if (entry == nullptr) return sink_->onFrame(tag, frame);
   deliverMatched(*entry, tag, frame, entry->bounce == nullptr);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <errand/transport/mlx5/matching_path.h>
+#include <errand/transport/mlx5/matching_receiver.h>
 #include <errand/transport/rdma/rdma_link.h>
 
 namespace errand::detail::mlx5 {
@@ -10,7 +10,7 @@ namespace errand::detail::mlx5 {
 /// Sending is in matching_sends.cpp, and receiving in matching_link.cpp.
 class MatchingLink final : public RdmaLink {
  public:
-  MatchingLink(LinkParts parts, DeviceTagList& list);
+  MatchingLink(LinkParts parts, DeviceTagList& list, TagChannel& channel);
   ~MatchingLink() override { MatchingLink::close(); }
 
   void activate() override;
@@ -25,9 +25,10 @@ class MatchingLink final : public RdmaLink {
   /// A match has started, or ended, or both.
   void onMatch(TagEntry& entry, TagCqe cqe);
   void onUnexpected(MutableBytes packet, std::optional<uint32_t> immediate);
-  /// Only the peer's device sends to the queue pair that sends from here.
   void onUntagged(Bytes packet, bool fromDevice);
-  void onQueuePairGone() { queuePair_ = nullptr; }
+  void onQueuePairGone() { channel_ = nullptr; }
+  using RdmaLink::misbehaved;
+  using RdmaLink::onMisbehaviour;
 
  private:
   /// In the immediate data of an eager packet, above the user's bits.
@@ -73,7 +74,8 @@ class MatchingLink final : public RdmaLink {
 
   DeviceTagList& list_;
   TagUser& user_;
-  MatchingQueuePair* queuePair_;
+  TagChannel* channel_;
+  TagFormat format_;
   std::unique_ptr<TagFraming> framing_;  // Null unless the link is active and the peer matches tags.
 
   std::optional<Unsent> unsent_;

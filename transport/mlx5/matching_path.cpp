@@ -2,205 +2,145 @@
 
 #include <errand/transport/base/text.h>
 #include <errand/transport/mlx5/matching_link.h>
+#include <errand/transport/mlx5/rc_path.h>
 
 namespace errand::detail::mlx5 {
 namespace {
 
-// A receive queue that matches tags works only with this many buffers in it.
-constexpr uint32_t kLeastPostedBuffers = 33;
+class MatchingPath final : public RcPath, public MatchingReceiver {
+ public:
+  MatchingPath(DeviceContext& context, const TagAbilities& abilities)
+      : RcPath(context), MatchingReceiver(*this, abilities), fetches_(abilities.fetches) {}
 
-/// Follows the address of the sending queue pair, and precedes that of the other.
-struct MatchingTerms {
-  uint32_t fetches;
-  uint32_t reserved;
-};
-static_assert(sizeof(MatchingTerms) == 8);
+  using MatchingReceiver::checkMtu;
+  using MatchingReceiver::openMatching;
+  /// Whether the device does rendezvous too.
+  bool fetches() const { return fetches_; }
 
-struct TagAbilities {
-  explicit TagAbilities(const Device& device) {
-    ibv_device_attr_ex attributes{};
-    if (ibv_query_device_ex(device.context.get(), nullptr, &attributes) != 0) return;
-    const ibv_tm_caps& found = attributes.tm_caps;
-    if (found.max_sge == 0) return;
-    entries = std::min(DeviceTagList::kMostEntries, found.max_num_tags);
-    while (entries > 0 && DeviceTagList::commandsFor(entries) > found.max_ops) --entries;
-    // The kernel sets that flag only for a device that also does rendezvous.
-    fetches =
-        (found.flags & IBV_TM_CAP_RC) != 0 && found.max_rndv_hdr_size >= sizeof(ibv_tmh) + sizeof(ibv_rvh);
-  }
+  Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
+  std::unique_ptr<Link> createLink(LinkParts parts) override;
+  bool pollReceives() override { return pollMatching(); }
 
-  uint32_t entries = 0;
-  bool fetches = false;
+ private:
+  uint64_t senderOf(TagCqe cqe, Bytes) const override { return cqe.qpNumber(); }
+  TagChannel* channelOf(uint64_t sender) const override;
+  void onFailedReceive(TagCqe cqe) override { queuePairOf(cqe); }
+
+  const bool fetches_;
 };
 
-}  // namespace
-
-MatchingQueuePair::MatchingQueuePair(MatchingPath& path, SendQueue& sendQueue, const Route& route)
-    : DirectRcQueuePair(path, sendQueue, route),
-      matching_(path),
-      receiver_(std::make_unique<DirectRcQueuePair>(path, sendQueue, route)) {}
-
-MatchingQueuePair::~MatchingQueuePair() {
-  if (link != nullptr) link->onQueuePairGone();
-  dropReceiver();
-  if (qp() != nullptr) matching_.list().forget(qp()->qp_num);
-  while (openRequests_ > 0) onFin();
-}
-
-Status MatchingQueuePair::open() {
-  Status status = DirectRcQueuePair::open();
-  if (status) status = receiver_->open(false);
-  if (status) matching_.enrol(receiver_->qp()->qp_num, *this);
-  return status;
-}
-
-void MatchingQueuePair::dropReceiver() {
-  if (!receiver_ || receiver_->qp() == nullptr) return;
-  const uint32_t number = receiver_->qp()->qp_num;
-  receiver_.reset();
-  matching_.list().forget(number);
-}
-
-ByteVector MatchingQueuePair::address() const {
-  ByteVector address = RcQueuePair::address();
-  if (!receiver_) return address;
-  append(address, bytesOf(MatchingTerms{matching_.fetches() ? 1U : 0U, 0}));
-  append(address, receiver_->address());
-  return address;
-}
-
-Status MatchingQueuePair::connect(Bytes peerAddress) {
-  if (peerAddress.size() <= kAddressBytes) {
+/// A device fetches and answers a rendezvous only on a queue pair that has no send queue. So between two
+/// that match tags, each side's sending queue pair is connected to such a one. With any other peer this is
+/// an ordinary queue pair.
+class MatchingQueuePair final : public DirectRcQueuePair, public TagChannel {
+ public:
+  MatchingQueuePair(MatchingPath& path, SendQueue& sendQueue, const Route& route)
+      : DirectRcQueuePair(path, sendQueue, route),
+        TagChannel(path, sendQueue),
+        matching_(path),
+        receiver_(std::make_unique<DirectRcQueuePair>(path, sendQueue, route)) {}
+  ~MatchingQueuePair() override {
     dropReceiver();
-    return RcQueuePair::connect(peerAddress);
+    if (number() != 0) matching_.list().forget(number());
   }
-  ByteReader reader(peerAddress.subspan(kAddressBytes));
-  peerFetches_ = reader.read<MatchingTerms>().fetches != 0;
-  const Status status = RcQueuePair::connect(reader.rest());
-  return status ? receiver_->connect(peerAddress) : status;
-}
 
-void MatchingQueuePair::halt() {
-  if (receiver_) {
-    sendQueue_.awaitAnotherQuiescing();
-    receiver_->halt();
+  Status open() {
+    Status status = DirectRcQueuePair::open();
+    if (status) status = receiver_->open(Qp::Role::Fetcher);
+    if (status) matching_.enrol(receiver_->number(), *this);
+    return status;
   }
-  RcQueuePair::halt();
-}
 
-void MatchingQueuePair::stopReceiving() {
-  // A send queue that has closed may still be sending its last frames.
-  if (link != nullptr) sendQueue_.fail(SendQueue::takenBackError());
-  if (receiver_) return receiver_->halt();
-  RcQueuePair::halt();
-}
+  ByteVector address() const override {
+    ByteVector address = RcQueuePair::address();
+    if (!receiver_) return address;
+    append(address, bytesOf(MatchingTerms{matching_.fetches() ? 1U : 0U, 0}));
+    append(address, receiver_->address());
+    return address;
+  }
 
-bool MatchingQueuePair::tryExpectFin() {
-  if (openRequests_ == kMaxOpenRequests || !context_.receives().trySetAside()) return false;
-  ++openRequests_;
-  return true;
-}
+  Status connect(Bytes peerAddress) override {
+    peerMatches = peerAddress.size() > kAddressBytes;
+    ByteReader reader(peerAddress);
+    if (peerMatches) {
+      reader.take(kAddressBytes);
+      peerFetches = reader.read<MatchingTerms>().fetches != 0;
+    } else {
+      dropReceiver();
+    }
+    Status status = RcQueuePair::connect(reader.rest());
+    if (status && receiver_) status = receiver_->connect(peerAddress);
+    if (!status) return status;
+    // The address has been checked by now.
+    const auto peer = ByteReader(peerAddress).read<PortAddress>();
+    return peer.mtu < route_.address.mtu ? matching_.checkMtu(peer) : Status();
+  }
 
-void MatchingQueuePair::onFin() {
-  --openRequests_;
-  context_.receives().endSetAside();
-}
+  void halt() override {
+    if (receiver_) {
+      sendQueue_.awaitAnotherQuiescing();
+      receiver_->halt();
+    }
+    RcQueuePair::halt();
+  }
 
-Result<std::unique_ptr<DataPath>> MatchingPath::create(DeviceContext& context) {
-  const TagAbilities abilities(context.device());
-  if (abilities.entries == 0) return Error(ErrorCode::Unimplemented, "it has no tag matching");
-  if (context.receiveCapacity() < 2 * kLeastPostedBuffers)
-    return Error(ErrorCode::Overloaded,
-                 concat(context.receiveCapacity(), " receive buffers are too few for that"));
-  auto path = std::make_unique<MatchingPath>(context, abilities.entries, abilities.fetches);
-  const ibv_tm_cap tags{abilities.entries, DeviceTagList::commandsFor(abilities.entries)};
-  if (Status status = path->open(&tags); !status) return status.error();
-  context.receives().keepPosted(kLeastPostedBuffers);
-  return std::unique_ptr<DataPath>(std::move(path));
-}
+ private:
+  // Only the peer's device sends to the queue pair that sends from here.
+  void onUntagged(TagCqe cqe, Bytes packet) override { link->onUntagged(packet, cqe.qpNumber() == number()); }
 
-std::string MatchingPath::describe(const Device& device, const Options& options) {
-  const TagAbilities abilities(device);
-  if (abilities.entries == 0) return "no tag matching";
-  // libmlx5 gives the receive queue a helper on port 1, with an address that RoCE does not take.
-  ibv_port_attr port{};
-  if (ibv_query_port(device.context.get(), 1, &port) == 0 && port.link_layer == IBV_LINK_LAYER_ETHERNET)
-    return "no tag matching on RoCE";
-  return concat("tag matching of ", abilities.entries, " receives ", abilities.fetches ? "with" : "without",
-                " rendezvous (tagOffload is ", options.tagOffload ? "on" : "off", ")");
-}
+  void stopReceiving() override {
+    TagChannel::stopReceiving();
+    if (receiver_) return receiver_->halt();
+    RcQueuePair::halt();
+  }
+
+  void dropReceiver() {
+    const uint32_t dropped = receiver_ ? receiver_->number() : 0;
+    receiver_.reset();
+    if (dropped != 0) matching_.list().forget(dropped);
+  }
+
+  MatchingPath& matching_;
+  std::unique_ptr<DirectRcQueuePair> receiver_;
+};
 
 Result<std::unique_ptr<QueuePair>> MatchingPath::createQueuePair(SendQueue& sendQueue, const Route& route) {
   auto queuePair = std::make_unique<MatchingQueuePair>(*this, sendQueue, route);
-  Status status = list_.open(route);
+  Status status = checkMtu(route.address);
+  if (status) status = list().open(route);
   if (status) status = queuePair->open();
   if (!status) return status.error();
   return std::unique_ptr<QueuePair>(std::move(queuePair));
 }
 
 std::unique_ptr<Link> MatchingPath::createLink(LinkParts parts) {
-  return std::make_unique<MatchingLink>(std::move(parts), list_);
+  auto& channel = static_cast<MatchingQueuePair&>(parts.sendQueue->queuePair());
+  return std::make_unique<MatchingLink>(std::move(parts), list(), channel);
 }
 
-bool MatchingPath::pollReceives() {
-  const bool worked = receiveCompletions().poll(kPollBatch, [&](Cqe plain) {
-    const TagCqe cqe(plain);
-    if (cqe.endsCommand()) return list_.onCommandEnded(cqe);
-    if (cqe.failsCommand()) return context().fail(cqe.error().withContext("its tag list"));
-    auto* queuePair = static_cast<MatchingQueuePair*>(queuePairOf(cqe));
-    if (cqe.startsMatch() || cqe.endsMatch()) {
-      onMatch(cqe, queuePair != nullptr ? queuePair->link : nullptr);
-    } else {
-      onBuffer(cqe, queuePair);
-    }
-  });
-  list_.synchroniseIfDue();
-  return worked;
+TagChannel* MatchingPath::channelOf(uint64_t sender) const {
+  return static_cast<MatchingQueuePair*>(find(sender));
 }
 
-void MatchingPath::onMatch(TagCqe cqe, MatchingLink* link) {
-  TagEntry* entry = list_.onMatch(cqe);
-  if (entry == nullptr) return;
-  if (link != nullptr) return link->onMatch(*entry, cqe);
-  if (cqe.startsMatch()) list_.lose(*entry);
+}  // namespace
+
+Result<std::unique_ptr<DataPath>> createMatchingRcPath(DeviceContext& context) {
+  auto path = std::make_unique<MatchingPath>(context, TagAbilities(context.device(), false));
+  if (Status status = path->openMatching(); !status) return status.error();
+  return std::unique_ptr<DataPath>(std::move(path));
 }
 
-void MatchingPath::onBuffer(TagCqe cqe, MatchingQueuePair* queuePair) {
-  Slot* slot = takeBuffer(cqe);
-  if (slot == nullptr) return;
-  MatchingLink* link = queuePair != nullptr && !cqe.failed() ? queuePair->link : nullptr;
-  const bool unexpected = cqe.event() == TagCqe::Unexpected;
-  context().loop().counters().tagOffloadMisses += unexpected ? 1 : 0;
-  if (link != nullptr) {
-    const bool isSend = cqe.kind() == MLX5_CQE_RESP_SEND || cqe.kind() == MLX5_CQE_RESP_SEND_IMM;
-    const MutableBytes packet(slot->data, isSend ? cqe.sizeBytes() : 0);
-    if (const std::byte* scattered = cqe.scattered()) {
-      copyBytes(packet.data(), {scattered, packet.size()});
-      ++context().loop().counters().mlx5ScatteredPackets;
-    }
-    if (unexpected) {
-      link->onUnexpected(packet, cqe.immediate());
-    } else {
-      link->onUntagged(packet, cqe.qpNumber() == queuePair->qp()->qp_num);
-    }
-  } else if (unexpected) {
-    list_.countHandled();
+std::string describeRcMatching(const Device& device, const Options& options) {
+  const TagAbilities abilities(device, false);
+  const QueuePlan plan = QueuePlan::foresee(device, options, options.tagOffload && abilities.entries > 0);
+  if (abilities.entries == 0) return "no tag matching" + plan.describe();
+  // libmlx5 gives the receive queue a helper on port 1, with an address that RoCE does not take.
+  ibv_port_attr port{};
+  if (!plan.devx.used() && ibv_query_port(device.context.get(), 1, &port) == 0 &&
+      port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+    return "no tag matching on RoCE without mlx5Devx" + plan.describe();
   }
-  context().onReceived(nullptr, {}, slot);
-}
-
-bool MatchingPath::isServing(uint32_t qpNumber) const {
-  const MatchingQueuePair* queuePair = matchingQueuePair(qpNumber);
-  return queuePair != nullptr && queuePair->link != nullptr && queuePair->sendQueue().status();
-}
-
-void MatchingPath::stopReceiving(uint32_t qpNumber) {
-  if (MatchingQueuePair* queuePair = matchingQueuePair(qpNumber)) queuePair->stopReceiving();
-}
-
-void MatchingPath::stopAll(const Error& why) {
-  context().fail(why);
-  for (SendQueue& sendQueue : context().sendQueues()) sendQueue.halt();
+  return MatchingReceiver::describe(abilities, options) + plan.describe();
 }
 
 }  // namespace errand::detail::mlx5

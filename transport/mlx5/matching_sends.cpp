@@ -4,13 +4,6 @@
 #include <algorithm>
 
 namespace errand::detail::mlx5 {
-namespace {
-
-ibv_tmh tagHeader(ibv_tmh_op opcode, uint32_t context, uint64_t tag) {
-  return {static_cast<uint8_t>(opcode), {}, htobe32(context), htobe64(tag)};
-}
-
-}  // namespace
 
 std::byte* MatchingLink::claim(size_t sizeBytes) {
   if (!unsent_ || (usable() && trySendTagged())) return RdmaLink::claim(sizeBytes);
@@ -78,40 +71,44 @@ void MatchingLink::sendEager(const TaggedFrame& frame) {
   SendQueue::Entry entry = entryFor(std::exchange(packet_, nullptr), frameBytes);
   packetBytes_ = 0;
   std::byte* head = entry.slot->data + sizeof(RecordHeader);
-  ByteWriter(head).write(tagHeader(IBV_TMH_EAGER, static_cast<uint32_t>(frame.word), frame.tag));
+  ByteWriter(head).write(format_.header(IBV_TMH_EAGER, frame.word, frame.tag));
   entry.work.first.data = head;
-  entry.work.kind = Work::Kind::SendWithImmediate;
-  entry.work.remoteKey = static_cast<uint32_t>(frame.word >> 32) | (--credits_ == 0 ? kStarvedBit : 0);
+  entry.work.kind = Work::Kind::TagSendWithImmediate;
+  entry.work.remoteKey =
+      static_cast<uint32_t>(frame.word >> format_.contextBits) | (--credits_ == 0 ? kStarvedBit : 0);
   sendQueue_->push(std::move(entry));
 }
 
 void MatchingLink::sendAhead(const TaggedFrame& frame, Slot* slot) {
   const auto key = std::bit_cast<RegionKey>(frame.key);
   // A device that hands a request back leaves it in the receive's memory, where the message must cover it.
-  const bool fetchable = frame.form == TaggedFrame::Form::Rendezvous && queuePair_->peerFetches() &&
-                         key.sizeBytes >= sizeof(ibv_tmh) + sizeof(ibv_rvh) &&
-                         key.sizeBytes <= maxMessageBytes_;
+  const bool fetchable = frame.form == TaggedFrame::Form::Rendezvous && channel_->peerFetches &&
+                         key.sizeBytes >= format_.requestBytes() && key.sizeBytes <= maxMessageBytes_;
   ByteWriter out(slot->data);
   // A FIN ends the send, which must not leave its frame waiting for credit.
-  if (fetchable && credits_ > 1 && queuePair_->tryExpectFin()) {
-    requests_.push_back({++lastRequestId_, frame.word});
-    out.write(tagHeader(IBV_TMH_RNDV, lastRequestId_, frame.tag));
+  if (fetchable && credits_ > 1 && channel_->tryExpectFin()) {
+    lastRequestId_ = (lastRequestId_ + 1) & format_.contextMask();
+    requests_.push_back({lastRequestId_, frame.word});
+    out.write(format_.header(IBV_TMH_RNDV, lastRequestId_, frame.tag));
     out.write(ibv_rvh{htobe64(key.address), htobe32(key.remoteKey), htobe32(key.sizeBytes)});
+    if (format_.returnAddress) out.write(*format_.returnAddress);
   } else {
-    out.write(tagHeader(IBV_TMH_EAGER, 0, frame.tag));
+    out.write(format_.header(IBV_TMH_EAGER, 0, frame.tag));
   }
   --credits_;
-  sendQueue_->push(entryFor(slot, out.at() - slot->data));
+  SendQueue::Entry entry = entryFor(slot, out.at() - slot->data);
+  entry.work.kind = Work::Kind::TagSend;
+  sendQueue_->push(std::move(entry));
 }
 
 void MatchingLink::onFin(Bytes packet, bool fromDevice) {
-  const uint32_t id = be32toh(ByteReader(packet).read<ibv_tmh>().app_ctx);
+  const uint32_t id = format_.contextOf(ByteReader(packet).read<ibv_tmh>());
   const auto request = std::ranges::find(requests_, id, &Request::id);
   if (packet.size() < sizeof(ibv_tmh) || request == requests_.end())
     return onMisbehaviour("the peer sent a FIN for no open rendezvous");
   const uint64_t word = request->word;
   requests_.erase(request);
-  queuePair_->onFin();
+  channel_->onFin();
   // One from software only says that the device will send none.
   if (!fromDevice) return;
   ++loop_.counters().tagOffloadFins;
@@ -119,7 +116,7 @@ void MatchingLink::onFin(Bytes packet, bool fromDevice) {
 }
 
 void MatchingLink::oweFin(const ibv_tmh& request) {
-  if (finsOwed_.size() == MatchingQueuePair::kMaxOpenRequests)
+  if (finsOwed_.size() == TagChannel::kMaxOpenRequests)
     return onMisbehaviour("the peer has too many rendezvous requests open");
   finsOwed_.push_back(request);
   sendFins();

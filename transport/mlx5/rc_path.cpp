@@ -13,26 +13,21 @@ DirectRcQueuePair::DirectRcQueuePair(RcPath& path, SendQueue& sendQueue, const R
 }
 
 DirectRcQueuePair::~DirectRcQueuePair() {
-  if (qp() == nullptr) return;
-  const uint32_t number = qp()->qp_num;
-  destroy();
-  path_.forget(number);
+  if (!pair_) return;
+  pair_.reset();
+  path_.forget(number());
 }
 
-Status DirectRcQueuePair::open(bool sends) {
+Status DirectRcQueuePair::open(Qp::Role role) {
   const uint32_t blocks =
       std::min<uint32_t>(path_.options().mlx5SendBlocks, SendQueue::kDepth * kMaxWqeBlocks);
-  const auto create = [&](ibv_qp_init_attr_ex& attributes) {
-    attributes.cap = sends ? WqeRing::capacityFor(blocks) : ibv_qp_cap{};
-    mlx5dv_qp_init_attr direct = path_.receiverAttributes();
-    return mlx5dv_create_qp(context_.device().context.get(), &attributes, &direct);
-  };
-  Status status = RcQueuePair::open(
-      wantedAttributes(path_.sendCompletions().get(), path_.receiveCompletions().get(), path_.receiveQueue()),
-      create);
+  auto pair = path_.queues().createQp(role, route_, blocks, &sendQueue_);
+  if (!pair) return pair.error();
+  pair_ = *std::move(pair);
   maxInlineBytes_ = maxInlineBytesWith(0);
-  if (status && sends) status = sends_.open(qp(), blocks, path_.doorbells());
-  if (status) path_.enrol(qp()->qp_num, *this);
+  if (role == Qp::Role::Connection) sends_.open(pair_->layout(), blocks, path_.doorbells());
+  Status status = prepare(pair_->number());
+  if (status) path_.enrol(number(), *this);
   return status;
 }
 
@@ -73,19 +68,19 @@ bool RcPath::pollReceives() {
 namespace {
 
 Result<std::unique_ptr<DataPath>> createRcPath(DeviceContext& context) {
+  Status matches;
   if (context.tagUser() != nullptr) {
-    auto matching = MatchingPath::create(context);
+    auto matching = createMatchingRcPath(context);
     if (matching) return matching;
-    context.loop().log(LogLevel::Info, concat("matching tags in software: ", context.device().name, ": ",
-                                              matching.error().message()));
+    matches = matching.error();
   }
   auto path = std::make_unique<RcPath>(context);
-  if (Status status = path->open(); !status) return status.error();
+  if (Status status = path->openWithoutTags(matches); !status) return status.error();
   return std::unique_ptr<DataPath>(std::move(path));
 }
 
 std::string describeRcOffloads(const Device& device, const Options& options) {
-  return concat(DirectPath::describe(device, false), ", ", MatchingPath::describe(device, options));
+  return concat(DirectPath::describe(device, false), ", ", describeRcMatching(device, options));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ class DirectRcQueuePair;
 
 class RcPath : public DirectPath {
  public:
-  explicit RcPath(DeviceContext& context) : DirectPath(context, queryAtomics(context.device(), false)) {}
+  explicit RcPath(DeviceContext& context) : DirectPath(context, false) {}
 
   Result<std::unique_ptr<QueuePair>> createQueuePair(SendQueue& sendQueue, const Route& route) override;
   bool pollSends() final;
@@ -35,15 +35,20 @@ class DirectRcQueuePair : public RcQueuePair {
   DirectRcQueuePair(RcPath& path, SendQueue& sendQueue, const Route& route);
   ~DirectRcQueuePair() override;
 
-  /// With `sends` off it has no send queue, and nothing may be posted.
-  Status open(bool sends = true);
+  /// Nothing may be posted to a fetcher.
+  Status open(Qp::Role role = Qp::Role::Connection);
 
   uint64_t post(uint64_t begin, uint64_t end) final { return sends_.post(sendQueue_, begin, end); }
   Binder* binder() final { return path_.keys().binderOn(route_); }
   void onCompleted(Cqe cqe) { sendQueue_.onCompleted(sends_.retireThrough(cqe.wqeIndex())); }
 
  private:
+  Status modify(const ibv_qp_attr& attributes, int mask, std::string_view action) final {
+    return pair_->modify(attributes, mask, action);
+  }
+
   RcPath& path_;
+  std::unique_ptr<Qp> pair_;
   WqeRing sends_;
 };
 

@@ -1,7 +1,7 @@
 #include <errand/transport/mlx5/tag_commands.h>
 #include <errand/transport/rdma/rc_queue_pair.h>
 
-#include <cerrno>
+#include <functional>
 
 namespace errand::detail::mlx5 {
 namespace {
@@ -14,17 +14,14 @@ constexpr uint8_t kWantsCqe = 0x80;
 }  // namespace
 
 Status TagCommands::open(const Route& route, uint32_t depth) {
-  ibv_qp_init_attr wanted{};
-  wanted.send_cq = wanted.recv_cq = path_.receiveCompletions().get();
-  wanted.srq = path_.receiveQueue();
-  wanted.cap.max_send_wr = depth;
-  wanted.cap.max_send_sge = 1;
-  wanted.qp_type = IBV_QPT_RC;
-  Owned<ibv_qp> pair(ibv_create_qp(path_.context().memory().get(), &wanted));
-  if (!pair) return pinningError("creating the queue pair of the tag list", errno);
-  Status status = queue_.open(pair.get(), depth + kMaxWqeBlocks, path_.doorbells());
-  if (status) status = connectToItself(pair.get(), route, path_.options());
-  if (status) pair_ = std::move(pair);
+  // Each command is one block.
+  const uint32_t blocks = depth + kMaxWqeBlocks;
+  auto pair = path_.queues().createQp(Qp::Role::TagCommands, route, blocks, nullptr);
+  if (!pair) return pair.error().withContext("for the tag list");
+  Qp& made = **pair;
+  queue_.open(made.layout(), blocks, path_.doorbells());
+  Status status = connectToItself(made.number(), route, path_.options(), std::bind_front(&Qp::modify, &made));
+  if (status) pair_ = *std::move(pair);
   return status;
 }
 

@@ -45,6 +45,29 @@ class TagCqe : public Cqe {
   std::optional<uint32_t> immediate() const {
     return kind() == MLX5_CQE_RESP_SEND_IMM ? std::optional(be32toh(entry_.imm_inval_pkey)) : std::nullopt;
   }
+  bool isSend() const { return kind() == MLX5_CQE_RESP_SEND || kind() == MLX5_CQE_RESP_SEND_IMM; }
+
+  /// For a stride of a multi-packet queue. A filler is one that the device has skipped.
+  uint32_t fragmentBytes() const { return sizeBytes() & 0xffff; }
+  bool isFirst() const { return (sizeBytes() >> 29 & 1) != 0; }
+  bool isLast() const { return (sizeBytes() >> 30 & 1) != 0; }
+  bool isFiller() const { return !failed() && sizeBytes() >> 31 != 0; }
+  uint16_t stride() const { return entry_.rsvd20[2] << 8 | entry_.rsvd20[3]; }
+
+  /// What the fragments of one message have in common, and no others at the time.
+  using Source = std::pair<uint64_t, uint64_t>;
+  /// On DC, which has the sender's queue pair and its LID or GID, the CQE must be of 128 bytes.
+  Source source(bool onDc) const {
+    constexpr uint32_t kHasGlobalHeader = 3 << 28;
+    // The second half of a GID that lies 40 bytes before the CQE.
+    constexpr size_t kGuidDistance = 32;
+    if (!onDc) return {qpNumber(), 0};
+    const uint32_t sender = be32toh(entry_.flags_rqpn);
+    uint64_t port = entry_.slid;
+    if ((sender & kHasGlobalHeader) != 0)
+      std::memcpy(&port, reinterpret_cast<const std::byte*>(&entry_) - kGuidDistance, sizeof port);
+    return {uint64_t{qpNumber()} << 32 | (sender & (kHasGlobalHeader | k24Bits)), port};
+  }
 
  private:
   template <class... Events>
@@ -77,7 +100,7 @@ class TagCommands : Immovable {
   void post(uint16_t entry, mlx5_wqe_tm_seg command, uint16_t handled, const Segment* into = nullptr);
 
   DirectPath& path_;
-  Owned<ibv_qp> pair_;
+  std::unique_ptr<Qp> pair_;
   WqeRing queue_;
   size_t outstanding_ = 0;
 };

@@ -1,6 +1,7 @@
 #include <errand/transport/mlx5/tag_list.h>
 
-#include <errand/transport/mlx5/matching_path.h>
+#include <errand/transport/environment.h>
+#include <errand/transport/mlx5/matching_receiver.h>
 
 #include <algorithm>
 
@@ -16,12 +17,14 @@ constexpr size_t kMaxLandingBytes = 1 << 30;
 
 }  // namespace
 
-DeviceTagList::DeviceTagList(MatchingPath& path, uint32_t capacity)
-    : path_(path),
-      context_(path.context()),
+DeviceTagList::DeviceTagList(MatchingReceiver& receiver, uint32_t capacity)
+    : receiver_(receiver),
+      path_(receiver.directPath()),
+      context_(path_.context()),
       bounces_(context_.memory()),
+      addresses_(context_.loop().environment().random()),
       entries_(capacity + 1),
-      commands_(path) {
+      commands_(path_) {
   for (uint32_t index = 0; index <= capacity; ++index) free_.push_back(index);
 }
 
@@ -36,12 +39,11 @@ TagList::Outcome DeviceTagList::add(OffloadedTag& receive, uint64_t tag, Mutable
     return full ? Outcome::Full : Outcome::InUse;
   }
   TagEntry entry{.receive = &receive, .wanted = into, .inUse = true, .commands = 1, .onDevice = true};
-  if (!findLanding(entry, into)) return Outcome::Unsuitable;
+  const std::optional<Segment> landing = findLanding(entry, into);
+  if (!landing) return Outcome::Unsuitable;
   receive.entry = free_.front();
   free_.pop_front();
-  const uint32_t key = entry.bounce != nullptr ? entry.bounce->localKey : entry.region->localKey();
-  commands_.append(receive.entry, free_.front(), tag,
-                   {entry.landing.data(), static_cast<uint32_t>(entry.landing.size()), key}, report());
+  commands_.append(receive.entry, free_.front(), tag, *landing, report());
   entries_[receive.entry] = std::move(entry);
   ++waiting_;
   ++context_.loop().counters().tagOffloadPosts;
@@ -57,24 +59,37 @@ bool DeviceTagList::overlapsAnother(Bytes memory) const {
   });
 }
 
-bool DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
+// A DC target cannot be stopped for one peer. So there the memory gets a key and an address of its own, and
+// is taken from the device by revoking those.
+std::optional<Segment> DeviceTagList::findLanding(TagEntry& entry, MutableBytes into) {
+  const auto at = [&](const std::byte* address, uint32_t key) {
+    return Segment{address, static_cast<uint32_t>(entry.landing.size()), key};
+  };
   entry.landing = into.first(std::min(into.size(), kMaxLandingBytes));
-  if (into.size() >= kMaxEagerTagBytes)
+  if (into.size() >= kMaxEagerTagBytes && !path_.isDc())
     entry.region = context_.memory().cachedRegistration(entry.landing, true);
-  if (entry.region) return true;
+  if (entry.region) return at(into.data(), entry.region->localKey());
   if (into.size() < kPinningPaysBytes) {
-    if (bounces_.free().empty() && !bounces_.growTo(bounces_.size() + 1)) return false;
+    if (bounces_.free().empty() && !bounces_.growTo(bounces_.size() + 1)) return std::nullopt;
     entry.bounce = bounces_.take();
     entry.landing = {entry.bounce->data + TaggedFrame::kHeadBytes, Slot::kBytes - TaggedFrame::kHeadBytes};
-    return true;
+    return at(entry.landing.data(), entry.bounce->localKey);
   }
   // Receives can wait for long, and must leave some of the budget to transfers.
-  if (pinnedBytes_ + entry.landing.size() > context_.budget().limitBytes() / 4) return false;
-  auto region = context_.memory().pin(entry.landing, context_.memory().accessFor({.writable = true}));
-  if (!region) return false;
+  if (pinnedBytes_ + entry.landing.size() > context_.budget().limitBytes() / 4) return std::nullopt;
+  const uint64_t address = path_.isDc() ? addresses_.take(into.data(), entry.landing.size())
+                                        : reinterpret_cast<uintptr_t>(into.data());
+  auto region =
+      context_.memory().pin(entry.landing, context_.memory().accessFor({.writable = true}), address);
+  if (!region) return std::nullopt;
   entry.region = *std::move(region);
   pinnedBytes_ += entry.pinnedBytes = entry.landing.size();
-  return true;
+  return at(reinterpret_cast<const std::byte*>(address), entry.region->localKey());
+}
+
+void DeviceTagList::stopAll(const Error& why) {
+  context_.fail(why);
+  for (SendQueue& sendQueue : context_.sendQueues()) sendQueue.halt();
 }
 
 bool DeviceTagList::remove(OffloadedTag& receive) {
@@ -84,7 +99,7 @@ bool DeviceTagList::remove(OffloadedTag& receive) {
     if (removed == false) return false;
     // With no queue pair left, nothing can match.
     if (broken_ = !removed.has_value(); broken_)
-      path_.stopAll(Error(ErrorCode::Failed, "its tag list does not answer"));
+      stopAll(Error(ErrorCode::Failed, "its tag list does not answer"));
   }
   entry.receive = nullptr;
   entry.onDevice = false;
@@ -122,18 +137,20 @@ void DeviceTagList::abandon(OffloadedTag& receive) {
 void DeviceTagList::stop(TagEntry& entry) {
   if (!entry.onDevice) return unpin(entry);
   bool ended = false;
-  uint32_t qpNumber = entry.qpNumber;
+  uint64_t sender = entry.sender;
   uint32_t cursor = path_.receiveCompletions().position();
   context_.waitUntil(std::min<Duration>(kAbandonPatience, path_.options().graceTime), [&] {
     path_.receiveCompletions().peek(cursor, [&](Cqe plain) {
       const TagCqe cqe(plain);
       if (!(cqe.startsMatch() || cqe.endsMatch()) || cqe.listEntry() != indexOf(entry)) return;
-      qpNumber = cqe.qpNumber();
+      if (cqe.startsMatch()) sender = receiver_.senderOfMatch(cqe);
       ended |= cqe.endsMatch();
     });
-    return ended || !path_.isServing(qpNumber);
+    const TagChannel* channel = receiver_.channelOf(sender);
+    return ended || channel == nullptr || !channel->isServing();
   });
-  if (!ended) path_.stopReceiving(qpNumber);
+  if (TagChannel* channel = receiver_.channelOf(sender); channel != nullptr && !ended)
+    channel->stopReceiving();
   unpin(entry);
 }
 
@@ -179,15 +196,20 @@ void DeviceTagList::onCommandEnded(TagCqe cqe) {
   freeIfDone(entry);
 }
 
+bool DeviceTagList::expects(TagCqe cqe) const {
+  if (cqe.listEntry() >= entries_.size()) return false;
+  const TagEntry& entry = entries_[cqe.listEntry()];
+  return entry.onDevice && entry.matched != cqe.startsMatch();
+}
+
 TagEntry* DeviceTagList::onMatch(TagCqe cqe) {
-  if (cqe.listEntry() >= entries_.size()) return nullptr;
   TagEntry& entry = entries_[cqe.listEntry()];
-  if (!entry.onDevice || entry.matched == cqe.startsMatch()) return nullptr;
   entry.handedBack |= cqe.handsBack();
   if (cqe.startsMatch()) {
     entry.matched = entry.heldByLink = true;
     entry.header = cqe.header();
     entry.qpNumber = cqe.qpNumber();
+    entry.sender = receiver_.senderOfMatch(cqe);
     --waiting_;
     ++context_.loop().counters().tagOffloadMatches;
     if (entry.receive != nullptr) context_.tagUser()->onTaken(*entry.receive);
@@ -199,7 +221,7 @@ TagEntry* DeviceTagList::onMatch(TagCqe cqe) {
   entry.onDevice = false;
   entry.sizeBytes = entry.handedBack ? 0 : std::min<size_t>(cqe.sizeBytes(), entry.landing.size());
   if (const std::byte* scattered = cqe.scattered(); scattered != nullptr && !entry.wanted.empty())
-    copyBytes(entry.landing.data(), {scattered, entry.sizeBytes});
+    copyBytes(entry.landing.data(), {scattered, std::min<size_t>(entry.sizeBytes, Cqe::kMostScatteredBytes)});
   if (entry.heldByLink) return &entry;
   freeIfDone(entry);
   return nullptr;
@@ -210,6 +232,7 @@ void DeviceTagList::forget(uint32_t qpNumber) {
   for (TagEntry& entry : entries_) {
     if (!entry.matched || !entry.onDevice || entry.qpNumber != qpNumber || entry.givenUp || broken_) continue;
     entry.qpNumber = 0;
+    entry.sender = 0;
     entry.givenUp = true;
     ++entry.commands;
     commands_.synchronise(indexOf(entry), report());

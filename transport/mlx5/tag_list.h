@@ -1,6 +1,8 @@
 #pragma once
 
 #include <errand/transport/mlx5/tag_commands.h>
+#include <errand/transport/mlx5/tag_format.h>
+#include <errand/transport/rdma/fresh_addresses.h>
 #include <errand/transport/rdma/packet.h>
 #include <errand/transport/tag_offload.h>
 
@@ -8,7 +10,7 @@
 
 namespace errand::detail::mlx5 {
 
-class MatchingPath;
+class MatchingReceiver;
 
 /// The longest message that a peer sends eagerly. No entry has less room, since the device would answer a
 /// longer one by failing the queue pair.
@@ -35,6 +37,7 @@ struct TagEntry {
   bool handedBack = false;
   bool givenUp = false;  ///< Its queue pair has gone.
   uint32_t qpNumber = 0;
+  uint64_t sender = 0;  ///< As `MatchingReceiver::senderOf` has it.
   uint32_t sizeBytes = 0;
   ibv_tmh header{};
 
@@ -48,7 +51,7 @@ class DeviceTagList final : public TagList, Immovable {
   /// An entry can be appended, removed and then given up, and one command is for the count alone.
   static constexpr uint32_t commandsFor(uint32_t entries) { return 3 * entries + 1; }
 
-  DeviceTagList(MatchingPath& path, uint32_t capacity);
+  DeviceTagList(MatchingReceiver& receiver, uint32_t capacity);
   /// Does nothing if it has succeeded before.
   Status open(const Route& route);
 
@@ -58,7 +61,9 @@ class DeviceTagList final : public TagList, Immovable {
 
   // For the path.
   void onCommandEnded(TagCqe cqe);
-  /// Notes the start of a match, its end, or both. Null if the CQE makes no sense.
+  /// Whether a CQE of a match makes sense.
+  bool expects(TagCqe cqe) const;
+  /// Notes such a start of a match, its end, or both. Null if no link waits for it.
   TagEntry* onMatch(TagCqe cqe);
   /// No CQE will end the matches of that queue pair, which has been destroyed.
   void forget(uint32_t qpNumber);
@@ -68,7 +73,8 @@ class DeviceTagList final : public TagList, Immovable {
   // For links.
   /// An unexpected message has been through software matching, or never will.
   void countHandled() { ++handled_; }
-  /// Waits for the device to finish with a matched entry, or stops the queue pair that it is working for.
+  /// Waits for the device to finish with a matched entry, or takes the memory from it at the cost of the
+  /// link.
   void stop(TagEntry& entry);
   /// Its frame will not be accepted.
   void lose(TagEntry& entry);
@@ -83,14 +89,17 @@ class DeviceTagList final : public TagList, Immovable {
   uint16_t indexOf(const TagEntry& entry) const { return &entry - entries_.data(); }
   uint16_t report() { return reported_ = handled_; }
   bool overlapsAnother(Bytes memory) const;
-  bool findLanding(TagEntry& entry, MutableBytes into);
+  std::optional<Segment> findLanding(TagEntry& entry, MutableBytes into);
+  void stopAll(const Error& why);
   std::optional<bool> askToRemove(TagEntry& entry);
   void unpin(TagEntry& entry);
   void freeIfDone(TagEntry& entry);
 
-  MatchingPath& path_;
+  MatchingReceiver& receiver_;
+  DirectPath& path_;
   DeviceContext& context_;
   SlotPool bounces_;
+  FreshAddresses addresses_;
   std::vector<TagEntry> entries_;
   std::deque<uint16_t> free_;  // In the order that the device fills them. The last is never used.
   TagCommands commands_;

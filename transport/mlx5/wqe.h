@@ -21,7 +21,7 @@ inline constexpr size_t kMaxWqeBytes = kMaxWqeBlocks * kBlockBytes;
 struct Envelope {
   /// Whole units.
   Bytes address{};
-  /// Goes inline, ahead of the bytes of a send.
+  /// Goes inline, ahead of the bytes of a send that has no tag header.
   Bytes head{};
 };
 
@@ -56,9 +56,10 @@ class WqeWriter {
       payload(work, envelope.head);
       return MLX5_OPCODE_SEND;
     }
-    if (work.kind == Work::Kind::SendWithImmediate) {
+    if (work.isSend()) {
+      payload(work, {});
+      if (work.kind == Work::Kind::TagSend) return MLX5_OPCODE_SEND;
       store(wqe_ + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(work.remoteKey));
-      payload(work, envelope.head);
       return MLX5_OPCODE_SEND_IMM;
     }
     unit(work.remoteAddress, uint64_t{work.remoteKey} << 32);

@@ -15,11 +15,8 @@ struct alignas(kUnitBytes) WqeCopy {
 /// caller's.
 class WqeRing : Immovable {
  public:
-  /// What to create a queue pair with, for a ring of about `blocks`.
-  static ibv_qp_cap capacityFor(uint32_t blocks);
-
-  /// Takes over the ring of `pair`, and will keep at most `maxBlocks` of it in use.
-  Status open(ibv_qp* pair, uint32_t maxBlocks, Doorbells& doorbells);
+  /// Takes over a ring, and will keep at most `maxBlocks` of it in use.
+  void open(const SendLayout& layout, uint32_t maxBlocks, Doorbells& doorbells);
   /// Forgets all WQEs, after the queue pair has been reset.
   void restart();
 

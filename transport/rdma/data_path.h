@@ -47,9 +47,11 @@ struct AtomicAbilities {
 
 /// One work request. A write of no bytes has no key, and only shows that earlier work has arrived.
 struct Work {
-  /// Only mlx5 paths are given SendWithImmediate, whose immediate data is in `remoteKey`. Only `verbs` is
-  /// given Prepared, for which `remoteAddress` points to an ibv_send_wr.
-  enum class Kind : uint8_t { Send, Read, Write, Atomic, SendWithImmediate, Prepared };
+  /// Only mlx5 paths are given the two that start with a tag header. The second has immediate data, in
+  /// `remoteKey`. Only `verbs` is given Prepared, for which `remoteAddress` points to an ibv_send_wr.
+  enum class Kind : uint8_t { Send, TagSend, TagSendWithImmediate, Read, Write, Atomic, Prepared };
+
+  bool isSend() const { return kind <= Kind::TagSendWithImmediate; }
 
   Kind kind = Kind::Send;
   bool signalled = false;
@@ -116,6 +118,8 @@ class DataPath : Immovable {
   virtual bool hasWindows() const = 0;
   /// The kernel frees the entry of a GID that has gone only once nothing uses it.
   virtual void onAddressesChanged() {}
+  /// What the options asked for and it could not do, and why.
+  virtual std::string remark() const { return {}; }
 
   // These do a bounded amount of work, and say whether there was any.
   /// Reports to `SendQueue::onCompleted` and `SendQueue::fail`, which call nobody, so this may be called at

@@ -58,15 +58,17 @@ Result<std::shared_ptr<DeviceContext>> DeviceContext::create(Loop& loop, Poller&
   }
   Owned<ibv_pd> domain(ibv_alloc_pd(device->context.get()));
   if (!domain) return systemError("ibv_alloc_pd", errno);
-  auto context = std::make_shared<DeviceContext>(loop, budget, std::move(device), std::move(domain), kind);
+  auto context =
+      std::make_shared<DeviceContext>(loop, poller, budget, std::move(device), std::move(domain), kind);
   context->tagUser_ = tagUser;
-  if (Status status = context->start(poller, kind); !status) return status.error();
+  if (Status status = context->start(kind); !status) return status.error();
   return context;
 }
 
-DeviceContext::DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device,
+DeviceContext::DeviceContext(Loop& loop, Poller& poller, PinBudget& budget, std::shared_ptr<Device> device,
                              Owned<ibv_pd> domain, const DataPathKind& kind)
     : loop_(loop),
+      poller_(poller),
       budget_(budget),
       device_(std::move(device)),
       receiveCapacity_(receiveCapacityOf(*device_, budget, loop.options())),
@@ -87,7 +89,7 @@ DeviceContext::~DeviceContext() {
   lingering_.clear();
 }
 
-Status DeviceContext::start(Poller& poller, const DataPathKind& kind) {
+Status DeviceContext::start(const DataPathKind& kind) {
   ibv_context* verbs = device_->context.get();
   channel_ = createWithDescriptors<ibv_comp_channel>([&] { return ibv_create_comp_channel(verbs); });
   if (!channel_) return systemError("ibv_create_comp_channel", errno);
@@ -97,7 +99,7 @@ Status DeviceContext::start(Poller& poller, const DataPathKind& kind) {
   receives_.attach(*path_);
   Status status = makeNonBlocking(channel_->fd);
 
-  if (status) status = completionWatch_.watch(poller, channel_->fd, EPOLLIN);
+  if (status) status = completionWatch_.watch(poller_, channel_->fd, EPOLLIN);
   device_->listener = this;
   return status;
 }
@@ -270,16 +272,13 @@ void DeviceContext::onDeviceLost(const Error& error) {
 }
 
 void DeviceContext::onAsyncEvent(const ibv_async_event& event) {
-  const auto sendQueue = [&] { return static_cast<SendQueue*>(event.element.qp->qp_context); };
-  const auto error = [&] { return Error(ErrorCode::Disconnected, ibv_event_type_str(event.event_type)); };
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
-      if (sendQueue() != nullptr) sendQueue()->fail(error().withContext("the RDMA queue pair failed"));
-      return;
     case IBV_EVENT_QP_LAST_WQE_REACHED:
-      if (sendQueue() != nullptr) sendQueue()->onQuiesced();
+      if (void* owner = event.element.qp->qp_context)
+        static_cast<SendQueue*>(owner)->onQueuePairEvent(event.event_type);
       return;
     case IBV_EVENT_PORT_ERR:
       // The cards go on retrying for about this long, so a shorter outage costs no connection.
@@ -289,8 +288,7 @@ void DeviceContext::onAsyncEvent(const ibv_async_event& event) {
       return path_->onAddressesChanged();
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
-
-      return fail(error());
+      return fail(Error(ErrorCode::Disconnected, ibv_event_type_str(event.event_type)));
     default:
       return;
   }

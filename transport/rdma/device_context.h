@@ -21,8 +21,8 @@ class DeviceContext final : Polled, Device::Listener, Immovable {
   static Status checkBudget(const PinBudget& budget);
 
   /// Use `create`.
-  DeviceContext(Loop& loop, PinBudget& budget, std::shared_ptr<Device> device, Owned<ibv_pd> domain,
-                const DataPathKind& kind);
+  DeviceContext(Loop& loop, Poller& poller, PinBudget& budget, std::shared_ptr<Device> device,
+                Owned<ibv_pd> domain, const DataPathKind& kind);
   ~DeviceContext();
 
   Loop& loop() const { return loop_; }
@@ -58,6 +58,7 @@ class DeviceContext final : Polled, Device::Listener, Immovable {
   void onUnresponsive();
 
   // For the data path.
+  Poller& poller() const { return poller_; }
   ibv_comp_channel* channel() const { return channel_.get(); }
   /// The most receive buffers, and so receive completions, that there can be.
   uint32_t receiveCapacity() const { return receiveCapacity_; }
@@ -67,9 +68,12 @@ class DeviceContext final : Polled, Device::Listener, Immovable {
   static constexpr uint32_t kPathEntries = 64;
   /// The interrupt for its completion queues, which goes by the CPU that this thread is on.
   int completionVector() const;
-  /// A receive buffer has been used. `sendQueue` is null if it holds nothing for anybody.
+  /// A receive buffer has been used. `sendQueue` is null if it holds nothing for anybody, and `slot` if it is
+  /// not known.
   void onReceived(SendQueue* sendQueue, Bytes packet, Slot* slot) {
     if (sendQueue != nullptr && sendQueue->owner() != nullptr) sendQueue->owner()->onPacket(packet);
+    if (slot == nullptr) [[unlikely]]
+      return;
     if (const Status status = receives_.release(slot); !status) [[unlikely]]
       fail(status.error());
   }
@@ -104,7 +108,7 @@ class DeviceContext final : Polled, Device::Listener, Immovable {
     DeviceContext& context_;
   };
 
-  Status start(Poller& poller, const DataPathKind& kind);
+  Status start(const DataPathKind& kind);
   bool poll() override;
   bool arm() override;
   void disarm();
@@ -117,6 +121,7 @@ class DeviceContext final : Polled, Device::Listener, Immovable {
   bool tryGrowSlots();
 
   Loop& loop_;
+  Poller& poller_;
   PinBudget& budget_;
   const std::shared_ptr<Device> device_;
   const uint32_t receiveCapacity_;

@@ -4,7 +4,6 @@
 #include <errand/transport/environment.h>
 
 #include <algorithm>
-#include <cerrno>
 
 namespace errand::detail {
 namespace {
@@ -15,10 +14,14 @@ constexpr uint8_t kNotReadyWait = 24;  // 41 ms.
 
 }  // namespace
 
-uint8_t ackTimeoutFor(const Options& options) {
+uint8_t ackTimeoutFor(const Options& options, uint64_t backoff) {
   const auto tryTime = [](int exponent) { return Duration(4096LL << exponent); };
-  uint8_t exponent = 14;
-  while (exponent < 20 && tryTime(exponent + 1) * (kRetries + 1) <= options.peerTimeout / 2) ++exponent;
+  const Duration total = std::clamp<Duration>(options.peerTimeout / 2, tryTime(14) * (kRetries + 1),
+                                              tryTime(20) * (kRetries + 1));
+  int64_t firstTries = 0;  // What all the tries together come to.
+  for (int tries = 0; tries <= kRetries; ++tries) firstTries = firstTries * backoff + 1;
+  uint8_t exponent = 1;
+  while (tryTime(exponent + 1) * firstTries <= total) ++exponent;
   return exponent;
 }
 
@@ -29,7 +32,13 @@ Error completionError(ibv_wc_status status) {
   return {ErrorCode::Disconnected, concat(hint, ": ", ibv_wc_status_str(status))};
 }
 
-Status connectToItself(ibv_qp* pair, const Route& route, const Options& options) {
+Status modifyQp(ibv_qp* pair, ibv_qp_attr attributes, int mask, std::string_view action) {
+  const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask);
+  return error == 0 ? Status() : systemError(action, error);
+}
+
+Status connectToItself(uint32_t number, const Route& route, const Options& options,
+                       const std::function<Status(const ibv_qp_attr&, int, std::string_view)>& modify) {
   const auto path = route.pathTo(route.address, options);
   if (!path) return path.error();
   ibv_qp_attr attributes{};
@@ -37,7 +46,7 @@ Status connectToItself(ibv_qp* pair, const Route& route, const Options& options)
   attributes.pkey_index = route.partitionIndex;
   attributes.ah_attr = *path;
   attributes.path_mtu = static_cast<ibv_mtu>(route.address.mtu);
-  attributes.dest_qp_num = pair->qp_num;
+  attributes.dest_qp_num = number;
   constexpr std::pair<ibv_qp_state, int> kSteps[] = {
       {IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
       {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
@@ -46,8 +55,7 @@ Status connectToItself(ibv_qp* pair, const Route& route, const Options& options)
        IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
   for (const auto& [state, mask] : kSteps) {
     attributes.qp_state = state;
-    if (const int error = ibv_modify_qp(pair, &attributes, IBV_QP_STATE | mask))
-      return systemError("connecting a queue pair to itself", error);
+    if (Status status = modify(attributes, mask, "connecting a queue pair to itself"); !status) return status;
   }
   return {};
 }
@@ -61,36 +69,8 @@ RcQueuePair::RcQueuePair(DeviceContext& context, SendQueue& sendQueue, Route rou
   atomics_ = AtomicAbilities::ofVerbs(context.device());
 }
 
-ibv_qp_init_attr_ex RcQueuePair::wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const {
-  ibv_qp_init_attr_ex attributes{};
-  attributes.qp_context = &sendQueue_;
-  attributes.send_cq = sends;
-  attributes.recv_cq = receives;
-  attributes.srq = shared;
-  attributes.cap.max_send_wr = SendQueue::kDepth;
-  attributes.cap.max_send_sge = 2;
-  attributes.qp_type = IBV_QPT_RC;
-  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
-  attributes.pd = context_.memory().get();
-  return attributes;
-}
-
-Status RcQueuePair::open(ibv_qp_init_attr_ex attributes,
-                         const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create) {
-  // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX. The second is
-  // Broadcom's, whose provider refuses more without setting errno.
-  for (const uint32_t inlineBytes : {216, 96, 56, 0}) {
-    errno = EINVAL;
-    ibv_qp_init_attr_ex attempt = attributes;
-    attempt.cap.max_inline_data = maxInlineBytes_ = inlineBytes;
-    if (ibv_qp* pair = create(attempt)) {
-      pair_.reset(pair);
-      break;
-    }
-    if (inlineBytes == 0) return pinningError("creating a queue pair", errno);
-  }
-  pair_->qp_context = &sendQueue_;
-  own_.number = pair_->qp_num;
+Status RcQueuePair::prepare(uint32_t number) {
+  own_.number = number;
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
   initial.port_num = route_.port;
@@ -148,11 +128,6 @@ void RcQueuePair::halt() {
   failed.qp_state = IBV_QPS_ERR;
   // If the device refuses, nothing is flushed, and the send queue destroys the queue pair.
   (void)modify(failed, 0, "halting a queue pair");
-}
-
-Status RcQueuePair::modify(ibv_qp_attr attributes, int mask, std::string_view action) {
-  const int error = ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask);
-  return error == 0 ? Status() : systemError(action, error);
 }
 
 }  // namespace errand::detail

@@ -7,14 +7,15 @@ namespace errand::detail {
 inline constexpr int kMaxReadDepth = 16;
 inline constexpr uint8_t kRetries = 7;
 
-/// A reliably connected queue pair. A data path adds the posting.
+/// Connects a reliably connected queue pair. A data path makes it, and adds the posting.
 class RcQueuePair : public QueuePair {
  public:
   ByteVector address() const override;
   Status connect(Bytes peerAddress) override;
   void halt() override;
 
-  ibv_qp* qp() const { return pair_.get(); }
+  /// 0 until it has been made.
+  uint32_t number() const { return own_.number; }
   SendQueue& sendQueue() const { return sendQueue_; }
 
  protected:
@@ -22,12 +23,10 @@ class RcQueuePair : public QueuePair {
 
   RcQueuePair(DeviceContext& context, SendQueue& sendQueue, Route route);
 
-  /// What to create the queue pair with, so that the device context can pass its events to the send queue.
-  ibv_qp_init_attr_ex wantedAttributes(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) const;
-  /// Creates it with `create`, asking for less inline data for as long as that is refused.
-  Status open(ibv_qp_init_attr_ex attributes, const std::function<ibv_qp*(ibv_qp_init_attr_ex&)>& create);
-  /// For a subclass that has more to do once the queue pair has gone.
-  void destroy() { pair_.reset(); }
+  /// For the queue pair that has just been made.
+  Status prepare(uint32_t number);
+  /// As `modifyQp`.
+  virtual Status modify(const ibv_qp_attr& attributes, int mask, std::string_view action) = 0;
 
   DeviceContext& context_;
   SendQueue& sendQueue_;
@@ -43,16 +42,17 @@ class RcQueuePair : public QueuePair {
   };
   static_assert(sizeof(Address) == kAddressBytes);
 
-  Status modify(ibv_qp_attr attributes, int mask, std::string_view action);
-
   Address own_;
-  Owned<ibv_qp> pair_;
 };
 
-/// The `timeout` attribute with which all retries of a packet together take about half of `peerTimeout`.
-uint8_t ackTimeoutFor(const Options& options);
+/// The `timeout` attribute with which all retries of a packet together take about half of `peerTimeout`, if
+/// each waits `backoff` times as long as the one before.
+uint8_t ackTimeoutFor(const Options& options, uint64_t backoff = 1);
+/// Moves a queue pair to `attributes.qp_state`. `mask` names the other attributes that count.
+Status modifyQp(ibv_qp* pair, ibv_qp_attr attributes, int mask, std::string_view action);
 /// For an RC queue pair that sends no packet, but takes work only once it is connected.
-Status connectToItself(ibv_qp* pair, const Route& route, const Options& options);
+Status connectToItself(uint32_t number, const Route& route, const Options& options,
+                       const std::function<Status(const ibv_qp_attr&, int, std::string_view)>& modify);
 /// The error for a completion with that status.
 Error completionError(ibv_wc_status status);
 

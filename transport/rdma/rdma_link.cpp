@@ -372,8 +372,9 @@ std::string RdmaLink::path() const {
 }
 
 std::string RdmaLink::remark() const {
-  if (operations_.pinFailure().empty()) return {};
-  return concat("some transfers are copied: ", operations_.pinFailure());
+  std::string ofPath = context_->path().remark();
+  if (operations_.pinFailure().empty()) return ofPath;
+  return concat(ofPath, ofPath.empty() ? "" : "; ", "some transfers are copied: ", operations_.pinFailure());
 }
 
 }  // namespace errand::detail

@@ -183,7 +183,7 @@ Result<ibv_ah_attr> Route::pathTo(const PortAddress& peer, const Options& option
   if (path.is_global != 0) {
     std::memcpy(path.grh.dgid.raw, peer.gid.data(), peer.gid.size());
     path.grh.sgid_index = gidIndex;
-    path.grh.hop_limit = 64;
+    path.grh.hop_limit = kHopLimit;
     path.grh.traffic_class = trafficClass;
   }
   return path;

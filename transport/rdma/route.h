@@ -36,6 +36,7 @@ struct PortAddress {
 static_assert(sizeof(PortAddress) == 20);
 
 inline constexpr uint16_t kFullMember = 0x8000;
+inline constexpr uint8_t kHopLimit = 64;
 
 /// One way out of this host: an active port and one of its GIDs.
 struct Route {

@@ -88,9 +88,7 @@ void SendQueue::push(Entry entry) {
 }
 
 void SendQueue::moveToDevice(Entry& entry) {
-  const bool isPacket =
-      entry.work.kind == Work::Kind::Send || entry.work.kind == Work::Kind::SendWithImmediate;
-  if (!isPacket || entry.region || !context_.path().tryMoveToDevice(entry.work.first)) return;
+  if (!entry.work.isSend() || entry.region || !context_.path().tryMoveToDevice(entry.work.first)) return;
   entry.onDevice = true;
   giveBack(std::exchange(entry.slot, nullptr));
 }
@@ -148,6 +146,11 @@ bool SendQueue::takeLostOutcome(uint64_t end) {
 void SendQueue::onQuiesced() {
   unquiesced_ = std::max(unquiesced_ - 1, -1);
   wake();
+}
+
+void SendQueue::onQueuePairEvent(ibv_event_type event) {
+  if (event == IBV_EVENT_QP_LAST_WQE_REACHED) return onQuiesced();
+  fail(Error(ErrorCode::Disconnected, ibv_event_type_str(event)).withContext("the RDMA queue pair failed"));
 }
 
 void SendQueue::fail(const Error& error) {

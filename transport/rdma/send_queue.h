@@ -104,6 +104,8 @@ class SendQueue : public Listed<SendQueue>, public Listed<DueTag>, public Listed
   /// That work may or may not have taken effect, though the send queue is whole. It is still to be completed.
   void onOutcomeLost(uint64_t number);
   void onQuiesced();
+  /// Its queue pair has failed, or has taken its last receive buffer.
+  void onQueuePairEvent(ibv_event_type event);
   /// Its link has a further queue pair that receives.
   void awaitAnotherQuiescing() { ++unquiesced_; }
   /// The first error counts.

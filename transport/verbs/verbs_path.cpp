@@ -54,24 +54,31 @@ class VerbsQueuePair final : public RcQueuePair {
                  WindowPool& windows)
       : RcQueuePair(context, sendQueue, route), all_(all), windows_(windows) {}
   ~VerbsQueuePair() override {
-    if (qp() != nullptr) all_.erase(qp()->qp_num);
-    destroy();
+    all_.erase(number());
+    pair_.reset();
     for (Slot* slot : ownBuffers_) context_.receives().slots().giveBack(slot);
   }
 
   /// Without a shared receive queue, it has one of its own.
   Status open(ibv_cq* sends, ibv_cq* receives, ibv_srq* shared) {
-    ibv_qp_init_attr_ex attributes = wantedAttributes(sends, receives, shared);
+    ibv_qp_init_attr_ex attributes{};
+    attributes.send_cq = sends;
+    attributes.recv_cq = receives;
+    attributes.srq = shared;
+    attributes.cap.max_send_wr = SendQueue::kDepth;
+    attributes.cap.max_send_sge = 2;
+    attributes.qp_type = IBV_QPT_RC;
+    attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+    attributes.pd = context_.memory().get();
     if (shared == nullptr) {
       attributes.cap.max_recv_wr = context_.receives().buffersPerLink();
       attributes.cap.max_recv_sge = 1;
       ownBuffers_.reserve(attributes.cap.max_recv_wr);
     }
-    Status status = RcQueuePair::open(attributes, [&](ibv_qp_init_attr_ex& wanted) {
-      return ibv_create_qp_ex(context_.device().context.get(), &wanted);
-    });
+    Status status = create(attributes);
+    if (status) status = prepare(pair_->qp_num);
     if (!status) return status;
-    all_[qp()->qp_num] = this;
+    all_[number()] = this;
     while (ownBuffers_.size() < attributes.cap.max_recv_wr)
       postReceive(ownBuffers_.emplace_back(context_.receives().slots().take()));
     return sendQueue_.status();
@@ -81,7 +88,7 @@ class VerbsQueuePair final : public RcQueuePair {
     ibv_sge entry = entryOf({slot->data, Slot::kBytes, slot->localKey});
     ibv_recv_wr request{reinterpret_cast<uintptr_t>(slot), nullptr, &entry, 1};
     ibv_recv_wr* refused = nullptr;
-    if (const int error = ibv_post_recv(qp(), &request, &refused))
+    if (const int error = ibv_post_recv(pair_.get(), &request, &refused))
       sendQueue_.fail(systemError("ibv_post_recv", error));
   }
 
@@ -103,7 +110,7 @@ class VerbsQueuePair final : public RcQueuePair {
       if (i > 0) requests[i - 1].next = &requests[i];
     }
     ibv_send_wr* refused = requests;
-    const int error = ibv_post_send(qp(), requests, &refused);
+    const int error = ibv_post_send(pair_.get(), requests, &refused);
     if (error == 0) [[likely]]
       return end;
     sendQueue_.fail(Error(ErrorCode::Disconnected, systemError("ibv_post_send", error).message()));
@@ -111,6 +118,27 @@ class VerbsQueuePair final : public RcQueuePair {
   }
 
  private:
+  Status create(const ibv_qp_init_attr_ex& attributes) {
+    // No call tells a device's limit. The first figure fills four 64-byte blocks of a ConnectX. The second is
+    // Broadcom's, whose provider refuses more without setting errno.
+    for (const uint32_t inlineBytes : {216, 96, 56, 0}) {
+      errno = EINVAL;
+      ibv_qp_init_attr_ex attempt = attributes;
+      attempt.cap.max_inline_data = maxInlineBytes_ = inlineBytes;
+      pair_.reset(ibv_create_qp_ex(context_.device().context.get(), &attempt));
+      if (pair_) break;
+    }
+    if (!pair_) return pinningError("creating a queue pair", errno);
+    // The device context passes its events on.
+    pair_->qp_context = &sendQueue_;
+    return {};
+  }
+
+  Status modify(const ibv_qp_attr& attributes, int mask, std::string_view action) override {
+    return modifyQp(pair_.get(), attributes, mask, action);
+  }
+
+  Owned<ibv_qp> pair_;
   QueuePairs& all_;
   WindowPool& windows_;
   std::shared_ptr<WindowBinder> binder_;

@@ -156,7 +156,7 @@ void Context::open(Command& command) {
   command.request<ib_uverbs_get_context>();
   // libmlx5 asks for DEVX first, and again without when it is refused.
   bool wantsDevx = command.driverRequest<mlx5_ib_alloc_ucontext_req_v2>().flags != 0;
-  if (wantsDevx && settings_.devx == 0) throw Refusal{EOPNOTSUPP, nullptr};
+  if (wantsDevx && settings_.devx != 1) throw Refusal{EOPNOTSUPP, nullptr};
   asyncEvents_ = device_.events().openEvents(EventQueue::Kind::kAsync);
   serial_ = ++counters.contextsOpened;
   ib_uverbs_get_context_resp reply{};

@@ -56,6 +56,9 @@ void Context::registerDeviceMemory(Method& method) {
 
 void Context::executeDevx(Method& method) {
   if (settings_.devx == 0) throw Refusal{EPROTONOSUPPORT, nullptr};
+  require(settings_.devx != Settings::kOnlyQueries ||
+              method.code() == Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER),
+          EINVAL, "the context has no DEVX user id");
   switch (method.code()) {
     case Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER):
       return answerQuery(method.input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),

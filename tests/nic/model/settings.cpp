@@ -30,7 +30,7 @@ constexpr Definition kDefinitions[] = {
     {"atomics", &Settings::atomics, 1, {"off", "on"}},
     {"masked_atomics", &Settings::maskedAtomics, 1, {"off", "on"}},
     {"atomic_reply", &Settings::bigEndianAtomics, 1, {"host", "big"}},
-    {"devx", &Settings::devx, 1, {"off", "on"}},
+    {"devx", &Settings::devx, 2, {"off", "on", "queries"}},
     {"devx_queues", &Settings::devxQueues, 1, {"off", "on"}},
     {"multi_packet", &Settings::multiPacket, 1, {"off", "on"}},
     {"dc_tag_matching", &Settings::dcTagMatching, 1, {"off", "on"}},

@@ -8,6 +8,7 @@ namespace nic {
 /// Modes and faults, described in docs/nic-model.md. Each context has its own copy.
 struct Settings {
   enum Registers : uint64_t { kSpread, kShared, kNone };
+  static constexpr uint64_t kOnlyQueries = 2;  // Of `devx`.
   enum Damage : uint64_t { kLength, kEntry, kStride, kFirstFlag, kLastFlag };
 
   uint64_t checkRegisters = 0;
