@@ -52,7 +52,10 @@ class TagCqe : public Cqe {
   bool isFirst() const { return (sizeBytes() >> 29 & 1) != 0; }
   bool isLast() const { return (sizeBytes() >> 30 & 1) != 0; }
   bool isFiller() const { return !failed() && sizeBytes() >> 31 != 0; }
-  uint16_t stride() const { return entry_.rsvd20[2] << 8 | entry_.rsvd20[3]; }
+  uint16_t stride() const {
+    constexpr size_t kOffset = 20;  // Only some versions of mlx5dv.h name it.
+    return be16toh(ByteReader(bytesOf(entry_).subspan(kOffset)).read<uint16_t>());
+  }
 
   /// What the fragments of one message have in common, and no others at the time.
   using Source = std::pair<uint64_t, uint64_t>;

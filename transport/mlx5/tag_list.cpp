@@ -97,7 +97,7 @@ bool DeviceTagList::remove(OffloadedTag& receive) {
   if (!broken_) {
     const std::optional<bool> removed = context_.device().broken ? std::nullopt : askToRemove(entry);
     if (removed == false) return false;
-    // With no queue pair left, nothing can match.
+    // With no queue pair left, nothing can match. On DC something can, but its key is revoked below.
     if (broken_ = !removed.has_value(); broken_)
       stopAll(Error(ErrorCode::Failed, "its tag list does not answer"));
   }
