@@ -113,6 +113,7 @@ BOOST_AUTO_TEST_CASE(a_bad_value_names_the_option_and_changes_nothing) {
                                            {"waiting", "nap", "one of adaptive, spin, sleep"},
                                            {"transports", "tcp,pigeon", "auto, or a list from"},
                                            {"transports", " ", "auto, or a list from"},
+                                           {"peerDevices", "a:0", "auto, or a list of DEVICE"},
                                            {"shmAcrossUsers", "2", "on or off"}})
     BOOST_TEST(failed(options.set(name, value), kBad, concat(name, ": expected ", words)), name);
   BOOST_TEST(failed(options.set("callTimeoot", "1s"), kBad, "no option named \"callTimeoot\""));
@@ -125,11 +126,13 @@ BOOST_AUTO_TEST_CASE(every_description_can_be_set_again) {
   changed.callTimeout = 1500us;
   changed.windowBytes = 1025;
   changed.waiting = Waiting::Sleep;
+  changed.peerDevices = "mlx5_2";
   Options copy;
   for (const auto& [name, value] : changed.describe()) BOOST_TEST(succeeded(copy.set(name, value)), name);
   BOOST_TEST((copy.describe() == changed.describe()));
   BOOST_TEST((copy.callTimeout == 1500us));
   BOOST_TEST(copy.windowBytes == 1025U);
+  BOOST_TEST(copy.peerDevices == "mlx5_2");
 }
 
 BOOST_AUTO_TEST_CASE(the_environment_overrides_fields_unless_told_not_to) {

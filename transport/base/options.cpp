@@ -156,10 +156,10 @@ struct DeviceList {
     options.*field = trim(value);
     return {};
   }
-  static std::string show(const Options& options) { return options.devices; }
-  static Status check(const Options& options) {
-    if (parseDeviceNames(options.devices)) return {};
-    return expected("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.devices);
+  std::string show(const Options& options) const { return options.*field; }
+  Status check(const Options& options) const {
+    if (parseDeviceNames(options.*field)) return {};
+    return expected("auto, or a list of DEVICE[:PORT[:GID_INDEX]] such as mlx5_0:1", options.*field);
   }
 };
 
