@@ -60,15 +60,15 @@ std::vector<std::string> AnyCluster::owners(std::string_view key, size_t count) 
 }
 
 bool AnyCluster::usable(std::string_view address) const {
-  const auto parsed = Address::parsePeer(address);
-  return parsed && membershipOf(ref_).usable(parsed->toString());
+  const auto known = Membership::canonical(address);
+  return known && membershipOf(ref_).usable(*known);
 }
 
 AnyRef AnyCluster::anyAmong(const std::vector<std::string>& addresses) const {
   if (addresses.empty()) raiseMisuse("name at least one member");
   std::vector<std::string> among;
   among.reserve(addresses.size());
-  for (const std::string& address : addresses) among.push_back(Address::parsePeer(address)->toString());
+  for (const std::string& address : addresses) among.push_back(Membership::canonical(address).value());
   return RefAccess::make(Rc(new Reference(*new BalancedRoute(membershipOf(ref_), std::move(among)))));
 }
 

@@ -10,6 +10,10 @@ namespace errand::detail {
 namespace {
 
 constexpr Duration kLongestBeat = std::chrono::milliseconds(250);
+
+Result<Address> parseMember(std::string_view text) {
+  return stock::hasScheme(text) ? stock::parsePeer(text) : Address::parsePeer(text);
+}
 constexpr int kBeatsPerEjection = 4;
 
 }  // namespace
@@ -30,23 +34,29 @@ Membership::~Membership() {
     watcher->finish(Error(ErrorCode::Cancelled, "the cluster was dropped"));
 }
 
-Rc<PeerChannel> Membership::channelTo(std::string_view text, const Address& address) {
+Rc<PeerChannel> Membership::channelTo(std::string_view text) {
+  const Address address = parseMember(text).value();
   if (stock::hasScheme(text)) return stock_.channelTo(address);
   return peers_.remoteChannelTo({.addresses = {address}, .name = actor_});
 }
 
+Result<std::string> Membership::canonical(std::string_view address) {
+  const auto parsed = parseMember(address);
+  if (!parsed) return parsed.error();
+  return stock::hasScheme(address) ? stock::print(*parsed) : parsed->toString();
+}
+
 Status Membership::assign(const std::vector<ClusterMember>& members) {
-  std::map<std::string, std::pair<Address, uint32_t>> wanted;
+  std::map<std::string, const ClusterMember*> wanted;
   for (const ClusterMember& member : members) {
-    const bool isStock = stock::hasScheme(member.address);
-    const auto address = isStock ? stock::parsePeer(member.address) : Address::parsePeer(member.address);
+    const auto address = canonical(member.address);
     if (!address) return address.error();
     if (member.weight == 0 || member.weight > ClusterMember::kMaxWeight)
       return expected(concat("a weight from 1 to ", ClusterMember::kMaxWeight), concat(member.weight));
-    wanted.try_emplace(isStock ? stock::print(*address) : address->toString(), *address, member.weight);
+    wanted.try_emplace(*address, &member);
   }
   const auto same = [](const auto& entry, const std::unique_ptr<Member>& member) {
-    return entry.first == member->address && entry.second.second == member->weight;
+    return entry.first == member->address && entry.second->weight == member->weight;
   };
   if (version_ != 0 && std::ranges::equal(wanted, members_, same)) return {};
 
@@ -63,13 +73,13 @@ Status Membership::assign(const std::vector<ClusterMember>& members) {
   }
   auto stays = staying.begin();
   equalWeights_ = true;
-  for (const auto& [text, entry] : wanted) {
+  for (const auto& [text, given] : wanted) {
     const bool isNew = stays == staying.end() || (*stays)->address != text;
     Member& member = *members_.emplace_back(
-        isNew ? std::make_unique<Member>(*this, text, channelTo(text, entry.first)) : std::move(*stays++));
+        isNew ? std::make_unique<Member>(*this, text, channelTo(given->address)) : std::move(*stays++));
     if (member.state() == Member::State::Serving)
-      servingWeight_ = servingWeight_ - member.weight + entry.second;
-    member.weight = entry.second;
+      servingWeight_ = servingWeight_ - member.weight + given->weight;
+    member.weight = given->weight;
     equalWeights_ &= member.weight == members_.front()->weight;
     if (!isNew) continue;
     byAddress_[member.address] = &member;

@@ -32,6 +32,8 @@ class Membership final : public Counted {
   const BalanceOptions& options() const { return options_; }
   void setSource(std::unique_ptr<MemberSource> source) { source_ = std::move(source); }
 
+  /// An address as members are known by it, which for a stock peer includes the scheme.
+  static Result<std::string> canonical(std::string_view address);
   /// Changes nothing if one is malformed.
   Status assign(const std::vector<ClusterMember>& members);
   /// From the source. After a failure, the members stay as they were. It runs no user code.
@@ -40,7 +42,7 @@ class Membership final : public Counted {
 
   const std::vector<std::unique_ptr<Member>>& all() const { return members_; }
   bool empty() const { return members_.empty(); }
-  /// Null if there is none. The address is as `Address::toString` gives it.
+  /// Null if there is none. The address is canonical.
   Member* find(std::string_view address) const;
   HashRing& ring();
   /// Asking counts as use, so that an ejected member is tried again even if no call is made.
@@ -80,7 +82,7 @@ class Membership final : public Counted {
  private:
   ~Membership() override;
 
-  Rc<PeerChannel> channelTo(std::string_view text, const Address& address);
+  Rc<PeerChannel> channelTo(std::string_view text);
   Error inContext(const Error& error) const;
   void enter(Member& member);
   void leave(Member& member, Member::State state);

@@ -87,6 +87,15 @@ BOOST_FIXTURE_TEST_CASE(balanced_references_take_stock_members, Rig) {
   BOOST_TEST(errand.notes.size() == 10U);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_stock_member_of_a_cluster_can_be_named, Rig) {
+  const std::string member = listenWithStock("127.0.0.1:0");
+  const auto cluster =
+      node.cluster<Thing>("thing", Members::list({member, node.listen("capnp://127.0.0.1:0/thing")}));
+  for (int i = 0; i < 4; ++i) wait(startNote(cluster.member(member), 1)).value();
+  BOOST_TEST((stock.notes.size() == 4 && errand.notes.empty()));
+  BOOST_TEST(cluster.usable(member));
+}
+
 BOTH_WAYS(interceptors_and_statistics_see_the_calls) {
   struct Guard final : Interceptor {
     Status beforeSend(CallInfo& info) override { return check(info); }
