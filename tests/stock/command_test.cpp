@@ -7,8 +7,7 @@ namespace errand::test {
 namespace {
 
 Words callEcho(const std::string& address) {
-  return {"errand",   "call",      address, "Echo.echo", R"({"data": "hi"})",
-          "--schema", ECHO_SCHEMA, "-I",    IMPORT_DIR};
+  return {"errand", "call", address, "Echo.echo", R"({"data": "hi"})", "--schema", ECHO_SCHEMA};
 }
 
 }  // namespace
@@ -21,6 +20,8 @@ BOOST_AUTO_TEST_CASE(it_serves_pings_and_calls) {
   BOOST_TEST(run({"errand", "ping", address, "--count", "1"}).is(0, "connected to capnp://[^ ]+ over capnp"));
   BOOST_TEST(run(callEcho(address)).is(0, "\"data\": \"hi\""));
   BOOST_TEST(run({"errand", "call", address, "echo"}).is(2, "--schema"));
+  for (const char* command : {"list", "describe", "health", "top", "calls"})
+    BOOST_TEST(run({"errand", command, address}).is(2, "has no built-in services"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

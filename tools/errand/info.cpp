@@ -14,7 +14,7 @@ void info() {
   const Node node(nodeOptions());
   puts("Transports:");
   for (const TransportInfo& transport : node.transports()) {
-    printf("  %-6s %-9s %s\n", transport.name.c_str(), transport.usable ? "usable" : "unusable",
+    printf("  %-7s %-9s %s\n", transport.name.c_str(), transport.usable ? "usable" : "unusable",
            transport.detail.c_str());
   }
 

@@ -37,8 +37,6 @@ DynamicRef findActor(Node& node, const CallArguments& arguments) {
     DynamicInterface interface = localInterface(arguments);
     return {node.connect<AnyInterface>(arguments.target), std::move(interface)};
   }
-  if (speaksCapnp(arguments.target))
-    throw Exception(ErrorCode::InvalidArgument, "Cap'n Proto RPC has no reflection, so give --schema FILE");
   return reflect(node, arguments.target).wait().value();
 }
 
@@ -64,7 +62,7 @@ void showResults(Node& node, const CallArguments& arguments, const DynamicReply&
 
 void call(const CallArguments& arguments) {
   const Json json = readJson(arguments);
-  Client client(arguments);
+  Client client(arguments, !arguments.schema.empty());
   const DynamicRef actor = findActor(client.node, arguments);
   const DynamicMethod method = actor.interface().method(
       arguments.schema.empty() ? arguments.method : arguments.method.substr(arguments.method.rfind('.') + 1));

@@ -1,6 +1,7 @@
 #include "peer/client.h"
 
 #include "node_options.h"
+#include "text.h"
 
 namespace errand::cli {
 namespace {
@@ -31,7 +32,12 @@ Options optionsFor(Duration timeout) {
   return options;
 }
 
-Client::Client(const PeerArguments& arguments) : node(optionsFor(arguments.timeout)) {
+Client::Client(const PeerArguments& arguments, bool hasSchema) : node(optionsFor(arguments.timeout)) {
+  if (!hasSchema && speaksCapnp(arguments.target)) {
+    throw Exception(
+        ErrorCode::InvalidArgument,
+        "Cap'n Proto RPC has no built-in services, so only `ping` and `call --schema FILE` work on it");
+  }
   if (!arguments.metadata.empty()) node.intercept(std::make_shared<AddMetadata>(arguments.metadata));
 }
 

@@ -13,7 +13,8 @@ Options optionsFor(Duration timeout);
 /// A node that is set up as the flags say.
 class Client {
  public:
-  explicit Client(const PeerArguments& arguments);
+  /// Only a call with its own schema can be made to a stock peer, which has no built-in services.
+  explicit Client(const PeerArguments& arguments, bool hasSchema = false);
 
   template <class Service>
   Ref<Service> service(const std::string& address, std::string_view name) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "files.h"
 #include "text.h"
@@ -19,7 +20,9 @@ namespace {
 SharedBuffer compile(const CallArguments& arguments) {
   std::vector<std::string> words{"capnp", "compile", "-o-"};
   for (const std::string& folder : arguments.importPaths) words.push_back("-I" + folder);
-  words.insert(words.end(), {"--", arguments.schema});
+  // For /errand/errand.capnp, wherever this program is installed.
+  const auto prefix = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  words.insert(words.end(), {"-I" + (prefix / "include").string(), "--", arguments.schema});
   std::vector<char*> pointers(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) pointers[i] = words[i].data();
 

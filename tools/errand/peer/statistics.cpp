@@ -38,6 +38,10 @@ Duration fromSeconds(double seconds) {
 
 std::string formatSeconds(double seconds) { return formatDuration(fromSeconds(seconds)); }
 
+std::string counted(uint64_t count, std::string_view noun) {
+  return concat(count, " ", noun, count == 1 ? "" : "s");
+}
+
 template <class Row>
 std::string methodOf(Row row) {
   return concat(row.getInterfaceName().cStr(), ".", row.getMethodName().cStr());
@@ -79,8 +83,8 @@ class Screen {
   std::string text(const std::string& address, size_t maxLines) const {
     const auto gauges = now_.getGauges();
     std::string text = concat(
-        printable(address), " up ", formatSeconds(std::floor(now_.getUptimeSeconds())), ": ",
-        gauges.getConnections(), " connections, ", gauges.getActors(), " actors, ",
+        printable(address), " up ", formatSeconds(std::ceil(now_.getUptimeSeconds())), ": ",
+        counted(gauges.getConnections(), "connection"), ", ", counted(gauges.getActors(), "actor"), ", ",
         formatBytes(gauges.getBufferBytes()), " in buffers\ncalls: ", gauges.getIncomingCalls(),
         " incoming, ", gauges.getOutgoingCalls(), " outgoing, ", gauges.getQueuedCalls(), " queued; ",
         totalOf(now_.getRefusals()), " refused, ", now_.getHandlerExceptions(), " exceptions, ",
