@@ -1,5 +1,5 @@
 # Cap'n Proto's own RPC (docs/capnp-rpc.md), against the library that the build has found: Debian's, or under the
-# presets clang and newest, conda-forge's 1.x.
+# preset clang, conda-forge's 1.x.
 errand_add_idl(errand_stock_idl thing.capnp)
 target_compile_options(errand_stock_idl PRIVATE -O0)
 
