@@ -36,7 +36,7 @@ Options testOptions() {
 }
 
 std::string transportUnderTest() {
-  const std::string list = testOptions().transports;
+  const std::string list = variable("ERRAND_TRANSPORTS", "auto");
   return list == "auto" ? "shm" : list.substr(0, list.find_first_of(", "));
 }
 

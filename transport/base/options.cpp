@@ -321,13 +321,27 @@ constexpr Option kOptions[] = {
     {"tlsClusterKeyFile", Credential{&Credentials::clusterKeyFile}},
 };
 
+/// The prefix is in lower case. Finding a nearest name is slow, so a node that starts asks for few.
+std::vector<UnknownVariable> unknownVariablesUnder(std::string_view prefix) {
+  std::vector<std::string> known;
+  for (const Option& option : kOptions) known.push_back(option.variable());
+  std::vector<UnknownVariable> unknown;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (lowerCase(text.substr(0, prefix.size())) != prefix) continue;
+    const std::string name(text.substr(0, text.find('=')));
+    if (std::count(known.begin(), known.end(), name) != 0) continue;
+    const std::string* nearest = nearestName(name, known);
+    unknown.push_back({name, nearest != nullptr ? *nearest : ""});
+  }
+  return unknown;
+}
+
 /// A misspelt setting must not start a node in the clear, or with other credentials than were meant.
 Status checkTlsVariablesAreKnown() {
-  for (const UnknownVariable& variable : unknownVariables()) {
-    if (lowerCase(variable.name).starts_with("errand_tls"))
-      return Error(ErrorCode::InvalidArgument, variable.describe());
-  }
-  return {};
+  const std::vector<UnknownVariable> unknown = unknownVariablesUnder("errand_tls");
+  if (unknown.empty()) return {};
+  return Error(ErrorCode::InvalidArgument, unknown.front().describe());
 }
 
 /// For a node that has no credentials. `ERRAND_TLS_CLUSTER_KEY=$MISSPELT` must not start it in the clear, nor
@@ -353,21 +367,7 @@ std::string UnknownVariable::describe() const {
                 nearest.empty() ? "" : concat("; did you mean ", nearest, "?"));
 }
 
-std::vector<UnknownVariable> unknownVariables() {
-  constexpr std::string_view kPrefix = "errand_";
-  std::vector<std::string> known;
-  for (const Option& option : kOptions) known.push_back(option.variable());
-  std::vector<UnknownVariable> unknown;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (lowerCase(text.substr(0, kPrefix.size())) != kPrefix) continue;
-    const std::string name(text.substr(0, text.find('=')));
-    if (std::count(known.begin(), known.end(), name) != 0) continue;
-    const std::string* nearest = nearestName(name, known);
-    unknown.push_back({name, nearest != nullptr ? *nearest : ""});
-  }
-  return unknown;
-}
+std::vector<UnknownVariable> unknownVariables() { return unknownVariablesUnder("errand_"); }
 
 Status Options::set(std::string_view name, std::string_view value) {
   const std::string wanted = lowerCase(trim(name));
