@@ -56,16 +56,19 @@ class WqeWriter {
       payload(work, envelope.head);
       return MLX5_OPCODE_SEND;
     }
-    if (work.isSend()) {
-      payload(work, {});
-      if (work.kind == Work::Kind::TagSend) return MLX5_OPCODE_SEND;
+    // The other kinds share one copy of `payload`, which leaves more registers to a plain send.
+    if (work.kind == Work::Kind::TagSendWithImmediate) {
       store(wqe_ + offsetof(mlx5_wqe_ctrl_seg, imm), htobe32(work.remoteKey));
-      return MLX5_OPCODE_SEND_IMM;
+    } else if (work.kind != Work::Kind::TagSend) {
+      unit(work.remoteAddress, uint64_t{work.remoteKey} << 32);
+      if (work.kind == Work::Kind::Atomic) {
+        const Written written = withAtomic(*this, work);
+        size_ = written.sizeBytes;
+        return written.opcode;
+      }
     }
-    unit(work.remoteAddress, uint64_t{work.remoteKey} << 32);
-    if (work.kind == Work::Kind::Atomic) return atomic(work);
     payload(work, {});
-    return work.kind == Work::Kind::Read ? MLX5_OPCODE_RDMA_READ : MLX5_OPCODE_RDMA_WRITE;
+    return kOpcodes[static_cast<size_t>(work.kind)];
   }
 
   uint32_t units() const { return size_ / kUnitBytes; }
@@ -77,6 +80,16 @@ class WqeWriter {
   static void setFlags(std::byte* wqe, uint8_t flags) { store(wqe + 8, htobe64(uint64_t{flags} << 32)); }
 
  private:
+  /// By `Work::Kind`.
+  static constexpr uint8_t kOpcodes[] = {MLX5_OPCODE_SEND, MLX5_OPCODE_SEND, MLX5_OPCODE_SEND_IMM,
+                                         MLX5_OPCODE_RDMA_READ, MLX5_OPCODE_RDMA_WRITE};
+  static_assert(kOpcodes[static_cast<size_t>(Work::Kind::Write)] == MLX5_OPCODE_RDMA_WRITE);
+
+  struct Written {
+    uint32_t opcode;
+    uint32_t sizeBytes;
+  };
+
   template <class T>
   static void store(std::byte* to, T value) {
     std::memcpy(to, &value, sizeof value);
@@ -109,6 +122,12 @@ class WqeWriter {
     inlineData(head, {});
     pointer(work.first);
     pointer(work.second);
+  }
+
+  // Out of line and on a copy, so that sends neither set up its stack frame nor keep the writer in memory.
+  [[gnu::noinline]] static Written withAtomic(WqeWriter writer, const Work& work) {
+    const uint32_t opcode = writer.atomic(work);
+    return {opcode, writer.size_};
   }
 
   uint32_t atomic(const Work& work) {
