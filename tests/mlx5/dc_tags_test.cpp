@@ -56,6 +56,58 @@ BOOST_AUTO_TEST_CASE(memory_is_taken_back_from_a_fetch_that_stalls_and_other_pee
   BOOST_TEST(there().tagOffloadReads == 1U);
 }
 
+BOOST_AUTO_TEST_CASE(a_sender_that_dies_in_mid_fetch_fails_its_receive_and_no_other) {
+  Posted& lost = post({.tag = 1}, kFetchedBytes);
+  Posted& spared = post({.tag = 2}, kFetchedBytes);
+  nic_model::set("hold", "on");
+  nic_model::set("hold", "off", context);
+  const Future<> sent = send(1, kFetchedBytes, {}, fromOther);
+  until([&] { return there().tagOffloadMatches == 1; });
+  pause(*other);
+  nic_model::set("dead", "on", context);
+  const ModelSetting quick("timeout_us", "1000", "0");
+  nic_model::set("hold", "off");
+  BOOST_TEST(failed(finish(lost.future), ErrorCode::Disconnected));
+  BOOST_TEST(there().tagOffloadHandBacks == 1U);
+  BOOST_TEST(succeeded(finish(send(2, kFetchedBytes - 1))));
+  BOOST_TEST(gets(spared, kFetchedBytes - 1));
+  BOOST_TEST(there().tagOffloadReads == 1U);
+  resume(*other);
+}
+
+BOOST_AUTO_TEST_CASE(a_receive_outlives_a_message_that_stalls_and_the_rest_of_that_does_not_touch_it) {
+  Posted& receive = post({.tag = 1}, 8000);
+  nic_model::set("part_bytes", 256, context);
+  nic_model::set("bytes_per_second", 1, context);
+  const Future<> sent = send(1, 8000, {}, fromOther);
+  until([&] { return there().tagOffloadMatches == 1; });
+  pause(*other);
+  toOther.abort();
+  until([&] { return receiver->gauges().endpoints == 1; });
+  BOOST_TEST(!receive.future.ready());
+  BOOST_TEST(succeeded(finish(send(1, 20))));
+  until([&] { return receive.future.ready(); });
+  nic_model::set("bytes_per_second", 0, context);
+  nic_model::settle();
+  settle();
+  BOOST_TEST(gets(receive, 20));
+  resume(*other);
+}
+
+BOOST_AUTO_TEST_CASE(a_rendezvous_for_a_closed_link_fails_only_the_receive_that_it_takes) {
+  Posted& taken = post({.tag = 1}, kFetchedBytes);
+  Posted& next = post({.tag = 1}, kFetchedBytes);
+  const Future<> sent = sendHeld(1, kFetchedBytes);
+  pause(*other);
+  toOther.abort();
+  until([&] { return receiver->gauges().endpoints == 1; });
+  nic_model::set("hold", "off");
+  BOOST_TEST(failed(finish(taken.future), ErrorCode::Disconnected));
+  resume(*other);
+  BOOST_TEST(succeeded(finish(send(1, kFetchedBytes - 1))));
+  BOOST_TEST(gets(next, kFetchedBytes - 1));
+}
+
 BOOST_AUTO_TEST_CASE(a_tag_message_is_never_sent_twice) {
   Posted& receive = post({.tag = 1});
   const Future<> sent = sendHeld(1, 10);

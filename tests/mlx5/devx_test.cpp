@@ -142,6 +142,74 @@ BOOST_AUTO_TEST_CASE(events_fail_an_idle_queue_pair_and_retire_it_and_wake_a_sle
   BOOST_TEST(centre().counters().mlx5LastWqeEvents == 1U);
 }
 
+BOOST_AUTO_TEST_CASE(a_queue_pair_is_retired_whether_its_last_event_is_lost_or_repeated) {
+  for (const uint64_t events : {0, 1, 2}) {
+    clear();
+    Spoke& spared = connect();
+    Spoke& closed = connect(lastHost());
+    exchange(closed, 5);
+    nic_model::set("last_wqe_events", events, centre().context);
+    const uint64_t queuePairs = nic_model::counter("queue_pairs");
+    const uint64_t umems = nic_model::counter("umems");
+    closed.near.link->close();
+    // On DC it has nothing of its own.
+    const uint64_t own = onDc() ? 0 : 1;
+    until([&] { return nic_model::counter("queue_pairs") == queuePairs - own; }, &centre());
+    // Its ring can be unpinned only once it has gone.
+    BOOST_TEST(nic_model::counter("umems") == umems - own);
+    exchange(spared, 20);
+    BOOST_TEST(centre().counters().mlx5LastWqeEvents == std::min(events, own));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_card_needs_neither_error_events_nor_a_free_running_clock) {
+  for (const char* lacking : {"devx_error_events", "free_running_clock"}) {
+    clear();
+    const ModelSetting off(lacking, "off", "on");
+    Spoke& spoke = connect();
+    exchange(spoke, 20);
+    BOOST_TEST(centre().counters().mlx5DevxQueues >= 2U);
+    if (onDc()) continue;
+    nic_model::failQp(centre().context);
+    spoke.near.sendUpTo(21);
+    until([&] { return !spoke.near.failure; });
+  }
+}
+
+BOOST_AUTO_TEST_CASE(queues_that_cannot_all_be_made_leave_nothing_behind) {
+  Host& host = centre();
+  const auto tryLink = [&] {
+    const Address here{"127.0.0.1"};
+    return host.transports.find(transportUnderTest())->createLink({true, here, here, 0}).status();
+  };
+  const uint64_t queuePairs = nic_model::counter("queue_pairs");
+  const uint64_t umems = nic_model::counter("umems");
+  // On DC that is enough for the target and one initiator.
+  nic_model::set("max_qps", onDc() ? 2 : 0, host.context);
+  BOOST_TEST(contains(tryLink().error().message(), "creating a queue pair through DEVX"));
+  BOOST_TEST(nic_model::counter("queue_pairs") == queuePairs);
+  // The receive queue stays.
+  BOOST_TEST(nic_model::counter("umems") == umems + 1);
+  nic_model::set("max_qps", 8192, host.context);
+  exchange(connect(), 20);
+}
+
+BOOST_AUTO_TEST_CASE(a_node_whose_card_has_been_removed_can_sleep) {
+  for (const bool devx : {false, true}) {
+    BOOST_TEST_INFO_SCOPE("mlx5Devx is " << devx);
+    clear();
+    options.mlx5Devx = devx;
+    Spoke& spoke = connect();
+    exchange(spoke, 5);
+    nic_model::set("removed", "on", centre().context);
+    until([&] { return !spoke.near.failure; }, &centre());
+    pollfd descriptor{centre().loop.environment().descriptor(), POLLIN, 0};
+    until([&] { return !centre().loop.progress() && centre().loop.arm() && poll(&descriptor, 1, 0) == 0; },
+          &centre());
+    BOOST_TEST(failed(spoke.near.failure, ErrorCode::Disconnected));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(acks_and_retries_are_tuned_with_either_kind_of_queue) {
   options.mlx5PacketsPerAck = 4;
   options.mlx5RetryBackoff = 2;

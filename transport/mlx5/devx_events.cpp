@@ -7,11 +7,10 @@ namespace {
 
 // The firmware's numbers.
 constexpr uint8_t kRmpFailed = 0x12;
+constexpr uint8_t kLastWqe = 0x13;
 constexpr uint8_t kXrqFailed = 0x18;
-constexpr std::pair<uint8_t, ibv_event_type> kQpEvents[] = {{0x05, IBV_EVENT_QP_FATAL},
-                                                            {0x10, IBV_EVENT_QP_REQ_ERR},
-                                                            {0x11, IBV_EVENT_QP_ACCESS_ERR},
-                                                            {0x13, IBV_EVENT_QP_LAST_WQE_REACHED}};
+constexpr std::pair<uint8_t, ibv_event_type> kQpErrors[] = {
+    {0x05, IBV_EVENT_QP_FATAL}, {0x10, IBV_EVENT_QP_REQ_ERR}, {0x11, IBV_EVENT_QP_ACCESS_ERR}};
 constexpr uint64_t kSharedQueue = 0;
 
 }  // namespace
@@ -40,11 +39,11 @@ int DevxEvents::subscribe(mlx5dv_devx_obj* object, uint64_t subscription, uint16
 
 Result<uint64_t> DevxEvents::subscribe(mlx5dv_devx_obj* pair, SendQueue& owner) {
   const uint64_t subscription = ++lastSubscription_;
-  for (const auto& [type, event] : kQpEvents) {
-    if (const int error = subscribe(pair, subscription, type))
-      return systemError("subscribing to a queue pair's events", error);
-  }
-  owners_[subscription] = &owner;
+  if (const int error = subscribe(pair, subscription, kLastWqe))
+    return systemError("subscribing to a queue pair's last WQE", error);
+  // Firmware may keep these from DEVX. An error then shows in the next completion.
+  for (const auto& [type, event] : kQpErrors) subscribe(pair, subscription, type);
+  subscriptions_[subscription] = {&owner};
   return subscription;
 }
 
@@ -55,21 +54,26 @@ void DevxEvents::subscribeToSharedQueue(mlx5dv_devx_obj* queue, bool matchesTags
 
 void DevxEvents::onEvents(uint32_t) {
   mlx5dv_devx_async_event_hdr event{};
-  while (mlx5dv_devx_get_event(channel_, &event, sizeof event) > 0)
+  bool any = false;
+  for (; mlx5dv_devx_get_event(channel_, &event, sizeof event) > 0; any = true)
     dispatch(event.cookie >> 8, static_cast<uint8_t>(event.cookie));
-  // Once the card has been removed, the descriptor is ready for ever.
-  if (errno != EAGAIN && errno != EINTR) unwatch();
+  // Once the card has been removed, the descriptor is ready for ever, though reads still give EAGAIN.
+  if ((errno != EAGAIN && errno != EINTR) || (!any && context_.device().broken)) unwatch();
 }
 
 void DevxEvents::dispatch(uint64_t subscription, uint8_t type) {
   if (subscription == kSharedQueue)
     return context_.fail(Error(ErrorCode::Disconnected, ibv_event_type_str(IBV_EVENT_SRQ_ERR)));
-  const auto owner = owners_.find(subscription);
-  for (const auto& [known, event] : kQpEvents) {
-    if (known != type || owner == owners_.end()) continue;
-    context_.loop().counters().mlx5LastWqeEvents += event == IBV_EVENT_QP_LAST_WQE_REACHED ? 1 : 0;
-    owner->second->onQueuePairEvent(event);
+  const auto found = subscriptions_.find(subscription);
+  if (found == subscriptions_.end()) return;
+  SendQueue& owner = *found->second.owner;
+  for (const auto& [known, event] : kQpErrors) {
+    if (known == type) owner.onQueuePairEvent(event);
   }
+  // An owner with two queue pairs would take a repeat for the other's.
+  if (type != kLastWqe || std::exchange(found->second.hadLastWqe, true)) return;
+  ++context_.loop().counters().mlx5LastWqeEvents;
+  owner.onQueuePairEvent(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 }  // namespace errand::detail::mlx5

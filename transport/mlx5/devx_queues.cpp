@@ -213,6 +213,8 @@ Result<std::unique_ptr<Qp>> DevxQueues::createQp(Qp::Role role, const Route& rou
   context.set({0x28, 24}, numberOf(domain_));
   context.set({0x50}, fetcher ? 1 : 0);  // no_sq
   context.set({0x51, 4}, fetcher ? 0 : std::countr_zero(blocks));
+  // ts_format: 0 is the free-running clock, which such a card may lack, and 1 is the card's default.
+  context.set({0x58, 2}, path_.plan().capabilities.hasRealTimeClock ? 1 : 0);
   context.set({0x68, 24}, doorbell_->page_id);
   context.set({0x3e8, 24}, path_.sendCompletionsOf(role).number());
   context.set({0x4e8, 24}, path_.receiveCompletions().number());

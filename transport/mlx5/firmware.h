@@ -71,6 +71,8 @@ struct Capabilities {
   /// Multi-packet entries can have 8 or 16 strides, and their CQEs mark the first packet of a message.
   bool hasStrides = false;
   bool matchesOnDc = false;
+  /// Its queue pairs can use a real-time clock for their CQEs, and perhaps no other.
+  bool hasRealTimeClock = false;
 };
 
 }  // namespace errand::detail::mlx5

@@ -88,14 +88,13 @@ void Device::readEvents() {
     }
     ibv_ack_async_event(&event);
   }
-  if (errno == EAGAIN || errno == EINTR) return;
-  // It has been removed, and its descriptors would be ready for ever.
-  lose(systemError("reading its events", errno));
-  unwatch();
+  if (errno != EAGAIN && errno != EINTR) lose(systemError("reading its events", errno));
 }
 
 void Device::lose(const Error& error) {
   broken = true;
+  // Once it has been removed, the descriptor is ready for ever. Older kernels then still read as EAGAIN.
+  unwatch();
   if (listener != nullptr) listener->onDeviceLost(error);
 }
 

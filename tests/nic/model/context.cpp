@@ -329,7 +329,13 @@ bool Context::set(std::string_view name, std::string_view value) {
   if (!settings_.set(name, value)) return false;
   // A card that comes back is another to those who had it open.
   settings_.removed |= wasRemoved;
-  if (settings_.removed != wasRemoved && asyncEvents_) asyncEvents_->push(0, IBV_EVENT_DEVICE_FATAL, nullptr);
+  if (settings_.removed != wasRemoved) {
+    if (asyncEvents_) {
+      asyncEvents_->push(0, IBV_EVENT_DEVICE_FATAL, nullptr);
+      asyncEvents_->hangUp();
+    }
+    for (const auto& channel : devxEvents_) channel->hangUp();
+  }
   if (settings_.portDown != wasDown && asyncEvents_) {
     asyncEvents_->push(1, wasDown != 0 ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, nullptr);
   }

@@ -94,6 +94,7 @@ class Context {
   // Each of these may refer to those above it.
   Doorbells doorbells_;
   std::shared_ptr<EventQueue> asyncEvents_;
+  std::vector<std::shared_ptr<EventQueue>> devxEvents_;
   MemoryWindow window_;
   Table<DeviceMemory> deviceMemory_;
   Table<Umem> umems_;

@@ -62,7 +62,7 @@ void Context::executeDevx(Method& method) {
   switch (method.code()) {
     case Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER):
       return answerQuery(method.input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),
-                         method.output(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT), settings_);
+                         method.output(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT), settings_, port().roce());
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY):
       return modifyDevxObject(method);
     case Method::codeOf(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY):
@@ -82,7 +82,7 @@ void Context::executeDevx(Method& method) {
                   MLX5DV_DEVX_CREATE_EVENT_CHANNEL_FLAGS_OMIT_EV_DATA,
               EOPNOTSUPP, "events with data are not modelled");
       __u64& handle = method.handle(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE);
-      handle = device_.events().openEvents(EventQueue::Kind::kDevx)->fd();
+      handle = devxEvents_.emplace_back(device_.events().openEvents(EventQueue::Kind::kDevx))->fd();
       return;
     }
     case Method::codeOf(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT):
@@ -109,7 +109,7 @@ void Context::pinForDevx(Method& method) {
           "the memory is not mapped");
   method.handle(MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE) = ++lastHandle_;
   method.reply(MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID, lastHandle_);
-  umems_[lastHandle_] = std::make_shared<Umem>(Umem{{reinterpret_cast<uint8_t*>(start), length}});
+  umems_[lastHandle_] = std::make_shared<Umem>(std::span(reinterpret_cast<uint8_t*>(start), length));
 }
 
 }  // namespace nic

@@ -122,6 +122,9 @@ std::shared_ptr<QueuePair> Context::makeQp(Bytes in) {
   require(service == kRc || service == kDci, EOPNOTSUPP, "only RC and DC are modelled");
   require(service == kRc || settings_.dc != 0, EINVAL, "DC is off");
   require(get(context, {0x13, 2}) == 3, EINVAL, "pm_state is not migrated");
+  // Firmware with only the free-running clock knows no other value.
+  require((settings_.freeRunningClock != 0) == (get(context, {0x58, 2}) == 0), EINVAL,
+          "ts_format names a clock that the card lacks");
   uint64_t receives = get(context, {0x565, 3});
   require(receives == kShared || receives == kNoReceives, EOPNOTSUPP,
           "a receive queue of its own is not modelled");

@@ -19,7 +19,7 @@ size_t EventQueue::eventBytes() const {
 }
 
 void EventQueue::push(uint64_t handle, uint32_t type, uint32_t* reported) {
-  if (fd_ < 0) return;
+  if (fd_ < 0 || hungUp_) return;
   events_.push_back({handle, type, reported});
   eventfd_write(fd_, 1);
 }
@@ -42,12 +42,18 @@ void EventQueue::forget(const uint32_t* reported) {
   if (dropped != 0 && events_.empty()) clearReadiness();
 }
 
+void EventQueue::hangUp() {
+  hungUp_ = true;
+  if (fd_ >= 0) eventfd_write(fd_, 1);
+}
+
 void EventQueue::detach() {
   fd_ = -1;
   events_.clear();
 }
 
 void EventQueue::clearReadiness() const {
+  if (hungUp_) return;
   eventfd_t ignored = 0;
   eventfd_read(fd_, &ignored);
 }

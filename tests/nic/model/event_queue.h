@@ -28,6 +28,9 @@ class EventQueue {
   /// Drops the unread events of an object that is going away.
   void forget(const uint32_t* reported);
 
+  /// The card has been removed. No more events are queued, and the descriptor is readable for ever.
+  void hangUp();
+
   /// The client has closed the descriptor.
   void detach();
 
@@ -42,6 +45,7 @@ class EventQueue {
 
   Kind kind_;
   int fd_;
+  bool hungUp_ = false;
   std::deque<Event> events_;
 };
 

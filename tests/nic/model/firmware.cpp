@@ -16,7 +16,10 @@ namespace {
 constexpr size_t kHeaderBytes = 16;
 constexpr uint32_t kQpContext = 0xc0;
 
-void describeGeneral(std::span<uint8_t> to, const Settings& settings) {
+// 0 is only a free-running clock, and 1 only a real-time one.
+uint64_t clocksOf(const Settings& settings) { return settings.freeRunningClock != 0 ? 0 : 1; }
+
+void describeGeneral(std::span<uint8_t> to, const Settings& settings, bool roce) {
   uint64_t logFetches = std::countr_zero(kMaxFetches);
   put(to, {0x12a, 6}, logFetches);                                        // log_max_ra_req_dc
   put(to, {0x13a, 6}, logFetches);                                        // log_max_ra_res_dc
@@ -26,6 +29,7 @@ void describeGeneral(std::span<uint8_t> to, const Settings& settings) {
   put(to, {0x200}, 1);                                                    // compact_address_vector
   put(to, {0x208}, 1);                                                    // umr_modify_atomic_disabled
   put(to, {0x21a}, settings.dc);                                          // dct
+  put(to, {0x21d}, roce ? 1 : 0);                                         // roce
   put(to, {0x21e}, settings.atomics);                                     // atomic
   put(to, {0x23f}, 1);                                                    // rc
   bool blueFlame = settings.registers != Settings::kNone;
@@ -33,6 +37,7 @@ void describeGeneral(std::span<uint8_t> to, const Settings& settings) {
   put(to, {0x26b, 5}, blueFlame ? std::countr_zero(2 * SendRegister::kHalfBytes) : 0);  // log_bf_reg_size
   put(to, {0x383, 5}, settings.sharedQueues != 0 ? 23 : 0);                             // log_max_rmp
   put(to, {0x3db, 5}, std::countr_zero(kMaxQueueEntries));                              // log_max_wq_sz
+  put(to, {0x440, 2}, roce ? 0 : clocksOf(settings));                                   // sq_ts_format
   if (settings.tagMatching == 0) return;
   put(to, {0x225}, settings.multiPacket);                 // ib_striding_wq_cq_first_indication
   put(to, {0x3a0}, settings.multiPacket);                 // ext_stride_num_range
@@ -110,14 +115,16 @@ void checkRoceAddress(Bytes context, const Port& port, const ib_uverbs_qp_dest& 
 
 }  // namespace
 
-void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings) {
+void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings, bool roce) {
   constexpr uint32_t kGeneral = 0;
   constexpr uint32_t kAtomic = 3;
+  constexpr uint32_t kRoce = 4;
   require(in.size() >= kHeaderBytes && out.size() >= kHeaderBytes, EINVAL,
           "the firmware command has no header");
   require(get(in, kOpcode) == kQueryCapabilities, EINVAL, "the firmware command is not modelled");
   uint32_t kind = get(in, {0x30, 15});  // The bit after these asks for current or maximal values.
-  if (kind == kGeneral) describeGeneral(out.subspan(kHeaderBytes), settings);
+  if (kind == kGeneral) describeGeneral(out.subspan(kHeaderBytes), settings, roce);
+  if (kind == kRoce && roce) put(out.subspan(kHeaderBytes), {0x1e, 2}, clocksOf(settings));  // qp_ts_format
   if (kind == kAtomic) describeAtomics(out.subspan(kHeaderBytes), settings);
 }
 

@@ -12,7 +12,7 @@ class QueuePair;
 struct Settings;
 
 /// Answers QUERY_HCA_CAP, and refuses the other general commands. `out` is zeroed.
-void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings);
+void answerQuery(Bytes in, std::span<uint8_t> out, const Settings& settings, bool roce);
 
 /// These two work on any queue pair, whether it was made through verbs or DEVX.
 void changeState(Bytes in, QueuePair& qp);

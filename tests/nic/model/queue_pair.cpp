@@ -162,7 +162,8 @@ void QueuePair::enter(ibv_qp_state next) {
   } else if (next == IBV_QPS_ERR) {
     if (requester_) requester_->flush();
     if (responder_) responder_->flush();
-    if (responder_ && resources_.sharedQueue) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+    const uint64_t events = responder_ && resources_.sharedQueue ? context_.settings().lastWqeEvents : 0;
+    for (uint64_t raised = 0; raised < events; ++raised) raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   }
 }
 
@@ -223,6 +224,8 @@ void QueuePair::subscribe(uint16_t type, std::shared_ptr<EventQueue> channel, ui
                                       {0x13, IBV_EVENT_QP_LAST_WQE_REACHED}};
   const Known* found = std::ranges::find(kEvents, type, &Known::first);
   require(found != std::end(kEvents), EINVAL, "a queue pair has no such event");
+  require(context_.settings().devxErrorEvents != 0 || found->second == IBV_EVENT_QP_LAST_WQE_REACHED, EINVAL,
+          "the firmware keeps that event from DEVX");
   subscriptions_.push_back({found->second, std::move(channel), cookie});
 }
 

@@ -21,6 +21,7 @@ constexpr std::pair<std::string_view, uint64_t Counters::*> kCounterNames[] = {
     {"commands", &Counters::commands},
     {"port_queries", &Counters::portQueries},
     {"windows", &Counters::windows},
+    {"umems", &Counters::umems},
     {"binds", &Counters::binds},
     {"invalidations", &Counters::invalidations},
     {"relaxed_regions", &Counters::relaxedRegions},

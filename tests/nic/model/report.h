@@ -17,6 +17,7 @@ struct Counters {
   uint64_t commands = 0;
   uint64_t portQueries = 0;
   uint64_t windows = 0;
+  uint64_t umems = 0;
   uint64_t binds = 0;
   uint64_t invalidations = 0;
   uint64_t relaxedRegions = 0;

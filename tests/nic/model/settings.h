@@ -20,6 +20,8 @@ struct Settings {
   uint64_t bigEndianAtomics = 0;
   uint64_t devx = 1;
   uint64_t devxQueues = 1;
+  uint64_t devxErrorEvents = 1;
+  uint64_t freeRunningClock = 1;
   uint64_t multiPacket = 1;
   uint64_t dcTagMatching = 1;
   uint64_t deviceMemoryBytes = 128 << 10;
@@ -52,6 +54,7 @@ struct Settings {
   uint64_t failBind = 0;
   uint64_t damageReceive = 0;
   uint64_t damage = kLength;
+  uint64_t lastWqeEvents = 1;
   uint64_t fillerEvery = 0;
   uint64_t partBytes = 64 << 10;
   uint64_t dead = 0;

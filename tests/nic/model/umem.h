@@ -10,6 +10,11 @@ namespace nic {
 
 /// Memory that has been pinned for DEVX. Commands name it by number, for rings and doorbell records.
 struct Umem {
+  explicit Umem(std::span<uint8_t> pinned) : bytes(pinned) { ++counters.umems; }
+  Umem(const Umem&) = delete;
+  Umem& operator=(const Umem&) = delete;
+  ~Umem() { --counters.umems; }
+
   uint8_t* ring(uint64_t sizeBytes) const {
     require(sizeBytes <= bytes.size(), EINVAL, "the ring is larger than its umem");
     require(reinterpret_cast<uintptr_t>(bytes.data()) % 64 == 0, EINVAL, "the ring is misaligned");
