@@ -1,4 +1,6 @@
 // What only the NIC model can provoke or count.
+#include <errand/transport/rdma/send_queue.h>
+
 #include <nic/control.h>
 
 #include <thread>
@@ -92,6 +94,31 @@ const ChildRole kHastyServer("hasty_server", [](const Arguments& arguments) {
 });
 
 struct FaultyLinks : LinkRig, ModelDefaults {};
+
+/// A link that closes with a read under way, and a frame behind that.
+struct ClosingInMidRead : LinkRig {
+  ClosingInMidRead(const char* fault, uint64_t value) {
+    connect();
+    grant = exposeToRead(*far.link, source);
+    shareKeys();
+    const uint64_t nearContext = nic_model::lastContext() - 1;
+    nic_model::set(fault, value, nearContext);
+    near.link->remoteRegions()->read(grant->key, 0, target, ending);
+    near.loop.flush();
+    BOOST_REQUIRE(near.link->send(1 << 8, pattern(10, 2)));
+    const TimePoint start = now();
+    near.link->close();
+    blocked = now() - start;
+    nic_model::set(fault, 0, nearContext);
+    nic_model::settle();
+  }
+
+  const std::vector<std::byte> source = pattern(256 * kKiB, 1);
+  std::vector<std::byte> target = canary(256 * kKiB);
+  std::unique_ptr<detail::MemoryGrant> grant;
+  Ending ending;
+  Duration blocked{};
+};
 
 BOOST_AUTO_TEST_SUITE(only_nic)
 BOOST_FIXTURE_TEST_SUITE(faults, Faulty)
@@ -347,6 +374,28 @@ BOOST_AUTO_TEST_CASE(abandoning_a_read_that_will_not_end_fails_the_link) {
   until([&] { return !near.failure; });
   BOOST_TEST(failed(near.failure, ErrorCode::Disconnected, "taken back"));
   BOOST_TEST((ending.statuses.empty() && isCanary(target)));
+}
+
+// A loaded machine can outlast any patience, so each of these two has to hold only once.
+BOOST_AUTO_TEST_CASE(closing_waits_for_a_read_so_that_the_frames_behind_it_arrive) {
+  for (const TimePoint limit = now() + patience();;) {
+    BOOST_REQUIRE(now() < limit);
+    ClosingInMidRead rig("delay_us", 3000);
+    const TimePoint soon = now() + 100ms;
+    rig.until([&] { return !rig.far.frames.empty() || now() > soon; });
+    if (rig.far.frames.empty()) continue;
+    BOOST_TEST((rig.target == rig.source && rig.ending.statuses.empty()));
+    break;
+  }
+}
+
+BOOST_AUTO_TEST_CASE(closing_gives_up_on_a_read_that_will_not_end_sooner_than_abandoning_does) {
+  for (const TimePoint limit = now() + patience();;) {
+    BOOST_REQUIRE(now() < limit);
+    const ClosingInMidRead rig("hold", 1);
+    BOOST_TEST((isCanary(rig.target) && rig.ending.statuses.empty()));
+    if (rig.blocked < detail::kAbandonPatience) break;
+  }
 }
 
 BOOST_AUTO_TEST_CASE(small_sends_ask_for_few_completions) {

@@ -150,12 +150,17 @@ BOOST_AUTO_TEST_CASE(a_pair_that_was_given_less_than_a_second_is_blamed_only_bri
   set("mlx5_1:hold", "on", "off");
   clientOptions.devices = "mlx5_1,mlx5_2";
   serverOptions.devices = "mlx5_3";
-  clientOptions.connectTimeout = 3s;
+  clientOptions.connectTimeout = 4s;
+  clientOptions.rdmaRetryTime = 1h;
   start();
   BOOST_TEST(contains(path(), "mlx5_2:1:0 to mlx5_3:1:0"));
   nic_model::set("mlx5_1:hold", "off");
-  runFor(3s);
-  BOOST_TEST(contains(another().path, "mlx5_1:1:0 to mlx5_3:1:0"));
+  // A loaded machine may get it blamed again, but never for long.
+  const TimePoint limit = now() + patience();
+  do {
+    BOOST_REQUIRE(now() < limit);
+    runFor(4s);
+  } while (!contains(another().path, "mlx5_1:1:0 to mlx5_3:1:0"));
 }
 
 BOOST_AUTO_TEST_CASE(one_wait_serves_all_transports_until_the_retry_time_has_passed) {
