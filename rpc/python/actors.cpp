@@ -158,8 +158,11 @@ void CallObject::finish(py::handle value) {
   const std::shared_ptr<Core>& core = params->received->core();
   try {
     const Core::Lock lock(*core);
-    if (!ended && !finished && !value.is_none() && !core->closed())
+    if (!ended && !finished && !value.is_none()) {
+      // A node that closes within a turn still sends that turn's replies, and this one would be empty.
+      if (core->closed()) throw Exception(ErrorCode::Cancelled, "the node is closed");
       ResultsWriter(core, incoming()).write(*handler->method->results, value);
+    }
   } catch (...) {
     return fail(currentException());
   }

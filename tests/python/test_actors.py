@@ -311,6 +311,16 @@ async def test_a_drain_lets_calls_finish_and_closing_does_not(node):
     assert len(asyncio.all_tasks()) == 1
 
 
+async def test_a_handler_that_closes_its_node_gives_no_empty_result(node):
+    def run():
+        server.close()
+        return "closed"
+
+    async with serving(toy(run=run)) as (server, reference):
+        with pytest.raises(errand.Cancelled, match="the node is closed"):
+            await (await node.connect(reference)).run()
+
+
 async def test_the_nodes_log_goes_to_logging(start_toy, caplog):
     def run():
         raise errand.NotFound("no such thing")
