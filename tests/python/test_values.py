@@ -148,6 +148,11 @@ def test_a_wrong_name_gets_the_nearest_match(native):
     assert not hasattr(native, "nothing")
 
 
+def test_a_struct_cannot_be_changed():
+    with pytest.raises(AttributeError, match="Point.x cannot be changed"):
+        schema.Point().x = 1
+
+
 def test_a_value_that_contains_itself_is_refused(native):
     ring = {}
     ring["next"] = ring

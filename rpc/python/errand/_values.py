@@ -6,7 +6,7 @@ from typing import Any, TypeVar, overload
 
 from . import _core
 from ._core import AnyPointer, Bulk, List, Ref, Struct
-from ._errors import Error, InvalidArgument, WrongType
+from ._errors import Error, InvalidArgument, NoSuchField, WrongType
 from ._records import Connection
 from ._schema import declare, resolve
 
@@ -130,6 +130,10 @@ def _equal_lists(items: List[Any], other: object) -> Any:
     return len(items) == len(other) and all(mine == theirs for mine, theirs in zip(items, other))
 
 
+def _refuse_change(struct: Struct, name: str, _: object) -> None:
+    raise NoSuchField(f"{struct._type.name}.{name} cannot be changed; errand.to_dict makes a copy that can")
+
+
 def _member_names(value: Struct | Ref) -> list[str]:
     return [member[0] for member in value._type.members()]
 
@@ -139,7 +143,14 @@ def _extend(native: type, **methods: object) -> None:
         setattr(native, name, method)
 
 
-_extend(Struct, __repr__=_show_struct, __eq__=_equal_structs, __hash__=None, __dir__=_member_names)
+_extend(
+    Struct,
+    __repr__=_show_struct,
+    __eq__=_equal_structs,
+    __hash__=None,
+    __dir__=_member_names,
+    __setattr__=_refuse_change,
+)
 _extend(List, __repr__=_show_list, __eq__=_equal_lists, __hash__=None, index=Sequence.index, count=Sequence.count)
 _extend(Bulk, __repr__=lambda bulk: f"<errand.Bulk of {bulk.size} bytes>")
 _extend(
