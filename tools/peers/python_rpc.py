@@ -1,10 +1,9 @@
-"""Usage: python_rpc.py LINE SECONDS | report FILE
+"""Usage: python_rpc.py LINE SECONDS
 
 Errand, pycapnp and grpcio with Python at both ends, in two processes. The client is the same for all: one task that
 makes calls in turn for the round trip, and 128 such tasks for the rate. Each call echoes 64 bytes, which are checked.
 """
 import asyncio
-import collections
 import contextlib
 import itertools
 import os
@@ -160,26 +159,7 @@ def measure_blocking(line, address, seconds):
     print(line, "rtt_p50_us", statistics.median(times[len(times) // 3:]) * 1e6)
 
 
-def report(path):
-    """From lines of ROUND SOURCE NAME FIGURE VALUE."""
-    rounds = collections.defaultdict(list)
-    for row in Path(path).read_text().splitlines():
-        _, source, name, figure, value = row.split()
-        rounds[source, name, figure].append(float(value))
-    median = {key: statistics.median(values) for key, values in rounds.items()}
-    for key, values in rounds.items():
-        print(f"{' '.join(key):42} {median[key]:12.2f}   ({min(values):.2f} to {max(values):.2f})")
-    for figure, target in (("rtt_p50_us", "0.5 or less"), ("calls_per_s", "5 or more")):
-        ratio = median["python", "errand-tcp", figure] / median["python", "pycapnp", figure]
-        print(f"{figure} over TCP is {ratio:.2f} times pycapnp's; the target is {target}")
-    for transport, native in (("tcp", "errand-tcp"), ("shm", "errand-shm-anymem")):
-        ratio = median["python", f"errand-bulk-{transport}", "bulk_GBps"] / median["errand", native, "bulk_GBps"]
-        print(f"bulk_GBps over {transport} is {ratio:.2f} times that of C++; the target is 0.9 or more")
-
-
 def main(line, argument):
-    if line == "report":
-        return report(argument)
     if line == "serve":
         return asyncio.run({"pycapnp": serve_pycapnp, "grpcio": serve_grpcio}.get(argument, serve_errand)(argument))
     with subprocess.Popen([sys.executable, __file__, "serve", line], stdout=subprocess.PIPE, text=True) as server:
