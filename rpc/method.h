@@ -6,7 +6,7 @@
 
 namespace errand::detail {
 
-/// What generated code knows of a method. It has static storage.
+/// What is known of a method. It must last until the calls that use it have ended.
 struct MethodInfo {
   /// Of the interface that declares it.
   uint64_t interfaceId;
