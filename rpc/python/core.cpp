@@ -33,7 +33,7 @@ py::object toPython(const PeerIdentity& identity) {
 }
 
 std::shared_ptr<Core> Core::open(Options options, py::object loop, py::object tasks, py::object authorize) {
-  const auto core = std::make_shared<Core>(std::move(loop), std::move(tasks));
+  auto core = std::make_shared<Core>(std::move(loop), std::move(tasks));
   options.log = [self = core.get()](LogLevel level, std::string_view line) {
     self->logs_.emplace_back(level, line);
     self->hasLogs_ = true;
@@ -53,7 +53,7 @@ Core::~Core() {
   allCores().erase(this);
   if (inherited()) {
     (void)node_.release();
-    (void)new auto(std::move(disposed_));
+    (void)new (std::nothrow) auto(std::move(disposed_));
     return;
   }
   closed_ = true;

@@ -329,7 +329,8 @@ BOOST_AUTO_TEST_CASE(work_from_outside_a_handler_can_belong_to_it) {
   auto inherited = kept.asHandler(block);
   const auto apart = block();
   outer.cancel();
-  BOOST_TEST(failed(finish(std::move(inherited)), ErrorCode::Cancelled, ""));
+  const auto outcome = finish(std::move(inherited));
+  BOOST_TEST(failed(outcome, ErrorCode::Cancelled, ""));
   runUntil([&] { return !parked->kept; });
   BOOST_TEST(!apart.ready());
   // The handler has ended, so its cancellation is not passed on.
