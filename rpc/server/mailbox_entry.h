@@ -40,7 +40,7 @@ class MailboxEntry : public Context, public Listed<ActorCell> {
   virtual void rebind() {}
 
  protected:
-  explicit MailboxEntry(Scheduler& scheduler) : Context(scheduler, &passedOn) {}
+  explicit MailboxEntry(Scheduler& scheduler) : Context(scheduler) { setInheritance(&passedOn); }
   ~MailboxEntry() = default;
 };
 
