@@ -66,7 +66,8 @@ BOOST_AUTO_TEST_CASE(a_failed_call_leaves_a_gap_in_the_order) {
 
 BOOST_AUTO_TEST_CASE(a_large_message_does_not_hold_up_other_actors) {
   const auto [other, toOther] = addActor("other");
-  PendingNote large = noted(probe.echoRequest(), 1, cappedBytes(32 * kMiB)).send();
+  // More than is read at a time, which Soft-RoCE can finish before the next frame arrives.
+  PendingNote large = noted(probe.echoRequest(), 1, std::max(cappedBytes(32 * kMiB), 8 * kMiB)).send();
   bool largeHadStarted = true;
   other->onScript = [&](NoteCall) -> Task<> {
     largeHadStarted = !actor->started.empty();

@@ -43,7 +43,7 @@ struct Soak : Rig {
     if (dice() % 2 == 0) (void)finish(visitor.drain());
     destroy(visitor);
     if (dice() % 8 == 0) loseAServer();
-    until([&] { return server->gauges().connections == kStandingConnections; });
+    until([&] { return server->gauges().connections == 1; });
     untilAtRest();
     actor->started.clear();
     actor->interruptions.clear();
@@ -94,8 +94,6 @@ struct Soak : Rig {
 
   std::mt19937_64 dice;
   uint64_t calls = 0;
-  /// The client's, and the server's own.
-  static constexpr uint64_t kStandingConnections = 2;
 };
 
 }  // namespace

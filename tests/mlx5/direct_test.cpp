@@ -246,8 +246,9 @@ BOOST_FIXTURE_TEST_CASE(the_direct_transports_take_mlx5_devices_and_leave_others
   startApart();
   const std::vector<TransportInfo> all = server->transports();
   const bool isMlx5 = std::ranges::find(all, "verbs", &TransportInfo::name)->detail.starts_with("mlx5");
-  BOOST_TEST(transportOf(*client) == (isMlx5 ? "mlx5-rc" : "verbs"));
-  if (!isMlx5) BOOST_TEST(contains(reason, "it is not an mlx5 device"));
+  const bool suits = isMlx5 && variable("NIC_MODEL_SRQ", "on") != "off";
+  BOOST_TEST(transportOf(*client) == (suits ? "mlx5-rc" : "verbs"));
+  if (!suits) BOOST_TEST(contains(reason, isMlx5 ? "shared receive queue" : "it is not an mlx5 device"));
 }
 
 BOOST_AUTO_TEST_SUITE_END()
