@@ -46,7 +46,7 @@ class Juggler final : public ThingActor {
 class StockRun {
  public:
   explicit StockRun(Input& input) : input_(input) {
-    node_.publish("thing", node_.spawn<Juggler>(kept_));
+    node_.publish("thing", published_);
     capnp::MallocMessageBuilder first;
     if (input.below(2) == 0) {
       node_.listen("capnp://*:7000/thing");
@@ -78,10 +78,13 @@ class StockRun {
     kept_ = {};
     simulation_.runFor(1s);
     const Gauges gauges = node_.gauges();
-    check(open_ + gauges.queuedCalls + gauges.outgoingCalls + gauges.incomingCalls == 0,
-          "a call outlives its connection");
+    check(open_ + gauges.queuedCalls + gauges.incomingCalls == 0, "a call outlives its connection");
     check(gauges.connections + gauges.memoryBytes == 0, "a connection or its memory outlives its peer");
     check(gauges.actors == 1, "an owned actor or a proxy outlives its holders");
+    // The peer may have handed this actor back, and a monitor on it lasts as long as it does.
+    published_.stop();
+    simulation_.runFor(1s);
+    check(node_.gauges().outgoingCalls == 0, "a monitor or a call outlives its target");
   }
 
  private:
@@ -199,6 +202,7 @@ class StockRun {
   std::optional<MockPeer> mock_{std::in_place, simulation_};
   Ref<Thing> kept_;
   Node node_{lowLimits(), simulation_.environment("server")};
+  Local<Juggler> published_ = node_.spawn<Juggler>(kept_);
 };
 
 }  // namespace
