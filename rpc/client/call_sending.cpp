@@ -227,6 +227,10 @@ size_t OutgoingCall::unresolvedAncestors() const {
   return count - 1;
 }
 
+void OutgoingCall::leavePromise(CallRoute& resolution) {
+  if (isMonitor() && retryOwner_ == nullptr) reference_ = Rc(new Reference(resolution));
+}
+
 Rc<Reference> OutgoingCall::promise(FieldPath path) {
   if (done()) return resolutionOf(path);
   if (path.size() > wire::kMaxPathFields) raiseMisuse("the promised field is nested too deeply");

@@ -73,6 +73,9 @@ class OutgoingCall final : public Operation, public Listed<Channel>, Timer, Payl
   }
   /// See CallRoute. It is the route of the call's own reference, or null.
   void setRetryOwner(CallRoute* route) { retryOwner_ = route; }
+  /// A promise that has resolved holds its actor, and a monitor must not, so it moves on to where that leads.
+  /// This may drop the promise.
+  void leavePromise(CallRoute& resolution);
   /// Fails a call whose deadline has passed while it queued, and says whether it did.
   bool expireIfLate();
   /// Gives the call back to its retry owner, if it has one, and otherwise fails it.

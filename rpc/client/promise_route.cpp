@@ -20,7 +20,11 @@ std::string PromiseRoute::where() const {
 }
 
 void PromiseRoute::submit(OutgoingCall& call) {
-  if (resolution_) return resolution_->route().submit(call);
+  if (resolution_) {
+    const Rc<CallRoute> self(this);
+    call.leavePromise(resolution_->route());
+    return resolution_->route().submit(call);
+  }
   if (Status status = checkQueueRoom(load_, call.sizeBytes()); !status)
     return call.failAttempt(status.error());
   load_.take(call.sizeBytes());
@@ -79,6 +83,23 @@ Rc<OutgoingCall> PromiseRoute::takeOut(Entries::iterator entry) {
   return call;
 }
 
+void PromiseRoute::letGo(Entries::iterator entry) {
+  const Rc<OutgoingCall> call = takeOut(entry);
+  call->leavePromise(*call->lastChannel());
+  if (Carrier* carrier = call->carrier(); carrier != nullptr && call->awaitsDelivery())
+    carrier->watchDelivery(*call);
+}
+
+// One that has reached the actor, at the peer or by being passed on, orders no call and may never end.
+void PromiseRoute::letGoOfMonitors() {
+  for (auto next = calls_.begin(); pipeline_ && next != calls_.end();) {
+    const auto entry = next++;
+    const OutgoingCall& call = *entry->call;
+    if (entry->pipelined && call.isMonitor() && (ranThere_ || call.lastChannel() != pipeline_.get()))
+      letGo(entry);
+  }
+}
+
 void PromiseRoute::onAttemptFailed(OutgoingCall& call, const Error& error) {
   if (error.delivery() != Delivery::NotDelivered || ranThere_) return call.fail(error);
   Entry& entry = *index_.at(&call);
@@ -103,6 +124,7 @@ void PromiseRoute::resolve(Rc<Reference> reference) {
   const Channel::Path taken = pipeline_ ? pipeline_->path() : Channel::Path();
   ranThere_ = target && taken.connection != 0 && (*target)->target().incarnation == taken.incarnation;
   const bool sameConnection = ranThere_ && (*target)->path().connection == taken.connection;
+  letGoOfMonitors();
   pipeline_.reset();
   if (target) {
     shut_ = Rc(*target);
@@ -115,11 +137,9 @@ void PromiseRoute::resolve(Rc<Reference> reference) {
     const auto entry = next++;
     if (std::optional<Error> refusal = entry->refusal) {
       refused.emplace_back(takeOut(entry), *std::move(refusal));
-    } else if (entry->pipelined && (sameConnection || entry->call->isMonitor())) {
+    } else if (entry->pipelined && sameConnection) {
       // No later call can overtake it.
-      const Rc<OutgoingCall> call = takeOut(entry);
-      if (Carrier* carrier = call->carrier(); carrier != nullptr && call->awaitsDelivery())
-        carrier->watchDelivery(*call);
+      letGo(entry);
     }
   }
   // With nowhere to go, those that never left need not wait for those that did.
@@ -137,7 +157,10 @@ void PromiseRoute::handOver() {
   while (!calls_.empty()) calls.push_back(takeOut(calls_.begin()));
   // One that is ending must not go anywhere.
   std::erase_if(calls, [](const auto& call) { return call->state() != OutgoingCall::State::Queued; });
-  if (const Rc<Channel> target = std::move(shut_)) return target->openGate(calls);
+  if (const Rc<Channel> target = std::move(shut_)) {
+    for (const auto& call : calls) call->leavePromise(*target);
+    return target->openGate(calls);
+  }
   for (const auto& call : calls) call->fail(channel().error());
 }
 

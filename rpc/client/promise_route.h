@@ -53,6 +53,9 @@ class PromiseRoute final : public CallRoute, public Listed<PromiseRoute> {
   void stopPipelining();
   /// Takes the call off the list, and stops being its retry owner.
   Rc<OutgoingCall> takeOut(Entries::iterator entry);
+  /// Leaves a pipelined call to end where it is.
+  void letGo(Entries::iterator entry);
+  void letGoOfMonitors();
   void handOver();
 
   OutgoingCall* parent_;

@@ -184,6 +184,7 @@ bool Capability::divert(OutgoingCall& call) {
   }
   if (resolution_) {
     const Rc<Capability> self(this);
+    call.leavePromise(channelOf(resolution_));
     channelOf(resolution_).submit(call);
     return true;
   }

@@ -196,6 +196,30 @@ BOOST_AUTO_TEST_CASE(an_exception_only_fails_the_call_of_an_actor_that_is_not_su
   BOOST_TEST((finish(local)->kind == Kind::Crashed));
 }
 
+BOOST_AUTO_TEST_CASE(a_monitor_on_a_promise_does_not_hold_the_actor) {
+  const auto [elsewhere, itsAddress] = addServer(3);
+  const Ref<Thing> third = server->connect<Thing>(itsAddress + "/thing");
+  Ref<Thing> passedOn;
+  ledger->script = [&](ThingCall call) { return call.results().setThing(passedOn), Task<>(); };
+  for (const bool early : {true, false}) {
+    for (const std::string_view place : {"remote", "local", "third"}) {
+      BOOST_TEST_INFO_SCOPE(place << (early ? ", before" : ", after") << " the reply");
+      if (place == "local") passedOn = client->spawnOwned<PlainThing>(ledger, 2).ref();
+      if (place == "third") passedOn = open(third, 2);
+      auto pending = passedOn ? thing.scriptRequest().send() : numbered(thing.openRequest(), 2).send();
+      Ref<Thing> promised = pending.pipeline().getThing();
+      std::optional<Pending<ActorEnd>> monitor;
+      if (early) monitor = promised.monitor();
+      BOOST_TEST(succeeded(finish(std::move(pending))));
+      if (!early) monitor = promised.monitor();
+      BOOST_TEST(numberOf(promised) == 2U);
+      BOOST_TEST(!monitor->ready());
+      promised = passedOn = {};
+      BOOST_TEST((finish(*monitor)->kind == Kind::Stopped));
+    }
+  }
+}
+
 BOOST_AUTO_TEST_CASE(monitors_report_a_stop_a_drop_and_a_lost_node) {
   Ref<Thing> owned = open(thing, 2);
   auto dropped = owned.monitor();

@@ -43,6 +43,27 @@ BOOST_FIXTURE_TEST_CASE(a_client_of_the_wrong_protocol_is_told_so, Rig) {
   BOOST_TEST(echo(node.connect<Thing>(capnp)) == "hello");
 }
 
+BOOST_AUTO_TEST_CASE(a_monitor_on_a_promise_that_leads_back_holds_neither_the_actor_nor_its_calls) {
+  for (const bool early : {true, false}) {
+    Rig rig(Dialler::Errand);
+    Ref<Thing> promised;
+    std::optional<Pending<ActorEnd>> monitor;
+    {
+      auto request = rig.toStock.bounceRequest();
+      request.setThing(rig.node.spawnOwned<ErrandThing>(rig.errand).ref());
+      auto pending = request.send();
+      promised = pending.pipeline().getThing();
+      if (early) monitor = promised.monitor();
+      BOOST_TEST(succeeded(rig.wait(pending)));
+    }
+    if (!early) monitor = promised.monitor();
+    BOOST_TEST(rig.echo(promised) == "hello");
+    BOOST_TEST(!monitor->ready());
+    promised = {};
+    BOOST_TEST((rig.wait(*monitor)->kind == ActorEnd::Kind::Stopped));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_bootstrap_reference_outlives_its_connection) {
   Rig rig(Dialler::Errand);
   const std::string address = rig.toStock.toString();
