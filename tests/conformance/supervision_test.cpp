@@ -210,7 +210,7 @@ BOOST_AUTO_TEST_CASE(a_monitor_on_a_promise_does_not_hold_the_actor) {
       Ref<Thing> promised = pending.pipeline().getThing();
       std::optional<Pending<ActorEnd>> monitor;
       if (early) monitor = promised.monitor();
-      BOOST_TEST(succeeded(finish(std::move(pending))));
+      finish(std::move(pending)).value();
       if (!early) monitor = promised.monitor();
       BOOST_TEST(numberOf(promised) == 2U);
       BOOST_TEST(!monitor->ready());
